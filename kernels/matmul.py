@@ -1,0 +1,173 @@
+"""Tiled matrix product: C[m, n] = A[m, k] @ B[k, n], accumulated in fp32.
+
+2·m·n·k FLOPs over at least (m·k + k·n + m·n) elements of DRAM traffic. A program owns one tile
+of C and walks along k, so each element that it loads is reused across the tile's width.
+
+On Hopper a persistent grid, one program per SM, loads through the tensor memory accelerator
+(TMA). Other cards, and plain fp32, load through pointers.
+"""
+
+import torch
+import triton
+import triton.language as tl
+from triton.tools.tensor_descriptor import TensorDescriptor
+
+from perfcore.kernels._launch import FLOATS, hardware, launching
+from perfcore.kernels.tiles import TMA_ALIGNMENT_BYTES, Tile, matmul_tile, uses_tma
+
+_DTYPE_NAMES = {
+    torch.float32: "fp32",
+    torch.float16: "fp16",
+    torch.bfloat16: "bf16",
+    torch.float8_e4m3fn: "fp8",
+}
+_GROUP_M = tl.constexpr(8)
+
+
+@triton.jit
+def _tile_origin(
+    tile: tl.tensor, m: tl.tensor, n: tl.tensor, BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr
+) -> tuple[tl.tensor, tl.tensor]:
+    # Walk down a band of tile rows before moving right: concurrent tiles then share operands in L2.
+    tiles_per_band = _GROUP_M * tl.cdiv(n, BLOCK_N)
+    first_row = tile // tiles_per_band * _GROUP_M
+    band_rows = tl.minimum(tl.cdiv(m, BLOCK_M) - first_row, _GROUP_M)
+    within = tile % tiles_per_band
+    return (first_row + within % band_rows) * BLOCK_M, within // band_rows * BLOCK_N
+
+
+@triton.jit(do_not_specialize=["m", "n", "k"])
+def _matmul_tma_kernel(
+    a_desc: tl.tensor_descriptor,
+    b_desc: tl.tensor_descriptor,
+    c_desc: tl.tensor_descriptor,
+    m: tl.tensor,
+    n: tl.tensor,
+    k: tl.tensor,
+    B_TRANSPOSED: tl.constexpr,
+    SM_COUNT: tl.constexpr,
+    BLOCK_M: tl.constexpr,
+    BLOCK_N: tl.constexpr,
+    BLOCK_K: tl.constexpr,
+) -> None:
+    tiles = tl.cdiv(m, BLOCK_M) * tl.cdiv(n, BLOCK_N)
+    steps = tl.cdiv(k, BLOCK_K)
+    # The store counts tiles for itself, so the next tile's loads can be issued ahead of it.
+    stored_tile = tl.program_id(0) - SM_COUNT
+    for tile in tl.range(tl.program_id(0), tiles, SM_COUNT, flatten=True):
+        row, col = _tile_origin(tile, m, n, BLOCK_M, BLOCK_N)
+        acc = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)
+        for step in range(steps):  # TMA fills what lies past an edge with zeros: no masks
+            a = a_desc.load([row, step * BLOCK_K])
+            if B_TRANSPOSED:
+                b = b_desc.load([col, step * BLOCK_K]).T
+            else:
+                b = b_desc.load([step * BLOCK_K, col])
+            acc = tl.dot(a, b, acc)
+        stored_tile += SM_COUNT
+        out_row, out_col = _tile_origin(stored_tile, m, n, BLOCK_M, BLOCK_N)
+        c_desc.store([out_row, out_col], acc.to(c_desc.dtype))
+
+
+@triton.jit(do_not_specialize=["m"])
+def _matmul_pointer_kernel(
+    a_ptr: tl.tensor,
+    b_ptr: tl.tensor,
+    c_ptr: tl.tensor,
+    m: tl.tensor,
+    n: tl.tensor,
+    k: tl.tensor,
+    a_row_stride: tl.tensor,
+    a_col_stride: tl.tensor,
+    b_row_stride: tl.tensor,
+    b_col_stride: tl.tensor,
+    PRECISION: tl.constexpr,
+    BLOCK_M: tl.constexpr,
+    BLOCK_N: tl.constexpr,
+    BLOCK_K: tl.constexpr,
+) -> None:
+    row, col = _tile_origin(tl.program_id(0), m, n, BLOCK_M, BLOCK_N)
+    rows = (row + tl.arange(0, BLOCK_M)).to(tl.int64)[:, None]
+    cols = (col + tl.arange(0, BLOCK_N)).to(tl.int64)[None, :]
+    acc = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)
+    for start in range(0, k, BLOCK_K):
+        inner = (start + tl.arange(0, BLOCK_K)).to(tl.int64)
+        a_ptrs = a_ptr + rows * a_row_stride + inner[None, :] * a_col_stride
+        b_ptrs = b_ptr + inner[:, None] * b_row_stride + cols * b_col_stride
+        a = tl.load(a_ptrs, mask=(rows < m) & (inner[None, :] < k), other=0.0)
+        b = tl.load(b_ptrs, mask=(inner[:, None] < k) & (cols < n), other=0.0)
+        acc = tl.dot(a, b, acc, input_precision=PRECISION)
+    tl.store(c_ptr + rows * n + cols, acc.to(c_ptr.dtype.element_ty), mask=(rows < m) & (cols < n))
+
+
+def _tma_ready(x: torch.Tensor) -> bool:
+    """TMA wants contiguous rows that each start on a 16-byte boundary."""
+    row_bytes = x.stride(0) * x.element_size()
+    return (
+        x.stride(1) == 1
+        and x.stride(0) >= x.shape[1]
+        and row_bytes % TMA_ALIGNMENT_BYTES == 0
+        and x.data_ptr() % TMA_ALIGNMENT_BYTES == 0
+    )
+
+
+def _empty_padded(like: torch.Tensor) -> torch.Tensor:
+    rows, cols = like.shape
+    multiple = TMA_ALIGNMENT_BYTES // like.element_size()
+    return like.new_empty(rows, triton.cdiv(cols, multiple) * multiple)[:, :cols]
+
+
+def _padded(x: torch.Tensor) -> torch.Tensor:
+    return x if _tma_ready(x) else _empty_padded(x).copy_(x)
+
+
+def _launch_tma(a: torch.Tensor, b: torch.Tensor, c: torch.Tensor, tile: Tile, sms: int) -> None:
+    (m, k), n = a.shape, b.shape[1]
+    transposed = b.stride(0) == 1 and not _tma_ready(b)
+    b_block = [tile.n, tile.k] if transposed else [tile.k, tile.n]
+    out = c if _tma_ready(c) else _empty_padded(c)
+    _matmul_tma_kernel[(min(sms, triton.cdiv(m, tile.m) * triton.cdiv(n, tile.n)),)](
+        TensorDescriptor.from_tensor(_padded(a), [tile.m, tile.k]),
+        TensorDescriptor.from_tensor(_padded(b.T if transposed else b), b_block),
+        TensorDescriptor.from_tensor(out, [tile.m, tile.n]),
+        *(m, n, k, transposed, sms, tile.m, tile.n, tile.k),
+        num_warps=tile.warps,
+        num_stages=tile.stages,
+        enable_fp_fusion=True,
+    )
+    if out is not c:
+        c.copy_(out)
+
+
+def _launch_pointers(
+    a: torch.Tensor, b: torch.Tensor, c: torch.Tensor, tile: Tile, precision: str
+) -> None:
+    (m, k), n = a.shape, b.shape[1]
+    _matmul_pointer_kernel[(triton.cdiv(m, tile.m) * triton.cdiv(n, tile.n),)](
+        *(a, b, c, m, n, k, *a.stride(), *b.stride(), precision, tile.m, tile.n, tile.k),
+        num_warps=tile.warps,
+        num_stages=tile.stages,
+        enable_fp_fusion=True,
+    )
+
+
+def matmul(a: torch.Tensor, b: torch.Tensor, *, tf32: bool = False) -> torch.Tensor:
+    """`a @ b` for two matrices of any strides, as a contiguous matrix. fp8 inputs give bf16.
+
+    `tf32` lets fp32 inputs use the tensor cores, with a 10-bit mantissa.
+    """
+    if a.ndim != 2 or b.ndim != 2 or a.shape[1] != b.shape[0]:
+        raise ValueError(f"matmul needs (m, k) and (k, n), got {tuple(a.shape)}, {tuple(b.shape)}")
+    with launching("matmul", a, b, dtypes=_DTYPE_NAMES):
+        (m, k), n = a.shape, b.shape[1]
+        c = a.new_empty(m, n, dtype=a.dtype if a.dtype in FLOATS else torch.bfloat16)
+        if 0 in (m, n, k):
+            return c.zero_()
+        dtype = "tf32" if tf32 and a.dtype == torch.float32 else _DTYPE_NAMES[a.dtype]
+        sms, capability = hardware(a)
+        tile = matmul_tile(m, n, dtype, sms, capability)
+        if uses_tma(dtype, capability):
+            _launch_tma(a, b, c, tile, sms)
+        else:
+            _launch_pointers(a, b, c, tile, "ieee" if dtype == "fp32" else "tf32")
+        return c

@@ -1,0 +1,9 @@
+"""GPU Performance Explorer.
+
+Stable between releases: the command line, its JSON, what it stores, and the functions
+`perfcore.kernels.{matmul.matmul, gelu.gelu, sincos.sincos, softmax.softmax, attention.attention}`.
+Every other module of this package is private.
+"""
+
+__version__ = "0.1.0"
+__all__ = ["__version__"]

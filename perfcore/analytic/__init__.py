@@ -1,0 +1,1 @@
+"""Cost formulas as pure functions: no torch, no Streamlit, no I/O."""

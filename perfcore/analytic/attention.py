@@ -1,0 +1,91 @@
+"""Self-attention, with the S × S scores stored (naive) or kept on chip (fused)."""
+
+from dataclasses import dataclass
+
+from perfcore.analytic.fusion import pointwise_step
+from perfcore.analytic.roofline import DTYPE_BYTES, Cost, Step
+
+_BACKWARD_RATIO = 2.5  # five S × S products against the forward pass's two
+
+
+@dataclass(frozen=True)
+class AttentionShape:
+    batch: int
+    heads: int
+    kv_heads: int
+    seq: int
+    head_dim: int
+    causal: bool
+    dtype: str
+
+    @property
+    def grouped(self) -> bool:
+        return self.kv_heads < self.heads
+
+    @property
+    def query_rows(self) -> int:
+        return self.batch * self.heads * self.seq
+
+    @property
+    def query_bytes(self) -> int:
+        """Q, and so also the output and each one's gradient."""
+        return self.query_rows * self.head_dim * DTYPE_BYTES[self.dtype]
+
+    @property
+    def key_bytes(self) -> int:
+        """K, and so also V."""
+        return self.query_bytes // self.heads * self.kv_heads
+
+    @property
+    def score_bytes(self) -> int:
+        return self.query_rows * self.seq * DTYPE_BYTES[self.dtype]
+
+    @property
+    def product_flops(self) -> int:
+        """One unmasked S × S product, such as Q·Kᵀ."""
+        return 2 * self.query_rows * self.seq * self.head_dim
+
+    def flops(self, *, backward: bool) -> float:
+        """Useful work. A causal mask halves it."""
+        forward = self.product_flops * (1 if self.causal else 2)
+        return forward * _BACKWARD_RATIO if backward else forward
+
+
+def naive_cost(shape: AttentionShape, *, backward: bool) -> Cost:
+    """softmax(Q·Kᵀ)·V as separate operators. A causal mask adds work instead of saving it."""
+    scores, query, key, dtype = shape.score_bytes, shape.query_bytes, shape.key_bytes, shape.dtype
+    score_elements = shape.query_rows * shape.seq
+    repeated = 2 * query if shape.grouped else 0  # K and V, copied out to every query head
+    input_bytes = query + 2 * key + (shape.seq**2 if shape.causal else 0)
+
+    products = 4 if backward else 2
+    steps = [
+        Step("S × S product", shape.product_flops, scores + 2 * query, dtype, products),
+        pointwise_step("scale Q", shape.query_rows * shape.head_dim, 2, dtype),
+    ]
+    if shape.grouped:
+        steps.append(Step("sum groups" if backward else "repeat K, V", 0, key + query, count=2))
+    if shape.causal:
+        steps.append(pointwise_step("mask", score_elements, 2, dtype, 2 if backward else 1))
+    if backward:
+        steps.append(pointwise_step("softmax gradient", score_elements, 3, dtype, 2))
+        input_bytes += scores + repeated + 3 * query  # saved probabilities, scaled Q, O and dO
+        # Three score-sized gradients beside dV; or, for short sequences, one beside dQ, dK and dV.
+        memory_bytes = max(3 * scores + query, scores + 3 * query, 4 * query)
+    else:
+        steps.append(pointwise_step("softmax", score_elements, 2, dtype))
+        memory_bytes = 2 * scores + query + repeated
+    return Cost(shape.flops(backward=backward), dtype, tuple(steps), input_bytes, memory_bytes)
+
+
+def fused_cost(shape: AttentionShape, workspace_bytes: int, *, backward: bool) -> Cost:
+    """Each tensor crosses the memory bus once. The backward pass recomputes the scores."""
+    flops = shape.flops(backward=backward)
+    operand_bytes = shape.query_bytes + 2 * shape.key_bytes
+    if backward:
+        input_bytes = operand_bytes + 2 * shape.query_bytes + 4 * shape.query_rows  # O, dO, row sums
+        output_bytes = operand_bytes
+    else:
+        input_bytes, output_bytes = operand_bytes, shape.query_bytes
+    step = Step("fused attention", flops, input_bytes + output_bytes, shape.dtype)
+    return Cost(flops, shape.dtype, (step,), input_bytes, output_bytes + workspace_bytes)

@@ -1,0 +1,105 @@
+"""Matrix products: work, traffic, alignment, and how tiles fall onto SMs."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from perfcore.analytic.roofline import DTYPE_BYTES, Cost, Step
+
+
+def ceil_div(value: int, divisor: int) -> int:
+    return -(-value // divisor)
+
+
+def round_up(value: int, multiple: int) -> int:
+    return ceil_div(value, multiple) * multiple
+
+
+def output_bytes_per_element(dtype: str) -> int:
+    """fp8 products are written as bf16."""
+    return max(DTYPE_BYTES[dtype], 2)
+
+
+def matmul_step(name: str, m: int, n: int, k: int, dtype: str, count: int = 1) -> Step:
+    """A multiply and an add per (m, n, k); both operands read once, the result written once."""
+    traffic_bytes = (m * k + k * n) * DTYPE_BYTES[dtype] + m * n * output_bytes_per_element(dtype)
+    return Step(name, 2 * m * n * k, traffic_bytes, dtype, count)
+
+
+def matmul_cost(m: int, n: int, k: int, dtype: str) -> Cost:
+    step = matmul_step("matmul", m, n, k, dtype)
+    input_bytes = (m * k + k * n) * DTYPE_BYTES[dtype]
+    return Cost(step.flops, dtype, (step,), input_bytes, m * n * output_bytes_per_element(dtype))
+
+
+def padded_matmul_cost(m: int, n: int, k: int, dtype: str, layout: str, row_bytes: int) -> Cost:
+    """A product that first copies each matrix whose rows are not a multiple of `row_bytes`."""
+    plain = matmul_cost(m, n, k, dtype)
+    b_shape = (n, k) if layout == "nt" else (k, n)
+    matrices = {
+        "pad A": (m, k, DTYPE_BYTES[dtype]),
+        "pad B": (*b_shape, DTYPE_BYTES[dtype]),
+        "unpad C": (m, n, output_bytes_per_element(dtype)),
+    }
+    steps, memory_bytes = list(plain.steps), plain.memory_bytes
+    for name, (rows, cols, element_bytes) in matrices.items():
+        if cols * element_bytes % row_bytes:
+            steps.append(Step(name, 0, 2 * rows * cols * element_bytes))
+            memory_bytes += rows * round_up(cols * element_bytes, row_bytes)
+    return Cost(plain.flops, dtype, tuple(steps), plain.input_bytes, memory_bytes)
+
+
+def alignment(*sizes: int) -> int:
+    """The largest power of two that divides every size."""
+    return min(size & -size for size in sizes)
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """An m × n output cut into tiles, with one tile on each SM at a time."""
+
+    m: int
+    n: int
+    tile_m: int
+    tile_n: int
+    sm_count: int
+
+    @property
+    def tiles(self) -> int:
+        return ceil_div(self.m, self.tile_m) * ceil_div(self.n, self.tile_n)
+
+    @property
+    def waves(self) -> int:
+        return ceil_div(self.tiles, self.sm_count)
+
+    @property
+    def last_wave_tiles(self) -> int:
+        return self.tiles - (self.waves - 1) * self.sm_count
+
+    @property
+    def utilisation(self) -> float:
+        """The share of SM time that goes into real elements, not padding or idle SMs."""
+        return self.m * self.n / (self.waves * self.sm_count * self.tile_m * self.tile_n)
+
+    def slots(self, first_wave: int = 0) -> Iterator[tuple[int, int, float]]:
+        """(wave, SM, filled share of its tile) in row-major tile order; an idle SM has 0."""
+        tiles_across = ceil_div(self.n, self.tile_n)
+        for slot in range(first_wave * self.sm_count, self.waves * self.sm_count):
+            row, col = divmod(slot, tiles_across)
+            height = max(0, min(self.tile_m, self.m - row * self.tile_m))
+            width = min(self.tile_n, self.n - col * self.tile_n)
+            yield *divmod(slot, self.sm_count), height * width / (self.tile_m * self.tile_n)
+
+
+def wave_boundaries(first: Tiling, last: Tiling) -> list[tuple[int, int]]:
+    """Each (m, n) that needs more waves than the size before it, as m, n or both grow."""
+    grows_m, grows_n = last.m > first.m, last.n > first.n
+    start, stop = (first.m, last.m) if grows_m else (first.n, last.n)
+    edge = min(first.tile_m, first.tile_n)  # the tile count changes only just past a tile's edge
+    boundaries, waves = [], first.waves
+    for size in range(round_up(start, edge) + 1, stop + 1, edge):
+        m, n = size if grows_m else first.m, size if grows_n else first.n
+        now = Tiling(m, n, first.tile_m, first.tile_n, first.sm_count).waves
+        if now > waves:
+            boundaries.append((m, n))
+        waves = now
+    return boundaries

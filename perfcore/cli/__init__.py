@@ -1,0 +1,1 @@
+"""The `perfcore` command: thin wrappers over the calls that pages make."""

@@ -1,0 +1,1 @@
+"""One declaration per experiment: parameters, variants, cost and explanation."""

@@ -1,0 +1,102 @@
+"""Fusion: the same arithmetic as many kernels or as one."""
+
+from perfcore import units
+from perfcore.analytic.fusion import fusion_cost, whole_rows
+from perfcore.analytic.roofline import DTYPE_BYTES, Cost
+from perfcore.experiments.spec import (
+    DTYPE,
+    Case,
+    Experiment,
+    Finding,
+    Param,
+    Variant,
+    needs_storage_dtype,
+    needs_triton,
+)
+
+
+def _elements(case: Case) -> int:
+    if case.params["op"] != "softmax":
+        return int(case.params["elements"])
+    rows, width = whole_rows(case.params["elements"], case.params["width"])
+    return rows * width
+
+
+def _cost(case: Case) -> Cost:
+    op, dtype = case.params["op"], case.params["dtype"]
+    return fusion_cost(op, _elements(case), dtype, fused=case.variant != "eager")
+
+
+def _unsupported(case: Case) -> str | None:
+    if reason := needs_storage_dtype(case.params["dtype"]):
+        return reason
+    if case.variant == "cuda":
+        return "this version has no CUDA C++ kernel; use the triton variant"
+    if case.variant == "builtin" and case.params["op"] == "sincos":
+        return "PyTorch has no single operator for sin² + cos²"
+    if case.variant == "triton" or (case.variant == "compiled" and case.device.is_gpu):
+        return needs_triton(case.device)
+    return None
+
+
+def _passes(case: Case) -> int:
+    return _cost(case).traffic_bytes // (_elements(case) * DTYPE_BYTES[case.params["dtype"]])
+
+
+def _diagnose(case: Case, limit: str, gap: float | None) -> Finding | None:
+    if case.variant == "eager":
+        launches = _cost(case).launches
+        gain = launches if limit == "launch" else _passes(case) / 2
+        return Finding(
+            limit,
+            f"Its {launches} operators make {_passes(case)} passes over the tensor where one fused "
+            f"kernel makes 2, so fusing should be about {units.number(gain)}× faster.",
+        )
+    if limit == "launch":
+        return Finding(limit, "The tensor is too small to keep the memory busy.")
+    if case.device.is_gpu and gap is not None and gap > 1.25 and case.params["op"] != "softmax":
+        return Finding(
+            limit,
+            "The model prices tanh, sin and cos at one FLOP, but each takes many instructions, "
+            "which here outlast the traffic.",
+        )
+    return Finding(limit, "One read and one write is the least possible; only fewer bytes help.")
+
+
+def _formula(case: Case) -> list[str]:
+    elements = _elements(case)
+    lines = [
+        f"FLOPs = {_cost(case).flops // elements} operators · {elements:,} elements",
+        f"bytes = {_passes(case)} passes · {elements:,} · {DTYPE_BYTES[case.params['dtype']]} B",
+    ]
+    if elements != case.params["elements"]:
+        lines.append(f"(softmax takes whole rows, so {elements:,} of the elements)")
+    return lines
+
+
+FUSION = Experiment(
+    name="fusion",
+    summary="GeLU, sin² + cos² and softmax, as many kernels or as one",
+    params=(
+        Param("op", "Operation", "gelu", "The function", choices=("gelu", "sincos", "softmax")),
+        Param("elements", "Elements", 2**26, "Size of the tensor", 2**36, cpu_default=2**20),
+        DTYPE,
+        Param("width", "Row width", 4096, "Softmax only: elements in a row", 32768),
+    ),
+    variants=(
+        Variant("eager", "The formula written out in PyTorch operators"),
+        Variant("builtin", "PyTorch's single operator"),
+        Variant("compiled", "The eager formula under torch.compile", compiles=True, setup_s=2.0),
+        Variant("triton", "Our fused Triton kernel", compiles=True),
+        Variant("cuda", "Reserved for a CUDA C++ kernel; reports unsupported", default=False),
+    ),
+    cost=_cost,
+    formula=_formula,
+    code=(
+        "workloads/fusion.py",
+        *(f"kernels/{name}.py" for name in ("gelu", "sincos", "softmax", "_pointwise")),
+    ),
+    unsupported=_unsupported,
+    diagnose=_diagnose,
+    profile="launches",
+)

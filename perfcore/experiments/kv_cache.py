@@ -1,0 +1,122 @@
+"""KV cache: one new token from a small decoder, with and without the earlier keys and values."""
+
+from perfcore import units
+from perfcore.analytic.decoder import DecoderShape, decode_cost
+from perfcore.analytic.roofline import DTYPE_BYTES, Cost
+from perfcore.errors import InputError
+from perfcore.experiments.spec import (
+    DTYPE,
+    Case,
+    Experiment,
+    Finding,
+    Param,
+    Variant,
+    needs_storage_dtype,
+    validate_groups,
+)
+from perfcore.results.types import Params
+
+
+def decoder_shape(params: Params) -> DecoderShape:
+    return DecoderShape(*(params[n] for n in ("layers", "heads", "kv_heads", "head_dim", "dtype")))
+
+
+def _grouped_heads(params: Params) -> int:
+    heads: int = params["heads"]
+    return heads // next((group for group in (4, 3, 2) if heads % group == 0 and heads > group), 1)
+
+
+def sharing_schemes(params: Params) -> dict[str, Params]:
+    """The same decoder as multi-head, grouped-query and multi-query attention."""
+    heads, kv_heads = params["heads"], params["kv_heads"]
+    grouped = kv_heads if 1 < kv_heads < heads else _grouped_heads(params)
+    names = {grouped: "GQA", 1: "MQA", heads: "MHA"}  # where two coincide, the later name wins
+    return {names[count]: params | {"kv_heads": count} for count in sorted(names, reverse=True)}
+
+
+def _cost(case: Case) -> Cost:
+    params = case.params
+    cached = case.variant != "uncached"
+    return decode_cost(decoder_shape(params), params["context"], params["batch"], cached=cached)
+
+
+def _validate(params: Params) -> None:
+    validate_groups(params)
+    if params["head_dim"] % 8:
+        raise InputError(f"head_dim must be a multiple of 8, got {params['head_dim']}")
+
+
+def _diagnose(case: Case, limit: str, gap: float | None) -> Finding | None:
+    params, shape = case.params, decoder_shape(case.params)
+    if case.variant == "uncached":
+        cost = _cost(case)
+        return Finding(
+            limit,
+            f"Every token feeds all {params['context']:,} through the model again: "
+            f"{units.number(cost.executed_flops / cost.flops)}× the FLOPs of a cached step.",
+        )
+    if case.variant == "cached_eager" and limit == "launch":
+        return Finding(limit, "Python issues them one by one; a CUDA graph replays them at once.")
+    cache_bytes = shape.cache_bytes(params["context"], params["batch"])
+    advice = (
+        "fewer KV heads shrink the larger part"
+        if cache_bytes > shape.weight_bytes
+        else "a larger batch shares the weights among more tokens"
+    )
+    return Finding(
+        limit,
+        f"Each step reads up to {units.size(shape.weight_bytes)} of weights and "
+        f"{units.size(cache_bytes)} of cache; {advice}.",
+    )
+
+
+def _formula(case: Case) -> list[str]:
+    params, shape = case.params, decoder_shape(case.params)
+    return [
+        f"cache per token = 2 · layers · kv_heads · head_dim · bytes = 2 · {shape.layers} · "
+        f"{shape.kv_heads} · {shape.head_dim} · {DTYPE_BYTES[shape.dtype]} B = "
+        f"{shape.cache_bytes(1):,} B",
+        f"cache = that · {params['context']:,} tokens · batch {params['batch']} = "
+        f"{units.size(shape.cache_bytes(params['context'], params['batch']))}",
+        "FLOPs = batch · (2 · matrix weights + 4 · layers · context · width), plus pointwise work",
+    ]
+
+
+KV_CACHE = Experiment(
+    name="kv_cache",
+    summary="One new token from a small decoder, with and without the KV cache",
+    params=(
+        Param("context", "Context", 2048, "Tokens seen, the newest too", 2**22, cpu_default=128),
+        Param("batch", "Batch", 8, "Sequences decoded together", 4096, cpu_default=1),
+        Param("layers", "Layers", 8, "Transformer blocks", 128, cpu_default=2),
+        Param("heads", "Heads", 16, "Query heads", 128, cpu_default=8),
+        Param(
+            "kv_heads",
+            "KV heads",
+            4,
+            "As many as heads is MHA, 1 is MQA, between is GQA; a quarter of heads unless given",
+            128,
+            follows=_grouped_heads,
+        ),
+        Param("head_dim", "Head size", 128, "A multiple of 8", 256, low=8, cpu_default=32),
+        DTYPE,
+    ),
+    variants=(
+        Variant("cached", "Feed the newest token and read the rest from the cache", setup_s=0.15),
+        Variant("cached_eager", "The same from Python, without a CUDA graph", timing="eager"),
+        Variant("uncached", "Feed the whole context again", setup_s=0.3),
+    ),
+    cost=_cost,
+    formula=_formula,
+    code=("workloads/kv_cache.py", "workloads/decoder.py"),
+    unsupported=lambda case: (
+        needs_storage_dtype(case.params["dtype"])
+        or (
+            "a CPU has no CUDA graphs, so the cached variant is already eager"
+            if case.variant == "cached_eager" and not case.device.is_gpu
+            else None
+        )
+    ),
+    diagnose=_diagnose,
+    validate=_validate,
+)

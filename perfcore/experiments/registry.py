@@ -1,0 +1,34 @@
+"""Every experiment. Pages, the command line, tests and benchmarks all start here."""
+
+import hashlib
+from functools import cache
+from pathlib import Path
+
+from perfcore.errors import InputError, quoted
+from perfcore.experiments.attention import ATTENTION
+from perfcore.experiments.ceilings import CEILINGS
+from perfcore.experiments.fusion import FUSION
+from perfcore.experiments.kv_cache import KV_CACHE
+from perfcore.experiments.matmul import MATMUL
+from perfcore.experiments.profiler import PROFILER
+from perfcore.experiments.spec import Experiment
+
+EXPERIMENTS = {e.name: e for e in (CEILINGS, MATMUL, FUSION, ATTENTION, KV_CACHE, PROFILER)}
+
+
+def find(name: str) -> Experiment:
+    try:
+        return EXPERIMENTS[name.strip().lower()]
+    except KeyError:
+        choices = ", ".join(EXPERIMENTS)
+        raise InputError(f"unknown experiment {quoted(name)}; choose {choices}") from None
+
+
+@cache
+def revision(name: str) -> str:
+    """A hash of the code that an experiment times, and of the timer."""
+    package = Path(__file__).parents[1]
+    digest = hashlib.sha256()
+    for path in (*EXPERIMENTS[name].code, "measure/timer.py"):
+        digest.update((package / path).read_bytes())
+    return digest.hexdigest()[:12]

@@ -1,0 +1,153 @@
+"""The shape of an experiment's declaration."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from perfcore.analytic.roofline import DTYPE_BYTES, Cost
+from perfcore.errors import InputError, quoted
+from perfcore.hardware.device import Device
+from perfcore.results.types import Params
+
+_TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+_DTYPE_SPELLINGS = {"float32": "fp32", "float16": "fp16", "bfloat16": "bf16"}
+
+
+@dataclass(frozen=True)
+class Param:
+    """A whole number from `low` to `high`, one of `choices`, or a flag if its default is one."""
+
+    name: str
+    label: str
+    default: Any
+    help: str
+    high: int = 0
+    low: int = 1
+    choices: tuple[str, ...] = ()
+    cpu_default: Any = None
+    follows: Callable[[Params], Any] | None = None  # a default derived from earlier parameters
+
+    @property
+    def is_flag(self) -> bool:
+        return isinstance(self.default, bool)
+
+    @property
+    def is_number(self) -> bool:
+        return not (self.choices or self.is_flag)
+
+    def default_for(self, earlier: Params, device: Device) -> Any:
+        if self.follows:
+            return self.follows(earlier)
+        return self.default if device.is_gpu or self.cpu_default is None else self.cpu_default
+
+    def parse(self, value: object) -> Any:
+        text = str(value).strip().lower()
+        if self.is_flag:
+            if text not in _TRUTH:
+                raise InputError(f"{self.name} must be true or false, got {quoted(value)}")
+            return _TRUTH[text]
+        if self.choices:
+            choice = _DTYPE_SPELLINGS.get(text, text)
+            if choice not in self.choices:
+                options = ", ".join(self.choices)
+                raise InputError(f"{self.name} must be one of {options}, got {quoted(value)}")
+            return choice
+        # Spreadsheets write 4096.0 or 4096.00. Three zeros could be a thousands group instead.
+        match = re.fullmatch(r"([+-]?[0-9]{1,30})(\.0{1,2})?", text)
+        if not match or not self.low <= int(match[1]) <= self.high:
+            raise InputError(
+                f"{self.name} must be a whole number from {self.low} to {self.high}, "
+                f"got {quoted(value)}"
+            )
+        return int(match[1])
+
+
+DTYPE = Param(
+    "dtype", "Data type", "bf16", "Type of the inputs", choices=(*DTYPE_BYTES,), cpu_default="fp32"
+)
+
+
+@dataclass(frozen=True)
+class Variant:
+    name: str
+    help: str
+    timing: str = "graph"  # or "eager" or "host"; on a CPU everything is timed by the host clock
+    compiles: bool = False  # its first call may run a compiler
+    setup_s: float = 0.05  # typical cost of a point beyond its timed calls, for time estimates
+    default: bool = True
+
+
+class Finding(NamedTuple):
+    limit: str  # launch, memory, compute, alignment, partial wave, power or capacity
+    text: str
+
+
+class Case(NamedTuple):
+    """One variant at one set of parameters on one device."""
+
+    params: Params
+    variant: str
+    device: Device
+
+
+@dataclass(frozen=True)
+class Experiment:
+    name: str
+    summary: str
+    params: tuple[Param, ...]
+    variants: tuple[Variant, ...]
+    cost: Callable[[Case], Cost]
+    formula: Callable[[Case], list[str]]  # how the FLOPs and bytes arise, with the numbers in
+    code: tuple[str, ...]  # source files whose change makes stored timings stale
+    unsupported: Callable[[Case], str | None] = lambda case: None
+    # Advice, given the model's limit and measured over predicted time (None before measuring).
+    diagnose: Callable[[Case, str, float | None], Finding | None] = lambda case, limit, gap: None
+    validate: Callable[[Params], None] = lambda params: None
+    profile: str | None = None  # "launches" or "trace": what follows the timing
+
+    def param(self, name: str) -> Param:
+        return _named(self.params, name, f"{self.name} has no parameter")
+
+    def variant(self, name: str) -> Variant:
+        return _named(self.variants, name, f"{self.name} has no variant")
+
+    def choose_variants(self, names: Iterable[str] | None = None) -> tuple[str, ...]:
+        if names is None:
+            return tuple(variant.name for variant in self.variants if variant.default)
+        return tuple(dict.fromkeys(self.variant(name).name for name in names))
+
+    def resolve(self, given: Mapping[str, object], device: Device) -> Params:
+        """Every parameter, in declared order: the given ones checked, the others defaulted."""
+        parsed = {(p := self.param(name)).name: p.parse(value) for name, value in given.items()}
+        params: Params = {}
+        for param in self.params:
+            params[param.name] = parsed.get(param.name, param.default_for(params, device))
+        self.validate(params)
+        return params
+
+
+def _named(items: Iterable[Any], name: str, complaint: str) -> Any:
+    for item in items:
+        if item.name == name.strip().lower():
+            return item
+    raise InputError(f"{complaint} {quoted(name)}; choose {', '.join(i.name for i in items)}")
+
+
+def needs_triton(device: Device) -> str | None:
+    if not device.is_gpu:
+        return "Triton kernels need an NVIDIA GPU"
+    if device.capability < (8, 0):
+        return f"Triton needs compute capability 8.0, and {device.name} is older"
+    return None
+
+
+def needs_storage_dtype(dtype: str) -> str | None:
+    if dtype in ("tf32", "fp8"):
+        return f"{dtype} is for the matmul experiment only; use fp32, fp16 or bf16"
+    return None
+
+
+def validate_groups(params: Params) -> None:
+    if params["heads"] % params["kv_heads"]:
+        raise InputError(f"kv_heads ({params['kv_heads']}) must divide heads ({params['heads']})")

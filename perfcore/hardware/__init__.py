@@ -1,0 +1,1 @@
+"""What the hardware is: the datasheet catalogue, local devices and NVML telemetry."""

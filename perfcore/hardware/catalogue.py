@@ -1,0 +1,61 @@
+"""The datasheet catalogue. A card that is not in it stays unknown."""
+
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from perfcore.errors import InputError, quoted
+from perfcore.hardware.device import Device
+
+
+@dataclass(frozen=True)
+class Datasheet:
+    key: str
+    label: str
+    names: tuple[str, ...]
+    capability: tuple[int, int]
+    sm_count: int
+    memory_bytes: int
+    bandwidth_bytes_per_s: float
+    peak_flops_per_s: Mapping[str, float]
+    unconfirmed: tuple[str, ...]
+
+    def as_device(self) -> Device:
+        return Device("cuda", self.label, self.memory_bytes, self.sm_count, self.capability)
+
+
+@cache
+def catalogue() -> Mapping[str, Datasheet]:
+    entries = tomllib.loads(Path(__file__).with_name("gpus.toml").read_text("utf-8"))
+    return {
+        key: Datasheet(
+            key,
+            entry["label"],
+            tuple(entry["names"]),
+            tuple(entry["capability"]),
+            entry["sm_count"],
+            int(entry["memory_gib"] * 2**30),
+            entry["bandwidth_gb_per_s"] * 1e9,
+            {dtype: peak * 1e12 for dtype, peak in entry["peak_tflops_per_s"].items()},
+            tuple(entry.get("unconfirmed", ())),
+        )
+        for key, entry in entries.items()
+    }
+
+
+def by_key(key: str) -> Datasheet:
+    try:
+        return catalogue()[key.strip().lower()]
+    except KeyError:
+        raise InputError(f"unknown GPU {quoted(key)}; choose {', '.join(catalogue())}") from None
+
+
+def identify(device: Device) -> Datasheet | None:
+    """The datasheet whose whole name and SM count match. A MIG slice has fewer SMs, so none."""
+    name = device.name.casefold().removeprefix("nvidia ").removeprefix("tesla ")
+    for sheet in catalogue().values():
+        if name in map(str.casefold, sheet.names) and sheet.sm_count == device.sm_count:
+            return sheet
+    return None

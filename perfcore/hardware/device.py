@@ -1,0 +1,38 @@
+"""What is known about a device without running anything on it."""
+
+from dataclasses import dataclass
+
+# The first compute capability with a hardware unit for each dtype.
+_FIRST_CAPABILITY = {"fp32": (0, 0), "fp16": (7, 0), "bf16": (8, 0), "tf32": (8, 0), "fp8": (8, 9)}
+_CPU_DTYPES = ("fp32", "fp16", "bf16")
+
+
+@dataclass(frozen=True)
+class Device:
+    kind: str  # "cuda" or "cpu"
+    name: str
+    memory_bytes: int
+    sm_count: int = 0
+    capability: tuple[int, int] = (0, 0)
+    l2_bytes: int = 0
+    uuid: str = ""
+    index: int = 0  # the N of cuda:N
+
+    @property
+    def is_gpu(self) -> bool:
+        return self.kind == "cuda"
+
+    @property
+    def address(self) -> str:
+        """The device as torch and `--device` spell it."""
+        return f"cuda:{self.index}" if self.is_gpu else "cpu"
+
+    def lacks(self, dtype: str) -> str | None:
+        """Why this device cannot compute in `dtype`, if it cannot."""
+        if self.is_gpu:
+            dtypes = [name for name, first in _FIRST_CAPABILITY.items() if self.capability >= first]
+        else:
+            dtypes = list(_CPU_DTYPES)
+        if dtype in dtypes:
+            return None
+        return f"{self.name if self.is_gpu else 'the CPU'} lacks {dtype}; it has {', '.join(dtypes)}"

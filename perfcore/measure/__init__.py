@@ -1,0 +1,1 @@
+"""Checking, timing and profiling. Runs only inside worker processes."""

@@ -1,0 +1,128 @@
+"""Measuring one point: check each variant, then time them against each other."""
+
+import gc
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+
+import torch
+
+from perfcore.errors import first_line
+from perfcore.experiments import registry
+from perfcore.experiments.spec import Case
+from perfcore.hardware.device import Device
+from perfcore.measure import timer
+from perfcore.measure.check import check
+from perfcore.measure.memory import with_peak_bytes
+from perfcore.results.types import Measurement, Point
+from perfcore.workloads import registry as workloads
+from perfcore.workloads.base import UnsupportedError, WrongResultError
+
+Report = Callable[[str], None]  # says what is happening now
+
+_LARGE_SHARE = 0.1  # of the device's memory; a variant above it is measured on its own
+
+
+@dataclass
+class _Prepared:
+    measurement: Measurement  # everything but the times
+    burst: timer.Burst
+
+
+def release_memory(device: Device) -> None:
+    if device.is_gpu:
+        torch.cuda.empty_cache()
+
+
+def describe_failure(error: Exception) -> tuple[str, str]:
+    """The status and reason for an exception from a workload."""
+    if isinstance(error, torch.OutOfMemoryError):
+        return "out_of_memory", ". ".join(str(error).split(". ")[:2])
+    if isinstance(error, UnsupportedError):
+        return "unsupported", str(error)
+    if isinstance(error, WrongResultError):
+        return "wrong_result", str(error)
+    if isinstance(error, timer.CaptureError):
+        return "failed", f"it could not be captured in a CUDA graph ({first_line(error)})"
+    return "failed", first_line(error)
+
+
+def _blank(point: Point, variant: str, device: Device) -> Measurement:
+    timing = registry.find(point.experiment).variant(variant).timing if device.is_gpu else "host"
+    now = datetime.now(UTC).isoformat(timespec="seconds")
+    return Measurement(
+        point.experiment, variant, point.params, point.load, "ok", timing=timing, measured_at=now
+    )
+
+
+def _prepare(blank: Measurement, device: Device, report: Report, alone: bool) -> _Prepared:
+    variant = registry.find(blank.experiment).variant(blank.variant)
+    timing = blank.timing or "host"
+    report(f"{'compiling and checking' if variant.compiles else 'checking'} {variant.name}")
+    workload = workloads.build(blank.experiment, Case(blank.params, variant.name, device))
+    inputs = workload.inputs()
+    calls = [workload.bind(inputs)]
+    check_error = check(workload, inputs, calls[0]())
+    details = workload.details()
+    if alone:  # the reference's leftovers would fragment what a large variant needs whole
+        release_memory(device)
+
+    # The first call has compiled and taken its library workspaces, so this one is typical.
+    call_s, peak_bytes = with_peak_bytes(lambda: timer.elapsed_s(calls[0], timing), device.is_gpu)
+    sets, cache = timer.input_sets(sum(tensor.nbytes for tensor in inputs), call_s, device)
+    calls += [workload.bind(workload.inputs()) for _ in range(sets - 1)]
+    if alone:  # a graph allocates from its own pool and cannot use the eager call's blocks
+        release_memory(device)
+    measurement = replace(
+        blank, check_error=check_error, details=details, peak_memory_bytes=peak_bytes, cache=cache
+    )
+    return _Prepared(measurement, timer.Burst(calls, call_s, timing))
+
+
+def _measure_together(
+    point: Point, variants: list[str], device: Device, report: Report
+) -> dict[str, Measurement]:
+    results, prepared = {}, []
+    for variant in variants:
+        blank = _blank(point, variant, device)
+        try:
+            prepared.append(_prepare(blank, device, report, alone=len(variants) == 1))
+        except Exception as error:
+            status, reason = describe_failure(error)
+            results[variant] = replace(blank, status=status, reason=reason)
+        if variant in results:
+            gc.collect()  # the traceback's frames hold the failed variant's tensors
+            if device.is_gpu:
+                torch.cuda.synchronize()  # raises if the failure has poisoned the context
+
+    report("timing")
+    sample = timer.sample_sustained if point.load == "sustained" else timer.sample_bursts
+    sample([each.burst for each in prepared], device)
+    for each in prepared:
+        low_s, median_s, high_s = each.burst.quartiles_s()
+        results[each.measurement.variant] = replace(
+            each.measurement,
+            time_s=median_s,
+            time_low_s=low_s,
+            time_high_s=high_s,
+            samples=len(each.burst.samples_s),
+            throttle=None if each.burst.throttle is None else sorted(each.burst.throttle),
+        )
+    return results
+
+
+def measure(point: Point, device: Device, report: Report) -> list[Measurement]:
+    """One measurement per variant, whatever its status. Raises only if the device is unusable."""
+    experiment = registry.find(point.experiment)
+    large = [
+        variant
+        for variant in point.variants
+        if experiment.cost(Case(point.params, variant, device)).footprint_bytes
+        > _LARGE_SHARE * device.memory_bytes
+    ]
+    small = [variant for variant in point.variants if variant not in large]
+    results: dict[str, Measurement] = {}
+    for group in [small, *([variant] for variant in large)]:
+        results |= _measure_together(point, group, device, report)
+        release_memory(device)
+    return [results[variant] for variant in point.variants]

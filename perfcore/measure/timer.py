@@ -1,0 +1,142 @@
+"""The timer. docs/method.md gives the reason for each constant."""
+
+import math
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import torch
+
+from perfcore.hardware.device import Device
+from perfcore.hardware.telemetry import throttle_reasons
+from perfcore.workloads.base import Call
+
+_L2_MULTIPLE = 3
+_MAX_SETS = 256
+_MAX_CALLS = 256
+_SHORTEST_BURST_S = 1e-3
+_LONGEST_ROTATION_S = 20e-3
+_DELAY_CYCLES = 400_000  # about 0.2 ms: long enough for the host to queue the work behind it
+_SAMPLES = 9
+_FEWEST_SAMPLES = 3
+_SAMPLING_BUDGET_S = 0.25
+_REST_RATIO = 2
+_LONGEST_REST_S = 0.1
+_SUSTAINED_SAMPLE_S = 0.05
+_SUSTAINED_LEAD_IN_S = 1.0
+_SUSTAINED_SAMPLING_S = 1.0
+
+
+class CaptureError(Exception):
+    """A variant that declares graph timing could not be captured."""
+
+
+def elapsed_s(work: Call, timing: str) -> float:
+    """How long `work` takes, by the host clock or between two CUDA events."""
+    if timing == "host":
+        started = time.perf_counter()
+        work()
+        if torch.cuda.is_initialized():
+            torch.cuda.synchronize()
+        return time.perf_counter() - started
+    start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+    if timing == "graph":  # otherwise the GPU waits for the launch, and the wait is timed
+        torch.cuda._sleep(_DELAY_CYCLES)
+    start.record()
+    work()
+    end.record()
+    end.synchronize()
+    return float(start.elapsed_time(end)) / 1e3
+
+
+def input_sets(input_bytes: int, call_s: float, device: Device) -> tuple[int, str | None]:
+    """How many input sets to rotate through, and whether that leaves L2 cold or warm."""
+    if not device.is_gpu:
+        return 1, None
+    needed = math.ceil(_L2_MULTIPLE * device.l2_bytes / input_bytes)
+    sets = max(1, min(needed, _MAX_SETS, int(_LONGEST_ROTATION_S / call_s)))
+    return sets, "cold" if sets >= needed else "warm"
+
+
+def _capture(work: Call) -> Callable[[], None]:
+    # Not `torch.cuda.graph`, which can collect garbage first: that takes longer than the timing.
+    graph = torch.cuda.CUDAGraph()
+    try:
+        graph.capture_begin()
+        try:
+            work()
+        finally:
+            graph.capture_end()
+    except torch.OutOfMemoryError:
+        raise
+    except RuntimeError as error:
+        raise CaptureError(str(error.__context__ or error)) from error
+    return graph.replay
+
+
+@dataclass
+class Burst:
+    """A batch of calls that is timed as one sample, and the samples taken of it."""
+
+    calls: Sequence[Call]  # one per input set; a graph does not keep its inputs alive, these do
+    call_s: float  # a first estimate
+    timing: str
+    samples_s: list[float] = field(default_factory=list)
+    throttle: set[str] | None = None
+
+    def __post_init__(self) -> None:
+        wanted = min(_SHORTEST_BURST_S / self.call_s, _MAX_CALLS)
+        rotation = list(self.calls) * math.ceil(wanted / len(self.calls))
+        self._count = len(rotation)
+
+        def rotate() -> None:
+            for call in rotation:
+                call()
+
+        self._work = _capture(rotate) if self.timing == "graph" else rotate
+
+    def run(self, repeats: int = 1) -> float:
+        """Seconds that `repeats` batches take back to back."""
+        return elapsed_s(lambda: [self._work() for _ in range(repeats)], self.timing)
+
+    def sample(self, device: Device, repeats: int = 1) -> float:
+        took_s = self.run(repeats)
+        self.samples_s.append(took_s / (repeats * self._count))
+        if (reasons := throttle_reasons(device)) is not None:
+            self.throttle = {*(self.throttle or ()), *reasons}
+        return took_s
+
+    def quartiles_s(self) -> list[float]:
+        return statistics.quantiles(self.samples_s, n=4, method="inclusive")
+
+
+def _rest(busy_s: float, device: Device) -> None:
+    if device.is_gpu:
+        time.sleep(min(_REST_RATIO * busy_s, _LONGEST_REST_S))
+
+
+def sample_bursts(bursts: Sequence[Burst], device: Device) -> None:
+    """Variants take turns, with rests that keep the card under its power cap."""
+    wanted = []
+    for burst in bursts:
+        took_s = burst.run()  # a graph's first replay also uploads it
+        wanted.append(max(_FEWEST_SAMPLES, min(_SAMPLES, int(_SAMPLING_BUDGET_S / took_s))))
+        _rest(took_s, device)
+    for turn in range(max(wanted, default=0)):
+        for burst, samples in zip(bursts, wanted, strict=True):
+            if turn < samples:
+                _rest(burst.sample(device), device)
+
+
+def sample_sustained(bursts: Sequence[Burst], device: Device) -> None:
+    """Each variant in turn runs without a pause, and is sampled once its clock has settled."""
+    for burst in bursts:
+        burst.run()
+        repeats = math.ceil(_SUSTAINED_SAMPLE_S / burst.run())
+        busy_s = 0.0
+        while busy_s < _SUSTAINED_LEAD_IN_S:
+            busy_s += burst.run(repeats)
+        busy_s = 0.0
+        while busy_s < _SUSTAINED_SAMPLING_S or len(burst.samples_s) < _FEWEST_SAMPLES:
+            busy_s += burst.sample(device, repeats)

@@ -1,0 +1,1 @@
+"""Measurements and where they are kept: the store, run files and recordings."""

@@ -1,0 +1,57 @@
+"""What a worker is asked for and what it gives back."""
+
+import json
+from dataclasses import dataclass, field
+from typing import Any
+
+Params = dict[str, Any]  # values are int, str or bool
+
+LOADS = ("burst", "sustained")
+
+
+def params_key(params: Params) -> str:
+    return json.dumps(params, sort_keys=True)
+
+
+@dataclass(frozen=True)
+class Point:
+    """One set of parameters, with the variants that are timed against each other there."""
+
+    experiment: str
+    params: Params
+    variants: tuple[str, ...]
+    load: str = "burst"
+
+
+@dataclass(frozen=True)
+class Measurement:
+    experiment: str
+    variant: str
+    params: Params
+    load: str
+    status: str  # ok, out_of_memory, unsupported, wrong_result or failed
+    reason: str | None = None
+    timing: str | None = None  # graph, eager or host
+    time_s: float | None = None  # the median sample
+    time_low_s: float | None = None  # the samples' quartiles
+    time_high_s: float | None = None
+    samples: int | None = None
+    cache: str | None = None  # "cold" where the rotated inputs exceed L2 three times, else "warm"
+    throttle: list[str] | None = None
+    peak_memory_bytes: int | None = None
+    check_error: float | None = None  # relative to the higher-precision reference
+    details: dict[str, Any] = field(default_factory=dict)
+    measured_at: str | None = None
+
+
+@dataclass(frozen=True)
+class Profile:
+    """What torch.profiler saw of a variant. `reason` is set where profiling failed."""
+
+    experiment: str
+    variant: str
+    params: Params
+    kernels: list[str] = field(default_factory=list)  # one per launch; operators on a CPU
+    trace: str | None = None  # Chrome trace JSON
+    key_averages: list[dict[str, Any]] | None = None
+    reason: str | None = None

@@ -1,0 +1,1 @@
+"""Chrome traces from torch.profiler, read without torch."""

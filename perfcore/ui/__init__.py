@@ -1,0 +1,1 @@
+"""Controls, charts and exports that the pages share."""

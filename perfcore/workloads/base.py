@@ -1,0 +1,73 @@
+"""What the timer needs from an experiment's torch side."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+
+from perfcore.experiments.spec import Case
+
+Tensors = tuple[torch.Tensor, ...]
+Call = Callable[[], Any]
+
+TORCH_DTYPES = {
+    "fp32": torch.float32,
+    "tf32": torch.float32,
+    "fp16": torch.float16,
+    "bf16": torch.bfloat16,
+    "fp8": torch.float8_e4m3fn,
+}
+
+
+class UnsupportedError(Exception):
+    """The library refuses this case, for a reason that the declaration could not foresee."""
+
+
+class WrongResultError(Exception):
+    """The variant ran and its result is not the reference's."""
+
+
+class Comparison(NamedTuple):
+    actual: torch.Tensor
+    expected: torch.Tensor
+    typical: float  # the usual size of an element, so that a chance near-zero is not "100% off"
+
+
+class Workload(ABC):
+    """One variant at one point."""
+
+    tolerance_factor = 1.0  # above 1 where rounding errors pass through several operators
+
+    def __init__(self, case: Case) -> None:
+        self.params, self.variant = case.params, case.variant
+        self.device = torch.device(case.device.address)
+        self.dtype_name: str = case.params.get("dtype", "fp32")
+        self.dtype = TORCH_DTYPES[self.dtype_name]
+        self.reference_dtype = torch.float64 if self.dtype == torch.float32 else torch.float32
+
+    def random(self, *shape: int) -> torch.Tensor:
+        """Normal values. Zeros draw less power, and so run faster than real data."""
+        drawn_as = torch.float16 if self.dtype_name == "fp8" else self.dtype
+        return torch.randn(shape, dtype=drawn_as, device=self.device).to(self.dtype)
+
+    def spread(self, size: int, most: int) -> torch.Tensor:
+        """Up to `most` indices spread evenly over `size`, the first and last included."""
+        count = min(size, most)
+        return torch.arange(count, device=self.device) * (size - 1) // max(count - 1, 1)
+
+    @abstractmethod
+    def inputs(self) -> Tensors:
+        """A fresh set of inputs."""
+
+    @abstractmethod
+    def bind(self, inputs: Tensors) -> Call:
+        """The call to time. Set-up happens here, untimed."""
+
+    @abstractmethod
+    def compare(self, inputs: Tensors, output: Any) -> list[Comparison]:
+        """Parts of the output beside the same parts computed in higher precision."""
+
+    def details(self) -> dict[str, Any]:
+        """Findings besides time and memory, kept with the measurement."""
+        return {}

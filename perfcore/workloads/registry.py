@@ -1,0 +1,33 @@
+"""The workload behind each experiment."""
+
+from collections.abc import Callable
+
+from perfcore.experiments.profiler import borrowed
+from perfcore.experiments.spec import Case
+from perfcore.workloads.attention import Attention
+from perfcore.workloads.base import Workload
+from perfcore.workloads.ceilings import ceiling_probe
+from perfcore.workloads.fusion import Fusion
+from perfcore.workloads.kv_cache import Decode
+from perfcore.workloads.matmul import Matmul
+from perfcore.workloads.profiler import Add, Mlp
+
+
+def _profiled(case: Case) -> Workload:
+    if other := borrowed(case):
+        return build(other[0].name, other[1])
+    return Add(case) if case.params["op"] == "add" else Mlp(case)
+
+
+_WORKLOADS: dict[str, Callable[[Case], Workload]] = {
+    "ceilings": ceiling_probe,
+    "matmul": Matmul,
+    "fusion": Fusion,
+    "attention": Attention,
+    "kv_cache": Decode,
+    "profiler": _profiled,
+}
+
+
+def build(experiment: str, case: Case) -> Workload:
+    return _WORKLOADS[experiment](case)
