@@ -34,8 +34,9 @@ def matmul_tile(m: int, n: int, dtype: str, sm_count: int, capability: tuple[int
     # Each tile with its speed relative to the first: small tiles reload their operands more often.
     speeds = {
         Tile(128, 256, depth, 8, 3): 1.0,
-        Tile(128, 128, depth, 4, 4): 0.85,
-        Tile(64, 64, depth, 4, 6): 0.4,
+        Tile(128, 128, depth, 4, 4): 0.9,
+        Tile(64, 128, depth, 4, 6): 0.72,
+        Tile(64, 64, depth, 4, 6): 0.45,
     }
     if dtype == "tf32":  # a 128 × 256 tile of 4-byte results does not fit beside its operands
         del speeds[Tile(128, 256, depth, 8, 3)]

@@ -46,3 +46,9 @@ def bandwidth(bytes_per_s: float | None) -> str:
 
 def count(amount: int, singular: str, plural: str = "") -> str:
     return f"{amount:,} {singular if amount == 1 else plural or singular + 's'}"
+
+
+def percent(share: float | None) -> str:
+    if share is None:
+        return UNKNOWN
+    return f"{share:.1%}" if abs(share) < 0.0995 else f"{share:.0%}"

@@ -35,7 +35,9 @@ def assert_near(actual, expected, tolerance=None):
 
 @dtypes
 @pytest.mark.parametrize("layout", ["nt", "nn"])
-@pytest.mark.parametrize(("m", "n", "k"), [(1, 1, 1), (128, 256, 64), (257, 131, 77), (1100, 72, 8)])
+@pytest.mark.parametrize(
+    ("m", "n", "k"), [(1, 1, 1), (128, 256, 64), (257, 131, 77), (1100, 72, 8)]
+)
 def test_matmul(m, n, k, layout, dtype):
     a = randn(m, k, dtype=dtype)
     b = randn(n, k, dtype=dtype).T if layout == "nt" else randn(k, n, dtype=dtype)

@@ -83,7 +83,9 @@ def fused_cost(shape: AttentionShape, workspace_bytes: int, *, backward: bool) -
     flops = shape.flops(backward=backward)
     operand_bytes = shape.query_bytes + 2 * shape.key_bytes
     if backward:
-        input_bytes = operand_bytes + 2 * shape.query_bytes + 4 * shape.query_rows  # O, dO, row sums
+        input_bytes = (
+            operand_bytes + 2 * shape.query_bytes + 4 * shape.query_rows
+        )  # O, dO, row sums
         output_bytes = operand_bytes
     else:
         input_bytes, output_bytes = operand_bytes, shape.query_bytes

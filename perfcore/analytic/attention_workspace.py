@@ -3,6 +3,8 @@
 from perfcore.analytic.attention import AttentionShape
 from perfcore.analytic.matmul import ceil_div, round_up
 
+_CUDNN_FIXED_BYTES = 256
+
 
 def _flash_splits(shape: AttentionShape, sm_count: int) -> int:
     """How many ways FlashAttention-2 splits the keys when the queries alone cannot fill the SMs.
@@ -23,7 +25,7 @@ def _flash_splits(shape: AttentionShape, sm_count: int) -> int:
 
 
 def flash_workspace_bytes(shape: AttentionShape, sm_count: int, *, backward: bool) -> int:
-    padded_dim = round_up(shape.head_dim, 32) if shape.head_dim <= 192 else 256
+    padded_dim = round_up(shape.head_dim, 32 if shape.head_dim <= 128 else 64)
     if backward:
         padded_rows = shape.batch * shape.heads * round_up(shape.seq, 128)
         fp32_bytes = 4 * padded_rows * (padded_dim + 1)  # the dQ accumulator and each row's O·dO
@@ -37,6 +39,6 @@ def flash_workspace_bytes(shape: AttentionShape, sm_count: int, *, backward: boo
 
 def cudnn_workspace_bytes(shape: AttentionShape, *, backward: bool) -> int:
     if not backward:
-        return 0
+        return _CUDNN_FIXED_BYTES
     per_query_head = 2 * shape.query_bytes if shape.grouped else 0
-    return 4 * shape.query_rows * (shape.head_dim + 1) + per_query_head
+    return _CUDNN_FIXED_BYTES + 4 * shape.query_rows * (shape.head_dim + 1) + per_query_head

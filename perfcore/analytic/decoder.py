@@ -78,10 +78,12 @@ def decode_cost(shape: DecoderShape, context: int, batch: int, *, cached: bool) 
     steps = _steps(shape, batch, 1, attention)
     flops = sum(step.flops * step.count for step in steps)
     input_bytes = shape.weight_bytes + context * shape.width * element_bytes  # and the positions
-    # At the MLP: its input and output around GeLU, the residual stream and the previous one.
-    live_bytes = (2 * MLP_RATIO + 2) * query_bytes
+    # At the MLP: the hidden layer before and after GeLU, and the residual stream.
+    live_bytes = (2 * MLP_RATIO + 1) * query_bytes
     if cached:
-        return Cost(flops, dtype, steps, input_bytes + shape.cache_bytes(context, batch), live_bytes)
+        return Cost(
+            flops, dtype, steps, input_bytes + shape.cache_bytes(context, batch), live_bytes
+        )
 
     stream_bytes = query_bytes * context
     attention = [Step("attention", attend_flops * context / 2, 4 * stream_bytes, dtype, layers)]

@@ -51,6 +51,8 @@ def _unsupported(case: Case) -> str | None:
         return f"the {variant} backend takes fp16 and bf16 only"
     if params["head_dim"] % 8:
         return f"the {variant} backend needs head_dim to be a multiple of 8"
+    if variant == "cudnn" and params["seq"] == 1:
+        return "the cudnn backend needs at least two tokens"
     return None
 
 
@@ -84,7 +86,10 @@ def _formula(case: Case) -> list[str]:
     ]
     if case.variant == "naive":
         return [*lines, f"scores = B·H·S² elements = {units.size(shape.score_bytes)}"]
-    return [*lines, "bytes = Q + K + V + O" + (", their gradients and row sums" if backward else "")]
+    return [
+        *lines,
+        "bytes = Q + K + V + O" + (", their gradients and row sums" if backward else ""),
+    ]
 
 
 ATTENTION = Experiment(

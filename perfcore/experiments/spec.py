@@ -10,6 +10,8 @@ from perfcore.errors import InputError, quoted
 from perfcore.hardware.device import Device
 from perfcore.results.types import Params
 
+STORAGE_DTYPES = ("fp32", "fp16", "bf16")  # tf32 and fp8 exist only as inputs to a matmul
+
 _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _DTYPE_SPELLINGS = {"float32": "fp32", "float16": "fp16", "bfloat16": "bf16"}
 
@@ -143,7 +145,7 @@ def needs_triton(device: Device) -> str | None:
 
 
 def needs_storage_dtype(dtype: str) -> str | None:
-    if dtype in ("tf32", "fp8"):
+    if dtype not in STORAGE_DTYPES:
         return f"{dtype} is for the matmul experiment only; use fp32, fp16 or bf16"
     return None
 

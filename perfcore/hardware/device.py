@@ -35,4 +35,6 @@ class Device:
             dtypes = list(_CPU_DTYPES)
         if dtype in dtypes:
             return None
-        return f"{self.name if self.is_gpu else 'the CPU'} lacks {dtype}; it has {', '.join(dtypes)}"
+        return (
+            f"{self.name if self.is_gpu else 'the CPU'} lacks {dtype}; it has {', '.join(dtypes)}"
+        )

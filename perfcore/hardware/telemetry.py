@@ -102,7 +102,9 @@ def read(device: Device) -> Telemetry | None:
         watts(pynvml.nvmlDeviceGetPowerUsage),
         watts(pynvml.nvmlDeviceGetEnforcedPowerLimit),
         _ask(pynvml.nvmlDeviceGetTemperatureV, handle, pynvml.NVML_TEMPERATURE_GPU)
-        or _ask(pynvml.nvmlDeviceGetTemperatureV1, handle, pynvml.NVML_TEMPERATURE_GPU),  # old drivers
+        or _ask(
+            pynvml.nvmlDeviceGetTemperatureV1, handle, pynvml.NVML_TEMPERATURE_GPU
+        ),  # old drivers
         None if memory is None else memory.used,
         throttle_reasons(device),
         None if running is None else tuple(_process(p.pid, p.usedGpuMemory) for p in running),

@@ -19,4 +19,6 @@ def with_peak_bytes(call: Callable[[], _Result], on_gpu: bool) -> tuple[_Result,
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.memory_stats_as_nested_dict()["requested_bytes"]["all"]["current"]
     result = call()
-    return result, torch.cuda.memory_stats_as_nested_dict()["requested_bytes"]["all"]["peak"] - before
+    return result, torch.cuda.memory_stats_as_nested_dict()["requested_bytes"]["all"][
+        "peak"
+    ] - before

@@ -16,7 +16,7 @@ from perfcore.measure.check import check
 from perfcore.measure.memory import with_peak_bytes
 from perfcore.results.types import Measurement, Point
 from perfcore.workloads import registry as workloads
-from perfcore.workloads.base import UnsupportedError, WrongResultError
+from perfcore.workloads.base import Call, Tensors, UnsupportedError, Workload, WrongResultError
 
 Report = Callable[[str], None]  # says what is happening now
 
@@ -55,6 +55,14 @@ def _blank(point: Point, variant: str, device: Device) -> Measurement:
     )
 
 
+def _first_call(workload: Workload, inputs: Tensors, call: Call) -> tuple[float, int]:
+    """The checked error, and the bytes of one set of inputs and outputs."""
+    output = call()
+    outputs = output if isinstance(output, tuple) else (output,)
+    tensors = {tensor.data_ptr(): tensor.nbytes for tensor in (*inputs, *outputs)}
+    return check(workload, inputs, output), sum(tensors.values())
+
+
 def _prepare(blank: Measurement, device: Device, report: Report, alone: bool) -> _Prepared:
     variant = registry.find(blank.experiment).variant(blank.variant)
     timing = blank.timing or "host"
@@ -62,14 +70,14 @@ def _prepare(blank: Measurement, device: Device, report: Report, alone: bool) ->
     workload = workloads.build(blank.experiment, Case(blank.params, variant.name, device))
     inputs = workload.inputs()
     calls = [workload.bind(inputs)]
-    check_error = check(workload, inputs, calls[0]())
+    check_error, set_bytes = _first_call(workload, inputs, calls[0])
     details = workload.details()
     if alone:  # the reference's leftovers would fragment what a large variant needs whole
         release_memory(device)
 
     # The first call has compiled and taken its library workspaces, so this one is typical.
     call_s, peak_bytes = with_peak_bytes(lambda: timer.elapsed_s(calls[0], timing), device.is_gpu)
-    sets, cache = timer.input_sets(sum(tensor.nbytes for tensor in inputs), call_s, device)
+    sets, cache = timer.input_sets(set_bytes, call_s, device)
     calls += [workload.bind(workload.inputs()) for _ in range(sets - 1)]
     if alone:  # a graph allocates from its own pool and cannot use the eager call's blocks
         release_memory(device)

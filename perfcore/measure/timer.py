@@ -50,11 +50,11 @@ def elapsed_s(work: Call, timing: str) -> float:
     return float(start.elapsed_time(end)) / 1e3
 
 
-def input_sets(input_bytes: int, call_s: float, device: Device) -> tuple[int, str | None]:
-    """How many input sets to rotate through, and whether that leaves L2 cold or warm."""
+def input_sets(set_bytes: int, call_s: float, device: Device) -> tuple[int, str | None]:
+    """How many sets of inputs and outputs to rotate through, and whether L2 is then cold."""
     if not device.is_gpu:
         return 1, None
-    needed = math.ceil(_L2_MULTIPLE * device.l2_bytes / input_bytes)
+    needed = math.ceil(_L2_MULTIPLE * device.l2_bytes / set_bytes)
     sets = max(1, min(needed, _MAX_SETS, int(_LONGEST_ROTATION_S / call_s)))
     return sets, "cold" if sets >= needed else "warm"
 
@@ -87,12 +87,17 @@ class Burst:
 
     def __post_init__(self) -> None:
         wanted = min(_SHORTEST_BURST_S / self.call_s, _MAX_CALLS)
-        rotation = list(self.calls) * math.ceil(wanted / len(self.calls))
-        self._count = len(rotation)
+        rounds = math.ceil(wanted / len(self.calls))
+        self._count = rounds * len(self.calls)
 
         def rotate() -> None:
-            for call in rotation:
-                call()
+            # Each set keeps its output until its next turn. Otherwise the allocator hands every
+            # call the same block, and the writes never leave L2.
+            outputs: list[object] = [None] * len(self.calls)
+            for _ in range(rounds):
+                for index, call in enumerate(self.calls):
+                    outputs[index] = None
+                    outputs[index] = call()
 
         self._work = _capture(rotate) if self.timing == "graph" else rotate
 

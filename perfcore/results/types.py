@@ -1,6 +1,5 @@
 """What a worker is asked for and what it gives back."""
 
-import json
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,9 +7,12 @@ Params = dict[str, Any]  # values are int, str or bool
 
 LOADS = ("burst", "sustained")
 
+ResultKey = tuple[str, frozenset[tuple[str, Any]], str | None]
 
-def params_key(params: Params) -> str:
-    return json.dumps(params, sort_keys=True)
+
+def result_key(variant: str, params: Params, load: str | None = None) -> ResultKey:
+    """What tells an experiment's results apart on one device. Profiles have no load."""
+    return variant, frozenset(params.items()), load
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,14 @@ class Measurement:
     details: dict[str, Any] = field(default_factory=dict)
     measured_at: str | None = None
 
+    @property
+    def ok(self) -> bool:
+        return self.status == "ok"
+
+    @property
+    def key(self) -> ResultKey:
+        return result_key(self.variant, self.params, self.load)
+
 
 @dataclass(frozen=True)
 class Profile:
@@ -55,3 +65,11 @@ class Profile:
     trace: str | None = None  # Chrome trace JSON
     key_averages: list[dict[str, Any]] | None = None
     reason: str | None = None
+
+    @property
+    def ok(self) -> bool:
+        return self.reason is None
+
+    @property
+    def key(self) -> ResultKey:
+        return result_key(self.variant, self.params)

@@ -26,6 +26,7 @@ def _select(device: Device) -> None:
     # stream of its forward pass. So everything runs on one side stream.
     _streams.append(torch.cuda.Stream())
     torch.cuda.set_stream(_streams[0])
+    torch.cuda.current_blas_handle()  # loads cuBLAS, which the first point would wait for
 
 
 def time_point(report: Report, point: Point, device: Device) -> list[Measurement]:

@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -37,17 +38,21 @@ def attend_rows(
     return scores.softmax(-1) @ v
 
 
-def _require_backend(variant: str, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, causal: bool) -> None:
-    """Turn the warnings in which PyTorch explains a refusal into the reason."""
-    cuda = torch.backends.cuda
-    usable = cuda.can_use_flash_attention if variant == "flash" else cuda.can_use_cudnn_attention
-    request = cuda.SDPAParams(q, k, v, None, 0.0, causal, k.shape[1] < q.shape[1])
-    with warnings.catch_warnings(record=True) as caught:
+def _through_backend(variant: str, operands: Tensors, causal: bool) -> torch.Tensor:
+    q, k, v = operands
+    with sdpa_kernel(_BACKENDS[variant]):
+        grouped = k.shape[1] < q.shape[1]
+        return F.scaled_dot_product_attention(q, k, v, is_causal=causal, enable_gqa=grouped)
+
+
+def _why_refused(variant: str, operands: Tensors, causal: bool) -> str:
+    """PyTorch's error only says "No available kernel". The reasons come as warnings."""
+    with warnings.catch_warnings(record=True) as caught, suppress(RuntimeError):
         warnings.simplefilter("always")
-        if usable(request, debug=True):
-            return
-    reasons = " ".join(str(w.message).split(" (Triggered")[0] for w in caught)
-    raise UnsupportedError(f"PyTorch's {variant} backend refuses this case: {reasons}")
+        _through_backend(variant, operands, causal)
+    texts = [str(warning.message).split(" (Triggered")[0] for warning in caught]
+    reasons = [text for text in texts if "not used because" not in text and "disabled" not in text]
+    return f"PyTorch's {variant} backend refuses this case. {' '.join(reasons)}".strip()
 
 
 class Attention(Workload):
@@ -76,13 +81,14 @@ class Attention(Workload):
             return _naive(q, k, v, inputs[-1] if causal else None)
         if self.variant == "triton":
             return attention(q, k, v, causal)
-        with sdpa_kernel(_BACKENDS[self.variant]):
-            grouped = k.shape[1] < q.shape[1]
-            return F.scaled_dot_product_attention(q, k, v, is_causal=causal, enable_gqa=grouped)
+        try:
+            return _through_backend(self.variant, (q, k, v), causal)
+        except RuntimeError as error:
+            if "No available kernel" not in str(error):
+                raise
+        raise UnsupportedError(_why_refused(self.variant, (q, k, v), causal))
 
     def bind(self, inputs: Tensors) -> Call:
-        if self.variant in _BACKENDS and self.device.type == "cuda":
-            _require_backend(self.variant, inputs[0], inputs[1], inputs[2], self.params["causal"])
         if not self._backward:
             return lambda: self._forward(inputs)
         output = self._forward(inputs)

@@ -13,13 +13,14 @@ from perfcore.workloads.base import TORCH_DTYPES, Tensors
 # Takes (batch, heads, tokens, head_dim) queries, keys and values, and whether to mask causally.
 Attend = Callable[[torch.Tensor, torch.Tensor, torch.Tensor, bool], torch.Tensor]
 
+# cuDNN is left out: it builds a plan for every new length, and decoding has one per token.
+_BACKENDS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION]
+
 
 def _fused_attention(
     q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, causal: bool
 ) -> torch.Tensor:
-    # cuDNN is left out: it builds a plan for every new length, and decoding has one per token.
-    with sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION]):
-        return F.scaled_dot_product_attention(q, k, v, is_causal=causal)
+    return F.scaled_dot_product_attention(q, k, v, is_causal=causal)
 
 
 def random_weights(shape: DecoderShape, context: int, device: torch.device) -> Tensors:
@@ -57,11 +58,15 @@ class Decoder:
     ) -> torch.Tensor:
         """Next-token logits after `tokens` (batch, count): a prompt, or one token at `start`."""
         embedding, qkv, output, up, down, head, positions = self.weights
-        x = F.embedding(tokens, embedding).to(self.dtype) + positions[start : start + tokens.shape[1]]
-        for layer in range(self.shape.layers):
-            layer_cache = None if cache is None else cache[layer]
-            x = x + self._linear(self._mix(x, qkv[layer], layer_cache, start), output[layer])
-            x = x + self._linear(F.gelu(self._linear(self._norm(x), up[layer])), down[layer])
+        x = (
+            F.embedding(tokens, embedding).to(self.dtype)
+            + positions[start : start + tokens.shape[1]]
+        )
+        with sdpa_kernel(_BACKENDS):
+            for layer in range(self.shape.layers):
+                layer_cache = None if cache is None else cache[layer]
+                x = x + self._linear(self._mix(x, qkv[layer], layer_cache, start), output[layer])
+                x = x + self._linear(F.gelu(self._linear(self._norm(x), up[layer])), down[layer])
         return self._linear(self._norm(x[:, -1]), head)
 
     def _linear(self, x: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:

@@ -43,6 +43,8 @@ class Mlp(Workload):
         return lambda: self._run(inputs)
 
     def compare(self, inputs: Tensors, output: Tensors) -> list[Comparison]:
-        precise = (t.detach().to(self.reference_dtype).requires_grad_(t.requires_grad) for t in inputs)
+        precise = (
+            t.detach().to(self.reference_dtype).requires_grad_(t.requires_grad) for t in inputs
+        )
         expected = self._run(tuple(precise))
         return [Comparison(*pair, 0.5) for pair in zip(output, expected, strict=True)]

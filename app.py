@@ -1,0 +1,26 @@
+"""Navigation. Start the app with `perfcore` or `streamlit run app.py`."""
+
+import streamlit as st
+
+from perfcore.server.asgi import MIDDLEWARE, lifespan
+from perfcore.ui.shell import run_page
+
+
+def main() -> None:
+    st.set_page_config("GPU Performance Explorer", ":material/speed:", layout="wide")
+    pages = [
+        st.Page("pages/overview.py", title="Overview", icon=":material/speed:", default=True),
+        st.Page("pages/matmul.py", title="Matmul", icon=":material/grid_on:"),
+        st.Page("pages/fusion.py", title="Fusion", icon=":material/merge:"),
+        st.Page("pages/attention.py", title="Attention", icon=":material/visibility:"),
+        st.Page("pages/kv_cache.py", title="KV cache", icon=":material/database:"),
+        st.Page("pages/profiler.py", title="Profiler", icon=":material/view_timeline:"),
+    ]
+    run_page(st.navigation(pages, position="top"))
+
+
+# With a plain script, a deep link to a cold server would run its page without this file.
+app = st.App(main, middleware=MIDDLEWARE, lifespan=lifespan)
+
+if __name__ == "__main__":  # AppTest runs the file as a script
+    main()

@@ -1,0 +1,50 @@
+"""Fusion: the same arithmetic as many kernels or as one."""
+
+import streamlit as st
+
+from perfcore import units
+from perfcore.experiments.fusion import FUSION
+from perfcore.experiments.rows import Row
+from perfcore.experiments.sweeps import doublings, fusion_sweep
+from perfcore.ui.bar_chart import bar_chart
+from perfcore.ui.charts import Axis
+from perfcore.ui.page import Page
+from perfcore.ui.sweep_chart import BANDWIDTH, TIME, sweep_chart
+from perfcore.ui.view import View
+
+ELEMENTS = Axis("Elements", log=True, unit="")
+
+page = Page(FUSION, "Fusion", "What does it cost to run one formula as many kernels?")
+controls = page.controls
+op = controls.choice("op", {"gelu": "GeLU", "sincos": "sin² + cos²", "softmax": "Softmax"})
+controls.number("elements", doublings(2**10, 2**30 if page.on_gpu else 2**25))
+if op == "softmax":
+    controls.number("width", doublings(32, 32768))
+controls.storage_dtype()
+page.timing_controls()
+sweep = fusion_sweep(controls.params(), page.on_gpu)
+
+
+def traffic(row: Row) -> str:
+    moved = f"{units.size(row.cost.traffic_bytes)} moved"
+    if row.time_s:
+        moved += f" at {units.bandwidth(row.cost.traffic_bytes / row.time_s)}"
+    noun = ("launch", "launches") if page.on_gpu else ("operator", "operators")
+    if row.launches is None:
+        return f"{moved}  \n{units.count(row.cost.launches, *noun)} expected"
+    return f"{moved}  \n{units.count(row.launches, *noun)} in the profile"
+
+
+def draw(view: View) -> None:
+    view.headline(note=traffic)
+    view.chart(bar_chart(view.focus))
+    view.explanation()
+    view.progress()
+    view.formulas()
+    for metric, column in zip((TIME, BANDWIDTH), st.columns(2), strict=True):
+        with column:
+            view.chart(sweep_chart(view.swept, sweep, ELEMENTS, metric))
+    view.results()
+
+
+page.show(sweep, draw)

@@ -1,0 +1,58 @@
+"""KV cache: its size, and the time per token with and without it."""
+
+from dataclasses import replace
+
+import streamlit as st
+
+from perfcore import units
+from perfcore.experiments.kv_cache import KV_CACHE, sharing_schemes
+from perfcore.experiments.rows import Row
+from perfcore.experiments.spec import Param
+from perfcore.experiments.sweeps import doublings, kv_cache_sweep
+from perfcore.ui import kv_views
+from perfcore.ui.charts import Axis
+from perfcore.ui.page import Page
+from perfcore.ui.sweep_chart import TIME, sweep_chart
+from perfcore.ui.view import View
+
+AXES = {"context": "Context", "batch": "Batch"}
+
+page = Page(
+    KV_CACHE, "KV cache", "What does remembering keys and values save, and what does it fill?"
+)
+controls = page.controls
+axis = controls.choice(Param("axis", "Sweep", "context", "What to vary", choices=(*AXES,)), AXES)
+controls.number("context", doublings(16, 2**20 if page.on_gpu else 2**13))
+controls.number("batch", doublings(1, 512))
+controls.number("layers", doublings(1, 64))
+controls.heads()
+controls.number("head_dim", doublings(16, 256))
+controls.storage_dtype()
+page.timing_controls()
+sweep = kv_cache_sweep(controls.params(), axis, page.on_gpu)
+schemes = sharing_schemes(sweep.focus)
+
+
+def throughput(row: Row) -> str:
+    time_s = row.time_s or row.predicted_s
+    return f"{units.number(row.case.params['batch'] / time_s)} tokens/s" if time_s else ""
+
+
+def draw(view: View) -> None:
+    view.headline(lambda row, time_s: f"{units.duration(time_s)}/token", throughput)
+    x_axis = Axis(AXES[axis], log=True, base=2)
+    left, right = st.columns(2)
+    with left:
+        view.chart(sweep_chart(view.swept, sweep, x_axis, replace(TIME, title="Time per token")))
+    with right:
+        view.chart(kv_views.cache_chart(view, sweep, x_axis, schemes))
+    view.explanation()
+    view.progress()
+    view.formulas()
+    kv_views.show_tokens(view)
+    kv_views.show_schemes(view, schemes)
+    view.results()
+
+
+others = [page.point(params, ["cached"]) for params in schemes.values() if params != sweep.focus]
+page.show(sweep, draw, also=others)

@@ -1,0 +1,79 @@
+"""Matmul: rate against size, with alignment bands and wave boundaries."""
+
+from perfcore import units
+from perfcore.experiments.matmul import MATMUL
+from perfcore.experiments.spec import Param
+from perfcore.experiments.sweeps import doublings, matmul_presets, matmul_sweep
+from perfcore.hardware import catalogue
+from perfcore.ui import matmul_views
+from perfcore.ui.charts import Axis
+from perfcore.ui.page import Page
+from perfcore.ui.sweep_chart import RATE, sweep_chart
+from perfcore.ui.view import View
+
+AXES = {"square": "Square", "m": "M", "n": "N", "k": "K"}
+TILES = {"torch": "256×128", "triton": "Our kernel's"}
+
+page = Page(MATMUL, "Matmul", "Why is one size fast and its neighbour slow?")
+controls, device = page.controls, page.source.device
+presets = matmul_presets(page.on_gpu)
+usual, largest = presets["All sizes"], MATMUL.param("m").high
+
+controls.presets(presets)
+axis = controls.choice(Param("axis", "Sweep", "square", "The size to vary", choices=(*AXES,)), AXES)
+start, stop, step = controls.numbers(
+    Param("start", "From", usual["start"], "", largest),
+    Param("stop", "To", usual["stop"], "", largest),
+    Param("step", "Step", usual["step"], "", largest),
+)
+stops = range(start, stop + 1, max(step, (stop - start) // 400))
+sizes = {}
+if axis == "square":
+    size = controls.number(Param("size", "Size", usual["size"], "M, N and K", largest), stops)
+    sizes = dict.fromkeys("mnk", size)
+else:
+    for name in "mnk":
+        controls.number(name, stops if name == axis else doublings(1, 32768))
+controls.choice("dtype")
+controls.choice("layout")
+page.timing_controls()
+
+cards = {"this": "This GPU"} if page.on_gpu else {}
+cards |= {key: sheet.label for key, sheet in catalogue.catalogue().items()}
+tiles_of = controls.choice(
+    Param("tile", "Tile", "torch", "For the wave boundaries and the picture", choices=(*TILES,)),
+    TILES,
+)
+card = controls.choice(
+    Param(
+        "card",
+        "Lay tiles onto",
+        "this",
+        "For the picture",
+        choices=(*cards,),
+        cpu_default="a100-sxm-40gb",
+    ),
+    cards,
+)
+sweep = matmul_sweep(controls.params(**sizes), axis, start, stop, step)
+
+
+def draw(view: View) -> None:
+    view.headline(
+        lambda row, time_s: units.rate(row.cost.flops / time_s),
+        lambda row: f"{units.duration(row.time_s or row.predicted_s)} a call",
+    )
+    x_axis = Axis("M = N = K" if axis == "square" else AXES[axis])
+    waves = matmul_views.boundaries(sweep, tiles_of, device)
+    view.chart(
+        sweep_chart(view.swept, sweep, x_axis, RATE, bands=matmul_views.ALIGNMENT, boundaries=waves)
+    )
+    view.explanation()
+    view.progress()
+    view.formulas()
+    pictured = device if card == "this" else catalogue.by_key(card).as_device()
+    matmul_views.show_tiles(view, tiles_of, pictured)
+    view.results()
+
+
+page.show(sweep, draw)

@@ -1,0 +1,5 @@
+import sys
+
+from perfcore.cli.main import main
+
+sys.exit(main())

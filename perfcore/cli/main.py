@@ -1,0 +1,96 @@
+"""Argument parsing and exit codes."""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NoReturn
+
+from perfcore import __version__, sources
+from perfcore.cli import commands
+from perfcore.errors import InputError, PerfcoreError
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(message)
+
+
+def _add_experiment_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("experiment", help="see `perfcore list`")
+    parser.add_argument(
+        "values",
+        nargs="*",
+        default=[],
+        metavar="name=value",
+        help="4096, a list 1024,2048 or an inclusive range 1024:4096:128",
+    )
+    parser.add_argument("--points", type=Path, metavar="FILE", help="CSV of parameters, by column")
+    parser.add_argument(
+        "--ignore-extra-columns", action="store_true", help="skip columns that name no parameter"
+    )
+    parser.add_argument("--variants", metavar="a,b", help="default: the experiment's usual ones")
+    parser.add_argument("--out", type=Path, metavar="FILE", help=".json, .json.gz, .csv or .md")
+    parser.add_argument("--json", action="store_true", help="print JSON instead of a table")
+
+
+def _parser() -> _Parser:
+    parser = _Parser(prog="perfcore", description="GPU measurements beside roofline predictions.")
+    parser.add_argument("--version", action="version", version=__version__)
+    subparsers = parser.add_subparsers(required=True, metavar="command")
+
+    serve = subparsers.add_parser("serve", help="start the app (the default command)")
+    serve.add_argument("--host", default="127.0.0.1", help="beyond loopback, a token is required")
+    serve.add_argument("--port", type=int, default=8501)
+    serve.add_argument("--token", help="default: PERFCORE_TOKEN, or a new one where required")
+    serve.set_defaults(command=commands.serve)
+
+    listing = subparsers.add_parser("list", help="experiments, their parameters, and GPU names")
+    listing.add_argument("--json", action="store_true")
+    listing.set_defaults(command=commands.list_experiments)
+
+    run = subparsers.add_parser("run", help="measure, store and print beside the prediction")
+    _add_experiment_arguments(run)
+    run.add_argument(
+        "--device", metavar="D", help="cuda:N or cpu; default: the first GPU, else cpu"
+    )
+    run.add_argument("--sustained", action="store_true", help="time under load, not in bursts")
+    run.set_defaults(command=commands.run)
+
+    predict = subparsers.add_parser("predict", help="predict without measuring")
+    _add_experiment_arguments(predict)
+    predict.add_argument("--gpu", metavar="NAME", help="default: the local card, else h100-sxm")
+    predict.set_defaults(command=commands.predict)
+    return parser
+
+
+def _parse(argv: Sequence[str]) -> argparse.Namespace:
+    if not argv or (argv[0].startswith("-") and argv[0] not in ("-h", "--help", "--version")):
+        argv = ["serve", *argv]
+    arguments, extra = _parser().parse_known_args(argv)
+    # argparse stops collecting name=value at the first option; those after it are welcome too.
+    unknown = [word for word in extra if word.startswith("-") or "values" not in arguments]
+    if unknown:
+        raise InputError(f"unrecognized arguments: {' '.join(unknown)}")
+    if extra:
+        arguments.values = [*arguments.values, *extra]
+    return arguments
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Exit 0 if the command ran, 2 for bad input, 1 for another fault and 130 on Ctrl-C."""
+    try:
+        arguments = _parse(sys.argv[1:] if argv is None else argv)
+        arguments.command(arguments)
+        sys.stdout.flush()
+    except PerfcoreError as error:
+        print("perfcore:", *str(error).splitlines(), file=sys.stderr)
+        return 2 if isinstance(error, InputError) else 1
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:  # piped into `head`; keep the flush at exit from failing too
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    finally:
+        sources.shut_down()
+    return 0

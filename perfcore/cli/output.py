@@ -1,0 +1,142 @@
+"""Rows as a terminal table, as JSON, or in a file."""
+
+import argparse
+import gzip
+import os
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from tabulate import tabulate
+
+from perfcore import units
+from perfcore.errors import InputError, PerfcoreError
+from perfcore.experiments import registry
+from perfcore.experiments.explain import explain
+from perfcore.experiments.rows import Row
+from perfcore.hardware import catalogue
+from perfcore.results import export
+from perfcore.sources import Source
+from perfcore.traces.tables import tabulate_trace
+
+_MOST_EXPLAINED_ROWS = 8
+_TOP_OPERATORS = 10
+
+_COLUMNS: dict[str, Callable[[Row], str]] = {
+    "roofline": lambda row: units.duration(row.roofline_s),
+    "predicted": lambda row: units.duration(row.predicted_s),
+    "measured": lambda row: units.duration(row.time_s),
+    "error": lambda row: units.percent(row.error),
+    "rate": lambda row: units.rate(row.time_s and row.cost.flops / row.time_s),
+    "bandwidth": lambda row: units.bandwidth(row.time_s and row.cost.traffic_bytes / row.time_s),
+    "launches": lambda row: str(row.launches or units.UNKNOWN),
+    "predicted memory": lambda row: units.size(row.predicted_memory_bytes),
+    "peak memory": lambda row: units.size(row.peak_memory_bytes),
+    "status": lambda row: units.UNKNOWN if row.status == "ok" else row.status,
+}
+
+
+def experiment_list() -> str:
+    sections = []
+    for experiment in registry.EXPERIMENTS.values():
+        lines = [
+            [
+                f"{param.name}={str(param.default).lower()}",
+                f"{param.low} to {param.high}" if param.is_number else " ".join(param.choices),
+                param.help,
+            ]
+            for param in experiment.params
+        ]
+        variants = ", ".join(variant.name for variant in experiment.variants)
+        table = tabulate(lines, tablefmt="plain", maxcolwidths=[None, 28, 50])
+        body = f"{table}\nvariants: {variants}".replace("\n", "\n  ")
+        sections.append(f"{experiment.name}: {experiment.summary}\n  {body}")
+    return "\n\n".join([*sections, f"GPUs for --gpu: {', '.join(catalogue.catalogue())}"])
+
+
+def _operator_table(row: Row) -> str:
+    assert row.profile and row.profile.trace
+    operators = tabulate_trace(row.profile.trace, row.profile.key_averages or []).operators
+    lines = [
+        [
+            op["name"],
+            op["calls"],
+            units.duration(op["self_cpu_s"]),
+            units.duration(op["self_gpu_s"]),
+        ]
+        for op in operators[:_TOP_OPERATORS]
+    ]
+    return tabulate(
+        lines, [f"top operators of {row.case.params['op']}", "calls", "self CPU", "self GPU"]
+    )
+
+
+def _report(rows: Sequence[Row], source: Source, kind: str) -> str:
+    first = rows[0].case.params
+    varying = [name for name in first if any(r.case.params[name] != first[name] for r in rows)]
+    fixed = " ".join(f"{name}={value}" for name, value in first.items() if name not in varying)
+    ceilings = source.ceilings()
+    basis = f"{ceilings.origin} ceilings" if ceilings else "nothing: run `perfcore run ceilings`"
+    verb = "measured on" if kind == "live" else "predicted for"
+    title = (
+        f"{rows[0].experiment.name} {fixed}\n{verb} {source.device.name}; predictions use {basis}"
+    )
+
+    table = {name: [str(row.case.params[name]) for row in rows] for name in varying}
+    table["variant"] = [row.variant for row in rows]
+    for name, cell in _COLUMNS.items():
+        if set(cells := [cell(row) for row in rows]) != {units.UNKNOWN}:
+            table[name] = [c if name != "status" or c != units.UNKNOWN else "ok" for c in cells]
+    notes = [f"{row.variant}: {row.reason}" for row in rows if row.reason]
+    notes += [
+        f"{row.variant} was not profiled: {row.profile.reason}"
+        for row in rows
+        if row.profile and row.profile.reason
+    ]
+    if len(rows) <= _MOST_EXPLAINED_ROWS and rows[0].experiment.name != "ceilings":
+        notes += [explain(row).text for row in rows if row.status == "ok"]
+    parts = [title, tabulate(table, "keys", disable_numparse=True), "\n".join(dict.fromkeys(notes))]
+    parts += [_operator_table(row) for row in rows if row.profile and row.profile.trace]
+    return "\n\n".join(filter(None, parts))
+
+
+def check_destination(path: Path) -> None:
+    """Refuse before measuring what could not be saved afterwards."""
+    if path.is_dir() or not path.parent.is_dir():
+        cause = "it is a folder" if path.is_dir() else f"there is no folder {path.parent}"
+        raise InputError(f"cannot write {path}: {cause}")
+    if not os.access(path if path.exists() else path.parent, os.W_OK):
+        raise InputError(f"cannot write {path}: permission denied")
+
+
+def _save(path: Path, rows: Sequence[Row], provenance: export.Provenance) -> None:
+    name = path.name.lower()
+    flat = {".csv": export.to_csv, ".md": export.to_markdown}.get(
+        Path(name.removesuffix(".gz")).suffix
+    )
+    if flat:
+        data = flat([row.record() for row in rows], provenance).encode()
+    else:
+        data = export.to_json([row.to_json() for row in rows], provenance).encode()
+    try:
+        path.write_bytes(gzip.compress(data, mtime=0) if name.endswith(".gz") else data)
+    except OSError as error:
+        raise PerfcoreError(f"cannot write {path}: {error.strerror}") from error
+
+
+def emit(rows: Sequence[Row], source: Source, arguments: argparse.Namespace, kind: str) -> None:
+    settings = {
+        "values": arguments.values,
+        "points": arguments.points and arguments.points.name,
+        "variants": list(dict.fromkeys(row.variant for row in rows)),
+        "load": rows[0].load,
+    }
+    provenance = source.provenance(rows[0].experiment.name, settings) | {"source": kind}
+    try:
+        if arguments.out:
+            _save(arguments.out, rows, provenance)
+    finally:  # a full disk does not cost the results
+        if arguments.json:
+            sys.stdout.write(export.to_json([row.to_json() for row in rows], provenance))
+        else:
+            print(_report(rows, source, kind))

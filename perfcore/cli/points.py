@@ -1,0 +1,74 @@
+"""From `name=value` words and a points file to the list of parameter sets."""
+
+import argparse
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from perfcore.cli.points_file import read_points_file
+from perfcore.errors import InputError, quoted
+from perfcore.experiments.spec import Experiment, Param
+from perfcore.hardware.device import Device
+from perfcore.results.types import Params
+
+MAX_POINTS = 20_000
+
+
+def _expand(param: Param, text: str) -> Sequence[Any]:
+    if ":" not in text or not param.is_number:
+        return [param.parse(text)]
+    parts = text.split(":")
+    if len(parts) != 3 or not (parts[2].isdecimal() and len(parts[2]) < 20 and int(parts[2]) > 0):
+        raise InputError(
+            f"a range of {param.name} is start:stop:step with a step above 0, got {quoted(text)}"
+        )
+    start, stop = param.parse(parts[0]), param.parse(parts[1])
+    if stop < start:
+        raise InputError(f"the range {quoted(text)} of {param.name} stops before it starts")
+    return range(start, stop + 1, int(parts[2]))
+
+
+def _require_few(count: int) -> None:
+    if count > MAX_POINTS:
+        raise InputError(f"that is {count:,} points, and the limit is {MAX_POINTS:,}")
+
+
+def _axes(experiment: Experiment, words: Sequence[str]) -> dict[str, list[Any]]:
+    axes = {}
+    for word in words:
+        name, equals, text = word.partition("=")
+        if not equals:
+            raise InputError(f"expected name=value, got {quoted(word)}")
+        param = experiment.param(name)
+        if param.name in axes:
+            raise InputError(f"{param.name} is given twice; write a list as {param.name}=a,b")
+        pieces = [_expand(param, piece) for piece in text.split(",")]
+        _require_few(sum(map(len, pieces)))
+        axes[param.name] = list(itertools.chain(*pieces))
+    return axes
+
+
+def parameter_sets(
+    experiment: Experiment, arguments: argparse.Namespace, device: Device
+) -> list[Params]:
+    """The file's rows in order, each with the product of the lists, last name fastest."""
+    axes = _axes(experiment, arguments.values)
+    lines: dict[str, Params] = {"": {}}
+    if arguments.points:
+        lines = read_points_file(arguments.points, experiment, arguments.ignore_extra_columns)
+    _require_few(len(lines) * math.prod(map(len, axes.values())))
+    sets = []
+    for where, line in lines.items():
+        if both := sorted(line.keys() & axes.keys()):
+            raise InputError(f"{both[0]} is both in the points file and on the command line")
+        for values in itertools.product(*axes.values()):
+            try:
+                sets.append(experiment.resolve(line | dict(zip(axes, values, strict=True)), device))
+            except InputError as error:
+                raise InputError(f"{where}{error}") from None
+    # In a list of dtypes, a missing one costs its own rows. Alone, it is a mistake.
+    lacking = [device.lacks(params["dtype"]) for params in sets if "dtype" in params]
+    if lacking and all(lacking):
+        raise InputError(lacking[0])
+    return sets

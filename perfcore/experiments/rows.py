@@ -1,0 +1,188 @@
+"""A result row: one case's roofline, prediction and measurement side by side."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any
+
+from perfcore import units
+from perfcore.analytic.roofline import Ceilings, Cost, Prediction, predict, roofline_s
+from perfcore.experiments.spec import Case, Experiment
+from perfcore.hardware.catalogue import Datasheet
+from perfcore.hardware.device import Device
+from perfcore.results.types import Measurement, Profile, ResultKey, result_key
+
+_CONTEXT_BYTES = 2**30  # the CUDA context, loaded kernels and library workspaces
+_LONGEST_CALL_S = {"cuda": 10.0, "cpu": 2.0}
+_OWN_FIELDS = ("experiment", "variant", "params", "status", "reason")
+_MEASURED_FIELDS = [field.name for field in fields(Measurement) if field.name not in _OWN_FIELDS]
+
+
+def capacity_bytes(device: Device) -> int:
+    """What a case may use. A host that runs out kills processes, so the CPU gets half."""
+    return device.memory_bytes - _CONTEXT_BYTES if device.is_gpu else device.memory_bytes // 2
+
+
+def why_unsupported(experiment: Experiment, case: Case) -> str | None:
+    lacking = case.device.lacks(case.params["dtype"]) if "dtype" in case.params else None
+    return lacking or experiment.unsupported(case)
+
+
+@dataclass
+class Row:
+    experiment: Experiment
+    case: Case
+    load: str
+    cost: Cost
+    status: str = "ok"
+    reason: str | None = None
+    roofline_s: float | None = None
+    prediction: Prediction | None = None
+    measurement: Measurement | None = None
+    profile: Profile | None = None
+    measurable: bool = False
+
+    @property
+    def variant(self) -> str:
+        return self.case.variant
+
+    @property
+    def fits(self) -> bool:
+        """Whether the case is predicted to fit in the device's memory."""
+        return self.cost.footprint_bytes <= capacity_bytes(self.case.device)
+
+    @property
+    def time_s(self) -> float | None:
+        return self.measurement.time_s if self.measurement else None
+
+    @property
+    def predicted_s(self) -> float | None:
+        return self.prediction.time_s if self.prediction else None
+
+    @property
+    def predicted_memory_bytes(self) -> int | None:
+        return (
+            None if self.status == "unsupported" and not self.prediction else self.cost.memory_bytes
+        )
+
+    @property
+    def peak_memory_bytes(self) -> int | None:
+        return self.measurement.peak_memory_bytes if self.measurement else None
+
+    @property
+    def error(self) -> float | None:
+        """|predicted − measured| / measured."""
+        if self.time_s is None or self.predicted_s is None:
+            return None
+        return abs(self.predicted_s - self.time_s) / self.time_s
+
+    @property
+    def launches(self) -> int | None:
+        """Counted by the profiler, not taken from the model."""
+        return len(self.profile.kernels) if self.profile and self.profile.ok else None
+
+    @property
+    def needs_timing(self) -> bool:
+        """Failures are tried again; so is running out of memory where the case should fit."""
+        known = self.measurement
+        settled = known and (
+            known.status in ("ok", "unsupported")
+            or (known.status == "out_of_memory" and not self.fits)
+        )
+        return self.measurable and not settled
+
+    @property
+    def needs_profile(self) -> bool:
+        return bool(self.experiment.profile and self.time_s and self.launches is None)
+
+    def attach(
+        self, measurements: Mapping[ResultKey, Measurement], profiles: Mapping[ResultKey, Profile]
+    ) -> None:
+        """Take this row's results from those of its experiment, where they exist."""
+        self.measurement = measurements.get(result_key(self.variant, self.case.params, self.load))
+        self.profile = profiles.get(result_key(self.variant, self.case.params))
+        if self.measurement:
+            self.status, self.reason = self.measurement.status, self.measurement.reason
+
+    def record(self) -> dict[str, Any]:
+        """The row as a table's line: parameters spread into columns, nothing nested."""
+        nested = ("params", "details", "kernels")
+        flat = {name: value for name, value in self._fields().items() if name not in nested}
+        return {
+            "experiment": self.experiment.name,
+            "variant": self.variant,
+            **self.case.params,
+            **flat,
+        }
+
+    def to_json(self) -> dict[str, Any]:
+        """The row as the command line and run files give it."""
+        row = self._fields()
+        if self.profile and self.profile.trace:
+            row |= {
+                "key_averages": self.profile.key_averages,
+                "trace": json.loads(self.profile.trace),
+            }
+        return row
+
+    def _fields(self) -> dict[str, Any]:
+        prediction, profile = self.prediction, self.profile
+        return {
+            "variant": self.variant,
+            "params": self.case.params,
+            "status": self.status,
+            "reason": self.reason,
+            "flops": round(self.cost.flops),
+            "traffic_bytes": self.cost.traffic_bytes,
+            "roofline_s": self.roofline_s,
+            "predicted_s": self.predicted_s,
+            "predicted_low_s": prediction.low_s if prediction else None,
+            "predicted_high_s": prediction.high_s if prediction else None,
+            "predicted_memory_bytes": self.predicted_memory_bytes,
+            "error": self.error,
+            **{name: getattr(self.measurement, name, None) for name in _MEASURED_FIELDS},
+            "launches": self.launches,
+            "kernels": profile.kernels if profile and profile.ok else None,
+            "profile_failure": profile.reason if profile else None,
+        }
+
+
+def predicted_row(
+    experiment: Experiment,
+    case: Case,
+    sheet: Datasheet | None,
+    ceilings: Ceilings | None,
+    load: str,
+    *,
+    live: bool = False,
+) -> Row:
+    """The analytic part of a row. If `live`, also whether the case may be sent to a worker."""
+    row = Row(experiment, case, load, experiment.cost(case))
+    cost, device = row.cost, case.device
+    if sheet and (peak := sheet.peak_flops_per_s.get(cost.unit)):
+        row.roofline_s = roofline_s(
+            cost.flops, cost.traffic_bytes, peak, sheet.bandwidth_bytes_per_s
+        )
+    if reason := why_unsupported(experiment, case):
+        row.status, row.reason = "unsupported", reason
+        return row
+    if not row.fits:
+        row.status = "out_of_memory"
+        row.reason = (
+            f"predicted to need {units.size(cost.footprint_bytes)} with its inputs, "
+            f"and {units.size(capacity_bytes(device))} can be used"
+        )
+        row.measurable = live and device.is_gpu  # a GPU refuses safely, which tests the prediction
+        return row
+    if ceilings:
+        eager = device.is_gpu and experiment.variant(case.variant).timing != "graph"
+        row.prediction = predict(cost, ceilings, eager=eager)
+    limit_s = _LONGEST_CALL_S[device.kind]
+    if live and (row.predicted_s or 0) > limit_s:
+        row.status = "unsupported"
+        row.reason = (
+            f"one call would take about {units.duration(row.predicted_s)}, and the limit on this "
+            f"device is {units.duration(limit_s)}"
+        )
+    row.measurable = live and row.status == "ok"
+    return row

@@ -1,0 +1,91 @@
+"""The series that pages draw: one axis varied, everything else held."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from perfcore.errors import InputError
+from perfcore.results.types import Params
+
+_MAX_MATMUL_SIZES = 400
+_MISALIGNMENTS = (1, 2, 4, 8)
+
+
+def doublings(first: int, last: int, factor: int = 2) -> list[int]:
+    values = [first]
+    while values[-1] * factor <= last:
+        values.append(values[-1] * factor)
+    return values
+
+
+@dataclass(frozen=True)
+class Sweep:
+    focus: Params  # the point that the controls select
+    names: tuple[str, ...]  # the parameters that move together along the axis
+    values: tuple[int, ...]  # measured, and joined by the predicted line
+    extras: tuple[int, ...] = ()  # measured only
+
+    def at(self, value: int) -> Params:
+        return self.focus | dict.fromkeys(self.names, value)
+
+    def position(self, params: Params) -> int:
+        return int(params[self.names[0]])
+
+    @property
+    def span(self) -> tuple[int, int]:
+        everything = (*self.values, *self.extras, self.position(self.focus))
+        return min(everything), max(everything)
+
+    def positions(self, others: Iterable[Params] = ()) -> list[int]:
+        """The sweep's own positions, and those of `others` that lie on it."""
+        low, high = self.span
+        found = {*self.values, *self.extras, self.position(self.focus)}
+        for params in others:
+            value = self.position(params)
+            if value not in found and low <= value <= high and params == self.at(value):
+                found.add(value)
+        return sorted(found)
+
+
+def matmul_sweep(focus: Params, axis: str, start: int, stop: int, step: int) -> Sweep:
+    """Evenly spaced sizes along `axis` (m, n, k or square), with misaligned ones in between."""
+    if stop < start:
+        raise InputError(f"the sweep stops ({stop}) before it starts ({start})")
+    sizes = range(start, stop + 1, step)
+    if len(sizes) > _MAX_MATMUL_SIZES:
+        raise InputError(
+            f"the sweep has {len(sizes):,} sizes and the limit is {_MAX_MATMUL_SIZES}; "
+            "take a larger step"
+        )
+    offsets = [offset for offset in _MISALIGNMENTS if offset < step]
+    extras = [size + offsets[i % len(offsets)] for i, size in enumerate(sizes[:-1:2]) if offsets]
+    return Sweep(
+        focus, ("m", "n", "k") if axis == "square" else (axis,), tuple(sizes), tuple(extras)
+    )
+
+
+def matmul_presets(on_gpu: bool) -> dict[str, Params]:
+    """Settings for the Matmul page. The first is its default."""
+    if on_gpu:
+        overview, tokens = {"size": 4096, "start": 256, "stop": 6656, "step": 128}, 8192
+    else:
+        overview, tokens = {"size": 512, "start": 64, "stop": 1024, "step": 64}, 16
+    return {
+        "All sizes": {"axis": "square", **overview},
+        "1792 to 1793": {"axis": "square", "size": 1793, "start": 1784, "stop": 1800, "step": 1},
+        "Vocabulary 50257": {"axis": "n", "m": tokens, "n": 50257, "k": 768}
+        | {"start": 50240, "stop": 50320, "step": 8},
+    }
+
+
+def fusion_sweep(focus: Params, on_gpu: bool) -> Sweep:
+    return Sweep(focus, ("elements",), tuple(doublings(2**12, 2**28 if on_gpu else 2**24, 4)))
+
+
+def attention_sweep(focus: Params, on_gpu: bool) -> Sweep:
+    return Sweep(focus, ("seq",), tuple(doublings(256, 65536) if on_gpu else doublings(64, 2048)))
+
+
+def kv_cache_sweep(focus: Params, axis: str, on_gpu: bool) -> Sweep:
+    if axis == "batch":
+        return Sweep(focus, (axis,), tuple(doublings(1, 128 if on_gpu else 16)))
+    return Sweep(focus, (axis,), tuple(doublings(128, 16384) if on_gpu else doublings(16, 1024)))

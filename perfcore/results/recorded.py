@@ -1,0 +1,52 @@
+"""Run files that `perfcore run --out` wrote on real cards, shipped for browsing without one."""
+
+import gzip
+import json
+from dataclasses import dataclass, fields
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from perfcore.hardware.device import Device
+from perfcore.results.types import Measurement, Profile, ResultKey
+
+FOLDER = Path(__file__).with_name("recordings")
+
+
+@dataclass(frozen=True)
+class Recording:
+    device: Device
+    versions: dict[str, str]
+    date: str
+    measurements: dict[ResultKey, Measurement]
+    profiles: dict[ResultKey, Profile]
+
+
+def recorded_gpus() -> list[str]:
+    return sorted(path.parent.name for path in FOLDER.glob("*/ceilings.json.gz"))
+
+
+def _recording(document: dict[str, Any]) -> Recording:
+    experiment, measurements, profiles = document["experiment"], [], []
+    names = [field.name for field in fields(Measurement) if field.name != "experiment"]
+    for row in document["rows"]:
+        if row["measured_at"] is not None:
+            measurements.append(Measurement(experiment, **{name: row[name] for name in names}))
+        if row["kernels"] is not None:
+            trace = json.dumps(row["trace"]) if "trace" in row else None
+            case = (experiment, row["variant"], row["params"])
+            profiles.append(Profile(*case, row["kernels"], trace, row.get("key_averages")))
+    device = document["device"] | {"capability": tuple(document["device"]["capability"])}
+    return Recording(
+        Device(**device),
+        document["versions"],
+        document["created_at"][:10],
+        {measurement.key: measurement for measurement in measurements},
+        {profile.key: profile for profile in profiles},
+    )
+
+
+@cache
+def load(gpu: str, experiment: str) -> Recording | None:
+    path = FOLDER / gpu / f"{experiment}.json.gz"
+    return _recording(json.loads(gzip.decompress(path.read_bytes()))) if path.exists() else None

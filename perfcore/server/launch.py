@@ -1,0 +1,36 @@
+"""`perfcore serve`: hand the process over to Streamlit."""
+
+import os
+import socket
+import sys
+from pathlib import Path
+
+from perfcore.errors import InputError, quoted
+
+
+def app_path() -> Path:
+    """The checkout's app.py if there is one: an editable install also holds a stale copy."""
+    package = Path(__file__).parents[1]
+    in_checkout = (package / "kernels").is_symlink()
+    return package.parent / "app.py" if in_checkout else package / "_app" / "app.py"
+
+
+def _check_address(host: str, port: int) -> None:
+    if not 0 < port < 2**16:
+        raise InputError(f"the port must be from 1 to 65535, got {port}")
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        socket.create_server((host, port), family=family).close()
+    except (OSError, TypeError) as error:
+        cause = str(getattr(error, "strerror", error)).split(" (")[0]
+        raise InputError(f"cannot listen on {quoted(host)} port {port}: {cause}") from None
+
+
+def serve(host: str, port: int, token: str | None) -> None:
+    _check_address(host, port)
+    if token:
+        os.environ["PERFCORE_TOKEN"] = token
+    options = [f"--server.address={host}", f"--server.port={port}"]
+    os.execv(
+        sys.executable, [sys.executable, "-P", "-m", "streamlit", "run", str(app_path()), *options]
+    )

@@ -1,0 +1,214 @@
+"""Where rows come from: a device in this machine, a shipped recording, or the model alone."""
+
+import threading
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict
+from datetime import UTC, datetime
+from typing import Any
+
+from perfcore import __version__
+from perfcore.analytic.roofline import Ceilings
+from perfcore.experiments import ceilings as ceilings_experiment
+from perfcore.experiments import registry
+from perfcore.experiments.ceilings import CEILINGS
+from perfcore.experiments.rows import Row, predicted_row
+from perfcore.experiments.spec import Case
+from perfcore.hardware import catalogue, local
+from perfcore.hardware.catalogue import Datasheet
+from perfcore.hardware.device import Device
+from perfcore.results import recorded, store
+from perfcore.results.types import Measurement, Point, Profile, ResultKey, result_key
+from perfcore.runner.queue import Job, Queue
+
+_SUSTAINED_S = 2.2
+
+
+class Source:
+    """Predictions for a catalogued card. Subclasses add measurements."""
+
+    kind = "predicted"
+
+    def __init__(self, device: Device, sheet: Datasheet | None) -> None:
+        self.device, self.sheet = device, sheet
+
+    @property
+    def gpu(self) -> str:
+        """The catalogue's name for the device, where it has one."""
+        return self.sheet.key if self.sheet else self.device.name if self.device.is_gpu else "cpu"
+
+    @property
+    def versions(self) -> Mapping[str, str]:
+        return {}
+
+    def measurements(self, experiment: str) -> Mapping[ResultKey, Measurement]:
+        return {}
+
+    def profiles(self, experiment: str) -> Mapping[ResultKey, Profile]:
+        return {}
+
+    def ceilings_point(self) -> Point:
+        return Point(CEILINGS.name, CEILINGS.resolve({}, self.device), CEILINGS.choose_variants())
+
+    def _ceilings_from(
+        self, known: Mapping[ResultKey, Measurement], origin: str
+    ) -> Ceilings | None:
+        point = self.ceilings_point()
+        keys = (result_key(variant, point.params, point.load) for variant in point.variants)
+        standard = [known[key] for key in keys if key in known]
+        return ceilings_experiment.from_measurements(standard, self.device, origin)
+
+    def ceilings(self) -> Ceilings | None:
+        """Measured on this device; else recorded on the same model; else its datasheet's."""
+        if self.kind == "live" and (
+            measured := self._ceilings_from(self.measurements(CEILINGS.name), "measured")
+        ):
+            return measured
+        if self.sheet is None:
+            return None
+        if recording := recorded.load(self.sheet.key, CEILINGS.name):
+            return self._ceilings_from(recording.measurements, "recorded")
+        return ceilings_experiment.from_datasheet(self.sheet)
+
+    def predict(self, points: Iterable[Point], *, to_measure: bool = False) -> list[Row]:
+        """Rows without measurements: point by point, variants in the order given."""
+        ceilings = self.ceilings()
+        return [
+            predicted_row(
+                registry.find(point.experiment),
+                Case(point.params, variant, self.device),
+                self.sheet,
+                ceilings,
+                point.load,
+                live=to_measure,
+            )
+            for point in points
+            for variant in point.variants
+        ]
+
+    def rows(self, points: Sequence[Point]) -> list[Row]:
+        """Rows with whatever has been measured so far."""
+        rows = self.predict(points, to_measure=self.kind == "live")
+        names = {point.experiment for point in points}
+        known = {name: (self.measurements(name), self.profiles(name)) for name in names}
+        for row in rows:
+            row.attach(*known[row.experiment.name])
+        return rows
+
+    def measured_rows(self, experiment: str) -> list[Row]:
+        """Every result of an experiment so far."""
+        known = self.measurements(experiment).values()
+        return self.rows([Point(experiment, m.params, (m.variant,), m.load) for m in known])
+
+    def provenance(self, experiment: str, settings: Mapping[str, Any]) -> dict[str, Any]:
+        """What every export carries besides its rows."""
+        ceilings = self.ceilings()
+        return {
+            "experiment": experiment,
+            "source": self.kind,
+            "gpu": self.gpu,
+            "device": asdict(self.device),
+            "perfcore_version": __version__,
+            "versions": dict(self.versions),
+            "ceilings": asdict(ceilings) if ceilings else None,
+            "settings": dict(settings),
+            "created_at": datetime.now(UTC).isoformat(timespec="seconds"),
+        }
+
+
+class RecordedSource(Source):
+    kind = "recorded"
+
+    def __init__(self, gpu: str) -> None:
+        recording = recorded.load(gpu, CEILINGS.name)
+        assert recording is not None, "`recorded_gpus` lists only cards with recorded ceilings"
+        super().__init__(recording.device, catalogue.by_key(gpu))
+        self.date, self._versions = recording.date, recording.versions
+
+    @property
+    def versions(self) -> Mapping[str, str]:
+        return self._versions
+
+    def measurements(self, experiment: str) -> Mapping[ResultKey, Measurement]:
+        recording = recorded.load(self.gpu, experiment)
+        return recording.measurements if recording else {}
+
+    def profiles(self, experiment: str) -> Mapping[ResultKey, Profile]:
+        recording = recorded.load(self.gpu, experiment)
+        return recording.profiles if recording else {}
+
+
+class LiveSource(Source):
+    """A device in this machine. Get one from `live`, so that viewers share its workers."""
+
+    kind = "live"
+
+    def __init__(self, device: Device, results: store.Store) -> None:
+        super().__init__(device, catalogue.identify(device))
+        self.store = results
+        self.queue = Queue(device, results)
+
+    @property
+    def versions(self) -> Mapping[str, str]:
+        return local.versions(self.device)
+
+    def _scope(self, experiment: str) -> store.Scope:
+        versions = store.versions_key(self.versions)
+        return store.Scope(experiment, registry.revision(experiment), self.device.uuid, versions)
+
+    def measurements(self, experiment: str) -> Mapping[ResultKey, Measurement]:
+        return self.store.measurements(self._scope(experiment))
+
+    def profiles(self, experiment: str) -> Mapping[ResultKey, Profile]:
+        return self.store.profiles(self._scope(experiment))
+
+    @property
+    def has_ceilings(self) -> bool:
+        ceilings = self.ceilings()
+        return ceilings is not None and ceilings.origin == "measured"
+
+    def measure(self, viewer: str, rows: Sequence[Row], *, again: bool = False) -> Job:
+        """Queue what `rows` lack or, if `again`, all of them."""
+        to_time = [row for row in rows if (row.measurable if again else row.needs_timing)]
+        to_profile = [] if again else [row for row in rows if row.needs_profile]
+        return self.queue.submit(viewer, _points(to_time), _points(to_profile))
+
+
+def _points(rows: Sequence[Row]) -> list[Point]:
+    """Rows as points: variants at the same parameters are timed against each other."""
+    groups: dict[object, dict[str, Row]] = {}
+    for row in rows:
+        key = result_key(row.experiment.name, row.case.params, row.load)
+        groups.setdefault(key, {})[row.variant] = row
+    firsts = ((next(iter(group.values())), tuple(group)) for group in groups.values())
+    return [Point(row.experiment.name, row.case.params, names, row.load) for row, names in firsts]
+
+
+def measuring_time_s(row: Row) -> float:
+    """Roughly how long timing a row takes on a warm worker."""
+    call_s = row.predicted_s or 0
+    # A short call is sampled nine times with long rests, a long one three times with short ones.
+    timing_s = min(32 * call_s, 0.6 + 6 * call_s) + (_SUSTAINED_S if row.load == "sustained" else 0)
+    return row.experiment.variant(row.variant).setup_s + timing_s
+
+
+def predicted(gpu: str) -> Source:
+    sheet = catalogue.by_key(gpu)
+    return Source(sheet.as_device(), sheet)
+
+
+_live: dict[Device, LiveSource] = {}
+_live_lock = threading.Lock()
+
+
+def live(device: Device) -> LiveSource:
+    with _live_lock:
+        if device not in _live:
+            _live[device] = LiveSource(device, store.Store(store.default_path()))
+        return _live[device]
+
+
+def shut_down() -> None:
+    """Stop every worker."""
+    with _live_lock:
+        while _live:
+            _live.popitem()[1].queue.close()

@@ -1,0 +1,54 @@
+"""Variants side by side at one point."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+import altair as alt
+import pandas as pd
+
+from perfcore.experiments.rows import Row
+from perfcore.ui import charts
+from perfcore.ui.charts import GREY, Axis, Chart, Spec
+
+
+@lru_cache(maxsize=32)
+def _spec(variants: tuple[str, ...]) -> Spec:
+    axis = Axis("Time per call", unit="s")
+    base = alt.Chart().encode(
+        alt.Y("variant:N", title=None, sort=list(variants)), tooltip=charts.ROW_TOOLTIP
+    )
+    coloured = base.encode(charts.variant_colour(variants).legend(None))
+
+    def x(field: str) -> alt.X:
+        encoded: alt.X = axis.encode(alt.X, field)
+        return encoded
+
+    return charts.to_spec(
+        [
+            coloured.mark_bar(opacity=0.25, height=22).encode(x("predicted_s")),
+            coloured.mark_tick(thickness=2, size=22, opacity=1).encode(x("predicted_s")),
+            base.mark_tick(color=GREY, thickness=2, size=34, opacity=1).encode(x("roofline_s")),
+            coloured.mark_rule(strokeWidth=2).encode(x("low_s"), x2="high_s:Q"),
+            coloured.mark_point(size=110, filled=True, opacity=1).encode(x("time_s")),
+        ],
+        height=110 + 40 * len(variants),
+    )
+
+
+def bar_chart(rows: Sequence[Row]) -> Chart:
+    rows = [row for row in rows if row.status != "unsupported"]
+    records = [
+        charts.row_tooltip(row, "the selected point")
+        | {
+            "roofline_s": row.roofline_s,
+            "predicted_s": row.predicted_s,
+            "time_s": row.time_s,
+            "low_s": row.measurement and row.measurement.time_low_s,
+            "high_s": row.measurement and row.measurement.time_high_s,
+        }
+        for row in rows
+    ]
+    key = "Points: measured. Bars: predicted."
+    key += " Grey: roofline." if any(row.roofline_s for row in rows) else ""
+    spec = _spec(tuple(row.variant for row in rows))
+    return Chart("Time at this size", key, spec, pd.DataFrame(records))

@@ -1,0 +1,93 @@
+"""What all charts share. Building a spec takes far longer than drawing it, so specs are cached
+and only their data changes."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import altair as alt
+import pandas as pd
+
+from perfcore import units
+from perfcore.experiments.rows import Row
+
+Spec = dict[str, Any]
+
+GREY = "#8a9099"  # readable on both themes
+BLUE, ORANGE, GREEN, PURPLE, RED = "#2f7ed8", "#e8710a", "#1b9e77", "#9c6ade", "#d6455d"
+PALETTE = (BLUE, ORANGE, GREEN, PURPLE, RED)
+DASH = [6, 4]
+
+# Ours is always orange, the library's blue, and the slow way purple.
+_VARIANT_COLOURS = {
+    "triton": ORANGE,
+    **dict.fromkeys(("eager", "naive", "uncached"), PURPLE),
+    **dict.fromkeys(("compiled", "cudnn", "cached_eager"), GREEN),
+}
+
+
+@dataclass(frozen=True)
+class Chart:
+    title: str
+    key: str  # how to read the marks
+    spec: Spec
+    data: pd.DataFrame
+
+
+@dataclass(frozen=True)
+class Axis:
+    title: str
+    log: bool = False
+    unit: str | None = None  # if set, labels take SI prefixes: 10µs, 1GB
+    base: int = 10
+
+    def encode(self, channel: Callable[..., Any], field: str, *, zero: bool = True) -> Any:
+        labels: dict[str, Any] = {"format": ",~g" if self.base == 10 and self.log else ",~f"}
+        if self.unit is not None:
+            labels = {"labelExpr": f"format(datum.value, '~s') + '{self.unit}'"}
+        if self.log:
+            scale = alt.Scale(type="log", base=self.base, nice=False, padding=14)
+            labels["tickCount"] = 5 if self.base == 10 else 20
+        else:
+            scale = alt.Scale(zero=zero, nice=zero, padding=alt.Undefined if zero else 10)
+        axis = alt.Axis(labelOverlap=True, **labels)
+        return channel(f"{field}:Q", title=self.title, scale=scale, axis=axis)
+
+
+def marks(kind: str) -> alt.Chart:
+    """The rows of the chart's one data frame whose `kind` column says so."""
+    return alt.Chart().transform_filter(alt.datum.kind == kind)
+
+
+def colour_by(
+    field: str, names: Sequence[str], colours: Sequence[str], title: str | None = None
+) -> alt.Color:
+    scale = alt.Scale(domain=list(names), range=list(colours))
+    legend = alt.Legend(symbolOpacity=1, orient="right")
+    return alt.Color(f"{field}:N", scale=scale, legend=legend, title=title)
+
+
+def variant_colour(variants: Sequence[str]) -> alt.Color:
+    colours = [_VARIANT_COLOURS.get(name, BLUE) for name in variants]
+    return colour_by("variant", variants, colours, "Variant")
+
+
+def to_spec(layers: Sequence[Any], height: int) -> Spec:
+    spec: Spec = alt.layer(*layers, data=alt.NamedData("rows"), height=height).to_dict(
+        validate=False
+    )
+    del spec["data"], spec["config"]
+    return spec
+
+
+ROW_TOOLTIP = [f"{name}:N" for name in ("variant", "at", "measured", "predicted", "roofline")]
+
+
+def row_tooltip(row: Row, at: str) -> dict[str, str]:
+    return {
+        "variant": row.variant,
+        "at": at,
+        "measured": units.duration(row.time_s) if row.status == "ok" else row.status,
+        "predicted": units.duration(row.predicted_s),
+        "roofline": units.duration(row.roofline_s),
+    }

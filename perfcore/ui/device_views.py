@@ -1,0 +1,167 @@
+"""The Overview page's own views: the device's state, its ceilings, and the catalogue."""
+
+from dataclasses import asdict
+
+import streamlit as st
+
+from perfcore import units
+from perfcore.analytic.roofline import (
+    DTYPE_BYTES,
+    Ceilings,
+    attainable_flops_per_s,
+    ridge_flops_per_byte,
+)
+from perfcore.hardware import catalogue, telemetry
+from perfcore.sources import Source
+from perfcore.ui.view import View
+
+
+def show_headline(source: Source, dtype: str) -> None:
+    ceilings, sheet = source.ceilings(), source.sheet
+    columns = st.columns(4)
+    if ceilings is None or dtype not in ceilings.peak_flops_per_s:
+        return
+    bandwidth, peak = ceilings.bandwidth_bytes_per_s, ceilings.peak_flops_per_s[dtype]
+    notes = ["no datasheet figure"] * 3
+    if sheet and ceilings.origin == "datasheet":
+        notes = ["not measured"] * 3
+    elif sheet:
+        sheet_bandwidth, sheet_peak = sheet.bandwidth_bytes_per_s, sheet.peak_flops_per_s[dtype]
+        notes = [
+            f"{bandwidth / sheet_bandwidth:.0%} of {units.bandwidth(sheet_bandwidth)} on paper",
+            f"{peak / sheet_peak:.0%} of {units.rate(sheet_peak)} on paper",
+            f"{ridge_flops_per_byte(sheet_peak, sheet_bandwidth):.0f} on paper",
+        ]
+    origin = ceilings.origin
+    cards = {
+        f"**Bandwidth**, {origin}": units.bandwidth(bandwidth),
+        f"**{dtype} peak**, {origin}": units.rate(peak),
+        f"**Ridge**, {origin}": f"{units.number(ridge_flops_per_byte(peak, bandwidth))} FLOP/byte",
+        f"**Launch**, {'assumed' if origin == 'datasheet' else origin}": units.duration(
+            ceilings.launch_s
+        ),
+    }
+    notes.append(
+        f"{units.duration(ceilings.eager_launch_s)} from Python"
+        if source.device.is_gpu
+        else "per operator"
+    )
+    for column, (label, figure), note in zip(columns, cards.items(), notes, strict=True):
+        with column.container(border=True, gap=None, height="stretch"):
+            st.metric(label, figure)
+            st.caption(note)
+
+
+def show_limit(ceilings: Ceilings | None, dtype: str, intensity: int) -> None:
+    if ceilings is None or dtype not in ceilings.peak_flops_per_s:
+        return
+    peak, bandwidth = ceilings.peak_flops_per_s[dtype], ceilings.bandwidth_bytes_per_s
+    ridge = ridge_flops_per_byte(peak, bandwidth)
+    attainable = attainable_flops_per_s(intensity, peak, bandwidth)
+    limit, advice = "compute", "Only a faster dtype or fewer FLOPs can speed it up."
+    if intensity < ridge:
+        limit = "memory"
+        advice = (
+            f"It needs {units.number(ridge / intensity)}× more work per byte to reach the peak."
+        )
+    st.markdown(
+        f"At {intensity:,} FLOP/byte, {dtype} work is **limited by {limit}** to "
+        f"{units.rate(attainable)}. {advice}"
+    )
+    with st.expander("The formulas, with these numbers", icon=":material/function:"):
+        st.code(
+            f"attainable = min(peak, intensity · bandwidth)\n"
+            f"           = min({units.rate(peak)}, {intensity} · {units.bandwidth(bandwidth)}) "
+            f"= {units.rate(attainable)}\n"
+            f"ridge      = peak / bandwidth = {units.number(ridge)} FLOP/byte",
+            language=None,
+        )
+
+
+def _state_lines(state: telemetry.Telemetry) -> dict[str, str]:
+    def shown(value: float | None, unit: str) -> str:
+        return "not reported" if value is None else f"{value:,.0f} {unit}"
+
+    return {
+        "SM clock": f"{shown(state.sm_clock_mhz, 'MHz')} of {shown(state.max_sm_clock_mhz, 'MHz')}",
+        "Memory clock": shown(state.memory_clock_mhz, "MHz"),
+        "Power": f"{shown(state.power_w, 'W')} of {shown(state.power_limit_w, 'W')}",
+        "Temperature": shown(state.temperature_c, "°C"),
+        "Memory in use": units.size(state.memory_used_bytes),
+        "Throttled by": "not reported"
+        if state.throttle is None
+        else ", ".join(state.throttle) or "nothing",
+    }
+
+
+def show_device(source: Source) -> telemetry.Telemetry | None:
+    """Identity and, for a live GPU, its state now."""
+    device = source.device
+    lines = {"Memory": units.size(device.memory_bytes)}
+    if device.is_gpu:
+        lines["SMs"] = f"{device.sm_count}, sm_{device.capability[0]}{device.capability[1]}"
+    if device.l2_bytes:
+        lines["L2 cache"] = f"{device.l2_bytes / 2**20:g} MiB"
+    state = telemetry.read(device) if source.kind == "live" else None
+    if state:
+        lines |= _state_lines(state)
+        if state.processes is not None:
+            lines["Other processes"] = str(sum(not process.ours for process in state.processes))
+    lines |= {k: v for k, v in source.versions.items() if k in ("torch", "triton", "driver")}
+    text = "\n".join([device.name, "", *(f"{name:16}{value}" for name, value in lines.items())])
+    st.code(text, language=None, wrap_lines=True)
+    if state:
+        st.button("Refresh", icon=":material/refresh:", type="tertiary")
+    elif source.kind == "live" and device.is_gpu:
+        st.caption("NVML does not report on this card.")
+    if device.is_gpu and source.sheet is None:
+        st.caption("This card is not in the catalogue, so it has measured ceilings only.")
+    if source.sheet and source.sheet.unconfirmed:
+        st.caption(f"Unconfirmed in the datasheet entry: {', '.join(source.sheet.unconfirmed)}.")
+    return state
+
+
+def show_processes(view: View, state: telemetry.Telemetry | None) -> None:
+    if state and state.processes and not all(process.ours for process in state.processes):
+        view.table("Processes on this GPU", [asdict(process) for process in state.processes])
+        st.caption("Another process that is computing makes every timing here slower.")
+
+
+def show_ceilings(view: View) -> None:
+    ceilings, sheet = view.source.ceilings(), view.source.sheet
+    attained = ceilings if ceilings and ceilings.origin != "datasheet" else None
+    origin = attained.origin if attained else "measured"
+
+    def record(name: str, unit: str, ours: float | None, stated: float | None) -> dict[str, object]:
+        share = ours / stated if ours and stated else None
+        return {
+            "ceiling": name,
+            "share": share,
+            f"{origin}_{unit}": ours,
+            f"datasheet_{unit}": stated,
+        }
+
+    peaks = attained.peak_flops_per_s if attained else {}
+    stated = sheet.peak_flops_per_s if sheet else {}
+    records = [
+        record(f"{dtype} matmul", "flops_per_s", peaks.get(dtype), stated.get(dtype))
+        for dtype in DTYPE_BYTES
+        if dtype in peaks or dtype in stated
+    ]
+    bandwidths = (rates.bandwidth_bytes_per_s if rates else None for rates in (attained, sheet))
+    records.append(record("memory, read plus write", "bytes_per_s", *bandwidths))
+    view.table("Ceilings against the datasheet", records)
+
+
+def show_catalogue(view: View) -> None:
+    records = [
+        {
+            "gpu": sheet.key,
+            "sms": sheet.sm_count,
+            "bandwidth_bytes_per_s": sheet.bandwidth_bytes_per_s,
+        }
+        | {f"{dtype}_flops_per_s": sheet.peak_flops_per_s.get(dtype) for dtype in DTYPE_BYTES}
+        for sheet in catalogue.catalogue().values()
+    ]
+    with st.expander("Every catalogued card", icon=":material/list:"):
+        view.table("Dense datasheet figures", records)

@@ -1,0 +1,101 @@
+"""The KV cache page's own views: cache size against the card, and the decoded tokens."""
+
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+import altair as alt
+import pandas as pd
+import streamlit as st
+
+from perfcore import units
+from perfcore.experiments.kv_cache import decoder_shape
+from perfcore.experiments.rows import capacity_bytes
+from perfcore.experiments.sweeps import Sweep, doublings
+from perfcore.results.types import Params
+from perfcore.ui import charts
+from perfcore.ui.charts import GREY, RED, Axis, Chart, Spec, marks
+from perfcore.ui.view import View
+
+
+@cache
+def _spec(x_axis: Axis, schemes: tuple[str, ...]) -> Spec:
+    x, y = x_axis.encode(alt.X, "x"), Axis("KV cache", log=True, unit="B").encode(alt.Y, "y")
+    colour = charts.colour_by("scheme", schemes, [RED, "#c9a227", "#17a2b8"][: len(schemes)])
+    return charts.to_spec(
+        [
+            marks("selected").mark_rule(color=GREY, strokeWidth=7, opacity=0.25).encode(x),
+            marks("size").mark_line().encode(x, y, colour),
+            marks("limit").mark_rule(color=GREY).encode(y),
+            marks("limit")
+            .mark_text(color=GREY, align="left", dx=4, dy=-7)
+            .encode(y, x=alt.value(0), text="label:N"),
+            marks("full").mark_text(text="×", fontSize=20).encode(x, y, colour, tooltip="label:N"),
+        ],
+        height=330,
+    )
+
+
+def _most(params: Params, axis: str, memory_bytes: int) -> int:
+    """The largest context or batch whose cache fits, with the other one held."""
+    other: int = params["batch" if axis == "context" else "context"]
+    return decoder_shape(params).tokens_that_fit(memory_bytes) // other
+
+
+def cache_chart(view: View, sweep: Sweep, x_axis: Axis, schemes: Mapping[str, Params]) -> Chart:
+    axis, memory_bytes = sweep.names[0], capacity_bytes(view.source.device)
+    full = {name: _most(params, axis, memory_bytes) for name, params in schemes.items()}
+    free_bytes = memory_bytes - decoder_shape(sweep.focus).weight_bytes
+    records: list[dict[str, Any]] = [{"kind": "selected", "x": sweep.position(sweep.focus)}]
+    if free_bytes > 0:
+        label = f"{units.size(free_bytes)} free beside the weights"
+        records.append({"kind": "limit", "y": free_bytes, "label": label})
+    for name, params in schemes.items():
+        for value in doublings(sweep.span[0], 2 * max(*full.values(), sweep.span[1])):
+            at = params | {axis: value}
+            size_bytes = decoder_shape(at).cache_bytes(at["context"], at["batch"])
+            records.append({"kind": "size", "scheme": name, "x": value, "y": size_bytes})
+        if full[name]:
+            label = f"{name} fills the memory at {axis} {full[name]:,}"
+            records.append(
+                {"kind": "full", "scheme": name, "x": full[name], "y": free_bytes, "label": label}
+            )
+    spec = _spec(Axis(x_axis.title, log=True, unit=""), tuple(schemes))
+    return Chart("Cache size", "Computed. ×: memory full.", spec, pd.DataFrame(records))
+
+
+def show_schemes(view: View, schemes: Mapping[str, Params]) -> None:
+    memory_bytes = capacity_bytes(view.source.device)
+    records = []
+    for name, params in schemes.items():
+        shape = decoder_shape(params)
+        row = next((r for r in view.rows if r.case[:2] == (params, "cached")), None)
+        records.append(
+            {
+                "scheme": name,
+                "kv_heads": shape.kv_heads,
+                "bytes_per_token": shape.cache_bytes(1),
+                "cache_bytes": shape.cache_bytes(params["context"], params["batch"]),
+                "longest_context": _most(params, "context", memory_bytes),
+                "largest_batch": _most(params, "batch", memory_bytes),
+                "predicted_s": row and row.predicted_s,
+                "measured_s": row and row.time_s,
+            }
+        )
+    view.table("Sharing keys and values", records)
+
+
+def show_tokens(view: View) -> None:
+    details = next((r.measurement.details for r in view.swept if r.measurement and r.time_s), None)
+    if not details:
+        return
+    cached, uncached = details["tokens_cached"], details["tokens_uncached"]
+    same = sum(a == b for a, b in zip(cached, uncached, strict=True))
+    st.markdown(
+        f"Greedy decoding in fp32 with this decoder's random weights gave **the same token at "
+        f"{same} of {len(cached)} steps** with and without the cache."
+    )
+    lines = {"with cache": cached, "without": uncached}
+    st.code(
+        "\n".join(f"{k:11}" + "".join(f"{t:5}" for t in v) for k, v in lines.items()), language=None
+    )

@@ -1,0 +1,117 @@
+"""Starting, watching and cancelling one viewer's measurements."""
+
+import uuid
+from collections import defaultdict
+from collections.abc import Sequence
+
+import streamlit as st
+
+from perfcore import units
+from perfcore.experiments.rows import Row
+from perfcore.results.types import Measurement, Params, Point
+from perfcore.runner.queue import Job
+from perfcore.sources import LiveSource, measuring_time_s
+from perfcore.ui.shell import literal
+
+# What starts without a click: the selected point, then quick sweep points up to a budget.
+_AUTO_FOCUS_S = 8.0
+_AUTO_POINT_S = 1.5
+_AUTO_TOTAL_S = 12.0
+_AUTO_MEMORY_SHARE = 0.25  # of the device, which others may be using
+
+
+def _cheap(rows: Sequence[Row], focus: Params) -> list[Row]:
+    by_point = defaultdict(list)
+    for row in rows:
+        small = row.cost.footprint_bytes <= _AUTO_MEMORY_SHARE * row.case.device.memory_bytes
+        if row.needs_timing and small:
+            by_point[tuple(row.case.params.values())].append(row)
+    chosen, total_s = [row for row in rows if row.needs_profile], 0.0
+    for group in by_point.values():
+        time_s = sum(map(measuring_time_s, group))
+        limit_s = _AUTO_FOCUS_S if group[0].case.params == focus else _AUTO_POINT_S
+        if time_s <= limit_s and total_s + time_s <= _AUTO_TOTAL_S:
+            chosen += group
+            total_s += time_s
+    return chosen
+
+
+class Measuring:
+    """`points` are the page's own, the selected one first."""
+
+    def __init__(self, source: LiveSource, points: Sequence[Point]) -> None:
+        self._source, self._points = source, points
+        self._viewer: str = st.session_state.setdefault("viewer", uuid.uuid4().hex)
+
+    @property
+    def job(self) -> Job | None:
+        return st.session_state.get("job")
+
+    @property
+    def running(self) -> bool:
+        return self.job is not None and self.job.running
+
+    def _start(self, rows: Sequence[Row], *, again: bool = False) -> None:
+        st.session_state["job"] = self._source.measure(self._viewer, rows, again=again)
+
+    def start_what_is_cheap(self) -> None:
+        """Once per change of settings, so that a cancelled or failed job stays stopped."""
+        source = self._source
+        source.queue.warm_up()
+        # Ceilings come first: they tell what is cheap.
+        points = self._points if source.has_ceilings else [source.ceilings_point()]
+        request = (source.device, list(points))
+        previous = st.session_state.get("request")
+        if request == previous:
+            return
+        if previous and previous[0] != source.device and self.job:
+            st.session_state["queue"].cancel(self._viewer)
+        st.session_state.update(request=request, queue=source.queue)
+        rows = source.rows(points)
+        self._start(_cheap(rows, points[0].params) if source.has_ceilings else rows)
+
+    def _on_measure(self, again: bool, selected_only: bool = False) -> None:
+        points = self._points[:1] if selected_only else self._points
+        if not self._source.has_ceilings:
+            points = [self._source.ceilings_point()]
+        self._start(self._source.rows(points), again=again)
+
+    def bar(self, rows: Sequence[Row]) -> None:
+        """Progress and Cancel while a job runs; otherwise the buttons that start one."""
+        job = self.job
+        with st.container(horizontal=True, vertical_alignment="center", height=52, border=False):
+            if job and job.running:
+                st.button("Cancel", on_click=self._source.queue.cancel, args=(self._viewer,))
+                what = "Measuring" if self._source.has_ceilings else "Measuring the ceilings first"
+                text = f"{what}: {job.done} of {job.total} done, {job.stage}"
+                st.progress(job.done / job.total, text)
+            else:
+                self._buttons(rows)
+        if job and job.error:
+            st.error(f"Measuring stopped: {literal(job.error)}")
+        if job and (lost := self._failed_repeats(job, rows)):
+            st.warning(f"A repeat failed, so the earlier result is shown: {literal(lost[0])}")
+
+    def _buttons(self, rows: Sequence[Row]) -> None:
+        missing = [row for row in rows if row.needs_timing or row.needs_profile]
+        if missing:
+            estimate = units.duration(max(1, round(sum(map(measuring_time_s, missing)))))
+            label = f"Measure {len(missing)} more (about {estimate})"
+            st.button(
+                label, type="primary", key="measure", on_click=self._on_measure, args=(False,)
+            )
+        if len(self._points) > 1:
+            st.button("Measure this point again", on_click=self._on_measure, args=(True, True))
+        label = "Measure all again" if len(self._points) > 1 else "Measure again"
+        st.button(label, on_click=self._on_measure, args=(True,))
+        times = sorted(r.measurement.measured_at or "" for r in rows if r.measurement)
+        notes = ["Cancelled."] if self.job and self.job.cancelled else []
+        if times:
+            notes.append(f"Oldest result shown: {times[0][:16].replace('T', ' ')} UTC.")
+        st.caption(" ".join(notes))
+
+    @staticmethod
+    def _failed_repeats(job: Job, rows: Sequence[Row]) -> list[str]:
+        failed = {r.key: r for r in list(job.results) if isinstance(r, Measurement) and not r.ok}
+        shown = (row.measurement.key for row in rows if row.measurement and row.measurement.ok)
+        return [failed[key].reason or failed[key].status for key in shown if key in failed]

@@ -1,0 +1,77 @@
+"""The frame that every page fills: heading, controls, measuring, and a view to draw."""
+
+from collections.abc import Callable, Sequence
+
+import streamlit as st
+
+from perfcore.experiments.spec import Experiment, Param
+from perfcore.experiments.sweeps import Sweep
+from perfcore.hardware import local
+from perfcore.results.types import LOADS, Params, Point
+from perfcore.sources import LiveSource, RecordedSource, Source
+from perfcore.ui.controls import Controls
+from perfcore.ui.measuring import Measuring
+from perfcore.ui.shell import current_source
+from perfcore.ui.view import View, source_label
+
+POLL_S = 0.25
+_LOAD = Param(
+    "load",
+    "Load",
+    "burst",
+    "Bursts have rests between them. Sustained load reaches the power cap and is slower.",
+    choices=LOADS,
+)
+_BADGES = {"live": "green", "recorded": "orange", "predicted": "gray"}
+
+
+def _source_note(source: Source) -> str:
+    if isinstance(source, RecordedSource):
+        return f"Measured on another machine on {source.date}, torch {source.versions['torch']}."
+    if not isinstance(source, LiveSource):
+        return "Nothing here was measured."
+    if not local.gpus():
+        return f"No GPU ({local.why_no_gpu()}): pick a recorded one under Source."
+    return ""
+
+
+class Page:
+    def __init__(self, experiment: Experiment, title: str, question: str) -> None:
+        self.experiment, self.source = experiment, current_source()
+        self.on_gpu = self.source.device.is_gpu
+        with st.container(horizontal=True, vertical_alignment="center"):
+            st.title(title, anchor=False, width="content")
+            st.markdown(f":{_BADGES[self.source.kind]}-badge[{source_label(self.source)}]")
+        st.caption(f"{question} {_source_note(self.source)}")
+        self.controls = Controls(experiment, self.source.device)
+        self._variants, self._load = experiment.choose_variants(), "burst"
+
+    def timing_controls(self) -> None:
+        """Which variants to compare, and under what load."""
+        self._variants = self.controls.variants()
+        if self.on_gpu and self.source.kind != "predicted":
+            self._load = self.controls.choice(_LOAD)
+
+    def point(self, params: Params, variants: Sequence[str] | None = None) -> Point:
+        return Point(self.experiment.name, params, tuple(variants or self._variants), self._load)
+
+    def show(
+        self, focus: Sweep | Params, draw: Callable[[View], None], also: Sequence[Point] = ()
+    ) -> None:
+        """Measure the selected point, `also` and the sweep, and redraw as the results land."""
+        sweep = focus if isinstance(focus, Sweep) else None
+        selected = self.point(focus.focus if isinstance(focus, Sweep) else focus)
+        swept = [self.point(sweep.at(value)) for value in sweep.positions()] if sweep else []
+        points = [selected, *also, *(point for point in swept if point != selected)]
+        measuring = Measuring(self.source, points) if isinstance(self.source, LiveSource) else None
+        if measuring:
+            measuring.start_what_is_cheap()
+        polling = measuring is not None and measuring.running
+
+        @st.fragment(run_every=POLL_S if polling else None)
+        def results() -> None:
+            if measuring and measuring.running != polling:
+                st.rerun()  # only a full run starts or stops the polling
+            draw(View(self.source, points, sweep, dict(self.controls.values), measuring))
+
+        results()

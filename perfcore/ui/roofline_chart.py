@@ -1,0 +1,97 @@
+"""The log-log roofline, with a roof per dtype and every result beneath it."""
+
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import Any
+
+import altair as alt
+import pandas as pd
+
+from perfcore.analytic.roofline import attainable_flops_per_s, ridge_flops_per_byte
+from perfcore.experiments.registry import EXPERIMENTS
+from perfcore.experiments.rows import Row
+from perfcore.sources import Source
+from perfcore.ui import charts
+from perfcore.ui.charts import DASH, GREY, PALETTE, Axis, Chart, Spec, marks
+
+_MOST_POINTS = 4000
+_INTENSITY_SPAN = (0.05, 20_000.0)
+_ROOF = "#5b8db8"
+
+
+@cache
+def _spec() -> Spec:
+    x = Axis("Arithmetic intensity (FLOP per byte)", log=True).encode(alt.X, "x")
+    y = Axis("FLOP/s", log=True, unit="").encode(alt.Y, "y")
+    roof = {"detail": "label:N", "opacity": alt.Opacity("weight:Q", scale=None)}
+    colour = charts.colour_by("experiment", list(EXPERIMENTS), ["#c9a227", *PALETTE], "Experiment")
+    return charts.to_spec(
+        [
+            marks("selected").mark_rule(color=GREY, strokeWidth=7, opacity=0.25).encode(x),
+            marks("datasheet")
+            .mark_line(color=GREY, strokeDash=DASH, strokeWidth=1.5)
+            .encode(x, y, **roof),
+            marks("attained").mark_line(color=_ROOF, strokeWidth=2).encode(x, y, **roof),
+            marks("label").mark_text(color=GREY, align="left", dx=4).encode(x, y, text="label:N"),
+            marks("result")
+            .mark_circle(size=34, opacity=0.75)
+            .encode(x, y, colour, tooltip=["experiment:N", *charts.ROW_TOOLTIP]),
+        ],
+        height=400,
+    )
+
+
+def _roofs(
+    kind: str, peaks: Mapping[str, float], bandwidth: float, dtype: str, span: tuple[float, float]
+) -> list[dict[str, Any]]:
+    return [
+        {
+            "kind": kind,
+            "label": name,
+            "weight": 1.0 if name == dtype else 0.3,
+            "x": x,
+            "y": attainable_flops_per_s(x, peak, bandwidth),
+        }
+        for name, peak in peaks.items()
+        for x in (span[0], ridge_flops_per_byte(peak, bandwidth), span[1])
+    ]
+
+
+def _labels(peaks: Mapping[str, float], x: float) -> list[dict[str, Any]]:
+    """One label for roofs that are too close to tell apart."""
+    labels: list[dict[str, Any]] = []
+    for name, peak in sorted(peaks.items(), key=lambda item: item[1]):
+        if labels and peak < 1.3 * labels[-1]["y"]:
+            labels[-1]["label"] += f", {name}"
+        else:
+            labels.append({"kind": "label", "label": name, "x": x, "y": peak})
+    return labels
+
+
+def roofline_chart(source: Source, rows: Sequence[Row], dtype: str, intensity: float) -> Chart:
+    records: list[dict[str, Any]] = [
+        charts.row_tooltip(row, " ".join(f"{k}={v}" for k, v in row.case.params.items()))
+        | {"kind": "result", "experiment": row.experiment.name}
+        | {"x": row.cost.intensity_flops_per_byte, "y": row.cost.flops / row.time_s}
+        for row in rows[-_MOST_POINTS:]
+        if row.time_s
+    ]
+    keys = ["Points: measured."] if records else []
+    keys += [f"(The last {_MOST_POINTS:,}.)"] if len(rows) > _MOST_POINTS else []
+    records.append({"kind": "selected", "x": intensity})
+    reach = [*_INTENSITY_SPAN, *(record["x"] for record in records)]
+    span = min(reach), max(reach)
+    ceilings, sheet = source.ceilings(), source.sheet
+    if ceilings and ceilings.origin != "datasheet":
+        records += _roofs(
+            "attained", ceilings.peak_flops_per_s, ceilings.bandwidth_bytes_per_s, dtype, span
+        )
+        keys.append(f"Solid: {ceilings.origin} ceilings.")
+    if sheet:
+        records += _roofs(
+            "datasheet", sheet.peak_flops_per_s, sheet.bandwidth_bytes_per_s, dtype, span
+        )
+        keys.append("Dashed: dense datasheet.")
+    if top := sheet or ceilings:
+        records += _labels(top.peak_flops_per_s, span[1])
+    return Chart("Roofline", " ".join(keys), _spec(), pd.DataFrame(records))

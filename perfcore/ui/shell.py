@@ -1,0 +1,73 @@
+"""What surrounds every page: the choice of source, and errors as one line."""
+
+import importlib
+
+import streamlit as st
+
+from perfcore import sources
+from perfcore.errors import InputError, PerfcoreError, quoted
+from perfcore.hardware import catalogue, local
+from perfcore.results.recorded import recorded_gpus
+
+_STYLE = """<style>
+.stMainBlockContainer { padding: 4rem 2.5rem 3rem; }
+[data-testid=stSidebarHeader] { height: 2rem; margin-bottom: 0; }
+</style>"""
+
+
+def preload() -> None:
+    """Do the first page's slow imports and driver queries before a browser asks for it."""
+    local.versions(local.find())
+    importlib.import_module("perfcore.ui.page")
+
+
+def literal(text: str) -> str:
+    """Text from a user or a library, as a code span that Markdown leaves alone."""
+    return "`" + " ".join(text.replace("`", "'").split()) + "`"
+
+
+def _source_labels() -> dict[str, str]:
+    labels = {gpu.address: f"Live: {gpu.name} ({gpu.address})" for gpu in local.gpus()}
+    labels["cpu"] = "Live: this machine's CPU"
+    labels |= {f"recorded-{k}": f"Recorded: {catalogue.by_key(k).label}" for k in recorded_gpus()}
+    sheets = catalogue.catalogue().values()
+    return labels | {f"predicted-{sheet.key}": f"Predicted: {sheet.label}" for sheet in sheets}
+
+
+def _choose_source() -> None:
+    labels = _source_labels()
+    if "source" not in st.session_state:
+        wanted = st.query_params.get("source", default_source())
+        if wanted not in labels:
+            complaint = f"the link's source {quoted(wanted)} is not available here"
+            st.warning(f"{literal(complaint)} Showing the default instead.")
+        st.session_state["source"] = wanted if wanted in labels else default_source()
+    st.sidebar.selectbox(
+        "Source",
+        list(labels),
+        format_func=labels.__getitem__,
+        key="source",
+        help="Live numbers are measured here. Recorded ones were measured on another machine. "
+        "Predicted ones were never measured.",
+    )
+
+
+def default_source() -> str:
+    return local.find().address
+
+
+def current_source() -> sources.Source:
+    kind, _, gpu = st.session_state["source"].partition("-")
+    if kind == "recorded":
+        return sources.RecordedSource(gpu)
+    return sources.predicted(gpu) if kind == "predicted" else sources.live(local.find(kind))
+
+
+def run_page(page: st.Page) -> None:
+    st.html(_STYLE)
+    _choose_source()
+    try:
+        page.run()
+    except PerfcoreError as error:
+        hint = " Change it in the sidebar." if isinstance(error, InputError) else ""
+        st.error(literal(str(error)) + hint)
