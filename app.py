@@ -3,11 +3,9 @@
 import streamlit as st
 
 from perfcore.server.asgi import MIDDLEWARE, lifespan
-from perfcore.ui.shell import run_page
 
 
 def main() -> None:
-    st.set_page_config("GPU Performance Explorer", ":material/speed:", layout="wide")
     pages = [
         st.Page("pages/overview.py", title="Overview", icon=":material/speed:", default=True),
         st.Page("pages/matmul.py", title="Matmul", icon=":material/grid_on:"),
@@ -16,7 +14,7 @@ def main() -> None:
         st.Page("pages/kv_cache.py", title="KV cache", icon=":material/database:"),
         st.Page("pages/profiler.py", title="Profiler", icon=":material/view_timeline:"),
     ]
-    run_page(st.navigation(pages, position="top"))
+    st.navigation(pages, position="top").run()
 
 
 # With a plain script, a deep link to a cold server would run its page without this file.

@@ -85,7 +85,7 @@ def _first_page(chromium: str) -> None:
             for name, selector in (("heading", "h1"), ("chart", ".vega-embed .marks")):
                 page.wait_for_selector(selector)
                 print(
-                    f"first page in a browser, cold: {name} at {time.perf_counter() - started:.2f} s"
+                    f"cold first page in a browser: {name} at {time.perf_counter() - started:.2f} s"
                 )
         finally:
             server.terminate()

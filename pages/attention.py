@@ -41,7 +41,6 @@ def draw(view: View) -> None:
     view.explanation()
     if not page.on_gpu:
         st.caption("PyTorch reports peak memory on GPUs only, so memory here is predicted.")
-    view.progress()
     view.formulas()
     view.results()
 

@@ -39,7 +39,6 @@ def draw(view: View) -> None:
     view.headline(note=traffic)
     view.chart(bar_chart(view.focus))
     view.explanation()
-    view.progress()
     view.formulas()
     for metric, column in zip((TIME, BANDWIDTH), st.columns(2), strict=True):
         with column:

@@ -47,7 +47,6 @@ def draw(view: View) -> None:
     with right:
         view.chart(kv_views.cache_chart(view, sweep, x_axis, schemes))
     view.explanation()
-    view.progress()
     view.formulas()
     kv_views.show_tokens(view)
     kv_views.show_schemes(view, schemes)

@@ -8,6 +8,7 @@ from perfcore.hardware import catalogue
 from perfcore.ui import matmul_views
 from perfcore.ui.charts import Axis
 from perfcore.ui.page import Page
+from perfcore.ui.shell import one_line_errors
 from perfcore.ui.sweep_chart import RATE, sweep_chart
 from perfcore.ui.view import View
 
@@ -55,7 +56,8 @@ card = controls.choice(
     ),
     cards,
 )
-sweep = matmul_sweep(controls.params(**sizes), axis, start, stop, step)
+with one_line_errors():
+    sweep = matmul_sweep(controls.params(**sizes), axis, start, stop, step)
 
 
 def draw(view: View) -> None:
@@ -69,7 +71,6 @@ def draw(view: View) -> None:
         sweep_chart(view.swept, sweep, x_axis, RATE, bands=matmul_views.ALIGNMENT, boundaries=waves)
     )
     view.explanation()
-    view.progress()
     view.formulas()
     pictured = device if card == "this" else catalogue.by_key(card).as_device()
     matmul_views.show_tiles(view, tiles_of, pictured)

@@ -44,7 +44,6 @@ def draw(view: View) -> None:
     with card:
         state = device_views.show_device(source)
     device_views.show_limit(source.ceilings(), dtype, intensity)
-    view.progress()
     view.reasons()
     device_views.show_processes(view, state)
     device_views.show_ceilings(view)

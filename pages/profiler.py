@@ -43,7 +43,6 @@ def draw(view: View) -> None:
     else:
         view.chart(bar_chart(view.focus))
     view.explanation()
-    view.progress()
     view.formulas()
     if profile and trace:
         trace_views.show_tables(view, trace, profile)

@@ -167,18 +167,25 @@ class LiveSource(Source):
         return ceilings is not None and ceilings.origin == "measured"
 
     def measure(self, viewer: str, rows: Sequence[Row], *, again: bool = False) -> Job:
-        """Queue what `rows` lack or, if `again`, all of them."""
-        to_time = [row for row in rows if (row.measurable if again else row.needs_timing)]
-        to_profile = [] if again else [row for row in rows if row.needs_profile]
+        """Queue what `rows` lack or, if `again`, all of them.
+
+        A point that lacks one variant is timed whole, so that its variants are interleaved.
+        """
+        stale = {_point_key(row) for row in rows if again or row.needs_timing}
+        to_time = [row for row in rows if row.measurable and _point_key(row) in stale]
+        to_profile = [row for row in rows if row.needs_profile and _point_key(row) not in stale]
         return self.queue.submit(viewer, _points(to_time), _points(to_profile))
+
+
+def _point_key(row: Row) -> ResultKey:
+    return result_key(row.experiment.name, row.case.params, row.load)
 
 
 def _points(rows: Sequence[Row]) -> list[Point]:
     """Rows as points: variants at the same parameters are timed against each other."""
     groups: dict[object, dict[str, Row]] = {}
     for row in rows:
-        key = result_key(row.experiment.name, row.case.params, row.load)
-        groups.setdefault(key, {})[row.variant] = row
+        groups.setdefault(_point_key(row), {})[row.variant] = row
     firsts = ((next(iter(group.values())), tuple(group)) for group in groups.values())
     return [Point(row.experiment.name, row.case.params, names, row.load) for row, names in firsts]
 

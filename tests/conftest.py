@@ -2,6 +2,7 @@ import os
 
 import pytest
 
+from perfcore import sources
 from perfcore.hardware import local
 
 if not local.gpus():
@@ -12,3 +13,13 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.get_closest_marker("gpu") and not local.gpus():
             item.add_marker(pytest.mark.skip(reason="needs an NVIDIA GPU"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def home(tmp_path_factory):
+    """Keep the user's own store out of reach, here and in child processes."""
+    folder = tmp_path_factory.mktemp("home")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PERFCORE_HOME", str(folder))
+        yield folder
+    sources.shut_down()

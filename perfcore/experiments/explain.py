@@ -6,6 +6,7 @@ from perfcore.experiments.rows import Row
 from perfcore.experiments.spec import Finding
 from perfcore.hardware.catalogue import Datasheet
 
+_LIMIT_NAMES = {"partial wave": "a partial wave", "launch": "launch cost"}
 _AGREEMENT = 0.10  # a measurement this close to its prediction needs no further cause
 _NOISY_SPREAD = 0.10  # quartile range over median
 
@@ -59,8 +60,10 @@ def explain(row: Row) -> Finding:
         spread = (measured.time_high_s - measured.time_low_s) / measured.time_s
         if spread > _NOISY_SPREAD:
             remainder += f" The samples spread by {spread:.0%}; other work may be on the device."
-    cause = {"partial wave": "a partial wave", "launch": "launch cost"}.get(finding.limit)
-    lead = f"{row.variant} is limited by {cause or finding.limit}: {_numbers(row)}."
+    limit_name = _LIMIT_NAMES.get(finding.limit, finding.limit)
+    # Where most of the time is unexplained, the model's limit is no more than an expectation.
+    verb = "should be" if finding.limit == limit and (gap is None or gap > 2) else "is"
+    lead = f"{row.variant} {verb} limited by {limit_name}: {_numbers(row)}."
     return Finding(finding.limit, " ".join(f"{lead} {finding.text} {remainder}".split()))
 
 

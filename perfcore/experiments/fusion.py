@@ -54,9 +54,9 @@ def _diagnose(case: Case, limit: str, gap: float | None) -> Finding | None:
         )
     if limit == "launch":
         return Finding(limit, "The tensor is too small to keep the memory busy.")
-    if case.device.is_gpu and gap is not None and gap > 1.25 and case.params["op"] != "softmax":
+    if gap is not None and gap > 1.25 and case.params["op"] != "softmax":
         return Finding(
-            limit,
+            "compute",
             "The model prices tanh, sin and cos at one FLOP, but each takes many instructions, "
             "which here outlast the traffic.",
         )

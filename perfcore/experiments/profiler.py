@@ -43,7 +43,7 @@ def borrowed(case: Case) -> tuple[Experiment, Case] | None:
     if case.params["op"] not in cases:
         return None
     experiment, variant, given = cases[case.params["op"]]
-    params = experiment.resolve({**given, "dtype": case.params["dtype"]}, case.device)  # type: ignore[dict-item]
+    params = experiment.resolve({**given, "dtype": case.params["dtype"]}, case.device)
     return experiment, Case(params, variant, case.device)
 
 

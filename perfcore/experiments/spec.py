@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from perfcore.analytic.roofline import DTYPE_BYTES, Cost
 from perfcore.errors import InputError, quoted
@@ -129,7 +129,10 @@ class Experiment:
         return params
 
 
-def _named(items: Iterable[Any], name: str, complaint: str) -> Any:
+_Named = TypeVar("_Named", Param, Variant)
+
+
+def _named(items: Iterable[_Named], name: str, complaint: str) -> _Named:
     for item in items:
         if item.name == name.strip().lower():
             return item

@@ -42,8 +42,6 @@ def describe_failure(error: Exception) -> tuple[str, str]:
         return "unsupported", str(error)
     if isinstance(error, WrongResultError):
         return "wrong_result", str(error)
-    if isinstance(error, timer.CaptureError):
-        return "failed", f"it could not be captured in a CUDA graph ({first_line(error)})"
     return "failed", first_line(error)
 
 
@@ -95,6 +93,8 @@ def _measure_together(
         blank = _blank(point, variant, device)
         try:
             prepared.append(_prepare(blank, device, report, alone=len(variants) == 1))
+        except timer.CaptureError:
+            raise  # torch's allocator and generator may be left in capture mode: start afresh
         except Exception as error:
             status, reason = describe_failure(error)
             results[variant] = replace(blank, status=status, reason=reason)
@@ -120,7 +120,7 @@ def _measure_together(
 
 
 def measure(point: Point, device: Device, report: Report) -> list[Measurement]:
-    """One measurement per variant, whatever its status. Raises only if the device is unusable."""
+    """One measurement per variant, whatever its status. Raises if this process is now unusable."""
     experiment = registry.find(point.experiment)
     large = [
         variant

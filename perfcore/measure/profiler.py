@@ -25,9 +25,10 @@ def _record(call: Call, calls: int, device: Device) -> torch.profiler.profile:
     activities = [ProfilerActivity.CPU, *([ProfilerActivity.CUDA] if device.is_gpu else [])]
     call()
     # The warm-up step starts the tracer, whose start would otherwise be charged to an operator.
-    with torch.profiler.profile(
+    profiler = torch.profiler.profile(
         activities=activities, schedule=schedule(wait=0, warmup=1, active=1), record_shapes=True
-    ) as profiler:
+    )
+    with profiler:
         for step in range(2):
             for _ in range(calls):
                 call()
@@ -50,7 +51,7 @@ def _key_averages(profiler: torch.profiler.profile) -> list[dict[str, Any]]:
     return [
         {
             "name": row.key,
-            "on_gpu": row.device_type == torch.autograd.DeviceType.CUDA,
+            "on_gpu": row.device_type.name == "CUDA",
             "calls": row.count,
             "self_cpu_s": row.self_cpu_time_total / 1e6,
             "cpu_s": row.cpu_time_total / 1e6,

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 import torch
 
+from perfcore.errors import first_line
 from perfcore.hardware.device import Device
 from perfcore.hardware.telemetry import throttle_reasons
 from perfcore.workloads.base import Call
@@ -71,7 +72,8 @@ def _capture(work: Call) -> Callable[[], None]:
     except torch.OutOfMemoryError:
         raise
     except RuntimeError as error:
-        raise CaptureError(str(error.__context__ or error)) from error
+        cause = first_line(error.__context__ or error)
+        raise CaptureError(f"a variant could not be captured in a CUDA graph ({cause})") from error
     return graph.replay
 
 

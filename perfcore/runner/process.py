@@ -45,7 +45,8 @@ class Child:
         ours, theirs = socket.socketpair()
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 (closed in `stop`)
         # -P keeps the working folder off the path; this adds only where perfcore itself lives.
-        search = [str(Path(__file__).parents[2]), *filter(None, [os.environ.get("PYTHONPATH")])]
+        environment = {**os.environ, **self._environment}
+        search = [str(Path(__file__).parents[2]), *filter(None, [environment.get("PYTHONPATH")])]
         arguments = [str(theirs.fileno()), str(os.getpid()), self._module]
         with theirs:
             self._process = subprocess.Popen(
@@ -54,7 +55,7 @@ class Child:
                 stdout=self._log,
                 stderr=self._log,
                 pass_fds=[theirs.fileno()],
-                env={**os.environ, **self._environment, "PYTHONPATH": os.pathsep.join(search)},
+                env=environment | {"PYTHONPATH": os.pathsep.join(search)},
                 start_new_session=True,  # Ctrl-C is for the parent, which then stops the child
             )
         self._connection = Connection(ours.detach())

@@ -12,11 +12,16 @@ from perfcore.results.types import Measurement, Point, Profile
 
 gc.freeze()  # torch's modules are permanent; without them a collection takes a millisecond
 
+_CPU_THREADS = max(1, torch.get_num_threads() // 2)
 _streams: list[torch.cuda.Stream] = []
 
 
 def _select(device: Device) -> None:
-    if not device.is_gpu or _streams:
+    if not device.is_gpu:
+        # Threads that share a core with the web server or a browser stall all the others.
+        torch.set_num_threads(_CPU_THREADS)
+        return
+    if _streams:
         return
     if not torch.cuda.is_available():
         cause = "cannot use this driver" if torch.version.cuda else "is a build without CUDA"

@@ -77,7 +77,7 @@ def _kernels(events: list[Event]) -> list[Record]:
         }
         for name, times_s in launches.items()
     ]
-    return sorted(records, key=lambda record: -record["gpu_s"])  # type: ignore[operator]
+    return sorted(records, key=lambda record: -record["gpu_s"])
 
 
 def _timeline(events: list[Event]) -> list[Record]:

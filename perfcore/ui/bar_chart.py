@@ -31,7 +31,7 @@ def _spec(variants: tuple[str, ...]) -> Spec:
             coloured.mark_rule(strokeWidth=2).encode(x("low_s"), x2="high_s:Q"),
             coloured.mark_point(size=110, filled=True, opacity=1).encode(x("time_s")),
         ],
-        height=110 + 40 * len(variants),
+        height=130 + 40 * len(variants),
     )
 
 

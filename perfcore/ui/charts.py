@@ -17,6 +17,9 @@ GREY = "#8a9099"  # readable on both themes
 BLUE, ORANGE, GREEN, PURPLE, RED = "#2f7ed8", "#e8710a", "#1b9e77", "#9c6ade", "#d6455d"
 PALETTE = (BLUE, ORANGE, GREEN, PURPLE, RED)
 DASH = [6, 4]
+LEGEND = alt.Legend(
+    orient="bottom", titleOrient="left", symbolOpacity=1, symbolSize=70, offset=6, padding=0
+)
 
 # Ours is always orange, the library's blue, and the slow way purple.
 _VARIANT_COLOURS = {
@@ -32,6 +35,7 @@ class Chart:
     key: str  # how to read the marks
     spec: Spec
     data: pd.DataFrame
+    origin: str = ""  # shown in place of the source where nothing on the chart is measured
 
 
 @dataclass(frozen=True)
@@ -42,15 +46,17 @@ class Axis:
     base: int = 10
 
     def encode(self, channel: Callable[..., Any], field: str, *, zero: bool = True) -> Any:
-        labels: dict[str, Any] = {"format": ",~g" if self.base == 10 and self.log else ",~f"}
+        labels: dict[str, Any] = {"format": ",~f"}
         if self.unit is not None:
             labels = {"labelExpr": f"format(datum.value, '~s') + '{self.unit}'"}
         if self.log:
-            scale = alt.Scale(type="log", base=self.base, nice=False, padding=14)
-            labels["tickCount"] = 5 if self.base == 10 else 20
+            whole = channel is alt.Y  # rounding out to whole powers leaves at least two labels
+            scale = alt.Scale(type="log", base=self.base, nice=whole, padding=0 if whole else 14)
+            labels["values"] = [float(self.base) ** power for power in range(-9, 41)]
         else:
             scale = alt.Scale(zero=zero, nice=zero, padding=alt.Undefined if zero else 10)
-        axis = alt.Axis(labelOverlap=True, **labels)
+            labels["tickCount"] = 8
+        axis = alt.Axis(labelOverlap=True, labelSeparation=8, labelFlush=False, **labels)
         return channel(f"{field}:Q", title=self.title, scale=scale, axis=axis)
 
 
@@ -63,13 +69,13 @@ def colour_by(
     field: str, names: Sequence[str], colours: Sequence[str], title: str | None = None
 ) -> alt.Color:
     scale = alt.Scale(domain=list(names), range=list(colours))
-    legend = alt.Legend(symbolOpacity=1, orient="right")
+    legend = LEGEND
     return alt.Color(f"{field}:N", scale=scale, legend=legend, title=title)
 
 
 def variant_colour(variants: Sequence[str]) -> alt.Color:
     colours = [_VARIANT_COLOURS.get(name, BLUE) for name in variants]
-    return colour_by("variant", variants, colours, "Variant")
+    return colour_by("variant", variants, colours)
 
 
 def to_spec(layers: Sequence[Any], height: int) -> Spec:

@@ -14,7 +14,7 @@ from perfcore.experiments.spec import STORAGE_DTYPES, Experiment, Param
 from perfcore.experiments.sweeps import doublings
 from perfcore.hardware.device import Device
 from perfcore.results.types import Params
-from perfcore.ui.shell import default_source, literal
+from perfcore.ui.shell import default_source, literal, one_line_errors
 
 _MOST_SEGMENTS = 5
 
@@ -66,7 +66,7 @@ class Controls:
         """A slider over the usual values, beside a box that takes any."""
         param = self._param(param)
         value: int = self._value(param)
-        slider, box = st.sidebar.columns([5, 3], vertical_alignment="center")
+        slider, box = st.sidebar.columns([3, 2], vertical_alignment="center")
         options = sorted({value, *stops})
         slider.select_slider(
             param.label,
@@ -84,7 +84,6 @@ class Controls:
             param.low,
             param.high,
             label_visibility=visibility,
-            required=True,
             **self._bound(param.name, self.values[param.name]),
         )
 
@@ -100,14 +99,16 @@ class Controls:
     def choice(self, param: Param | str, labels: Mapping[str, str] | None = None) -> str:
         param = self._param(param)
         value: str = self._value(param)
-        arguments = self._bound(param.name, value) | {
+        arguments: dict[str, Any] = self._bound(param.name, value) | {
             "help": param.help,
             "format_func": lambda choice: (labels or {}).get(choice, choice),
         }
         if len(param.choices) > _MOST_SEGMENTS:
             st.sidebar.selectbox(param.label, param.choices, **arguments)
         else:
-            st.sidebar.segmented_control(param.label, param.choices, required=True, **arguments)
+            st.sidebar.segmented_control(
+                param.label, param.choices, required=True, size="small", **arguments
+            )
         return value
 
     def flag(self, param: Param | str) -> bool:
@@ -141,15 +142,18 @@ class Controls:
             self._changed["variants"] = ",".join(chosen)
         meanings = "\n".join(f"- **{n}**: {self._experiment.variant(n).help}" for n in usual)
         arguments = self._bound("variants", list(chosen))
-        st.sidebar.pills("Variants", usual, selection_mode="multi", help=meanings, **arguments)
+        st.sidebar.pills(
+            "Variants", usual, selection_mode="multi", size="small", help=meanings, **arguments
+        )
         self.values["variants"] = chosen
         return chosen
 
     def presets(self, presets: Mapping[str, Params]) -> None:
         with st.sidebar.container(horizontal=True, gap="xsmall"):
             for name, settings in presets.items():
-                st.button(name, on_click=self._set_all, args=(settings,))
+                st.button(name, size="small", on_click=self._set_all, args=(settings,))
 
+    @one_line_errors()
     def params(self, **overrides: int) -> Params:
         """The experiment's parameters as the controls set them. Call it after the last control."""
         self._write_url()

@@ -13,12 +13,11 @@ from perfcore.analytic.roofline import (
 )
 from perfcore.hardware import catalogue, telemetry
 from perfcore.sources import Source
-from perfcore.ui.view import View
+from perfcore.ui.view import Card, View, show_cards
 
 
 def show_headline(source: Source, dtype: str) -> None:
     ceilings, sheet = source.ceilings(), source.sheet
-    columns = st.columns(4)
     if ceilings is None or dtype not in ceilings.peak_flops_per_s:
         return
     bandwidth, peak = ceilings.bandwidth_bytes_per_s, ceilings.peak_flops_per_s[dtype]
@@ -46,10 +45,7 @@ def show_headline(source: Source, dtype: str) -> None:
         if source.device.is_gpu
         else "per operator"
     )
-    for column, (label, figure), note in zip(columns, cards.items(), notes, strict=True):
-        with column.container(border=True, gap=None, height="stretch"):
-            st.metric(label, figure)
-            st.caption(note)
+    show_cards([Card(*card, [note]) for card, note in zip(cards.items(), notes, strict=True)])
 
 
 def show_limit(ceilings: Ceilings | None, dtype: str, intensity: int) -> None:
@@ -133,23 +129,23 @@ def show_ceilings(view: View) -> None:
     origin = attained.origin if attained else "measured"
 
     def record(name: str, unit: str, ours: float | None, stated: float | None) -> dict[str, object]:
-        share = ours / stated if ours and stated else None
+        scale = {"TFLOP/s": 1e12, "GB/s": 1e9}[unit]
         return {
             "ceiling": name,
-            "share": share,
-            f"{origin}_{unit}": ours,
-            f"datasheet_{unit}": stated,
+            "unit": unit,
+            origin: ours and round(ours / scale, 3),
+            "datasheet": stated and stated / scale,
+            "share": ours / stated if ours and stated else None,
         }
 
     peaks = attained.peak_flops_per_s if attained else {}
     stated = sheet.peak_flops_per_s if sheet else {}
-    records = [
-        record(f"{dtype} matmul", "flops_per_s", peaks.get(dtype), stated.get(dtype))
+    bandwidths = (rates.bandwidth_bytes_per_s if rates else None for rates in (attained, sheet))
+    records = [record("memory, read plus write", "GB/s", *bandwidths)] + [
+        record(f"{dtype} matmul", "TFLOP/s", peaks.get(dtype), stated.get(dtype))
         for dtype in DTYPE_BYTES
         if dtype in peaks or dtype in stated
     ]
-    bandwidths = (rates.bandwidth_bytes_per_s if rates else None for rates in (attained, sheet))
-    records.append(record("memory, read plus write", "bytes_per_s", *bandwidths))
     view.table("Ceilings against the datasheet", records)
 
 

@@ -42,8 +42,8 @@ def _button(label: str, title: str, extension: str, mime: str, build: Callable[[
     st.download_button(label, build, name, mime, key=name, on_click="ignore", width="stretch")
 
 
-def _menu(label: str, title: str) -> Any:
-    return st.popover(label, type="tertiary", icon=":material/download:", key=f"{label} {title}")
+def _menu(key: str) -> Any:
+    return st.popover("Export", type="tertiary", icon=":material/download:", key=key)
 
 
 def table_menu(
@@ -52,7 +52,7 @@ def table_menu(
     def build(write: Callable[[Records, Provenance], str]) -> str:
         return write(records(), provenance())
 
-    with _menu("Export table", title):
+    with _menu(f"table-export {title}"):
         for label, (extension, mime, write) in _TABLE_FORMATS.items():
             _button(label, title, extension, mime, partial(build, write))
 
@@ -63,6 +63,6 @@ def chart_menu(
     def build(extension: str) -> bytes:
         return render_chart(extension, spec, data, provenance())
 
-    with _menu("Export chart", title):
+    with _menu(f"chart-export {title}"):
         for extension, mime in _CHART_FORMATS.items():
             _button(extension.upper(), title, extension, mime, partial(build, extension))

@@ -12,6 +12,7 @@ from perfcore.results.export import Provenance, provenance_text
 
 _WIDTH = 860
 _CHARACTERS_PER_LINE = 150
+_EXPOSE_EMBED = "window.vegaEmbed = vegaEmbed;"
 _PAGE = """<!doctype html>
 <meta charset="utf-8">
 <title>{title}</title>
@@ -24,7 +25,7 @@ _PAGE = """<!doctype html>
 def _annotated(spec: dict[str, Any], provenance: Provenance) -> dict[str, Any]:
     notes = provenance_text(provenance)
     lines = [
-        spec["title"]["subtitle"],
+        " ".join(spec["title"]["subtitle"]),
         f"{notes['versions']}; exported {notes['created_at']}",
         notes["settings"],
     ]
@@ -50,6 +51,6 @@ def render(
     # The ready-made HTML exports let a "</script>" in the data end the script and start another.
     return _PAGE.format(
         title=html.escape(spec["title"]["text"]),
-        bundle=vl_convert.javascript_bundle(),
+        bundle=vl_convert.javascript_bundle(_EXPOSE_EMBED),
         spec=json.dumps(spec).replace("<", "\\u003c"),
     ).encode()

@@ -32,7 +32,7 @@ def _spec(x_axis: Axis, schemes: tuple[str, ...]) -> Spec:
             .encode(y, x=alt.value(0), text="label:N"),
             marks("full").mark_text(text="×", fontSize=20).encode(x, y, colour, tooltip="label:N"),
         ],
-        height=330,
+        height=390,
     )
 
 
@@ -60,8 +60,9 @@ def cache_chart(view: View, sweep: Sweep, x_axis: Axis, schemes: Mapping[str, Pa
             records.append(
                 {"kind": "full", "scheme": name, "x": full[name], "y": free_bytes, "label": label}
             )
+    origin = f"Computed for {view.source.device.name}"
     spec = _spec(Axis(x_axis.title, log=True, unit=""), tuple(schemes))
-    return Chart("Cache size", "Computed. ×: memory full.", spec, pd.DataFrame(records))
+    return Chart("Cache size", "×: the memory is full.", spec, pd.DataFrame(records), origin)
 
 
 def show_schemes(view: View, schemes: Mapping[str, Params]) -> None:

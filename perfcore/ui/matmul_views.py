@@ -58,7 +58,7 @@ def _tiles_spec(waves: int) -> Spec:
             tooltip=["wave:O", "sm:O", "state:N", alt.Tooltip("filled:Q", format=".1%")],
         )
     )
-    return charts.to_spec([cells], height=130 + 20 * waves)
+    return charts.to_spec([cells], height=175 + 22 * waves)
 
 
 def show_tiles(view: View, variant: str, device: Device) -> None:
@@ -69,9 +69,9 @@ def show_tiles(view: View, variant: str, device: Device) -> None:
     cells["state"] = [
         "full tile" if share == 1 else "partial tile" if share else "idle" for share in cells.filled
     ]
-    key = f"Computed for the {tiles.sm_count} SMs of {device.name}."
-    key += f" The first {skipped:,} waves are not drawn." if skipped else ""
-    view.chart(Chart("Tiles on SMs", key, _tiles_spec(tiles.waves - skipped), cells))
+    origin = f"Computed for the {tiles.sm_count} SMs of {device.name}"
+    key = f"The first {skipped:,} waves are not drawn." if skipped else "One row is one wave."
+    view.chart(Chart("Tiles on SMs", key, _tiles_spec(tiles.waves - skipped), cells, origin))
     whose = "our kernel's tile" if variant == "triton" else "assumed: cuBLAS picks its own per size"
     st.markdown(
         f"A {tiles.m}×{tiles.n} result is **{units.count(tiles.tiles, 'tile')}** of "

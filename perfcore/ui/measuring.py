@@ -1,10 +1,10 @@
 """Starting, watching and cancelling one viewer's measurements."""
 
 import uuid
-from collections import defaultdict
 from collections.abc import Sequence
 
 import streamlit as st
+from streamlit.delta_generator import DeltaGenerator
 
 from perfcore import units
 from perfcore.experiments.rows import Row
@@ -14,25 +14,23 @@ from perfcore.sources import LiveSource, measuring_time_s
 from perfcore.ui.shell import literal
 
 # What starts without a click: the selected point, then quick sweep points up to a budget.
-_AUTO_FOCUS_S = 8.0
-_AUTO_POINT_S = 1.5
+_AUTO_FOCUS_S = 5.0
+_AUTO_ROW_S = 1.5
 _AUTO_TOTAL_S = 12.0
 _AUTO_MEMORY_SHARE = 0.25  # of the device, which others may be using
 
 
 def _cheap(rows: Sequence[Row], focus: Params) -> list[Row]:
-    by_point = defaultdict(list)
-    for row in rows:
-        small = row.cost.footprint_bytes <= _AUTO_MEMORY_SHARE * row.case.device.memory_bytes
-        if row.needs_timing and small:
-            by_point[tuple(row.case.params.values())].append(row)
     chosen, total_s = [row for row in rows if row.needs_profile], 0.0
-    for group in by_point.values():
-        time_s = sum(map(measuring_time_s, group))
-        limit_s = _AUTO_FOCUS_S if group[0].case.params == focus else _AUTO_POINT_S
-        if time_s <= limit_s and total_s + time_s <= _AUTO_TOTAL_S:
-            chosen += group
-            total_s += time_s
+    for row in rows:
+        if row.needs_timing and (
+            row.cost.footprint_bytes <= _AUTO_MEMORY_SHARE * row.case.device.memory_bytes
+        ):
+            time_s = measuring_time_s(row)
+            limit_s = _AUTO_FOCUS_S if row.case.params == focus else _AUTO_ROW_S
+            if time_s <= limit_s and total_s + time_s <= _AUTO_TOTAL_S:
+                chosen.append(row)
+                total_s += time_s
     return chosen
 
 
@@ -76,15 +74,20 @@ class Measuring:
             points = [self._source.ceilings_point()]
         self._start(self._source.rows(points), again=again)
 
-    def bar(self, rows: Sequence[Row]) -> None:
+    def bar(self, rows: Sequence[Row], where: DeltaGenerator) -> None:
         """Progress and Cancel while a job runs; otherwise the buttons that start one."""
         job = self.job
-        with st.container(horizontal=True, vertical_alignment="center", height=52, border=False):
+        with where.container(
+            horizontal=True, horizontal_alignment="right", vertical_alignment="center"
+        ):
             if job and job.running:
+                count = (
+                    f"{job.done} of {job.total} done"
+                    if self._source.has_ceilings
+                    else "Ceilings first"
+                )
+                st.progress(job.done / job.total, f"{count}: {job.stage}")
                 st.button("Cancel", on_click=self._source.queue.cancel, args=(self._viewer,))
-                what = "Measuring" if self._source.has_ceilings else "Measuring the ceilings first"
-                text = f"{what}: {job.done} of {job.total} done, {job.stage}"
-                st.progress(job.done / job.total, text)
             else:
                 self._buttons(rows)
         if job and job.error:
@@ -93,22 +96,20 @@ class Measuring:
             st.warning(f"A repeat failed, so the earlier result is shown: {literal(lost[0])}")
 
     def _buttons(self, rows: Sequence[Row]) -> None:
-        missing = [row for row in rows if row.needs_timing or row.needs_profile]
-        if missing:
+        if missing := [row for row in rows if row.needs_timing or row.needs_profile]:
             estimate = units.duration(max(1, round(sum(map(measuring_time_s, missing)))))
             label = f"Measure {len(missing)} more (about {estimate})"
             st.button(
                 label, type="primary", key="measure", on_click=self._on_measure, args=(False,)
             )
-        if len(self._points) > 1:
-            st.button("Measure this point again", on_click=self._on_measure, args=(True, True))
-        label = "Measure all again" if len(self._points) > 1 else "Measure again"
-        st.button(label, on_click=self._on_measure, args=(True,))
-        times = sorted(r.measurement.measured_at or "" for r in rows if r.measurement)
-        notes = ["Cancelled."] if self.job and self.job.cancelled else []
-        if times:
-            notes.append(f"Oldest result shown: {times[0][:16].replace('T', ' ')} UTC.")
-        st.caption(" ".join(notes))
+        if len(self._points) == 1:
+            st.button("Measure again", on_click=self._on_measure, args=(True,))
+            return
+        with st.popover("Measure again"):
+            st.button(
+                "The selected point", on_click=self._on_measure, args=(True, True), width="stretch"
+            )
+            st.button("The whole sweep", on_click=self._on_measure, args=(True,), width="stretch")
 
     @staticmethod
     def _failed_repeats(job: Job, rows: Sequence[Row]) -> list[str]:

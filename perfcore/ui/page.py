@@ -11,10 +11,11 @@ from perfcore.results.types import LOADS, Params, Point
 from perfcore.sources import LiveSource, RecordedSource, Source
 from perfcore.ui.controls import Controls
 from perfcore.ui.measuring import Measuring
-from perfcore.ui.shell import current_source
+from perfcore.ui.shell import one_line_errors, open_page
 from perfcore.ui.view import View, source_label
 
 POLL_S = 0.25
+_CPU_POLL_S = 0.75  # each redraw competes with what is being timed
 _LOAD = Param(
     "load",
     "Load",
@@ -36,10 +37,16 @@ def _source_note(source: Source) -> str:
 
 
 class Page:
+    @one_line_errors()
     def __init__(self, experiment: Experiment, title: str, question: str) -> None:
-        self.experiment, self.source = experiment, current_source()
+        self.experiment, self.source = experiment, open_page()
+        st.set_page_config(page_title=f"{title} · GPU Performance Explorer")
         self.on_gpu = self.source.device.is_gpu
-        with st.container(horizontal=True, vertical_alignment="center"):
+        heading, self._actions = st.container(key="heading").columns(
+            [6, 5], vertical_alignment="center"
+        )
+        self._actions.empty()  # a fragment may write only to a container that is already in use
+        with heading.container(horizontal=True, vertical_alignment="center"):
             st.title(title, anchor=False, width="content")
             st.markdown(f":{_BADGES[self.source.kind]}-badge[{source_label(self.source)}]")
         st.caption(f"{question} {_source_note(self.source)}")
@@ -55,6 +62,7 @@ class Page:
     def point(self, params: Params, variants: Sequence[str] | None = None) -> Point:
         return Point(self.experiment.name, params, tuple(variants or self._variants), self._load)
 
+    @one_line_errors()
     def show(
         self, focus: Sweep | Params, draw: Callable[[View], None], also: Sequence[Point] = ()
     ) -> None:
@@ -68,10 +76,16 @@ class Page:
             measuring.start_what_is_cheap()
         polling = measuring is not None and measuring.running
 
-        @st.fragment(run_every=POLL_S if polling else None)
+        @st.fragment(run_every=(POLL_S if self.on_gpu else _CPU_POLL_S) if polling else None)
+        @one_line_errors()
         def results() -> None:
             if measuring and measuring.running != polling:
                 st.rerun()  # only a full run starts or stops the polling
-            draw(View(self.source, points, sweep, dict(self.controls.values), measuring))
+            view = View(self.source, points, sweep, dict(self.controls.values))
+            if measuring:
+                measuring.bar(view.requested, self._actions)
+            elif self.source.kind == "recorded" and not any(row.measurement for row in view.focus):
+                self._actions.caption("The recording lacks this point.", text_alignment="right")
+            draw(view)
 
         results()

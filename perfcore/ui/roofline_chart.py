@@ -24,7 +24,7 @@ def _spec() -> Spec:
     x = Axis("Arithmetic intensity (FLOP per byte)", log=True).encode(alt.X, "x")
     y = Axis("FLOP/s", log=True, unit="").encode(alt.Y, "y")
     roof = {"detail": "label:N", "opacity": alt.Opacity("weight:Q", scale=None)}
-    colour = charts.colour_by("experiment", list(EXPERIMENTS), ["#c9a227", *PALETTE], "Experiment")
+    colour = charts.colour_by("experiment", list(EXPERIMENTS), ["#c9a227", *PALETTE])
     return charts.to_spec(
         [
             marks("selected").mark_rule(color=GREY, strokeWidth=7, opacity=0.25).encode(x),
@@ -32,12 +32,12 @@ def _spec() -> Spec:
             .mark_line(color=GREY, strokeDash=DASH, strokeWidth=1.5)
             .encode(x, y, **roof),
             marks("attained").mark_line(color=_ROOF, strokeWidth=2).encode(x, y, **roof),
-            marks("label").mark_text(color=GREY, align="left", dx=4).encode(x, y, text="label:N"),
+            marks("label").mark_text(color=GREY, align="right", dy=-8).encode(x, y, text="label:N"),
             marks("result")
             .mark_circle(size=34, opacity=0.75)
             .encode(x, y, colour, tooltip=["experiment:N", *charts.ROW_TOOLTIP]),
         ],
-        height=400,
+        height=450,
     )
 
 

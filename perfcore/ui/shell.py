@@ -1,6 +1,8 @@
 """What surrounds every page: the choice of source, and errors as one line."""
 
 import importlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import streamlit as st
 
@@ -12,6 +14,10 @@ from perfcore.results.recorded import recorded_gpus
 _STYLE = """<style>
 .stMainBlockContainer { padding: 4rem 2.5rem 3rem; }
 [data-testid=stSidebarHeader] { height: 2rem; margin-bottom: 0; }
+.st-key-heading { margin-bottom: -0.9rem; }
+[class*=st-key-chart-]:not([class*=st-key-chart-export]) { position: relative; }
+[class*=st-key-chart-export] { position: absolute; top: -0.6rem; right: 0; z-index: 1; }
+[data-testid=stCaptionContainer] { opacity: 0.8; }
 </style>"""
 
 
@@ -56,18 +62,24 @@ def default_source() -> str:
     return local.find().address
 
 
-def current_source() -> sources.Source:
+def open_page() -> sources.Source:
+    """Set the page up and return the source that the viewer has chosen."""
+    # An emoji, because the browser would fetch a Material page icon from Google.
+    st.set_page_config(page_icon="📈", layout="wide", initial_sidebar_state=320)
+    st.html(_STYLE)
+    _choose_source()
     kind, _, gpu = st.session_state["source"].partition("-")
     if kind == "recorded":
         return sources.RecordedSource(gpu)
     return sources.predicted(gpu) if kind == "predicted" else sources.live(local.find(kind))
 
 
-def run_page(page: st.Page) -> None:
-    st.html(_STYLE)
-    _choose_source()
+@contextmanager
+def one_line_errors() -> Iterator[None]:
+    """End the page with the message of an error that is meant for the user."""
     try:
-        page.run()
+        yield
     except PerfcoreError as error:
         hint = " Change it in the sidebar." if isinstance(error, InputError) else ""
         st.error(literal(str(error)) + hint)
+        st.stop()

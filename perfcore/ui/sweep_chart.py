@@ -49,7 +49,7 @@ def _spec(
 ) -> Spec:
     x, y = x_axis.encode(alt.X, "x", zero=False), y_axis.encode(alt.Y, "y")
     colour, tooltip = charts.variant_colour(variants), charts.ROW_TOOLTIP
-    shape = alt.Shape("variant:N", title="Variant").scale(
+    shape = alt.Shape("variant:N", title=None, legend=charts.LEGEND).scale(
         domain=variants, range=_SHAPES[: len(variants)]
     )
     points = (
@@ -57,9 +57,11 @@ def _spec(
     )
     if bands:
         names, colours = zip(*bands.colours, strict=True)
-        fill = alt.Fill("band:N", title=bands.title).scale(domain=names, range=colours)
+        fill = alt.Fill("band:N", title=bands.title, legend=charts.LEGEND).scale(
+            domain=names, range=colours
+        )
         points = marks("measured").mark_point(size=60, opacity=1, strokeWidth=1.2)
-        points = points.encode(x, y, colour, shape, fill.legend(symbolStrokeWidth=0))
+        points = points.encode(x, y, colour, shape, fill)
     low, high = y_axis.encode(alt.Y, "low"), alt.Y2("high:Q")
     top = alt.value(0)
     return charts.to_spec(
@@ -123,7 +125,7 @@ def _key(kinds: set[str]) -> str:
         "predicted": "Lines: predicted.",
         "roofline": "Dashed: roofline.",
         "boundary": "Dotted: a new wave.",
-        "failure": "×: out of memory, (×) if only predicted.",
+        "failure": "×: out of memory; (×): predicted so.",
     }
     return " ".join(text for kind, text in meanings.items() if kind in kinds)
 
@@ -136,7 +138,7 @@ def sweep_chart(
     *,
     bands: Bands | None = None,
     boundaries: Sequence[int] = (),
-    height: int = 330,
+    height: int = 390,
 ) -> Chart:
     selected = sweep.position(sweep.focus)
     on_line = {*sweep.values, *sweep.span}

@@ -73,6 +73,6 @@ def show(table: pd.DataFrame) -> None:
     formats = {
         name: st.column_config.NumberColumn(format="%.1f" if name.endswith("(%)") else "localized")
         for name in table.columns
-        if name.endswith(")")
+        if name.endswith(")") or name.startswith(("bytes", "longest", "largest"))
     }
     st.dataframe(table, hide_index=True, column_config=formats, placeholder="–")

@@ -50,7 +50,7 @@ def _timeline_spec(lanes: tuple[str, ...], kinds: tuple[str, ...]) -> Spec:
         limit=alt.expr(f"max({room} - 5, 1)"),
         opacity=alt.expr(f"{room} > {4 * _PIXELS_PER_CHARACTER} ? 1 : 0"),
     ).encode(text="name:N")
-    return charts.to_spec([bars.add_params(zoom), names], height=120 + 22 * len(lanes))
+    return charts.to_spec([bars.add_params(zoom), names], height=170 + 22 * len(lanes))
 
 
 def timeline_chart(trace: TraceTables) -> Chart:

@@ -1,6 +1,7 @@
 """One drawing of a page's results: the rows, and the blocks that every page shows of them."""
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import pandas as pd
 import streamlit as st
@@ -13,11 +14,25 @@ from perfcore.results.export import Provenance, Records
 from perfcore.results.types import Params, Point
 from perfcore.sources import Source
 from perfcore.ui import downloads, tables
-from perfcore.ui.charts import Chart
-from perfcore.ui.measuring import Measuring
+from perfcore.ui.charts import GREY, Chart
 from perfcore.ui.shell import literal
 
 _MOST_REASONS = 4
+_MOST_CARDS = 4
+
+
+class Card(NamedTuple):
+    label: str
+    figure: str
+    lines: Sequence[str]
+    help: str | None = None
+
+
+def show_cards(cards: Sequence[Card]) -> None:
+    for card, column in zip(cards, st.columns(max(len(cards), 3)), strict=False):
+        with column.container(border=True, gap=None, height="stretch"):
+            st.metric(card.label, card.figure, help=card.help)
+            st.caption("  \n".join(filter(None, card.lines)))
 
 
 def source_label(source: Source) -> str:
@@ -34,13 +49,12 @@ class View:
         points: Sequence[Point],
         sweep: Sweep | None,
         settings: Params,
-        measuring: Measuring | None,
     ) -> None:
-        self.source, self._settings, self._measuring = source, settings, measuring
+        self.source, self._settings = source, settings
         self._selected = selected = points[0]
-        self._own = source.rows(points)
-        self.focus = self._own[: len(selected.variants)]
-        self.rows = list(self._own)
+        self.requested = source.rows(points)
+        self.focus = self.requested[: len(selected.variants)]
+        self.rows = list(self.requested)
         self.swept: list[Row] = []
         if sweep:
             # Earlier positions of the slider stay on the chart.
@@ -66,39 +80,37 @@ class View:
         value: Callable[[Row, float], str] = lambda row, time_s: units.duration(time_s),
         note: Callable[[Row], str] = lambda row: "",
     ) -> None:
-        """A card per variant at the selected point. `value` turns a time into the figure shown."""
+        """Cards for the selected point. `value` turns a time into the figure shown."""
         rows = [row for row in self.focus if row.status != "unsupported"] or self.focus
         measured = "recorded" if self.source.kind == "recorded" else "measured"
-        for row, column in zip(rows, st.columns(len(rows)), strict=True):
+        cards = []
+        for row in rows:
             predicted = value(row, row.predicted_s) if row.predicted_s else units.UNKNOWN
             if row.time_s:
                 kind, figure = measured, value(row, row.time_s)
-                below = f"predicted {predicted}, error {units.percent(row.error)}"
+                lines = [f"predicted {predicted}, error {units.percent(row.error)}", note(row)]
             elif row.status == "ok":
-                kind, figure, below = "predicted", predicted, f"not {measured}"
+                kind, figure, lines = "predicted", predicted, [f"not {measured}", note(row)]
             else:
                 kind = measured if row.measurement else "predicted"
-                figure, below = row.status.replace("_", " "), "see below"
-            with column.container(border=True, gap=None, height="stretch"):
-                meaning = row.experiment.variant(row.variant).help
-                st.metric(f"**{row.variant}**, {kind}", figure, help=meaning)
-                extra = note(row) if row.status == "ok" else ""
-                st.caption("  \n".join(filter(None, [below, extra])))
-
-    def progress(self) -> None:
-        """The measuring bar or, for a recording, a note where it lacks these settings."""
-        if self._measuring:
-            self._measuring.bar(self._own)
-        elif self.source.kind == "recorded" and not any(row.measurement for row in self.focus):
-            st.info("The recording lacks this exact point, so its figures are predictions.")
+                figure, lines = row.status.replace("_", " "), ["the reason is under the chart"]
+            meaning = row.experiment.variant(row.variant).help
+            cards.append(Card(f"**{row.variant}**, {kind}", figure, lines, meaning))
+        bounded = [row for row in rows if row.roofline_s and row.status == "ok"]
+        if bounded and len(cards) < _MOST_CARDS:
+            best = min(bounded, key=lambda row: row.roofline_s or 0)
+            intensity = f"at {units.number(best.cost.intensity_flops_per_byte)} FLOP/byte"
+            figure = value(best, best.roofline_s or 0)
+            cards.append(Card("**Roofline**, the bound", figure, ["from the datasheet", intensity]))
+        show_cards(cards)
 
     def chart(self, chart: Chart) -> None:
-        title = {"text": chart.title, "subtitle": f"{source_label(self.source)}. {chart.key}"}
-        spec = {**chart.spec, "title": {**title, "anchor": "start", "subtitleColor": "#808890"}}
-        with st.container(gap=None):
+        subtitle = [chart.origin or source_label(self.source), chart.key]
+        title = {"text": chart.title, "subtitle": subtitle, "anchor": "start", "offset": 8}
+        spec = {**chart.spec, "title": {**title, "subtitleColor": GREY}}
+        with st.container(gap=None, key=f"chart {chart.title}"):
             st.vega_lite_chart(chart.data, dict(spec), width="stretch", alt=chart.title)
-            with st.container(horizontal=True, horizontal_alignment="right"):
-                downloads.chart_menu(chart.title, spec, chart.data, self._provenance)
+            downloads.chart_menu(chart.title, spec, chart.data, self._provenance)
 
     def _table(self, title: str, shown: pd.DataFrame, records: Callable[[], Records]) -> None:
         with st.container(horizontal=True, vertical_alignment="bottom"):
@@ -144,4 +156,9 @@ class View:
 
     def results(self, rows: Sequence[Row] | None = None, title: str = "Results") -> None:
         rows = self.rows if rows is None else rows
-        self._table(title, tables.results_frame(rows), lambda: [row.record() for row in rows])
+        shown = [row for row in rows if row.status != "unsupported"] or rows
+        self._table(title, tables.results_frame(shown), lambda: [row.record() for row in rows])
+        if times := [row.measurement.measured_at or "" for row in rows if row.measurement]:
+            st.caption(
+                f"The oldest of these was measured at {min(times)[:16].replace('T', ' ')} UTC."
+            )

@@ -1,0 +1,129 @@
+"""The measuring paths that only a GPU has, through the real workers."""
+
+from pathlib import Path
+
+import pytest
+from helpers import finish, measured, point
+
+from perfcore import sources
+from perfcore.experiments.registry import EXPERIMENTS
+from perfcore.hardware import local, telemetry
+from perfcore.results.types import Point
+from perfcore.runner.process import Child, ChildDiedError
+from perfcore.traces.tables import tabulate_trace
+
+pytestmark = pytest.mark.gpu
+
+
+@pytest.fixture(scope="module")
+def gpu():
+    source = sources.live(local.find("cuda:0"))
+    measured(source, "ceilings")
+    return source
+
+
+def statuses(rows):
+    return {name: row.reason or row.status for name, row in rows.items() if row.measurable}
+
+
+def test_the_driver_describes_the_card_that_torch_sees(gpu):
+    import torch
+
+    properties, device = torch.cuda.get_device_properties(0), gpu.device
+    assert device.uuid == f"GPU-{properties.uuid}"
+    assert device.memory_bytes == properties.total_memory
+    assert device.sm_count == properties.multi_processor_count
+    assert device.l2_bytes == properties.L2_cache_size
+
+
+def test_nvml_reports_on_the_card(gpu):
+    state = telemetry.read(gpu.device)
+    assert 0 < state.sm_clock_mhz <= state.max_sm_clock_mhz
+    assert state.power_w > 0 and state.temperature_c > 0
+    assert state.memory_used_bytes > 0
+
+
+def test_ceilings_are_plausible_against_the_datasheet(gpu):
+    ceilings = gpu.ceilings()
+    assert ceilings.origin == "measured"
+    assert ceilings.launch_s < ceilings.eager_launch_s
+    if gpu.sheet:
+        assert 0.5 < ceilings.bandwidth_bytes_per_s / gpu.sheet.bandwidth_bytes_per_s < 1
+        assert ceilings.peak_flops_per_s.keys() == gpu.sheet.peak_flops_per_s.keys()
+
+
+@pytest.mark.parametrize("dtype", ["fp32", "tf32", "fp16", "bf16", "fp8"])
+@pytest.mark.parametrize(("size", "layout"), [(1024, "nt"), (333, "nn")])
+def test_matmul(gpu, dtype, size, layout):
+    if reason := gpu.device.lacks(dtype):
+        pytest.skip(reason)
+    rows = measured(gpu, "matmul", m=size, n=size, k=size, dtype=dtype, layout=layout)
+    assert set(statuses(rows).values()) == {"ok"}
+    assert rows["triton"].measurement.timing == "graph"
+    assert rows["triton"].peak_memory_bytes == rows["triton"].predicted_memory_bytes
+
+
+@pytest.mark.parametrize(("op", "launches"), [("gelu", 9), ("sincos", 5), ("softmax", 5)])
+def test_fusion_launches_come_from_a_profile(gpu, op, launches):
+    rows = measured(gpu, "fusion", op=op, elements=2**22)
+    assert set(statuses(rows).values()) == {"ok"}
+    assert [rows[name].launches for name in ("eager", "compiled", "triton")] == [launches, 1, 1]
+
+
+@pytest.mark.parametrize("direction", ["forward", "backward"])
+@pytest.mark.parametrize(("kv_heads", "seq", "causal"), [(8, 1024, False), (2, 777, True)])
+def test_attention_memory_is_predicted_within_two_percent(gpu, kv_heads, seq, causal, direction):
+    given = {"kv_heads": kv_heads, "seq": seq, "causal": causal, "direction": direction}
+    rows = measured(gpu, "attention", batch=1, heads=8, **given)
+    assert len(statuses(rows)) == (4 if direction == "forward" else 3)
+    for name, status in statuses(rows).items():
+        assert status == "ok"
+        row = rows[name]
+        assert row.predicted_memory_bytes == pytest.approx(row.peak_memory_bytes, rel=0.02)
+
+
+def test_running_out_of_memory_costs_that_variant_only(gpu):
+    rows = measured(gpu, "attention", ["naive", "flash"], batch=1, seq=2**17, head_dim=16)
+    assert not rows["naive"].fits
+    assert rows["naive"].measurement.status == "out_of_memory"
+    assert not rows["naive"].needs_timing
+    assert rows["flash"].time_s > 0
+
+
+@pytest.mark.parametrize("dtype", ["fp32", "bf16"])
+def test_decoding(gpu, dtype):
+    rows = measured(gpu, "kv_cache", layers=2, context=300, dtype=dtype)
+    assert statuses(rows) == dict.fromkeys(("cached", "cached_eager", "uncached"), "ok")
+    assert rows["cached_eager"].measurement.timing == "eager"
+    tokens = rows["cached"].measurement.details
+    assert tokens["tokens_cached"] == tokens["tokens_uncached"]
+
+
+@pytest.mark.parametrize("op", EXPERIMENTS["profiler"].param("op").choices)
+def test_profiles_agree_with_key_averages(gpu, op):
+    profile = measured(gpu, "profiler", op=op, size=512)["torch"].profile
+    trace = tabulate_trace(profile.trace, profile.key_averages)
+    assert trace.kernels
+    assert trace.disagreements == []
+
+
+def test_sustained_load_is_stored_apart_from_bursts(gpu):
+    burst = point("matmul", gpu.device, ["torch"], m=4000)
+    sustained = Point(burst.experiment, burst.params, burst.variants, "sustained")
+    finish(gpu.measure("test", gpu.rows([sustained])))
+    assert [row.time_s is not None for row in gpu.rows([burst, sustained])] == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("fault", "reason"), [("sync", "could not be captured"), ("assert", "device-side assert")]
+)
+def test_a_poisoned_worker_is_reported_and_replaced(gpu, fault, reason):
+    child = Child("faulty_worker", {"PYTHONPATH": str(Path(__file__).parent)})
+    small = point("matmul", gpu.device, ["torch"], m=64, n=64, k=64)
+    try:
+        with pytest.raises(ChildDiedError, match=reason):
+            child.call("time_point", small, gpu.device, fault)
+        (after,) = child.call("time_point", small, gpu.device, None)
+    finally:
+        child.stop()
+    assert after.status == "ok"

@@ -1,0 +1,164 @@
+"""Every page through AppTest: live on the default device, recorded, and predicted."""
+
+import json
+from pathlib import Path
+
+import pytest
+from helpers import settle
+from streamlit.testing.v1 import AppTest
+
+from perfcore import sources
+from perfcore.hardware import local
+from perfcore.hardware.device import Device
+
+APP = str(Path(__file__).parents[1] / "app.py")
+PAGES = ["overview", "matmul", "fusion", "attention", "kv_cache", "profiler"]
+TINY_SWEEP = {"start": 32, "stop": 64, "step": 32, "size": 64, "variants": "torch"}
+
+
+def visit(page, **query):
+    app = AppTest.from_file(APP, default_timeout=60)
+    app.query_params.update({name: str(value) for name, value in query.items()})
+    app.switch_page(f"pages/{page}.py").run()
+    assert not app.exception
+    return app
+
+
+def labels(app):
+    return [metric.label for metric in app.metric]
+
+
+def text(app):
+    return " ".join(element.value for element in (*app.markdown, *app.caption))
+
+
+def subtitles(app):
+    return [json.loads(c.proto.spec)["title"]["subtitle"][0] for c in app.get("vega_lite_chart")]
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_a_page_measures_by_itself(page):
+    # torch.compile has its own test; here it would only add half a minute.
+    app = settle(visit(page, **({"variants": "eager,builtin"} if page == "fusion" else {})))
+    assert not app.error and not app.warning
+    assert "measured" in labels(app)[0]
+    assert subtitles(app)[0].startswith("Live on")
+    assert "limited by" in text(app)
+    assert any("=" in code.value for code in app.code)
+    assert len(app.dataframe[0].value) > 0
+
+
+@pytest.mark.parametrize("gpu", ["h100-sxm", "h200-sxm"])
+@pytest.mark.parametrize("page", PAGES)
+def test_a_recording_fills_the_default_view_and_never_passes_for_live(page, gpu):
+    app = visit(page, source=f"recorded-{gpu}")
+    assert not app.error and not app.warning
+    assert "recorded" in labels(app)[0]
+    assert not any("measured" in label for label in labels(app))
+    assert subtitles(app)[0].startswith("Recorded on")
+    assert "job" not in app.session_state
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_a_catalogued_card_is_predicted_only(page):
+    app = visit(page, source="predicted-a100-sxm-40gb")
+    assert not app.error
+    assert not any("measured" in label or "recorded" in label for label in labels(app))
+    assert subtitles(app)[0] == "Predicted for A100 SXM 40 GB"
+
+
+def test_slider_box_and_url_stay_together():
+    app = visit("matmul", source="predicted-h100-sxm")
+    app.number_input("matmul.size").set_value(1793).run()
+    assert app.select_slider("matmul.size.slider").value == 1793
+    assert app.query_params == {"size": "1793", "source": "predicted-h100-sxm"}
+    assert "limited by alignment" in text(app)
+    app.select_slider("matmul.size.slider").set_value(4096).run()
+    assert app.number_input("matmul.size").value == 4096
+    assert "size" not in app.query_params
+
+
+@pytest.mark.parametrize(
+    ("preset", "gpu", "expected"),
+    [
+        ("1792 to 1793", "predicted-a100-sxm-40gb", "On 108 SMs that is **2 waves**"),
+        ("1792 to 1793", "recorded-h100-sxm", "On 132 SMs that is **1 wave**"),
+        ("Vocabulary 50257", "recorded-h100-sxm", "Pad N to 50304"),
+    ],
+)
+def test_presets(preset, gpu, expected):
+    app = visit("matmul", source=gpu)
+    next(button for button in app.button if button.label == preset).click().run()
+    assert expected in text(app)
+
+
+def test_results_are_reused_until_asked_for_again():
+    first = settle(visit("matmul", **TINY_SWEEP))
+    second = visit("matmul", **TINY_SWEEP)
+    assert second.session_state["job"].total == 0
+    assert second.dataframe[0].value.equals(first.dataframe[0].value)
+    next(b for b in second.button if b.label == "The selected point").click()
+    assert len(settle(second).session_state["job"].results) == 1
+
+
+def test_a_slow_sweep_waits_for_its_button_and_can_be_cancelled():
+    settle(visit("overview"))
+    app = visit("matmul", start=64, stop=463, step=1, size=64, layout="nn")
+    next(button for button in app.button if button.label == "Cancel").click().run()
+    job = app.session_state["job"]
+    assert job.cancelled and job.done < job.total <= 400
+    assert app.run().session_state["job"] is job
+    app.button("measure").click().run()
+    assert app.session_state["job"].total >= 399 - job.done
+    next(button for button in app.button if button.label == "Cancel").click().run()
+
+
+def test_running_out_of_memory_is_a_result():
+    app = visit("attention", source="predicted-h100-sxm", seq=32768)
+    assert app.metric[0].value == "out of memory"
+    assert "**naive** will not fit" in text(app)
+    assert not app.error
+
+
+@pytest.mark.parametrize(
+    ("query", "complaint"),
+    [
+        ({"seq": "0"}, "seq must be a whole number from 1"),
+        ({"seq": "![x](http://localhost/`x)"}, "got '![x](http://localhost/'x)'`"),
+        ({"dtype": "fp9"}, "dtype must be one of"),
+        ({"variants": "fast"}, "no variant 'fast'"),
+        ({"colour": "red"}, "no setting 'colour'"),
+    ],
+)
+def test_a_bad_link_gets_one_line_and_the_default(query, complaint):
+    app = visit("attention", source="predicted-h100-sxm", **query)
+    (warning,) = app.warning
+    assert complaint in warning.value and warning.value.count("`") == 2
+    assert app.number_input("attention.seq").value == 4096
+    assert subtitles(app)
+
+
+@pytest.mark.parametrize(
+    ("page", "query", "complaint"),
+    [
+        ("attention", {"kv_heads": 5}, "kv_heads (5) must divide heads (16)"),
+        ("matmul", {"dtype": "fp8"}, "A100 SXM 40 GB lacks fp8"),
+        ("matmul", {"step": 1}, "the limit is 400"),
+        ("matmul", {"start": 9000}, "before it starts"),
+    ],
+)
+def test_impossible_settings_get_one_line_and_keep_the_controls(page, query, complaint):
+    app = visit(page, source="predicted-a100-sxm-40gb", **query)
+    (error,) = app.error
+    assert complaint in error.value
+    assert app.number_input
+
+
+def test_an_unknown_card_borrows_no_figures(monkeypatch):
+    unknown = Device("cuda", "NVIDIA A10G", 23 * 2**30, 80, (8, 6), 6 * 2**20, "GPU-unknown")
+    monkeypatch.setattr(local, "gpus", lambda: (unknown,))
+    monkeypatch.setattr(sources.Queue, "_next", lambda self, lane: None)  # it is not really there
+    app = visit("overview")
+    assert "not in the catalogue" in text(app)
+    assert not app.metric
+    assert visit("matmul").metric[0].value == "–"
