@@ -7,12 +7,12 @@ from perfcore.server.asgi import MIDDLEWARE, lifespan
 
 def main() -> None:
     pages = [
-        st.Page("pages/overview.py", title="Overview", icon=":material/speed:", default=True),
-        st.Page("pages/matmul.py", title="Matmul", icon=":material/grid_on:"),
-        st.Page("pages/fusion.py", title="Fusion", icon=":material/merge:"),
-        st.Page("pages/attention.py", title="Attention", icon=":material/visibility:"),
-        st.Page("pages/kv_cache.py", title="KV cache", icon=":material/database:"),
-        st.Page("pages/profiler.py", title="Profiler", icon=":material/view_timeline:"),
+        st.Page("pages/overview.py", title="Overview", default=True),
+        st.Page("pages/matmul.py", title="Matmul"),
+        st.Page("pages/fusion.py", title="Fusion"),
+        st.Page("pages/attention.py", title="Attention"),
+        st.Page("pages/kv_cache.py", title="KV cache"),
+        st.Page("pages/profiler.py", title="Profiler"),
     ]
     st.navigation(pages, position="top").run()
 

@@ -64,7 +64,7 @@ def default_source() -> str:
 
 def open_page() -> sources.Source:
     """Set the page up and return the source that the viewer has chosen."""
-    # An emoji, because the browser would fetch a Material page icon from Google.
+    # The browser would fetch a Material icon from Google, here or on an `st.Page`.
     st.set_page_config(page_icon="📈", layout="wide", initial_sidebar_state=320)
     st.html(_STYLE)
     _choose_source()

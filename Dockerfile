@@ -1,0 +1,21 @@
+FROM python:3.12-slim
+
+# Triton compiles its launcher with a C compiler; torch.compile on a CPU needs C++.
+RUN apt-get update \
+    && apt-get install -y --no-install-recommends gcc g++ libc6-dev \
+    && rm -rf /var/lib/apt/lists/*
+
+# torch's wheel brings the CUDA libraries. The driver comes from the host, through `--gpus`.
+COPY requirements.txt /tmp/
+RUN pip install --no-cache-dir -r /tmp/requirements.txt
+COPY . /tmp/source
+RUN pip install --no-cache-dir --no-deps /tmp/source && rm -rf /tmp/source
+
+RUN useradd --create-home --uid 1000 explorer && install -d -o explorer /data
+USER explorer
+WORKDIR /home/explorer
+ENV PERFCORE_HOME=/data NVIDIA_DRIVER_CAPABILITIES=compute,utility
+VOLUME /data
+EXPOSE 8501
+HEALTHCHECK --start-period=20s CMD ["python", "-c", "import urllib.request as u; u.urlopen('http://127.0.0.1:8501/_stcore/health', timeout=5)"]
+CMD ["perfcore", "serve", "--host", "0.0.0.0"]

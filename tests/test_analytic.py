@@ -1,0 +1,175 @@
+"""Worked figures from the literature, which must fall out of the general formulas."""
+
+import pytest
+from helpers import predicted
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from perfcore.analytic.attention import AttentionShape, fused_cost, naive_cost
+from perfcore.analytic.decoder import DecoderShape, decode_cost
+from perfcore.analytic.fusion import fusion_cost, pointwise_step
+from perfcore.analytic.matmul import Tiling, alignment, matmul_cost, matmul_step, wave_boundaries
+from perfcore.analytic.roofline import (
+    Ceilings,
+    Cost,
+    Step,
+    attainable_flops_per_s,
+    predict,
+    ridge_flops_per_byte,
+)
+
+seeded = settings(derandomize=True, max_examples=60, deadline=None)
+CEILINGS = Ceilings(1e12, {"fp32": 1e13, "bf16": 1e14}, 2e-6, 10e-6, "measured")
+
+
+def test_the_ridge_of_an_a100():
+    assert ridge_flops_per_byte(312e12, 1.5e12) == 208
+    assert round(ridge_flops_per_byte(312e12, 1555e9)) == 201
+    assert attainable_flops_per_s(104, 312e12, 1.5e12) == 156e12
+    assert attainable_flops_per_s(1000, 312e12, 1.5e12) == 312e12
+
+
+@pytest.mark.parametrize(("dtype", "intensity"), [("fp32", 1 / 8), ("fp16", 1 / 4)])
+def test_the_intensity_of_relu(dtype, intensity):
+    relu = pointwise_step("relu", 1000, 2, dtype)
+    assert relu.flops / relu.traffic_bytes == intensity
+
+
+def test_a_prediction_charges_each_step_its_own_limit():
+    steps = (Step("copy", 0, 1e9, count=2), Step("product", 1e11, 1e8, "bf16"))
+    prediction = predict(Cost(1e11, "bf16", steps, 0, 0), CEILINGS)
+    assert prediction.time_s == pytest.approx(3 * 2e-6 + 2e-3 + 1e-3)
+    assert (prediction.low_s, prediction.high_s) == pytest.approx((3e-3, 3.106e-3))
+    assert prediction.limit == "memory"
+
+
+def test_an_eager_call_waits_for_python():
+    cost = Cost(0, "fp32", (Step("tiny", 0, 4, count=100),), 0, 0)
+    assert predict(cost, CEILINGS, eager=True).time_s == pytest.approx(100 * 10e-6)
+
+
+def test_matmul_work_and_traffic():
+    cost = matmul_cost(4096, 4096, 4096, "bf16")
+    assert (cost.flops, cost.traffic_bytes) == (2 * 4096**3, 3 * 2 * 4096**2)
+    assert matmul_cost(16, 32, 64, "fp8").traffic_bytes == 16 * 64 + 64 * 32 + 2 * 16 * 32
+
+
+def test_small_matmuls_are_launch_bound_and_skinny_ones_memory_bound():
+    shapes = [(64, 64, 64), (1, 8192, 8192), (4096, 4096, 4096)]
+    limits = [predicted("matmul", "torch", m=m, n=n, k=k).prediction.limit for m, n, k in shapes]
+    assert limits == ["launch", "memory", "compute"]
+
+
+def test_one_more_element_costs_an_a100_a_second_wave():
+    fits, spills = (Tiling(size, size, 256, 128, 108) for size in (1792, 1793))
+    assert (fits.tiles, fits.waves, spills.tiles, spills.waves) == (98, 1, 120, 2)
+    assert Tiling(1793, 1793, 256, 128, 132).waves == 1
+    assert wave_boundaries(Tiling(1000, 1000, 256, 128, 108), spills) == [(1793, 1793)]
+
+
+@seeded
+@given(st.integers(1, 3000), st.integers(1, 3000), st.integers(1, 150))
+def test_tiles_cover_the_result_exactly(m, n, sm_count):
+    tiling = Tiling(m, n, 256, 128, sm_count)
+    filled = [share for _, _, share in tiling.slots()]
+    assert sum(filled) * 256 * 128 == pytest.approx(m * n)
+    assert sum(filled) / len(filled) == pytest.approx(tiling.utilisation)
+
+
+@seeded
+@given(st.integers(1, 2000), st.integers(0, 900), st.integers(1, 5000))
+def test_wave_boundaries_match_a_search_of_every_size(start, length, m):
+    def at(n):
+        return Tiling(m, n, 256, 128, 20)
+
+    every = [(m, n) for n in range(start + 1, start + length + 1) if at(n).waves > at(n - 1).waves]
+    assert wave_boundaries(at(start), at(start + length)) == every
+
+
+def test_padding_the_vocabulary_aligns_it():
+    assert (alignment(50257, 768), alignment(50304, 768)) == (1, 128)
+
+
+@pytest.mark.parametrize(
+    ("op", "launches", "passes"), [("gelu", 9, 22), ("sincos", 5, 11), ("softmax", 5, 8)]
+)
+def test_fusion_saves_launches_and_passes_but_no_arithmetic(op, launches, passes):
+    eager, fused = (fusion_cost(op, 1000, "bf16", fused=fused) for fused in (False, True))
+    assert (eager.launches, fused.launches) == (launches, 1)
+    assert (eager.traffic_bytes, fused.traffic_bytes) == (passes * 2000, 2 * 2000)
+    assert eager.flops == fused.flops
+
+
+def head(seq, head_dim=128, causal=False):
+    return AttentionShape(1, 1, 1, seq, head_dim, causal, "fp16")
+
+
+def test_one_heads_scores():
+    assert round(head(2048).score_bytes / 1e6, 1) == 8.4
+    assert round(head(16384).score_bytes / 1e6) == 537
+
+
+def test_naive_intensity_is_half_the_head_size_and_fused_half_the_sequence():
+    shape = head(16384)
+    assert naive_cost(shape, backward=False).intensity_flops_per_byte == pytest.approx(64, rel=0.02)
+    assert fused_cost(shape, 0, backward=False).intensity_flops_per_byte == 16384 / 2
+
+
+def test_attention_flops_are_useful_work():
+    assert 12 * 12 * head(1024, 64).flops(backward=False) == 38_654_705_664  # GPT-2 small
+    assert head(1024, causal=True).flops(backward=True) == head(1024).flops(backward=False) * 1.25
+    causal = naive_cost(head(1024, causal=True), backward=False)
+    assert causal.executed_flops > 2 * causal.flops
+
+
+@pytest.mark.parametrize(
+    ("variant", "given", "peak_bytes"),
+    [
+        ("naive", {}, 4_362_076_160),
+        ("flash", {}, 68_157_464),
+        ("cudnn", {}, 67_109_136),
+        ("flash", {"batch": 1, "heads": 4, "seq": 2048}, 10_584_088),  # splits its keys
+        ("flash", {"batch": 2, "heads": 8, "kv_heads": 2, "seq": 256, "head_dim": 160}, 13_975_576),
+        ("naive", {"kv_heads": 4, "causal": True, "direction": "backward"}, 6_509_559_808),
+        ("flash", {"kv_heads": 4, "causal": True, "direction": "backward"}, 504_365_056),
+        ("cudnn", {"kv_heads": 4, "causal": True, "direction": "backward"}, 370_147_584),
+    ],
+)
+def test_attention_memory_matches_peaks_measured_on_an_h100(variant, given, peak_bytes):
+    row = predicted("attention", variant, **given)
+    assert row.predicted_memory_bytes == pytest.approx(peak_bytes, rel=1e-4)
+
+
+def test_the_cache_is_sized_by_kv_heads_and_the_stated_head_size():
+    assert DecoderShape(32, 32, 8, 128, "bf16").cache_bytes(1024) == 134_217_728  # Llama 3.1 8B
+    assert DecoderShape(28, 16, 8, 128, "bf16").cache_bytes(1024) == 117_440_512  # Qwen3 0.6B
+
+
+def test_the_cache_fills_what_the_weights_leave():
+    shape = DecoderShape(8, 16, 4, 128, "bf16")
+    assert shape.tokens_that_fit(shape.weight_bytes + shape.cache_bytes(1000, 3) + 1) == 3000
+    assert shape.tokens_that_fit(shape.weight_bytes - 1) == 0
+
+
+def test_kv_projections_turn_compute_bound_near_as_many_tokens_as_the_ridge():
+    def intensity(tokens):
+        step = matmul_step("K, V", tokens, 2 * 8192, 8192, "bf16")
+        return step.flops / step.traffic_bytes
+
+    assert intensity(208) < 208 < intensity(220)
+
+
+def test_decoding_is_memory_bound_and_refeeding_compute_bound():
+    shape = DecoderShape(8, 16, 4, 128, "bf16")
+    cached, uncached = (decode_cost(shape, 2048, 1, cached=cached) for cached in (True, False))
+    assert cached.flops == uncached.flops
+    assert [predict(cost, CEILINGS).limit for cost in (cached, uncached)] == ["memory", "compute"]
+    assert cached.traffic_bytes < shape.weight_bytes + shape.cache_bytes(2048)  # one embedding row
+
+
+def test_batching_and_grouped_queries_raise_decode_intensity():
+    def intensity(kv_heads, batch):
+        shape = DecoderShape(8, 16, kv_heads, 128, "bf16")
+        return decode_cost(shape, 8192, batch, cached=True).intensity_flops_per_byte
+
+    assert intensity(16, 1) < intensity(16, 32) < intensity(4, 32) < intensity(1, 32)

@@ -1,0 +1,77 @@
+"""One journey in a real browser, against a server started as a user starts it."""
+
+import csv
+import os
+import shutil
+import socket
+import subprocess
+import sys
+from urllib.parse import urlsplit
+
+import pytest
+
+playwright = pytest.importorskip("playwright.sync_api")
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
+pytestmark = [pytest.mark.browser, pytest.mark.skipif(not CHROMIUM, reason="needs Chromium")]
+
+
+@pytest.fixture
+def server(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    command = [sys.executable, "-m", "perfcore", "--port", str(port), "--token", "sesame"]
+    environment = os.environ | {"PERFCORE_HOME": str(tmp_path)}
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as process:
+        try:
+            assert f"http://localhost:{port}/" in process.stdout.readline()
+            yield f"http://localhost:{port}"
+        finally:
+            process.terminate()
+
+
+@pytest.fixture
+def page():
+    with playwright.sync_playwright() as driver:
+        flags = ["--disable-background-networking", "--disable-component-update"]
+        browser = driver.chromium.launch(executable_path=CHROMIUM, args=flags)
+        page = browser.new_page(viewport={"width": 1366, "height": 900})
+        page.set_default_timeout(90_000)
+        playwright.expect.set_options(timeout=90_000)
+        yield page
+        browser.close()
+
+
+def download(page, menu, label, folder):
+    page.locator(f"[class*=st-key-{menu}-export] button").first.click()
+    with page.expect_download() as started:
+        page.get_by_role("button", name=label, exact=True).click()
+    page.keyboard.press("Escape")
+    path = folder / started.value.suggested_filename
+    started.value.save_as(path)
+    return path
+
+
+def test_cold_deep_link_slider_new_points_and_downloads(server, page, tmp_path):
+    requested = []
+    page.on("request", lambda request: requested.append(urlsplit(request.url)))
+    page.goto(f"{server}/matmul?start=64&stop=192&step=64&size=100&variants=torch&token=sesame")
+    playwright.expect(page.get_by_role("link", name="KV cache")).to_be_visible()
+    points = page.locator(".vega-embed").first.locator(".mark-symbol.role-mark path")
+    playwright.expect(points).to_have_count(5)  # 64, 65, 100, 128 and 192
+
+    page.get_by_label("Size, exact value").fill("150")
+    page.keyboard.press("Enter")
+    playwright.expect(points).to_have_count(6)
+    assert "size=150" in page.url and "token" not in page.url
+
+    page.get_by_role("slider").first.press("ArrowLeft")
+    playwright.expect(page.get_by_label("Size, exact value")).to_have_value("128")
+    playwright.expect(page.get_by_role("button", name="Measure again")).to_be_visible()
+
+    rows = list(csv.DictReader(download(page, "table", "CSV", tmp_path).open()))
+    assert [row["m"] for row in rows] == ["64", "65", "100", "128", "150", "192"]
+    assert all(float(row["time_s"]) > 0 and row["source"] == "live" for row in rows)
+
+    page.goto(download(page, "chart", "HTML", tmp_path).as_uri())
+    playwright.expect(page.locator(".mark-symbol.role-mark path")).to_have_count(6)
+    assert {url.hostname for url in requested if url.scheme.startswith("http")} == {"localhost"}

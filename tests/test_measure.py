@@ -1,0 +1,137 @@
+"""The check and the timer, in this process, on the CPU."""
+
+import time
+
+import pytest
+import torch
+from helpers import point
+
+from perfcore.experiments.registry import EXPERIMENTS
+from perfcore.experiments.rows import why_unsupported
+from perfcore.experiments.spec import Case
+from perfcore.hardware import local
+from perfcore.hardware.device import Device
+from perfcore.measure import timer
+from perfcore.measure.point import measure
+from perfcore.measure.profiler import profile
+from perfcore.traces.tables import tabulate_trace
+from perfcore.workloads import kv_cache
+from perfcore.workloads.decoder import Decoder
+from perfcore.workloads.matmul import Matmul
+
+CPU = local.cpu()
+
+
+def run(experiment, variants=None, /, **given):
+    return measure(point(experiment, CPU, variants, **given), CPU, lambda stage: None)
+
+
+@pytest.mark.parametrize("dtype", ["fp32", "bf16"])
+@pytest.mark.parametrize(
+    ("experiment", "given"),
+    [
+        ("matmul", {"m": 1, "n": 1, "k": 1}),
+        ("matmul", {"m": 33, "n": 65, "k": 17, "layout": "nn"}),
+        ("fusion", {"elements": 1}),
+        ("fusion", {"op": "sincos", "elements": 1001}),
+        ("fusion", {"op": "softmax", "elements": 5000, "width": 777}),
+        ("attention", {"seq": 1, "direction": "backward"}),
+        ("attention", {"seq": 37, "kv_heads": 2, "causal": True}),
+        ("attention", {"seq": 37, "kv_heads": 1, "causal": True, "direction": "backward"}),
+        ("kv_cache", {"context": 1, "heads": 2, "batch": 2}),
+        ("kv_cache", {"context": 9, "heads": 4, "kv_heads": 2, "head_dim": 8}),
+        ("profiler", {"op": "mlp_backward", "size": 16}),
+    ],
+)
+def test_every_variant_passes_its_check_on_awkward_shapes(experiment, given, dtype):
+    declared, params = EXPERIMENTS[experiment], point(experiment, CPU, **given, dtype=dtype).params
+    variants = [
+        name
+        for name in declared.choose_variants()
+        if name != "compiled" and not why_unsupported(declared, Case(params, name, CPU))
+    ]
+    results = run(experiment, variants, **params)
+    assert [(r.variant, r.reason) for r in results] == [(name, None) for name in variants]
+    assert all(
+        0 < r.time_low_s <= r.time_s <= r.time_high_s and r.timing == "host" for r in results
+    )
+
+
+def _one_nan(product):
+    product[301, 299] = torch.nan  # between the sampled rows
+    return product
+
+
+def _one_tile_unwritten(product):
+    product[64:128, 64:128] = 0
+    return product
+
+
+@pytest.mark.parametrize(
+    ("spoil", "status", "reason"),
+    [
+        (lambda product: product.bfloat16().float(), "wrong_result", "relative error"),
+        (_one_tile_unwritten, "wrong_result", "relative error"),
+        (_one_nan, "wrong_result", "NaN"),
+        (lambda product: product.view(7), "failed", "RuntimeError: shape"),
+    ],
+)
+def test_a_spoiled_result_is_never_timed(monkeypatch, spoil, status, reason):
+    monkeypatch.setattr(Matmul, "bind", lambda self, inputs: lambda: spoil(torch.mm(*inputs)))
+    (result,) = run("matmul", ["torch"], m=600, n=600, k=16)
+    assert (result.status, result.time_s) == (status, None)
+    assert reason in result.reason
+
+
+def test_a_cache_that_loses_its_past_is_caught(monkeypatch):
+    honest = Decoder._mix
+
+    def forgetful(self, x, weight, cache, start):
+        if cache is not None and start:
+            cache[:, :, :, :start] = 0
+        return honest(self, x, weight, cache, start)
+
+    monkeypatch.setattr(Decoder, "_mix", forgetful)
+    kv_cache._decode_both_ways.cache_clear()
+    (result,) = run("kv_cache", ["cached"], context=4)
+    kv_cache._decode_both_ways.cache_clear()
+    assert (result.status, "other tokens" in result.reason) == ("wrong_result", True)
+
+
+def test_variants_are_sampled_in_turns_and_per_call(monkeypatch):
+    clock, order = [0.0], []
+    monkeypatch.setattr(time, "perf_counter", lambda: clock[0])
+
+    def taking(name, time_s):
+        def call():
+            clock[0] += time_s
+            order.append(name)
+
+        return timer.Burst([call], time_s, "host")
+
+    quick, slow = taking("quick", 0.25e-3), taking("slow", 2e-3)
+    timer.sample_bursts([quick, slow], CPU)
+    assert order == (["quick"] * 4 + ["slow"]) * 10
+    assert quick.quartiles_s() == pytest.approx([0.25e-3] * 3)
+
+
+@pytest.mark.parametrize(
+    ("set_bytes", "call_s", "expected"),
+    [
+        (10**9, 1e-3, (1, "cold")),
+        (40e6, 1e-4, (4, "cold")),
+        (1000, 2e-6, (256, "warm")),
+        (10e6, 5e-3, (4, "warm")),
+    ],
+)
+def test_inputs_rotate_past_three_times_l2(set_bytes, call_s, expected):
+    card = Device("cuda", "card", 80 * 2**30, l2_bytes=50_000_000)
+    assert timer.input_sets(set_bytes, call_s, card) == expected
+
+
+@pytest.mark.parametrize("op", EXPERIMENTS["profiler"].param("op").choices)
+def test_profile_tables_agree_with_key_averages(op):
+    (result,) = profile(point("profiler", CPU, op=op, size=32), CPU, lambda stage: None)
+    trace = tabulate_trace(result.trace, result.key_averages)
+    assert trace.operators and trace.disagreements == []
+    assert "traceName" not in result.trace
