@@ -139,7 +139,7 @@ def test_bad_input_gets_one_line(refusal, words, cause):
         "m\tn\tdtype\n4096\t7\tbf16\n8\t1\xa0793\tfloat16".encode("utf-16"),
         b'Shapes, m and n, \xe9t\xe9\n\n m , n , dtype ,\n"4,096", 7, bf16,\n# x\n8,1793.0,fp16,',
         b"sep=|\r|m|n|dtype\r0|4096|7|bf16\r1|8|1793|fp16\r",
-        b"m     n     dtype\n4096  7     bf16\n8     1793  fp16\n",
+        b"m     n     dtype\n4.096E+03 7     bf16\n8     1793  fp16\n",
     ],
 )
 def test_a_points_file_reads_the_same_however_it_was_saved(cli, tmp_path, saved):
@@ -158,6 +158,7 @@ def test_a_points_file_reads_the_same_however_it_was_saved(cli, tmp_path, saved)
         ("", "no header line"),
         ("m,n\n", "no points"),
         ("m,n\n1,2\n3,x\n", "line 3: n must be a whole number"),
+        ("m,n\n#N/A,2\n3,4\n", "line 2: m must be"),
         ("m,n\n1\n", "line 2: n must be"),
         ("m,n\n4,096,2\n", "line 2: 3 values under 2 columns"),
         ("m;n\n4.000;2\n", "got '4.000'"),

@@ -44,7 +44,7 @@ def test_a_page_measures_by_itself(page):
     assert "measured" in labels(app)[0]
     assert subtitles(app)[0].startswith("Live on")
     assert "limited by" in text(app)
-    assert any("=" in code.value for code in app.code)
+    assert any("=" in block.value for block in app.text)
     assert len(app.dataframe[0].value) > 0
 
 

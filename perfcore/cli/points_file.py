@@ -13,6 +13,7 @@ from perfcore.results.types import Params
 
 _MAX_BYTES = 5_000_000
 _SEPARATORS = ",;\t| "
+_COMMENT = re.compile(r"#(?![A-Z/0]+[!?]?$|#+$)")  # not a spreadsheet's #N/A, #DIV/0! or ####
 _BOMS = {
     codecs.BOM_UTF32_LE: "utf-32",
     codecs.BOM_UTF16_LE: "utf-16",
@@ -46,7 +47,7 @@ def _split(text: str, separator: str) -> _Lines:
         lines = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
     except csv.Error:
         return []
-    return [(n, cells) for n, cells in lines if any(cells) and not cells[0].startswith("#")]
+    return [(n, cells) for n, cells in lines if any(cells) and not _COMMENT.match(cells[0])]
 
 
 def _column_name(cell: str) -> str:

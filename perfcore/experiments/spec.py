@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any, NamedTuple, TypeVar
 
 from perfcore.analytic.roofline import DTYPE_BYTES, Cost
@@ -12,6 +13,8 @@ from perfcore.results.types import Params
 
 STORAGE_DTYPES = ("fp32", "fp16", "bf16")  # tf32 and fp8 exist only as inputs to a matmul
 
+# 4096, 4096.0 or 4.096e3. Not 4.000, whose zeros could be a thousands group.
+_NUMBER = re.compile(r"\+?[0-9]{1,30}(\.0{1,2}|(\.[0-9]{1,20})?e\+?[0-9]{1,2})?")
 _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _DTYPE_SPELLINGS = {"float32": "fp32", "float16": "fp16", "bfloat16": "bf16"}
 
@@ -55,14 +58,13 @@ class Param:
                 options = ", ".join(self.choices)
                 raise InputError(f"{self.name} must be one of {options}, got {quoted(value)}")
             return choice
-        # Spreadsheets write 4096.0 or 4096.00. Three zeros could be a thousands group instead.
-        match = re.fullmatch(r"([+-]?[0-9]{1,30})(\.0{1,2})?", text)
-        if not match or not self.low <= int(match[1]) <= self.high:
+        number = Decimal(text) if _NUMBER.fullmatch(text) else None
+        if number is None or not self.low <= number <= self.high or number % 1:
             raise InputError(
                 f"{self.name} must be a whole number from {self.low} to {self.high}, "
                 f"got {quoted(value)}"
             )
-        return int(match[1])
+        return int(number)
 
 
 DTYPE = Param(

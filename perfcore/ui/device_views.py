@@ -65,12 +65,11 @@ def show_limit(ceilings: Ceilings | None, dtype: str, intensity: int) -> None:
         f"{units.rate(attainable)}. {advice}"
     )
     with st.expander("The formulas, with these numbers", icon=":material/function:"):
-        st.code(
+        st.text(
             f"attainable = min(peak, intensity · bandwidth)\n"
             f"           = min({units.rate(peak)}, {intensity} · {units.bandwidth(bandwidth)}) "
             f"= {units.rate(attainable)}\n"
-            f"ridge      = peak / bandwidth = {units.number(ridge)} FLOP/byte",
-            language=None,
+            f"ridge      = peak / bandwidth = {units.number(ridge)} FLOP/byte"
         )
 
 
@@ -105,7 +104,7 @@ def show_device(source: Source) -> telemetry.Telemetry | None:
             lines["Other processes"] = str(sum(not process.ours for process in state.processes))
     lines |= {k: v for k, v in source.versions.items() if k in ("torch", "triton", "driver")}
     text = "\n".join([device.name, "", *(f"{name:16}{value}" for name, value in lines.items())])
-    st.code(text, language=None, wrap_lines=True)
+    st.container(border=True).text(text)
     if state:
         st.button("Refresh", icon=":material/refresh:", type="tertiary")
     elif source.kind == "live" and device.is_gpu:
@@ -159,5 +158,8 @@ def show_catalogue(view: View) -> None:
         | {f"{dtype}_flops_per_s": sheet.peak_flops_per_s.get(dtype) for dtype in DTYPE_BYTES}
         for sheet in catalogue.catalogue().values()
     ]
-    with st.expander("Every catalogued card", icon=":material/list:"):
+    expander = st.expander("Every catalogued card", icon=":material/list:", on_change="rerun")
+    if not expander.open:
+        return
+    with expander:
         view.table("Dense datasheet figures", records)

@@ -97,6 +97,4 @@ def show_tokens(view: View) -> None:
         f"{same} of {len(cached)} steps** with and without the cache."
     )
     lines = {"with cache": cached, "without": uncached}
-    st.code(
-        "\n".join(f"{k:11}" + "".join(f"{t:5}" for t in v) for k, v in lines.items()), language=None
-    )
+    st.text("\n".join(f"{k:11}" + "".join(f"{t:5}" for t in v) for k, v in lines.items()))

@@ -152,7 +152,7 @@ class View:
             for row in rows
         ]
         with st.expander("The formulas, with these numbers", icon=":material/function:"):
-            st.code("\n\n".join(blocks), language=None, wrap_lines=True)
+            st.text("\n\n".join(blocks))
 
     def results(self, rows: Sequence[Row] | None = None, title: str = "Results") -> None:
         rows = self.rows if rows is None else rows
