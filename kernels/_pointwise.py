@@ -6,15 +6,16 @@ import triton
 from perfcore.kernels._launch import launching
 
 _WARPS = 4
-_BYTES_PER_THREAD = 32  # two 16-byte loads in flight
 
 
-def launch_pointwise(name: str, kernel: triton.JITFunction, x: torch.Tensor) -> torch.Tensor:
+def launch_pointwise(
+    name: str, kernel: triton.JITFunction, x: torch.Tensor, bytes_per_thread: int
+) -> torch.Tensor:
     """Run `kernel(x_ptr, y_ptr, count, BLOCK)` over x, copying x first if it is strided."""
     with launching(name, x):
         x = x.contiguous()
         y = torch.empty_like(x)
-        block = _WARPS * 32 * _BYTES_PER_THREAD // x.element_size()
+        block = _WARPS * 32 * bytes_per_thread // x.element_size()
         if x.numel():
             kernel[(triton.cdiv(x.numel(), block),)](
                 x, y, x.numel(), block, num_warps=_WARPS, enable_fp_fusion=True

@@ -22,4 +22,4 @@ def _gelu_kernel(x_ptr: tl.tensor, y_ptr: tl.tensor, count: tl.tensor, BLOCK: tl
 
 def gelu(x: torch.Tensor) -> torch.Tensor:
     """`F.gelu(x, approximate="tanh")` for fp32, fp16 or bf16 of any shape."""
-    return launch_pointwise("gelu", _gelu_kernel, x)
+    return launch_pointwise("gelu", _gelu_kernel, x, bytes_per_thread=32)  # two loads in flight

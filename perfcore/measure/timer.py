@@ -4,6 +4,7 @@ import math
 import statistics
 import time
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 
 import torch
@@ -102,10 +103,17 @@ class Burst:
                     outputs[index] = call()
 
         self._work = _capture(rotate) if self.timing == "graph" else rotate
+        self._stream = None
+        if self.timing == "graph":
+            # Replay where programs do. In a process that has only ever used one stream, kernels
+            # follow each other about 0.3 µs closer, until something touches a second one.
+            self._stream = torch.cuda.default_stream()
+            self._stream.wait_stream(torch.cuda.current_stream())
 
     def run(self, repeats: int = 1) -> float:
         """Seconds that `repeats` batches take back to back."""
-        return elapsed_s(lambda: [self._work() for _ in range(repeats)], self.timing)
+        with torch.cuda.stream(self._stream) if self._stream is not None else nullcontext():
+            return elapsed_s(lambda: [self._work() for _ in range(repeats)], self.timing)
 
     def sample(self, device: Device, repeats: int = 1) -> float:
         took_s = self.run(repeats)

@@ -28,7 +28,7 @@ def _select(device: Device) -> None:
         raise PerfcoreError(f"torch {torch.__version__} {cause}; install one that suits the driver")
     torch.cuda.set_device(device.index)
     # A graph cannot be captured on the default stream, and autograd runs a backward pass on the
-    # stream of its forward pass. So everything runs on one side stream.
+    # stream of its forward pass. So everything but the replays runs on one side stream.
     _streams.append(torch.cuda.Stream())
     torch.cuda.set_stream(_streams[0])
     torch.cuda.current_blas_handle()  # loads cuBLAS, which the first point would wait for

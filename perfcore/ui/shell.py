@@ -18,7 +18,7 @@ _STYLE = """<style>
 [class*=st-key-chart-]:not([class*=st-key-chart-export]) { position: relative; }
 [class*=st-key-chart-export] { position: absolute; top: -0.6rem; right: 0; z-index: 1; }
 [data-testid=stCaptionContainer] { opacity: 0.8; }
-/* st.text for figures and formulas: st.code loads a highlighter, half a second on the first page. */
+/* Figures and formulas use st.text: st.code loads a highlighter, which takes half a second. */
 [data-testid=stText] * { font: 0.85rem/1.6 "Source Code Pro", monospace; white-space: pre-wrap; }
 </style>"""
 
