@@ -15,6 +15,8 @@ def number(value: float) -> str:
 def _scaled(value: float | None, units: Sequence[tuple[float, str]]) -> str:
     if value is None:
         return UNKNOWN
+    if value == 0:
+        return "0"
     scale, unit = next((pair for pair in units if abs(value) >= pair[0] * 0.9995), units[-1])
     return f"{number(value / scale)} {unit}"
 
@@ -25,7 +27,7 @@ def _decimal(unit: str, largest: str) -> list[tuple[float, str]]:
 
 
 def duration(time_s: float | None) -> str:
-    return _scaled(time_s, [(1, "s"), (1e-3, "ms"), (1e-6, "µs")])
+    return _scaled(time_s, [(1, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns")])
 
 
 def size(size_bytes: float | None) -> str:

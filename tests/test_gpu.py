@@ -90,6 +90,13 @@ def test_running_out_of_memory_costs_that_variant_only(gpu):
     assert rows["flash"].time_s > 0
 
 
+def test_what_is_predicted_to_fit_does_fit(gpu):
+    # Four score-sized tensors of 64 heads, filling nine tenths of the card.
+    seq = int((0.9 * gpu.device.memory_bytes / (4 * 64 * 2)) ** 0.5) // 64 * 64
+    row = measured(gpu, "attention", ["naive"], seq=seq, direction="backward")["naive"]
+    assert (row.fits, row.reason) == (True, None)
+
+
 @pytest.mark.parametrize("dtype", ["fp32", "bf16"])
 def test_decoding(gpu, dtype):
     rows = measured(gpu, "kv_cache", layers=2, context=300, dtype=dtype)

@@ -28,7 +28,7 @@ def _unexplained(row: Row, gap: float) -> str:
     if abs(gap - 1) <= _AGREEMENT:
         return ""
     if gap > 1:
-        return f"The model does not explain the other {1 - 1 / gap:.0%} of the time."
+        return f"The model misses {1 - 1 / gap:.0%} of the time."
     if row.prediction and row.prediction.limit == "memory":
         return "It beats the prediction, which assumes that no byte is served from cache."
     return "It beats the prediction, which assumes that launches and work never overlap."
@@ -59,7 +59,7 @@ def explain(row: Row) -> Finding:
     if measured and measured.time_s and measured.time_high_s and measured.time_low_s:
         spread = (measured.time_high_s - measured.time_low_s) / measured.time_s
         if spread > _NOISY_SPREAD:
-            remainder += f" The samples spread by {spread:.0%}; other work may be on the device."
+            remainder += f" The samples spread by {spread:.0%}; other work may be running."
     limit_name = _LIMIT_NAMES.get(finding.limit, finding.limit)
     # Where most of the time is unexplained, the model's limit is no more than an expectation.
     verb = "should be" if finding.limit == limit and (gap is None or gap > 2) else "is"

@@ -14,6 +14,8 @@ from perfcore.experiments.spec import (
     needs_triton,
 )
 
+_STEADY_TRAFFIC_BYTES = 10**8
+
 
 def _elements(case: Case) -> int:
     if case.params["op"] != "softmax":
@@ -54,7 +56,9 @@ def _diagnose(case: Case, limit: str, gap: float | None) -> Finding | None:
         )
     if limit == "launch":
         return Finding(limit, "The tensor is too small to keep the memory busy.")
-    if gap is not None and gap > 1.25 and case.params["op"] != "softmax":
+    # A short kernel is also slow because it never reaches full bandwidth, so name no cause there.
+    long_enough = not case.device.is_gpu or _cost(case).traffic_bytes >= _STEADY_TRAFFIC_BYTES
+    if gap is not None and gap > 1.25 and long_enough and case.params["op"] != "softmax":
         return Finding(
             "compute",
             "The model prices tanh, sin and cos at one FLOP, but each takes many instructions, "

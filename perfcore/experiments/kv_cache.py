@@ -56,7 +56,11 @@ def _diagnose(case: Case, limit: str, gap: float | None) -> Finding | None:
             f"{units.number(cost.executed_flops / cost.flops)}× the FLOPs of a cached step.",
         )
     if case.variant == "cached_eager" and limit == "launch":
-        return Finding(limit, "Python issues them one by one; a CUDA graph replays them at once.")
+        return Finding(
+            limit,
+            f"Python issues its {_cost(case).launches} kernels one by one, with views and library "
+            "dispatch between them; a CUDA graph replays them all at once.",
+        )
     cache_bytes = shape.cache_bytes(params["context"], params["batch"])
     advice = (
         "fewer KV heads shrink the larger part"

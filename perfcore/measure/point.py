@@ -68,17 +68,22 @@ def _prepare(blank: Measurement, device: Device, report: Report, alone: bool) ->
     workload = workloads.build(blank.experiment, Case(blank.params, variant.name, device))
     inputs = workload.inputs()
     calls = [workload.bind(inputs)]
+
+    def defragment() -> None:
+        """Cached blocks get split by small tensors, and a large variant needs them whole."""
+        if alone:
+            release_memory(device)
+
+    defragment()
     check_error, set_bytes = _first_call(workload, inputs, calls[0])
     details = workload.details()
-    if alone:  # the reference's leftovers would fragment what a large variant needs whole
-        release_memory(device)
+    defragment()
 
     # The first call has compiled and taken its library workspaces, so this one is typical.
     call_s, peak_bytes = with_peak_bytes(lambda: timer.elapsed_s(calls[0], timing), device.is_gpu)
     sets, cache = timer.input_sets(set_bytes, call_s, device)
     calls += [workload.bind(workload.inputs()) for _ in range(sets - 1)]
-    if alone:  # a graph allocates from its own pool and cannot use the eager call's blocks
-        release_memory(device)
+    defragment()  # a graph allocates from its own pool
     measurement = replace(
         blank, check_error=check_error, details=details, peak_memory_bytes=peak_bytes, cache=cache
     )

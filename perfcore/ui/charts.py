@@ -90,10 +90,11 @@ ROW_TOOLTIP = [f"{name}:N" for name in ("variant", "at", "measured", "predicted"
 
 
 def row_tooltip(row: Row, at: str) -> dict[str, str]:
+    outcome = row.status.replace("_", " ") if row.measurement else "not tried"
     return {
         "variant": row.variant,
         "at": at,
-        "measured": units.duration(row.time_s) if row.status == "ok" else row.status,
+        "measured": units.duration(row.time_s) if row.time_s else outcome,
         "predicted": units.duration(row.predicted_s),
         "roofline": units.duration(row.roofline_s),
     }

@@ -132,7 +132,7 @@ def show_ceilings(view: View) -> None:
         return {
             "ceiling": name,
             "unit": unit,
-            origin: ours and round(ours / scale, 3),
+            origin: ours and float(f"{ours / scale:.4g}"),
             "datasheet": stated and stated / scale,
             "share": ours / stated if ours and stated else None,
         }

@@ -85,7 +85,9 @@ class Page:
             if measuring:
                 measuring.bar(view.requested, self._actions)
             elif self.source.kind == "recorded" and not any(row.measurement for row in view.focus):
-                self._actions.caption("The recording lacks this point.", text_alignment="right")
+                self._actions.caption(
+                    "Not in the recording. Overview lists what is.", text_alignment="right"
+                )
             draw(view)
 
         results()

@@ -32,7 +32,7 @@ def _spec() -> Spec:
             .mark_line(color=GREY, strokeDash=DASH, strokeWidth=1.5)
             .encode(x, y, **roof),
             marks("attained").mark_line(color=_ROOF, strokeWidth=2).encode(x, y, **roof),
-            marks("label").mark_text(color=GREY, align="right", dy=-8).encode(x, y, text="label:N"),
+            marks("label").mark_text(color=GREY, align="left", dx=6).encode(x, y, text="label:N"),
             marks("result")
             .mark_circle(size=34, opacity=0.75)
             .encode(x, y, colour, tooltip=["experiment:N", *charts.ROW_TOOLTIP]),

@@ -80,7 +80,7 @@ def _spec(
             marks("measured").mark_rule().encode(x, low, high, colour),
             points.encode(tooltip=tooltip),
             marks("failure")
-            .mark_text(fontSize=15, fontWeight="bold")
+            .mark_text(fontSize=20, fontWeight="bold")
             .encode(x, y, colour, text="label:N", tooltip=tooltip),
         ],
         height,
@@ -116,7 +116,7 @@ def _failure_mark(row: Row, metric: Metric) -> Iterator[dict[str, Any]]:
     else:
         y = row.roofline_s and metric.of_time(row, row.roofline_s)
     if y:
-        yield {"kind": "failure", "y": y, "label": "×" if row.measurement else "(×)"}
+        yield {"kind": "failure", "y": y, "label": "×"}
 
 
 def _key(kinds: set[str]) -> str:
@@ -125,7 +125,7 @@ def _key(kinds: set[str]) -> str:
         "predicted": "Lines: predicted.",
         "roofline": "Dashed: roofline.",
         "boundary": "Dotted: a new wave.",
-        "failure": "×: out of memory; (×): predicted so.",
+        "failure": "×: out of memory.",
     }
     return " ".join(text for kind, text in meanings.items() if kind in kinds)
 
@@ -153,7 +153,7 @@ def sweep_chart(
                 if metric is MEMORY:
                     mark["predicted"] = units.size(row.predicted_memory_bytes)
                     mark["measured"] = (
-                        units.size(row.peak_memory_bytes) if row.time_s else row.status
+                        units.size(row.peak_memory_bytes) if row.time_s else mark["measured"]
                     )
                     mark["roofline"] = units.UNKNOWN
             elif x not in on_line:
