@@ -24,6 +24,15 @@ class ChildDiedError(PerfcoreError):
     """The child crashed, hung or became unusable during one request."""
 
 
+def _with_package_path(environment: dict[str, str]) -> dict[str, str]:
+    """Let the child find this copy of perfcore, even in a checkout that was never installed."""
+    root = Path(__file__).parents[2]
+    if root.name.endswith("-packages"):  # already on the path, and must stay behind the stdlib
+        return environment
+    search = filter(None, [str(root), environment.get("PYTHONPATH")])
+    return environment | {"PYTHONPATH": os.pathsep.join(search)}
+
+
 class Child:
     """Runs functions of `module` in another process, which starts on first need.
 
@@ -44,9 +53,6 @@ class Child:
         self.stop()
         ours, theirs = socket.socketpair()
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 (closed in `stop`)
-        # -P keeps the working folder off the path; this adds only where perfcore itself lives.
-        environment = {**os.environ, **self._environment}
-        search = [str(Path(__file__).parents[2]), *filter(None, [environment.get("PYTHONPATH")])]
         arguments = [str(theirs.fileno()), str(os.getpid()), self._module]
         with theirs:
             self._process = subprocess.Popen(
@@ -55,7 +61,7 @@ class Child:
                 stdout=self._log,
                 stderr=self._log,
                 pass_fds=[theirs.fileno()],
-                env=environment | {"PYTHONPATH": os.pathsep.join(search)},
+                env=_with_package_path({**os.environ, **self._environment}),
                 start_new_session=True,  # Ctrl-C is for the parent, which then stops the child
             )
         self._connection = Connection(ours.detach())
