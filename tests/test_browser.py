@@ -72,6 +72,15 @@ def test_cold_deep_link_slider_new_points_and_downloads(server, page, tmp_path):
     assert [row["m"] for row in rows] == ["64", "65", "100", "128", "150", "192"]
     assert all(float(row["time_s"]) > 0 and row["source"] == "live" for row in rows)
 
-    page.goto(download(page, "chart", "HTML", tmp_path).as_uri())
+    chart = download(page, "chart", "HTML", tmp_path)
+
+    page.get_by_role("combobox", name="Source").click()
+    page.get_by_role("option", name="Recorded: H200 SXM").click()
+    playwright.expect(page.get_by_text("Measured on another machine")).to_be_visible()
+    page.get_by_role("link", name="Attention").click()
+    page.wait_for_url(f"{server}/attention?source=recorded-h200-sxm")
+    playwright.expect(page.get_by_text("naive, recorded")).to_be_visible()
+
+    page.goto(chart.as_uri())
     playwright.expect(page.locator(".mark-symbol.role-mark path")).to_have_count(6)
     assert {url.hostname for url in requested if url.scheme.startswith("http")} == {"localhost"}

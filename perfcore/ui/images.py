@@ -25,7 +25,7 @@ _PAGE = """<!doctype html>
 def _annotated(spec: dict[str, Any], provenance: Provenance) -> dict[str, Any]:
     notes = provenance_text(provenance)
     lines = [
-        " ".join(spec["title"]["subtitle"]),
+        *spec["title"]["subtitle"],
         f"{notes['versions']}; exported {notes['created_at']}",
         notes["settings"],
     ]

@@ -78,7 +78,7 @@ def roofline_chart(source: Source, rows: Sequence[Row], dtype: str, intensity: f
     ]
     keys = ["Points: measured."] if records else []
     keys += [f"(The last {_MOST_POINTS:,}.)"] if len(rows) > _MOST_POINTS else []
-    records.append({"kind": "selected", "x": intensity})
+    records.append({"kind": "selected", "x": intensity, "y": None})
     reach = [*_INTENSITY_SPAN, *(record["x"] for record in records)]
     span = min(reach), max(reach)
     ceilings, sheet = source.ceilings(), source.sheet

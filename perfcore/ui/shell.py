@@ -50,11 +50,14 @@ def _choose_source() -> None:
             complaint = f"the link's source {quoted(wanted)} is not available here"
             st.warning(f"{literal(complaint)} Showing the default instead.")
         st.session_state["source"] = wanted if wanted in labels else default_source()
+    # A widget's own state ends with its page, so the choice is kept beside it.
+    st.session_state["source.box"] = st.session_state["source"]
     st.sidebar.selectbox(
         "Source",
         list(labels),
         format_func=labels.__getitem__,
-        key="source",
+        key="source.box",
+        on_change=lambda: st.session_state.update(source=st.session_state["source.box"]),
         help="Live numbers are measured here. Recorded ones were measured on another machine. "
         "Predicted ones were never measured.",
     )

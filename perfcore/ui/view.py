@@ -105,6 +105,12 @@ class View:
         show_cards(cards)
 
     def chart(self, chart: Chart) -> None:
+        if "y" in chart.data and chart.data["y"].isna().all():
+            with st.container(
+                border=True, height=chart.spec["height"], vertical_alignment="center"
+            ):
+                st.caption(f"{chart.title}: nothing to draw yet.", text_alignment="center")
+            return
         subtitle = [chart.origin or source_label(self.source), chart.key]
         title = {"text": chart.title, "subtitle": subtitle, "anchor": "start", "offset": 8}
         spec = {**chart.spec, "title": {**title, "subtitleColor": GREY}}
