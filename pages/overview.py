@@ -25,8 +25,7 @@ INTENSITY = Param(
 page = Page(CEILINGS, "Overview", "How fast can this device be, and how close has anything come?")
 source, controls = page.source, page.controls
 available = tuple(dtype for dtype in DTYPE.choices if not source.device.lacks(dtype))
-default = "bf16" if "bf16" in available else "fp16"
-dtype = controls.choice(replace(DTYPE, choices=available, default=default, help="The roof to read"))
+dtype = controls.choice(replace(DTYPE, choices=available, help="The roof to read"))
 intensity = controls.number(INTENSITY, doublings(1, 4096))
 
 

@@ -166,6 +166,10 @@ class LiveSource(Source):
         ceilings = self.ceilings()
         return ceilings is not None and ceilings.origin == "measured"
 
+    def lacking_ceilings(self) -> list[Row]:
+        """Probes that have not run, or that failed or shared the device."""
+        return [row for row in self.rows([self.ceilings_point()]) if row.needs_timing]
+
     def measure(self, viewer: str, rows: Sequence[Row], *, again: bool = False) -> Job:
         """Queue what `rows` lack or, if `again`, all of them.
 

@@ -17,6 +17,7 @@ from perfcore.analytic.roofline import (
     predict,
     ridge_flops_per_byte,
 )
+from perfcore.experiments.kv_cache import most_that_fits
 
 seeded = settings(derandomize=True, max_examples=60, deadline=None)
 CEILINGS = Ceilings(1e12, {"fp32": 1e13, "bf16": 1e14}, 2e-6, 10e-6, "measured")
@@ -145,10 +146,18 @@ def test_the_cache_is_sized_by_kv_heads_and_the_stated_head_size():
     assert DecoderShape(28, 16, 8, 128, "bf16").cache_bytes(1024) == 117_440_512  # Qwen3 0.6B
 
 
-def test_the_cache_fills_what_the_weights_leave():
-    shape = DecoderShape(8, 16, 4, 128, "bf16")
-    assert shape.tokens_that_fit(shape.weight_bytes + shape.cache_bytes(1000, 3) + 1) == 3000
-    assert shape.tokens_that_fit(shape.weight_bytes - 1) == 0
+@pytest.mark.parametrize("axis", ["context", "batch"])
+def test_the_cache_fills_the_card_exactly_where_predictions_stop_fitting(axis):
+    params, _, device = predicted("kv_cache", "cached", kv_heads=1, context=32768).case
+    most = most_that_fits(params, axis, device)
+    rows = [predicted("kv_cache", "cached", **params | {axis: most + by}) for by in (0, 1)]
+    assert [row.status for row in rows] == ["ok", "out_of_memory"]
+
+
+@pytest.mark.parametrize(("kv_heads", "peak_bytes"), [(4, 643_608), (1, 1_159_704)])
+def test_decoding_memory_matches_peaks_measured_on_an_h200(kv_heads, peak_bytes):
+    row = predicted("kv_cache", "cached", "h200-sxm", kv_heads=kv_heads)
+    assert row.predicted_memory_bytes == pytest.approx(peak_bytes, rel=1e-3)
 
 
 def test_kv_projections_turn_compute_bound_near_as_many_tokens_as_the_ridge():

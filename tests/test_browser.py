@@ -68,6 +68,10 @@ def test_cold_deep_link_slider_new_points_and_downloads(server, page, tmp_path):
     playwright.expect(page.get_by_label("Size, exact value")).to_have_value("128")
     playwright.expect(page.get_by_role("button", name="Measure again")).to_be_visible()
 
+    page.wait_for_timeout(1200)  # longer than the page treats an old URL as an echo
+    page.go_back()
+    playwright.expect(page.get_by_label("Size, exact value")).to_have_value("150")
+
     rows = list(csv.DictReader(download(page, "table", "CSV", tmp_path).open()))
     assert [row["m"] for row in rows] == ["64", "65", "100", "128", "150", "192"]
     assert all(float(row["time_s"]) > 0 and row["source"] == "live" for row in rows)

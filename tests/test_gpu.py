@@ -1,5 +1,7 @@
 """The measuring paths that only a GPU has, through the real workers."""
 
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -112,6 +114,23 @@ def test_profiles_agree_with_key_averages(gpu, op):
     trace = tabulate_trace(profile.trace, profile.key_averages)
     assert trace.kernels
     assert trace.disagreements == []
+
+
+def test_a_result_that_shared_the_gpu_is_marked_and_not_reused(gpu):
+    script = (
+        "import torch\n"
+        "torch.cuda.synchronize(); print(flush=True)\n"
+        "for _ in range(6000): torch.cuda._sleep(20_000_000)"
+    )
+    with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as other:
+        try:
+            other.stdout.readline()
+            shared = measured(gpu, "matmul", ["torch"], m=512)["torch"]
+        finally:
+            other.kill()
+    alone = measured(gpu, "matmul", ["torch"], m=512)["torch"]
+    assert (shared.measurement.contended, shared.needs_timing) == (True, True)
+    assert (alone.measurement.contended, alone.needs_timing) == (False, False)
 
 
 def test_sustained_load_is_stored_apart_from_bursts(gpu):

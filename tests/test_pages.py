@@ -60,6 +60,13 @@ def test_a_recording_fills_the_default_view_and_never_passes_for_live(page, gpu)
 
 
 @pytest.mark.parametrize("page", PAGES)
+def test_a_card_without_bf16_opens_on_fp16(page):
+    app = visit(page, source="predicted-t4")
+    assert not app.error
+    assert "fp16" in [control.value for control in app.segmented_control]
+
+
+@pytest.mark.parametrize("page", PAGES)
 def test_a_catalogued_card_is_predicted_only(page):
     app = visit(page, source="predicted-a100-sxm-40gb")
     assert not app.error
@@ -154,6 +161,14 @@ def test_impossible_settings_get_one_line_and_keep_the_controls(page, query, com
     assert app.number_input
 
 
+@pytest.mark.parametrize(
+    ("page", "query"), [("matmul", {"m": 1793}), ("fusion", {"variants": "cuda"})]
+)
+def test_a_link_setting_that_the_view_lacks_is_not_dropped_silently(page, query):
+    (warning,) = visit(page, source="predicted-h100-sxm", **query).warning
+    assert "this view has no" in warning.value
+
+
 def test_an_unknown_card_borrows_no_figures(monkeypatch):
     unknown = Device("cuda", "NVIDIA A10G", 23 * 2**30, 80, (8, 6), 6 * 2**20, "GPU-unknown")
     monkeypatch.setattr(local, "gpus", lambda: (unknown,))
@@ -162,3 +177,11 @@ def test_an_unknown_card_borrows_no_figures(monkeypatch):
     assert "not in the catalogue" in text(app)
     assert not app.metric
     assert visit("matmul").metric[0].value == "–"
+
+
+@pytest.mark.gpu
+def test_the_overview_shows_the_cards_state():
+    card = settle(visit("overview")).text[0].value
+    assert local.find().name in card
+    assert all(name in card for name in ("SM clock", "Power", "Temperature", "Other processes"))
+    assert "not reported" not in card

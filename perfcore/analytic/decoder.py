@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from perfcore.analytic.attention_workspace import flash_forward_bytes
 from perfcore.analytic.fusion import pointwise_step
 from perfcore.analytic.matmul import matmul_step
 from perfcore.analytic.roofline import DTYPE_BYTES, Cost, Step
@@ -36,10 +37,6 @@ class DecoderShape:
         """A key and a value per layer, KV head and token. Query heads do not count."""
         return 2 * self.layers * self.kv_width * DTYPE_BYTES[self.dtype] * context * batch
 
-    def tokens_that_fit(self, memory_bytes: int) -> int:
-        """Cached tokens, over all sequences, that fit beside the weights."""
-        return max(0, memory_bytes - self.weight_bytes) // self.cache_bytes(1)
-
 
 def _steps(shape: DecoderShape, batch: int, fed: int, attention: list[Step]) -> tuple[Step, ...]:
     """A pass that feeds `fed` tokens of each sequence and picks the next one."""
@@ -47,7 +44,6 @@ def _steps(shape: DecoderShape, batch: int, fed: int, attention: list[Step]) -> 
     hidden = MLP_RATIO * width
     return (
         pointwise_step("embed", tokens * width, 2, dtype),  # only the rows looked up are read
-        pointwise_step("add positions", tokens * width, 2, dtype),
         pointwise_step("norm", tokens * width, 2, dtype, 2 * layers),
         matmul_step("Q, K, V", tokens, width + 2 * shape.kv_width, width, dtype, layers),
         *attention,
@@ -62,10 +58,13 @@ def _steps(shape: DecoderShape, batch: int, fed: int, attention: list[Step]) -> 
     )
 
 
-def decode_cost(shape: DecoderShape, context: int, batch: int, *, cached: bool) -> Cost:
+def decode_cost(
+    shape: DecoderShape, context: int, batch: int, *, cached: bool, sm_count: int = 0
+) -> Cost:
     """One new token for each sequence, attending to `context` tokens (itself included).
 
     The useful work is the cached step's. Without a cache the whole context is fed again.
+    `sm_count` is a GPU's, and sizes the workspace of its flash attention.
     """
     dtype, layers, element_bytes = shape.dtype, shape.layers, DTYPE_BYTES[shape.dtype]
     query_bytes = batch * shape.width * element_bytes
@@ -77,10 +76,18 @@ def decode_cost(shape: DecoderShape, context: int, batch: int, *, cached: bool) 
     ]
     steps = _steps(shape, batch, 1, attention)
     flops = sum(step.flops * step.count for step in steps)
-    input_bytes = shape.weight_bytes + context * shape.width * element_bytes  # and the positions
+    input_bytes = shape.weight_bytes
     # At the MLP: the hidden layer before and after GeLU, and the residual stream.
     live_bytes = (2 * MLP_RATIO + 1) * query_bytes
     if cached:
+        if sm_count and dtype != "fp32":  # at attention: the stream, Q, K, V and the result
+            group = shape.heads // shape.kv_heads
+            workspace_bytes = flash_forward_bytes(
+                batch * shape.kv_heads, group, context, shape.head_dim, sm_count
+            )
+            live_bytes = max(
+                live_bytes, 3 * query_bytes + 2 * query_bytes // group + workspace_bytes
+            )
         return Cost(
             flops, dtype, steps, input_bytes + shape.cache_bytes(context, batch), live_bytes
         )

@@ -115,8 +115,8 @@ def run(arguments: argparse.Namespace) -> None:
     device = local.find(arguments.device)
     points = _points(arguments, device, "sustained" if arguments.sustained else "burst")
     source = sources.live(device)
-    if not source.has_ceilings and points != [source.ceilings_point()]:
-        job = source.measure(_VIEWER, source.rows([source.ceilings_point()]))
+    if (lacking := source.lacking_ceilings()) and points != [source.ceilings_point()]:
+        job = source.measure(_VIEWER, lacking)
         _wait(job, "measuring this device's ceilings first", arguments.json)
         _raise_if_stopped(job)
     planned = source.predict(points, to_measure=True)

@@ -93,6 +93,8 @@ def _report(rows: Sequence[Row], source: Source, kind: str) -> str:
         for row in rows
         if row.profile and row.profile.reason
     ]
+    if any(row.measurement and row.measurement.contended for row in rows):
+        notes.append("Another process was computing on the GPU, so some timings may be too slow.")
     if len(rows) <= _MOST_EXPLAINED_ROWS and rows[0].experiment.name != "ceilings":
         notes += [explain(row).text for row in rows if row.status == "ok"]
     parts = [title, tabulate(table, "keys", disable_numparse=True), "\n".join(dict.fromkeys(notes))]

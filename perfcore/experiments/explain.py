@@ -8,6 +8,7 @@ from perfcore.hardware.catalogue import Datasheet
 
 _LIMIT_NAMES = {"partial wave": "a partial wave", "launch": "launch cost"}
 _AGREEMENT = 0.10  # a measurement this close to its prediction needs no further cause
+_THROTTLED_GAPS = (1.05, 1.35)  # the slowdowns that a lowered clock can account for
 _NOISY_SPREAD = 0.10  # quartile range over median
 
 
@@ -49,13 +50,17 @@ def explain(row: Row) -> Finding:
 
     measured, limit = row.measurement, row.prediction.limit
     gap = row.time_s / row.prediction.time_s if row.time_s else None
-    finding = row.experiment.diagnose(row.case, limit, gap) or Finding(limit, "")
+    diagnosed = row.experiment.diagnose(row.case, limit, gap)
+    finding = diagnosed or Finding(limit, "")
     remainder = _unexplained(row, gap) if gap and finding.limit == limit else ""
     if finding.limit != limit and gap is None:
         remainder = "The prediction leaves part of this cost out."
-    if measured and measured.throttle and finding.limit == "compute" and (gap or 0) > 1.05:
-        cause = f"NVML reported a lowered clock ({', '.join(measured.throttle)}) while it ran."
-        finding, remainder = Finding("power", f"{cause} {finding.text}"), ""
+    if measured and measured.throttle and gap and gap > _THROTTLED_GAPS[0]:
+        note = f"NVML reported a lowered clock ({', '.join(measured.throttle)}) while it ran."
+        if limit == "compute" and diagnosed is None and gap <= _THROTTLED_GAPS[1]:
+            finding, remainder = Finding("power", note), ""
+        else:
+            remainder += f" {note}"
     if measured and measured.time_s and measured.time_high_s and measured.time_low_s:
         spread = (measured.time_high_s - measured.time_low_s) / measured.time_s
         if spread > _NOISY_SPREAD:

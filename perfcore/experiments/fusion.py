@@ -14,7 +14,7 @@ from perfcore.experiments.spec import (
     needs_triton,
 )
 
-_STEADY_TRAFFIC_BYTES = 10**8
+_NEAR_CEILING = 1.1  # measured over predicted
 
 
 def _elements(case: Case) -> int:
@@ -56,15 +56,21 @@ def _diagnose(case: Case, limit: str, gap: float | None) -> Finding | None:
         )
     if limit == "launch":
         return Finding(limit, "The tensor is too small to keep the memory busy.")
-    # A short kernel is also slow because it never reaches full bandwidth, so name no cause there.
-    long_enough = not case.device.is_gpu or _cost(case).traffic_bytes >= _STEADY_TRAFFIC_BYTES
-    if gap is not None and gap > 1.25 and long_enough and case.params["op"] != "softmax":
+    if gap is None or gap <= _NEAR_CEILING:
+        return Finding(
+            limit, "One read and one write is the least possible; only fewer bytes help."
+        )
+    if case.params["op"] == "sincos" and gap > 1.5:
         return Finding(
             "compute",
-            "The model prices tanh, sin and cos at one FLOP, but each takes many instructions, "
-            "which here outlast the traffic.",
+            "The model prices sin and cos at one FLOP, but each takes many instructions, which "
+            "here outlast the traffic.",
         )
-    return Finding(limit, "One read and one write is the least possible; only fewer bytes help.")
+    return Finding(
+        limit,
+        f"It moves the fewest bytes possible, but at {1 / gap:.0%} of the speed of a plain copy, "
+        "so a better kernel could be faster.",
+    )
 
 
 def _formula(case: Case) -> list[str]:

@@ -1,9 +1,12 @@
 """KV cache: one new token from a small decoder, with and without the earlier keys and values."""
 
+from bisect import bisect_right
+
 from perfcore import units
 from perfcore.analytic.decoder import DecoderShape, decode_cost
 from perfcore.analytic.roofline import DTYPE_BYTES, Cost
 from perfcore.errors import InputError
+from perfcore.experiments.rows import capacity_bytes
 from perfcore.experiments.spec import (
     DTYPE,
     Case,
@@ -14,6 +17,7 @@ from perfcore.experiments.spec import (
     needs_storage_dtype,
     validate_groups,
 )
+from perfcore.hardware.device import Device
 from perfcore.results.types import Params
 
 
@@ -35,9 +39,20 @@ def sharing_schemes(params: Params) -> dict[str, Params]:
 
 
 def _cost(case: Case) -> Cost:
-    params = case.params
-    cached = case.variant != "uncached"
-    return decode_cost(decoder_shape(params), params["context"], params["batch"], cached=cached)
+    params, variant, device = case
+    sizes = (decoder_shape(params), params["context"], params["batch"])
+    return decode_cost(*sizes, cached=variant != "uncached", sm_count=device.sm_count)
+
+
+def most_that_fits(params: Params, axis: str, device: Device) -> int:
+    """The largest context or batch that a cached step has memory for, with the other held."""
+
+    def footprint_bytes(value: int) -> int:
+        return _cost(Case(params | {axis: value}, "cached", device)).footprint_bytes
+
+    usable_bytes = capacity_bytes(device)
+    beyond = usable_bytes // decoder_shape(params).cache_bytes(1) + 1
+    return bisect_right(range(1, beyond), usable_bytes, key=footprint_bytes)
 
 
 def _validate(params: Params) -> None:

@@ -98,10 +98,16 @@ def _misalignment(case: Case) -> Finding | None:
     )
 
 
-def _partial_wave(case: Case) -> Finding | None:
+def _partial_wave(case: Case, gap: float | None) -> Finding | None:
     tiles = tiling(case)
     if tiles.utilisation >= _POOR_UTILISATION:
         return None
+    if case.variant == "torch" and gap is not None and 1 / gap > tiles.utilisation:
+        return Finding(
+            "compute",
+            f"Tiles of {tiles.tile_m}×{tiles.tile_n} would use only {tiles.utilisation:.0%} of SM "
+            "time, so at this rate cuBLAS has chosen others, which are less efficient.",
+        )
     whose = "Our kernel's" if case.variant == "triton" else "Assuming cuBLAS's usual tile, the"
     return Finding(
         "partial wave",
@@ -119,7 +125,7 @@ def _diagnose(case: Case, limit: str, gap: float | None) -> Finding | None:
         slow = gap is None or gap > _NOTABLE_GAP
         if (slow or _pads(case)) and (finding := _misalignment(case)):
             return finding
-        if slow and limit == "compute" and (finding := _partial_wave(case)):
+        if slow and limit == "compute" and (finding := _partial_wave(case, gap)):
             return finding
     if limit == "memory":
         smallest = min("mnk", key=case.params.__getitem__).upper()

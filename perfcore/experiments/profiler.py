@@ -90,7 +90,10 @@ PROFILER = Experiment(
     variants=(Variant("torch", "PyTorch, eager", setup_s=1.0),),
     cost=_cost,
     formula=_formula,
-    code=tuple(f"workloads/{name}.py" for name in ("profiler", "matmul", "fusion", "attention")),
+    code=(
+        "measure/profiler.py",
+        *(f"workloads/{name}.py" for name in ("profiler", "matmul", "fusion", "attention")),
+    ),
     unsupported=_unsupported,
     profile="trace",
 )

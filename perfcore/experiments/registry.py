@@ -14,6 +14,7 @@ from perfcore.experiments.profiler import PROFILER
 from perfcore.experiments.spec import Experiment
 
 EXPERIMENTS = {e.name: e for e in (CEILINGS, MATMUL, FUSION, ATTENTION, KV_CACHE, PROFILER)}
+_SHARED_CODE = ("measure/timer.py", "measure/point.py", "workloads/base.py", "kernels/_launch.py")
 
 
 def find(name: str) -> Experiment:
@@ -29,6 +30,6 @@ def revision(name: str) -> str:
     """A hash of the code that an experiment times, and of the timer."""
     package = Path(__file__).parents[1]
     digest = hashlib.sha256()
-    for path in (*EXPERIMENTS[name].code, "measure/timer.py"):
+    for path in (*EXPERIMENTS[name].code, *_SHARED_CODE):
         digest.update((package / path).read_bytes())
     return digest.hexdigest()[:12]

@@ -83,10 +83,10 @@ class Row:
 
     @property
     def needs_timing(self) -> bool:
-        """Failures are tried again; so is running out of memory where the case should fit."""
+        """Failed and contended results are never reused, nor an unexpected lack of memory."""
         known = self.measurement
         settled = known and (
-            known.status in ("ok", "unsupported")
+            (known.status in ("ok", "unsupported") and not known.contended)
             or (known.status == "out_of_memory" and not self.fits)
         )
         return self.measurable and not settled

@@ -44,6 +44,8 @@ class Param:
     def default_for(self, earlier: Params, device: Device) -> Any:
         if self.follows:
             return self.follows(earlier)
+        if self.name == "dtype" and device.lacks(self.default):
+            return "fp16"  # cards before Ampere
         return self.default if device.is_gpu or self.cpu_default is None else self.cpu_default
 
     def parse(self, value: object) -> Any:

@@ -110,7 +110,9 @@ def _measure_together(
 
     report("timing")
     sample = timer.sample_sustained if point.load == "sustained" else timer.sample_bursts
+    contended = timer.is_contended(device)
     sample([each.burst for each in prepared], device)
+    contended = contended or timer.is_contended(device)
     for each in prepared:
         low_s, median_s, high_s = each.burst.quartiles_s()
         results[each.measurement.variant] = replace(
@@ -118,6 +120,7 @@ def _measure_together(
             time_s=median_s,
             time_low_s=low_s,
             time_high_s=high_s,
+            contended=contended,
             samples=len(each.burst.samples_s),
             throttle=None if each.burst.throttle is None else sorted(each.burst.throttle),
         )

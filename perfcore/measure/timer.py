@@ -28,6 +28,9 @@ _LONGEST_REST_S = 0.1
 _SUSTAINED_SAMPLE_S = 0.05
 _SUSTAINED_LEAD_IN_S = 1.0
 _SUSTAINED_SAMPLING_S = 1.0
+_CONTENTION_PROBES = 5
+_CONTENTION_PAUSE_S = 0.3e-3
+_CONTENDED_WAIT_S = 0.5e-3
 
 
 class CaptureError(Exception):
@@ -50,6 +53,23 @@ def elapsed_s(work: Call, timing: str) -> float:
     end.record()
     end.synchronize()
     return float(start.elapsed_time(end)) / 1e3
+
+
+def is_contended(device: Device) -> bool | None:
+    """Whether another process is computing on the GPU now. Unknown on a CPU.
+
+    An idle GPU answers in tens of microseconds. A shared one first finishes the other process's
+    time slice, about 2 ms. Unlike NVML's process list, this ignores idle processes and needs no
+    process IDs, which containers hide.
+    """
+    if not device.is_gpu:
+        return None
+    torch.cuda.synchronize()
+    waits_s = []
+    for _ in range(_CONTENTION_PROBES):
+        time.sleep(_CONTENTION_PAUSE_S)  # gives up our own time slice
+        waits_s.append(elapsed_s(lambda: torch.cuda._sleep(1), "host"))
+    return statistics.median(waits_s) > _CONTENDED_WAIT_S
 
 
 def input_sets(set_bytes: int, call_s: float, device: Device) -> tuple[int, str | None]:

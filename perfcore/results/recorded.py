@@ -31,7 +31,9 @@ def _recording(document: dict[str, Any]) -> Recording:
     names = [field.name for field in fields(Measurement) if field.name != "experiment"]
     for row in document["rows"]:
         if row["measured_at"] is not None:
-            measurements.append(Measurement(experiment, **{name: row[name] for name in names}))
+            measurements.append(
+                Measurement(experiment, **{name: row[name] for name in names if name in row})
+            )
         if row["kernels"] is not None:
             trace = json.dumps(row["trace"]) if "trace" in row else None
             case = (experiment, row["variant"], row["params"])

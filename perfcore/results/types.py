@@ -40,6 +40,7 @@ class Measurement:
     samples: int | None = None
     cache: str | None = None  # "cold" where the rotated inputs exceed L2 three times, else "warm"
     throttle: list[str] | None = None
+    contended: bool | None = None  # another process was computing on the GPU
     peak_memory_bytes: int | None = None
     check_error: float | None = None  # relative to the higher-precision reference
     details: dict[str, Any] = field(default_factory=dict)

@@ -138,7 +138,7 @@ class Queue:
             try:
                 return list(worker.call(lane, point, self._device, on_stage=report))
             except ChildDiedError as error:
-                return [] if self._closed else _failures(lane, point, str(error))
+                return [] if self._closed else _failures(lane, point, f"{error}, while {job.stage}")
 
     def _keep(self, job: Job, point: Point, results: Sequence[Measurement | Profile]) -> None:
         if results:

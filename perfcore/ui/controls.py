@@ -3,6 +3,7 @@
 Streamlit's own URL binding drops a bad value without a word, and cannot tie a slider to a box.
 """
 
+import time
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -17,6 +18,7 @@ from perfcore.results.types import Params
 from perfcore.ui.shell import default_source, literal, one_line_errors
 
 _MOST_SEGMENTS = 5
+_ECHO_S = 1.0
 
 
 class Controls:
@@ -25,11 +27,15 @@ class Controls:
     def __init__(self, experiment: Experiment, device: Device) -> None:
         self._experiment, self._device = experiment, device
         self._chosen: Params = st.session_state.setdefault(f"{experiment.name}.chosen", {})
-        self._from_link = st.session_state.get("page") != experiment.name
-        st.session_state["page"] = experiment.name
-        linked = {name: text for name, text in st.query_params.items() if name != "source"}
-        if self._from_link and linked:
-            self._set_all(linked)
+        self._linked: set[str] = set()
+        url = st.query_params.to_dict()
+        page, written, written_at = st.session_state.get("url", (None, url, 0.0))
+        # Back and Forward change the URL. Just after a write, an older one is only an echo.
+        navigated = url != written and time.monotonic() - written_at > _ECHO_S
+        url.pop("source", None)
+        if url if page != experiment.name else navigated:
+            self._set_all(url)
+            self._linked = set(url)
         self.values: Params = {}  # of the controls drawn so far
         self._changed: dict[str, str] = {}
 
@@ -41,7 +47,7 @@ class Controls:
         return self._experiment.param(param) if isinstance(param, str) else param
 
     def _reject(self, name: str, error: object) -> None:
-        st.warning(f"{literal(str(error))} The link's value is ignored.")
+        st.warning(f"{literal(str(error))} That setting is ignored.")
         del self._chosen[name]
 
     def _value(self, param: Param) -> Any:
@@ -134,6 +140,8 @@ class Controls:
             wanted = self._experiment.choose_variants(
                 given.split(",") if isinstance(given, str) else given
             )
+            if unshown := set(wanted) - set(usual):
+                raise InputError(f"this view has no variant {unshown.pop()}")
         except InputError as error:
             self._reject("variants", error)
             wanted = usual
@@ -158,9 +166,8 @@ class Controls:
         """The experiment's parameters as the controls set them. Call it after the last control."""
         self._write_url()
         names = [param.name for param in self._experiment.params]
-        if self._from_link:
-            for name in self._chosen.keys() - self.values.keys() - set(names):
-                self._reject(name, f"this view has no setting {quoted(name)}")
+        for name in self._linked & self._chosen.keys() - self.values.keys():
+            self._reject(name, f"this view has no setting {quoted(name)}")
         given = {name: self.values[name] for name in names if name in self.values}
         params = self._experiment.resolve(given | overrides, self._device)
         if "dtype" in params and (reason := self._device.lacks(params["dtype"])):
@@ -171,5 +178,8 @@ class Controls:
         wanted = dict(self._changed)
         if st.session_state["source"] != default_source():
             wanted["source"] = st.session_state["source"]
+        written_at = st.session_state.get("url", (None, None, 0.0))[2]
         if wanted != st.query_params.to_dict():
             st.query_params.from_dict(wanted)
+            written_at = time.monotonic()
+        st.session_state["url"] = (self._experiment.name, wanted, written_at)

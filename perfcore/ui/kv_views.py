@@ -9,7 +9,7 @@ import pandas as pd
 import streamlit as st
 
 from perfcore import units
-from perfcore.experiments.kv_cache import decoder_shape
+from perfcore.experiments.kv_cache import decoder_shape, most_that_fits
 from perfcore.experiments.rows import capacity_bytes
 from perfcore.experiments.sweeps import Sweep, doublings
 from perfcore.results.types import Params
@@ -36,15 +36,11 @@ def _spec(x_axis: Axis, schemes: tuple[str, ...]) -> Spec:
     )
 
 
-def _most(params: Params, axis: str, memory_bytes: int) -> int:
-    """The largest context or batch whose cache fits, with the other one held."""
-    other: int = params["batch" if axis == "context" else "context"]
-    return decoder_shape(params).tokens_that_fit(memory_bytes) // other
-
-
 def cache_chart(view: View, sweep: Sweep, x_axis: Axis, schemes: Mapping[str, Params]) -> Chart:
     axis, memory_bytes = sweep.names[0], capacity_bytes(view.source.device)
-    full = {name: _most(params, axis, memory_bytes) for name, params in schemes.items()}
+    full = {
+        name: most_that_fits(params, axis, view.source.device) for name, params in schemes.items()
+    }
     free_bytes = memory_bytes - decoder_shape(sweep.focus).weight_bytes
     records: list[dict[str, Any]] = [{"kind": "selected", "x": sweep.position(sweep.focus)}]
     if free_bytes > 0:
@@ -66,7 +62,6 @@ def cache_chart(view: View, sweep: Sweep, x_axis: Axis, schemes: Mapping[str, Pa
 
 
 def show_schemes(view: View, schemes: Mapping[str, Params]) -> None:
-    memory_bytes = capacity_bytes(view.source.device)
     records = []
     for name, params in schemes.items():
         shape = decoder_shape(params)
@@ -77,8 +72,8 @@ def show_schemes(view: View, schemes: Mapping[str, Params]) -> None:
                 "kv_heads": shape.kv_heads,
                 "bytes_per_token": shape.cache_bytes(1),
                 "cache_bytes": shape.cache_bytes(params["context"], params["batch"]),
-                "longest_context": _most(params, "context", memory_bytes),
-                "largest_batch": _most(params, "batch", memory_bytes),
+                "longest_context": most_that_fits(params, "context", view.source.device),
+                "largest_batch": most_that_fits(params, "batch", view.source.device),
                 "predicted_s": row and row.predicted_s,
                 "measured_s": row and row.time_s,
             }

@@ -23,9 +23,8 @@ _AUTO_MEMORY_SHARE = 0.25  # of the device, which others may be using
 def _cheap(rows: Sequence[Row], focus: Params) -> list[Row]:
     chosen, total_s = [row for row in rows if row.needs_profile], 0.0
     for row in rows:
-        if row.needs_timing and (
-            row.cost.footprint_bytes <= _AUTO_MEMORY_SHARE * row.case.device.memory_bytes
-        ):
+        small = row.cost.footprint_bytes <= _AUTO_MEMORY_SHARE * row.case.device.memory_bytes
+        if row.needs_timing and row.prediction and small:
             time_s = measuring_time_s(row)
             limit_s = _AUTO_FOCUS_S if row.case.params == focus else _AUTO_ROW_S
             if time_s <= limit_s and total_s + time_s <= _AUTO_TOTAL_S:
@@ -62,11 +61,15 @@ class Measuring:
         previous = st.session_state.get("request")
         if request == previous:
             return
-        if previous and previous[0] != source.device and self.job:
+        new_device = previous is None or previous[0] != source.device
+        if previous and new_device:
             st.session_state["queue"].cancel(self._viewer)
         st.session_state.update(request=request, queue=source.queue)
-        rows = source.rows(points)
-        self._start(_cheap(rows, points[0].params) if source.has_ceilings else rows)
+        # A probe that failed or was contended gets one more try for each new viewer.
+        rows = source.lacking_ceilings() if new_device or not source.has_ceilings else []
+        if source.has_ceilings:
+            rows += _cheap(source.rows(points), points[0].params)
+        self._start(rows)
 
     def _on_measure(self, again: bool, selected_only: bool = False) -> None:
         points = self._points[:1] if selected_only else self._points

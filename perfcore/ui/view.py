@@ -146,6 +146,11 @@ class View:
             (st.caption if row.status == "unsupported" else st.warning)(
                 text + literal(row.reason or "")
             )
+        if shared := sum(bool(row.measurement and row.measurement.contended) for row in self.rows):
+            st.warning(
+                f"Another process was computing on the GPU during {units.count(shared, 'timing')} "
+                "here, which may be too slow and will not be reused."
+            )
         for row in self.focus:
             if row.profile and row.profile.reason:
                 st.warning(f"**{row.variant}** was not profiled: {literal(row.profile.reason)}")

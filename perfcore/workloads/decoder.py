@@ -1,4 +1,7 @@
-"""A pre-norm transformer decoder with random weights and an optional KV cache."""
+"""A pre-norm transformer decoder with random weights and an optional KV cache.
+
+It has no position encoding: the causal mask alone tells tokens their order.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -23,7 +26,7 @@ def _fused_attention(
     return F.scaled_dot_product_attention(q, k, v, is_causal=causal)
 
 
-def random_weights(shape: DecoderShape, context: int, device: torch.device) -> Tensors:
+def random_weights(shape: DecoderShape, device: torch.device) -> Tensors:
     """The same weights every time, scaled so that activations stay near 1. See `Decoder`."""
     generator = torch.Generator(device).manual_seed(0)
     width, hidden = shape.width, MLP_RATIO * shape.width
@@ -39,14 +42,13 @@ def random_weights(shape: DecoderShape, context: int, device: torch.device) -> T
         normal(shape.layers, hidden, width, std=width**-0.5),
         normal(shape.layers, width, hidden, std=hidden**-0.5),
         normal(VOCABULARY, width, std=width**-0.5),
-        normal(context, width, std=1),
     )
 
 
 @dataclass(frozen=True)
 class Decoder:
     shape: DecoderShape
-    weights: Tensors  # embedding; per layer QKV, output, MLP up and down; head; positions
+    weights: Tensors  # embedding; per layer QKV, output, MLP up and down; head
     dtype: torch.dtype  # of the arithmetic: a reference casts each weight up as it is used
     attend: Attend = _fused_attention
 
@@ -57,11 +59,8 @@ class Decoder:
         self, tokens: torch.Tensor, cache: torch.Tensor | None = None, start: int = 0
     ) -> torch.Tensor:
         """Next-token logits after `tokens` (batch, count): a prompt, or one token at `start`."""
-        embedding, qkv, output, up, down, head, positions = self.weights
-        x = (
-            F.embedding(tokens, embedding).to(self.dtype)
-            + positions[start : start + tokens.shape[1]]
-        )
+        embedding, qkv, output, up, down, head = self.weights
+        x = F.embedding(tokens, embedding).to(self.dtype)
         with sdpa_kernel(_BACKENDS):
             for layer in range(self.shape.layers):
                 layer_cache = None if cache is None else cache[layer]

@@ -28,7 +28,7 @@ def _reference_attention(
 @lru_cache(maxsize=64)
 def _decode_both_ways(shape: DecoderShape, device: torch.device) -> dict[str, list[int]]:
     """In fp32, where rounding is too small to flip a near tie between two tokens."""
-    weights = random_weights(shape, _PROMPT_TOKENS + _GENERATED_TOKENS, device)
+    weights = random_weights(shape, device)
     decoder = Decoder(shape, weights, torch.float32)
     prompt = torch.arange(_PROMPT_TOKENS, device=device)[None]
     return {
@@ -51,7 +51,7 @@ class Decode(Workload):
     def inputs(self) -> Tensors:
         """The tokens to feed, the cache (empty if uncached), then the weights."""
         batch, context = self.params["batch"], self.params["context"]
-        weights = random_weights(self._shape, context, self.device)
+        weights = random_weights(self._shape, self.device)
         size = Decoder(self._shape, weights, self.dtype).cache_size(batch, context * self._cached)
         fed = 1 if self._cached else context
         tokens = torch.randint(VOCABULARY, (batch, fed), device=self.device)

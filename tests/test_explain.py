@@ -1,0 +1,56 @@
+"""The sentence under the chart must follow from the numbers beside it."""
+
+import pytest
+from helpers import predicted
+
+from perfcore.experiments.explain import explain, formula
+from perfcore.hardware import catalogue
+from perfcore.results.types import Measurement
+
+
+def timed(row, gap, **fields):
+    """The row as if it had taken `gap` times its prediction."""
+    case = (row.experiment.name, row.variant, row.case.params, "burst", "ok")
+    row.measurement = Measurement(*case, time_s=gap * row.predicted_s, **fields)
+    return row
+
+
+def square(size, variant="torch", gpu="a100-sxm-40gb"):
+    return predicted("matmul", variant, gpu, m=size, n=size, k=size)
+
+
+@pytest.mark.parametrize(
+    ("row", "limit", "words"),
+    [
+        (timed(square(1793), 4), "alignment", "Pad N to 1856 and K to 1856"),
+        (timed(square(1793), 1), "compute", "is limited by compute"),  # no cliff on this card
+        (timed(square(1856), 2.2), "partial wave", "96 of 108 SMs idle"),
+        (timed(square(1856), 1.3), "compute", "cuBLAS has chosen others"),
+        (timed(square(32), 1), "launch", "Batch several"),
+        (timed(square(8192), 1.15, throttle=["power cap"]), "power", "power cap"),
+        (timed(square(8192), 3, throttle=["power cap"]), "compute", "misses 67% of the time"),
+        (timed(square(8192), 3), "compute", "should be limited by"),
+        (square(8192), "compute", "should be limited by compute: predicted"),
+        (timed(predicted("fusion", "eager"), 1), "memory", "about 11× faster"),
+        (timed(predicted("fusion", "triton"), 1), "memory", "only fewer bytes help"),
+        (timed(predicted("fusion", "builtin"), 1.6), "memory", "a better kernel"),
+        (predicted("attention", "naive", seq=32768), "capacity", "will not fit"),
+    ],
+)
+def test_the_limit_and_the_advice(row, limit, words):
+    finding = explain(row)
+    assert finding.limit == limit
+    assert words in finding.text
+
+
+def test_the_formula_holds_the_rows_numbers():
+    text = "\n".join(formula(square(4096), catalogue.by_key("a100-sxm-40gb"), None))
+    assert "2 · 4096 · 4096 · 4096" in text
+    assert "max(137 GFLOP / 312 TFLOP/s, 101 MB / 1,555 GB/s) = 441 µs" in text
+
+
+@pytest.mark.parametrize(("contended", "reused"), [(False, True), (True, False)])
+def test_a_contended_timing_is_not_reused(contended, reused):
+    row = timed(square(4096), 1, contended=contended)
+    row.measurable = True
+    assert row.needs_timing != reused
