@@ -11,6 +11,7 @@ from perfcore.kernels.matmul import matmul
 from perfcore.kernels.sincos import sincos
 from perfcore.kernels.softmax import softmax
 
+pytestmark = pytest.mark.filterwarnings("ignore:overflow encountered")  # exp, in the interpreter
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 TOLERANCE = {torch.float32: 1e-5, torch.float16: 1e-3, torch.bfloat16: 8e-3}
 dtypes = pytest.mark.parametrize(
@@ -84,7 +85,6 @@ def test_pointwise(count, dtype):
     assert_near(sincos(x), torch.ones_like(x, dtype=torch.float64))
 
 
-@pytest.mark.filterwarnings("ignore:overflow encountered")
 def test_gelu_at_the_extremes():
     x = torch.tensor([-1e4, -30.0, 0.0, 30.0, 1e4], device=DEVICE)
     assert gelu(x).tolist() == [0, 0, 0, 30, 1e4]
