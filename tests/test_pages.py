@@ -10,6 +10,7 @@ from streamlit.testing.v1 import AppTest
 from perfcore import sources
 from perfcore.hardware import local
 from perfcore.hardware.device import Device
+from perfcore.results.recorded import recorded_gpus
 
 APP = str(Path(__file__).parents[1] / "app.py")
 PAGES = ["overview", "matmul", "fusion", "attention", "kv_cache", "profiler"]
@@ -48,7 +49,7 @@ def test_a_page_measures_by_itself(page):
     assert len(app.dataframe[0].value) > 0
 
 
-@pytest.mark.parametrize("gpu", ["h100-sxm", "h200-sxm"])
+@pytest.mark.parametrize("gpu", recorded_gpus())
 @pytest.mark.parametrize("page", PAGES)
 def test_a_recording_fills_the_default_view_and_never_passes_for_live(page, gpu):
     app = visit(page, source=f"recorded-{gpu}")
@@ -89,8 +90,8 @@ def test_slider_box_and_url_stay_together():
     ("preset", "gpu", "expected"),
     [
         ("1792 to 1793", "predicted-a100-sxm-40gb", "On 108 SMs that is **2 waves**"),
-        ("1792 to 1793", "recorded-h100-sxm", "On 132 SMs that is **1 wave**"),
-        ("Vocabulary 50257", "recorded-h100-sxm", "Pad N to 50304"),
+        ("1792 to 1793", "recorded-h200-sxm", "On 132 SMs that is **1 wave**"),
+        ("Vocabulary 50257", "recorded-h200-sxm", "Pad N to 50304"),
     ],
 )
 def test_presets(preset, gpu, expected):

@@ -61,5 +61,5 @@ def test_a_damaged_store_is_refused_untouched(tmp_path):
 
 
 def test_the_recordings_stay_under_two_megabytes():
-    assert recorded.recorded_gpus() == ["h100-sxm", "h200-sxm"]
+    assert "h200-sxm" in recorded.recorded_gpus()
     assert sum(path.stat().st_size for path in recorded.FOLDER.rglob("*.gz")) < 2_000_000

@@ -59,7 +59,7 @@ def test_short_names_keep_the_functor():
     assert short_name(name) == "vectorized_elementwise_kernel: CUDAFunctor_add"
 
 
-@pytest.mark.parametrize("gpu", ["h100-sxm", "h200-sxm"])
+@pytest.mark.parametrize("gpu", recorded.recorded_gpus())
 def test_recorded_gpu_traces_agree_with_their_key_averages(gpu):
     profiles = recorded.load(gpu, "profiler").profiles.values()
     assert len(profiles) >= 8
