@@ -35,6 +35,8 @@ def _measure(
     failures = [f"{row.variant} {row.case.params}: {row.reason}" for row in rows if not row.time_s]
     if job.error or failures:
         sys.exit(job.error or "\n".join(failures))
+    if shared := sum(bool(row.measurement and row.measurement.contended) for row in rows):
+        print(f"warning: {shared} of {len(rows)} timings shared the GPU with another process")
     return rows
 
 

@@ -109,10 +109,10 @@ def test_variants_are_sampled_in_turns_and_per_call(monkeypatch):
 
         return timer.Burst([call], time_s, "host")
 
-    quick, slow = taking("quick", 0.25e-3), taking("slow", 2e-3)
+    quick, slow = taking("quick", 0.07e-3), taking("slow", 2e-3)
     timer.sample_bursts([quick, slow], CPU)
     assert order == (["quick"] * 4 + ["slow"]) * 10
-    assert quick.quartiles_s() == pytest.approx([0.25e-3] * 3)
+    assert quick.quartiles_s() == pytest.approx([0.07e-3] * 3)
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ from perfcore.workloads.base import Call
 _L2_MULTIPLE = 3
 _MAX_SETS = 256
 _MAX_CALLS = 256
-_SHORTEST_BURST_S = 1e-3
+_SHORTEST_BURST_S = 0.25e-3
 _LONGEST_ROTATION_S = 20e-3
 _DELAY_CYCLES = 400_000  # about 0.2 ms: long enough for the host to queue the work behind it
 _SAMPLES = 9
