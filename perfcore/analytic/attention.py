@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from perfcore.analytic.fusion import pointwise_step
 from perfcore.analytic.roofline import DTYPE_BYTES, Cost, Step
 
-_BACKWARD_RATIO = 2.5  # five S × S products against the forward pass's two
+BACKWARD_RATIO = 2.5  # five S × S products against the forward pass's two
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class AttentionShape:
     def flops(self, *, backward: bool) -> float:
         """Useful work. A causal mask halves it."""
         forward = self.product_flops * (1 if self.causal else 2)
-        return forward * _BACKWARD_RATIO if backward else forward
+        return forward * BACKWARD_RATIO if backward else forward
 
 
 def naive_cost(shape: AttentionShape, *, backward: bool) -> Cost:

@@ -21,6 +21,7 @@ class Datasheet:
     bandwidth_bytes_per_s: float
     peak_flops_per_s: Mapping[str, float]
     unconfirmed: tuple[str, ...]
+    l2_bytes: int | None = None
 
     def as_device(self) -> Device:
         return Device("cuda", self.label, self.memory_bytes, self.sm_count, self.capability)
@@ -40,6 +41,7 @@ def catalogue() -> Mapping[str, Datasheet]:
             entry["bandwidth_gb_per_s"] * 1e9,
             {dtype: peak * 1e12 for dtype, peak in entry["peak_tflops_per_s"].items()},
             tuple(entry.get("unconfirmed", ())),
+            entry["l2_mib"] * 2**20 if "l2_mib" in entry else None,
         )
         for key, entry in entries.items()
     }
