@@ -1,13 +1,14 @@
-"""Profiler: the operators and kernels behind a call, and when each ran."""
+"""Profiler: the operators and kernels behind a call or in a trace, and when each ran."""
+
+import streamlit as st
 
 from perfcore import units
 from perfcore.experiments.profiler import PROFILER
 from perfcore.experiments.rows import Row
 from perfcore.experiments.sweeps import doublings
-from perfcore.traces.tables import tabulate_trace
-from perfcore.ui import trace_views
 from perfcore.ui.bar_chart import bar_chart
 from perfcore.ui.page import Page
+from perfcore.ui.trace import built_in, opening, own
 from perfcore.ui.view import View
 
 WORKLOADS = {
@@ -20,6 +21,10 @@ WORKLOADS = {
     "attention": "Attention, flash",
     "attention_naive": "Attention, naive",
 }
+
+if opening.wants_own_trace():
+    own.show()
+    st.stop()
 
 page = Page(PROFILER, "Profiler", "Which operators and kernels run, and who waits for whom?")
 controls = page.controls
@@ -34,18 +39,16 @@ def launches(row: Row) -> str:
 
 
 def draw(view: View) -> None:
-    profile, trace = view.focus[0].profile, None
+    profile = view.focus[0].profile
     view.headline(note=launches)
     if profile and profile.trace:
-        trace = tabulate_trace(profile.trace, profile.key_averages or [])
-        view.chart(trace_views.timeline_chart(trace))
-        trace_views.show_summary(trace)
+        built_in.show_timeline(view, profile)
     else:
         view.chart(bar_chart(view.focus))
     view.explanation()
     view.formulas()
-    if profile and trace:
-        trace_views.show_tables(view, trace, profile)
+    if profile and profile.trace:
+        built_in.show_tables(view, profile)
     else:
         view.results()
 

@@ -18,6 +18,7 @@ from perfcore.hardware.catalogue import Datasheet
 from perfcore.hardware.device import Device
 from perfcore.results import recorded, store
 from perfcore.results.types import Measurement, Point, Profile, ResultKey, result_key
+from perfcore.runner import analysis
 from perfcore.runner.queue import Job, Queue
 
 _SUSTAINED_S = 2.2
@@ -220,6 +221,7 @@ def live(device: Device) -> LiveSource:
 
 def shut_down() -> None:
     """Stop every worker."""
+    analysis.close_all()
     with _live_lock:
         while _live:
             _live.popitem()[1].queue.close()

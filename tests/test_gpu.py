@@ -12,7 +12,8 @@ from perfcore.experiments.registry import EXPERIMENTS
 from perfcore.hardware import local, telemetry
 from perfcore.results.types import Point
 from perfcore.runner.process import Child, ChildDiedError
-from perfcore.traces.tables import tabulate_trace
+from perfcore.traces.profiles import disagreements
+from perfcore.traces.reader import read_text
 
 pytestmark = pytest.mark.gpu
 
@@ -111,9 +112,9 @@ def test_decoding(gpu, dtype):
 @pytest.mark.parametrize("op", EXPERIMENTS["profiler"].param("op").choices)
 def test_profiles_agree_with_key_averages(gpu, op):
     profile = measured(gpu, "profiler", op=op, size=512)["torch"].profile
-    trace = tabulate_trace(profile.trace, profile.key_averages)
-    assert trace.kernels
-    assert trace.disagreements == []
+    trace = read_text(profile.trace)
+    assert len(trace.gpu)
+    assert disagreements(trace, profile.key_averages) == []
 
 
 def test_a_result_that_shared_the_gpu_is_marked_and_not_reused(gpu):

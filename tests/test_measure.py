@@ -14,7 +14,8 @@ from perfcore.hardware.device import Device
 from perfcore.measure import timer
 from perfcore.measure.point import measure
 from perfcore.measure.profiler import profile
-from perfcore.traces.tables import tabulate_trace
+from perfcore.traces.profiles import disagreements
+from perfcore.traces.reader import read_text
 from perfcore.workloads import kv_cache
 from perfcore.workloads.decoder import Decoder
 from perfcore.workloads.matmul import Matmul
@@ -132,6 +133,6 @@ def test_inputs_rotate_past_three_times_l2(set_bytes, call_s, expected):
 @pytest.mark.parametrize("op", EXPERIMENTS["profiler"].param("op").choices)
 def test_profile_tables_agree_with_key_averages(op):
     (result,) = profile(point("profiler", CPU, op=op, size=32), CPU, lambda stage: None)
-    trace = tabulate_trace(result.trace, result.key_averages)
-    assert trace.operators and trace.disagreements == []
+    trace = read_text(result.trace)
+    assert len(trace.host) and disagreements(trace, result.key_averages) == []
     assert "traceName" not in result.trace

@@ -25,7 +25,7 @@ _DEFAULT_GPU = "h100-sxm"
 def serve(arguments: argparse.Namespace) -> None:
     from perfcore.server import launch  # only this command needs Streamlit
 
-    launch.serve(arguments.host, arguments.port, arguments.token)
+    launch.serve(arguments.host, arguments.port, arguments.token, arguments.trace)
 
 
 def list_experiments(arguments: argparse.Namespace) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from perfcore import __version__, sources
-from perfcore.cli import commands
+from perfcore.cli import commands, trace
 from perfcore.errors import InputError, PerfcoreError
 
 
@@ -44,7 +44,17 @@ def _parser() -> _Parser:
     serve.add_argument("--host", default="127.0.0.1", help="beyond loopback, a token is required")
     serve.add_argument("--port", type=int, default=8501)
     serve.add_argument("--token", help="default: PERFCORE_TOKEN, or a new one where required")
+    serve.add_argument(
+        "--trace",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="offer this trace, or folder of ranks, to every viewer; may be repeated",
+    )
     serve.set_defaults(command=commands.serve)
+
+    trace.add_arguments(subparsers.add_parser("trace", help="where a torch profile's time went"))
 
     listing = subparsers.add_parser("list", help="experiments, their parameters, and GPU names")
     listing.add_argument("--json", action="store_true")

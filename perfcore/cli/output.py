@@ -17,7 +17,8 @@ from perfcore.experiments.rows import Row
 from perfcore.hardware import catalogue
 from perfcore.results import export
 from perfcore.sources import Source
-from perfcore.traces.tables import tabulate_trace
+from perfcore.traces import tables
+from perfcore.traces.reader import read_text
 
 _MOST_EXPLAINED_ROWS = 8
 _TOP_OPERATORS = 10
@@ -56,7 +57,7 @@ def experiment_list() -> str:
 
 def _operator_table(row: Row) -> str:
     assert row.profile and row.profile.trace
-    operators = tabulate_trace(row.profile.trace, row.profile.key_averages or []).operators
+    operators = tables.operators(read_text(row.profile.trace))
     lines = [
         [
             op["name"],
@@ -111,15 +112,15 @@ def check_destination(path: Path) -> None:
         raise InputError(f"cannot write {path}: permission denied")
 
 
-def _save(path: Path, rows: Sequence[Row], provenance: export.Provenance) -> None:
+def save(
+    path: Path, records: export.Records, provenance: export.Provenance, as_json: Callable[[], str]
+) -> None:
+    """The file's name chooses the format."""
     name = path.name.lower()
     flat = {".csv": export.to_csv, ".md": export.to_markdown}.get(
         Path(name.removesuffix(".gz")).suffix
     )
-    if flat:
-        data = flat([row.record() for row in rows], provenance).encode()
-    else:
-        data = export.to_json([row.to_json() for row in rows], provenance).encode()
+    data = (flat(records, provenance) if flat else as_json()).encode(errors="replace")
     try:
         path.write_bytes(gzip.compress(data, mtime=0) if name.endswith(".gz") else data)
     except OSError as error:
@@ -134,11 +135,15 @@ def emit(rows: Sequence[Row], source: Source, arguments: argparse.Namespace, kin
         "load": rows[0].load,
     }
     provenance = source.provenance(rows[0].experiment.name, settings) | {"source": kind}
+
+    def as_json() -> str:
+        return export.to_json([row.to_json() for row in rows], provenance)
+
     try:
         if arguments.out:
-            _save(arguments.out, rows, provenance)
+            save(arguments.out, [row.record() for row in rows], provenance, as_json)
     finally:  # a full disk does not cost the results
         if arguments.json:
-            sys.stdout.write(export.to_json([row.to_json() for row in rows], provenance))
+            sys.stdout.write(as_json())
         else:
             print(_report(rows, source, kind))

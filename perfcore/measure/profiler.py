@@ -14,7 +14,8 @@ from perfcore.experiments.spec import Case
 from perfcore.hardware.device import Device
 from perfcore.measure.point import Report, describe_failure, release_memory
 from perfcore.results.types import Point, Profile
-from perfcore.traces.reader import launched, read_events
+from perfcore.traces.profiles import launched
+from perfcore.traces.reader import read_text
 from perfcore.workloads import registry as workloads
 from perfcore.workloads.base import Call
 
@@ -67,7 +68,7 @@ def _profile_variant(blank: Profile, device: Device) -> Profile:
     workload = workloads.build(blank.experiment, Case(blank.params, blank.variant, device))
     profiler = _record(workload.bind(workload.inputs()), calls, device)
     trace = _chrome_trace(profiler)
-    kernels = launched(read_events(trace), on_gpu=device.is_gpu)
+    kernels = launched(read_text(trace), on_gpu=device.is_gpu)
     if not kernels:
         raise RuntimeError("the profiler saw no kernels; CUPTI may be missing or in use elsewhere")
     return Profile(

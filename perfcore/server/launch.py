@@ -1,11 +1,14 @@
 """`perfcore serve`: hand the process over to Streamlit."""
 
+import json
 import os
 import socket
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from perfcore.errors import InputError, quoted
+from perfcore.traces import files
 
 
 def app_path() -> Path:
@@ -26,8 +29,11 @@ def _check_address(host: str, port: int) -> None:
         raise InputError(f"cannot listen on {quoted(host)} port {port}: {cause}") from None
 
 
-def serve(host: str, port: int, token: str | None) -> None:
+def serve(host: str, port: int, token: str | None, traces: Sequence[Path] = ()) -> None:
     _check_address(host, port)
+    for path in traces:
+        files.expand([path])
+    os.environ[files.LAUNCH_VARIABLE] = json.dumps([str(path.resolve()) for path in traces])
     if token:
         os.environ["PERFCORE_TOKEN"] = token
     options = [f"--server.address={host}", f"--server.port={port}"]

@@ -1,96 +1,156 @@
-"""Events from a Chrome trace that torch.profiler wrote, nested as they were called."""
+"""From a file that torch.profiler wrote to a `Trace`."""
 
-import json
-from collections import defaultdict
-from dataclasses import dataclass, field
+import io
+from collections.abc import Callable, Iterable
+from decimal import Decimal
+from pathlib import Path
+from typing import Any, BinaryIO
 
-_KINDS = {
-    "cpu_op": "operator",
-    "cuda_runtime": "CUDA call",
-    "cuda_driver": "CUDA call",
-    "overhead": "profiler overhead",
-    "kernel": "kernel",
-    "gpu_memcpy": "copy",
-    "gpu_memset": "copy",
-}
-_GPU_KINDS = ("kernel", "copy")
-_COMPILE_BOOKKEEPING = ("TorchDynamo Cache Lookup", "Pregraph bytecode")
+import numpy as np
 
+from perfcore import units
+from perfcore.errors import InputError, quoted
+from perfcore.hardware.device import Device
+from perfcore.traces import nesting, notices
+from perfcore.traces.collect import Collector, Rows
+from perfcore.traces.model import NONE, Ints, Kind, Memory, Trace
+from perfcore.traces.stream import EventStream
+from perfcore.traces.unpack import NotATraceError, TooLargeError, Unpacker
 
-@dataclass(eq=False)
-class Event:
-    name: str
-    kind: str
-    lane: str  # a CPU thread or a GPU stream
-    start_ns: int  # from the first event
-    duration_ns: int
-    correlation: int | None
-    parent: "Event | None" = None  # the enclosing call; for GPU work, the call that launched it
-    children: list["Event"] = field(default_factory=list)  # on the same thread
+Progress = Callable[[float], None]  # the share of the file read so far
+_Lane = tuple[bool, str, str]
 
-    @property
-    def on_gpu(self) -> bool:
-        return self.kind in _GPU_KINDS
-
-    @property
-    def end_ns(self) -> int:
-        return self.start_ns + self.duration_ns
-
-    def enclosing_operators(self) -> list["Event"]:
-        """Innermost first."""
-        if self.parent is None:
-            return []
-        outer = self.parent.enclosing_operators()
-        return [self.parent, *outer] if self.parent.kind == "operator" else outer
+_VERSIONS = ("cuda_runtime_version", "cuda_driver_version", "cupti_version", "hip_runtime_version")
+_FAR_FROM_ZERO_NS = 10**9
+_VERY_FAR_FROM_ZERO_NS = 3600 * 10**9
+_CPU_TYPE = 0
+_LONGEST_NAME = 120
 
 
-def _nest(thread: list[Event]) -> None:
-    stack: list[Event] = []
-    for event in thread:
-        while stack and (event.start_ns >= stack[-1].end_ns or event.end_ns > stack[-1].end_ns):
-            stack.pop()
-        if stack:
-            event.parent = stack[-1]
-            stack[-1].children.append(event)
-        stack.append(event)
+def _whole(members: Any, key: str) -> int | None:
+    value = members.get(key) if isinstance(members, dict) else None
+    return int(value) if isinstance(value, Decimal) and 0 <= value < 2**62 else None
 
 
-def read_events(trace: str) -> list[Event]:
-    """Operators, CUDA calls and GPU work in order of their start. Annotations are left out."""
-    raw = [
-        entry
-        for entry in json.loads(trace)["traceEvents"]
-        if entry.get("ph") == "X" and entry.get("cat") in _KINDS
-    ]
-    raw.sort(key=lambda entry: (entry["ts"], -entry["dur"]))
-    events, threads = [], defaultdict(list)
-    thread_numbers: dict[object, int] = {}
-    for entry in raw:
-        kind = _KINDS[entry["cat"]]
-        if kind in _GPU_KINDS:
-            lane = f"GPU stream {entry['tid']}"
-        else:
-            lane = f"CPU thread {thread_numbers.setdefault(entry['tid'], len(thread_numbers) + 1)}"
-        start_ns, duration_ns = round((entry["ts"] - raw[0]["ts"]) * 1e3), round(entry["dur"] * 1e3)
-        correlation = entry.get("args", {}).get("correlation")
-        events.append(Event(entry["name"], kind, lane, start_ns, duration_ns, correlation))
-        if kind not in _GPU_KINDS:
-            threads[lane].append(events[-1])
-    for thread in threads.values():
-        _nest(thread)
-    launches = {event.correlation: event for event in events if event.kind == "CUDA call"}
-    for event in events:
-        if event.on_gpu:
-            event.parent = launches.get(event.correlation)
-    return events
+def _device(listed: Any, lanes: Iterable[_Lane]) -> Device | None:
+    """The first GPU that did any work. A process may list its one GPU under another number."""
+    cards = [card for card in listed if isinstance(card, dict)] if isinstance(listed, list) else []
+    used = {device for on_gpu, device, _ in lanes if on_gpu}
+    if not (cards and used):
+        return None
+    card = next((card for card in cards if str(_whole(card, "id")) in used), cards[0])
+    keys = ("totalGlobalMem", "numSms", "computeMajor", "computeMinor")
+    memory_bytes, sm_count, major, minor = (_whole(card, key) or 0 for key in keys)
+    name = str(card.get("name") or "")[:_LONGEST_NAME]
+    return Device("cuda", name, memory_bytes, sm_count, (major, minor))
 
 
-def launched(events: list[Event], *, on_gpu: bool) -> list[str]:
-    """Names of the GPU's kernels and copies or, on a CPU, of the outermost operators."""
-    if on_gpu:
-        return [event.name for event in events if event.on_gpu]
-    return [
-        event.name
-        for event in events
-        if event.kind == "operator" and not event.parent and event.name not in _COMPILE_BOOKKEEPING
-    ]
+def _lane_labels(lanes: list[_Lane]) -> list[str]:
+    several_gpus = len({device for on_gpu, device, _ in lanes if on_gpu}) > 1
+    labels, threads = [], 0
+    for on_gpu, device, stream in lanes:
+        threads += not on_gpu
+        gpu = f"GPU {device[:12]}" if several_gpus else "GPU"
+        labels.append(f"{gpu} stream {stream[:20]}" if on_gpu else f"CPU thread {threads}")
+    return labels
+
+
+def _settle_placeholders(rows: Rows) -> list[str]:
+    """Move events that were never given a time to where they stretch no span."""
+    at_zero = rows.start_ns == 0
+    if at_zero.all() or not at_zero.any():
+        return []
+    first_ns, found = int(rows.start_ns[~at_zero].min()), []
+    empty = at_zero & (rows.end_ns == 0)
+    if empty.any() and first_ns > _FAR_FROM_ZERO_NS:
+        real_gpu = (rows.kind >= Kind.KERNEL) & ~empty
+        place_ns = rows.start_ns[real_gpu].min() if real_gpu.any() else first_ns
+        rows.start_ns[empty] = rows.end_ns[empty] = place_ns
+        number = units.count(int(empty.sum()), "event")
+        found.append(f"Counted, but left out of the span: {number} with a placeholder time of 0.")
+    if (at_zero & ~empty).any() and first_ns > _VERY_FAR_FROM_ZERO_NS:
+        found.append("Some events start at 0, hours before the rest, so spans are suspect.")
+    return found
+
+
+def _memory(table: Ints, origin_ns: int) -> dict[str, Memory]:
+    """By device, GPUs first."""
+    table = table[np.argsort(table[:, 0], kind="stable")]
+    device = np.where(table[:, 1] == _CPU_TYPE, np.iinfo(np.int64).max, table[:, 2])
+    curves = {}
+    for number in np.unique(device)[:64]:
+        time_ns, kind, _, change, allocated, reserved = table[device == number].T
+        if (allocated == NONE).any():
+            allocated, reserved = np.cumsum(change), np.full(len(change), NONE)
+        label = "CPU" if kind[0] == _CPU_TYPE else f"GPU {number}"
+        curves[label] = Memory(time_ns - origin_ns, allocated.copy(), reserved.copy())
+    return curves
+
+
+def _assemble(label: str, stream: EventStream, collector: Collector, found: list[str]) -> Trace:
+    rows = collector.take_rows()
+    found += _settle_placeholders(rows)
+    origin_ns = int(rows.start_ns.min()) if len(rows) else 0
+    rows.start_ns[:] -= origin_ns
+    rows.end_ns[:] -= origin_ns
+    annotations = nesting.nest(rows.take(rows.kind == Kind.ANNOTATION))
+    python = nesting.flat(rows.take(rows.kind == Kind.PYTHON))
+    parts = [rows.take(rows.kind <= Kind.OVERHEAD), rows.take(rows.kind >= Kind.KERNEL)]
+    del rows
+    host, gpu = nesting.link(parts.pop(0), parts.pop())
+    names, distributed = list(collector.names), stream.metadata("distributedInfo")
+    versions = {key: stream.metadata(key) for key in _VERSIONS}
+    calls = (names[name] for name in np.unique(host.name[host.kind == Kind.CALL]))
+    return Trace(
+        label,
+        _whole(distributed, "rank"),
+        _whole(distributed, "world_size"),
+        _device(stream.metadata("deviceProperties"), collector.lanes),
+        any(name.startswith("hip") for name in calls),
+        {key.removesuffix("_version"): str(v)[:20] for key, v in versions.items() if v},
+        names,
+        _lane_labels(list(collector.lanes)),
+        list(collector.shapes),
+        list(collector.details),
+        host,
+        gpu,
+        annotations,
+        python,
+        _memory(collector.memory(), origin_ns),
+        found,
+    )
+
+
+def read(file: BinaryIO, label: str, progress: Progress = lambda share: None) -> Trace:
+    unpacker, collector = Unpacker(file), Collector()
+    stream, name = EventStream(unpacker.chunks()), quoted(label, _LONGEST_NAME)
+    try:
+        for events in stream.batches():
+            collector.add(events)
+            progress(unpacker.share_read)
+            if not collector.seen and (events or stream.faults["unreadable"] > 1000):
+                raise NotATraceError("its list holds no trace events")
+        if not collector.seen and (stream.bare or stream.faults):
+            raise NotATraceError("its list holds no trace events")
+    except NotATraceError as error:
+        raise InputError(f"{name} is not a torch.profiler trace: {error}") from None
+    except TooLargeError as error:
+        raise InputError(f"{name} {error}") from None
+    found = notices.about_the_file(unpacker.fault, stream, collector)
+    trace = _assemble(label, stream, collector, found)
+    trace.notices.extend(notices.about_the_events(trace))
+    return trace
+
+
+def read_path(path: Path, label: str = "", progress: Progress = lambda share: None) -> Trace:
+    try:
+        with path.open("rb") as file:
+            if not file.seekable():
+                raise InputError(f"cannot read {path}: it is a pipe; save it as a file first")
+            return read(file, label or path.name, progress)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+
+
+def read_text(text: str, label: str = "profile") -> Trace:
+    return read(io.BytesIO(text.encode()), label)

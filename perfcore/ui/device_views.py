@@ -13,7 +13,8 @@ from perfcore.analytic.roofline import (
 )
 from perfcore.hardware import catalogue, telemetry
 from perfcore.sources import Source
-from perfcore.ui.view import Card, View, show_cards
+from perfcore.ui.blocks import Card, show_cards
+from perfcore.ui.view import View
 
 
 def show_headline(source: Source, dtype: str) -> None:

@@ -11,7 +11,7 @@ from perfcore.results.types import LOADS, Params, Point
 from perfcore.sources import LiveSource, RecordedSource, Source
 from perfcore.ui.controls import Controls
 from perfcore.ui.measuring import Measuring
-from perfcore.ui.shell import one_line_errors, open_page
+from perfcore.ui.shell import one_line_errors, open_page, show_heading
 from perfcore.ui.view import View, source_label
 
 POLL_S = 0.25
@@ -40,15 +40,12 @@ class Page:
     @one_line_errors()
     def __init__(self, experiment: Experiment, title: str, question: str) -> None:
         self.experiment, self.source = experiment, open_page()
-        st.set_page_config(page_title=f"{title} · GPU Performance Explorer")
         self.on_gpu = self.source.device.is_gpu
         heading, self._actions = st.container(key="heading").columns(
             [6, 5], vertical_alignment="center"
         )
         self._actions.empty()  # a fragment may write only to a container that is already in use
-        with heading.container(horizontal=True, vertical_alignment="center"):
-            st.title(title, anchor=False, width="content")
-            st.markdown(f":{_BADGES[self.source.kind]}-badge[{source_label(self.source)}]")
+        show_heading(heading, title, source_label(self.source), _BADGES[self.source.kind])
         st.caption(f"{question} {_source_note(self.source)}")
         self.controls = Controls(experiment, self.source.device)
         self._variants, self._load = experiment.choose_variants(), "burst"

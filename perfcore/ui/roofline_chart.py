@@ -41,7 +41,7 @@ def _spec() -> Spec:
     )
 
 
-def _roofs(
+def roofs(
     kind: str, peaks: Mapping[str, float], bandwidth: float, dtype: str, span: tuple[float, float]
 ) -> list[dict[str, Any]]:
     return [
@@ -57,7 +57,7 @@ def _roofs(
     ]
 
 
-def _labels(peaks: Mapping[str, float], x: float) -> list[dict[str, Any]]:
+def roof_labels(peaks: Mapping[str, float], x: float) -> list[dict[str, Any]]:
     """One label for roofs that are too close to tell apart."""
     labels: list[dict[str, Any]] = []
     for name, peak in sorted(peaks.items(), key=lambda item: item[1]):
@@ -83,15 +83,15 @@ def roofline_chart(source: Source, rows: Sequence[Row], dtype: str, intensity: f
     span = min(reach), max(reach)
     ceilings, sheet = source.ceilings(), source.sheet
     if ceilings and ceilings.origin != "datasheet":
-        records += _roofs(
+        records += roofs(
             "attained", ceilings.peak_flops_per_s, ceilings.bandwidth_bytes_per_s, dtype, span
         )
         keys.append(f"Solid: {ceilings.origin} ceilings.")
     if sheet:
-        records += _roofs(
+        records += roofs(
             "datasheet", sheet.peak_flops_per_s, sheet.bandwidth_bytes_per_s, dtype, span
         )
         keys.append("Dashed: dense datasheet.")
     if top := sheet or ceilings:
-        records += _labels(top.peak_flops_per_s, span[1])
+        records += roof_labels(top.peak_flops_per_s, span[1])
     return Chart("Roofline", " ".join(keys), _spec(), pd.DataFrame(records))

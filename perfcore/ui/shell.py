@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import streamlit as st
+from streamlit.delta_generator import DeltaGenerator
 
 from perfcore import sources
 from perfcore.errors import InputError, PerfcoreError, quoted
@@ -20,6 +21,8 @@ _STYLE = """<style>
 [data-testid=stCaptionContainer] { opacity: 0.8; }
 /* Figures and formulas use st.text: st.code loads a highlighter, which takes half a second. */
 [data-testid=stText] * { font: 0.85rem/1.6 "Source Code Pro", monospace; white-space: pre-wrap; }
+[class*=st-key-notices] { background: #e8a00a22; border-radius: 0.5rem; padding: 0.6rem 1rem; }
+[class*=st-key-notices] [data-testid=stText] * { font: inherit; }
 </style>"""
 
 
@@ -67,11 +70,22 @@ def default_source() -> str:
     return local.find().address
 
 
-def open_page() -> sources.Source:
-    """Set the page up and return the source that the viewer has chosen."""
+def set_up_page() -> None:
     # The browser would fetch a Material icon from Google, here or on an `st.Page`.
     st.set_page_config(page_icon="📈", layout="wide", initial_sidebar_state=320)
     st.html(_STYLE)
+
+
+def show_heading(where: DeltaGenerator, title: str, badge: str, colour: str) -> None:
+    st.set_page_config(page_title=f"{title} · GPU Performance Explorer")
+    with where.container(horizontal=True, vertical_alignment="center"):
+        st.title(title, anchor=False, width="content")
+        st.markdown(f":{colour}-badge[{badge}]")
+
+
+def open_page() -> sources.Source:
+    """Set the page up and return the source that the viewer has chosen."""
+    set_up_page()
     _choose_source()
     kind, _, gpu = st.session_state["source"].partition("-")
     if kind == "recorded":

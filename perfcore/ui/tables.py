@@ -19,7 +19,7 @@ _DISPLAY_UNITS = {
 }
 
 
-def frame(records: Sequence[Mapping[str, Any]]) -> pd.DataFrame:
+def frame(records: Sequence[Mapping[str, Any]], time_unit: str = "µs") -> pd.DataFrame:
     """Columns that hold nothing are left out."""
     columns = {}
     for name in dict.fromkeys(name for record in records for name in record):
@@ -30,6 +30,8 @@ def frame(records: Sequence[Mapping[str, Any]]) -> pd.DataFrame:
         label = name.removesuffix(suffix if suffix.startswith("_") else "").replace("_", " ")
         if suffix:
             unit, scale = _DISPLAY_UNITS[suffix]
+            if suffix == "_s" and time_unit == "ms":
+                unit, scale = "ms", 1e3
             label = f"{label} ({unit})"
             values = [None if v is None else float(f"{v * scale:.5g}") for v in values]
         columns[label.replace("cpu", "CPU").replace("gpu", "GPU")] = values
@@ -70,10 +72,12 @@ def results_frame(rows: Sequence[Row]) -> pd.DataFrame:
     return frame([record(row) for row in rows])
 
 
-def show(table: pd.DataFrame) -> None:
+def show(table: pd.DataFrame, columns: Mapping[str, Any] | None = None) -> None:
     formats = {
         name: st.column_config.NumberColumn(format="%.1f" if name.endswith("(%)") else "localized")
         for name in table.columns
         if name.endswith(")") or name.startswith(("bytes", "longest", "largest"))
     }
-    st.dataframe(table, hide_index=True, column_config=formats, placeholder="–")
+    st.dataframe(
+        table, hide_index=True, column_config=formats | dict(columns or {}), placeholder="–"
+    )

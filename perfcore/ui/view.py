@@ -1,9 +1,7 @@
 """One drawing of a page's results: the rows, and the blocks that every page shows of them."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
-import pandas as pd
 import streamlit as st
 
 from perfcore import units
@@ -13,26 +11,13 @@ from perfcore.experiments.sweeps import Sweep
 from perfcore.results.export import Provenance, Records
 from perfcore.results.types import Params, Point
 from perfcore.sources import Source
-from perfcore.ui import downloads, tables
-from perfcore.ui.charts import GREY, Chart
+from perfcore.ui import blocks, tables
+from perfcore.ui.blocks import Card, show_cards
+from perfcore.ui.charts import Chart
 from perfcore.ui.shell import literal
 
 _MOST_REASONS = 4
 _MOST_CARDS = 4
-
-
-class Card(NamedTuple):
-    label: str
-    figure: str
-    lines: Sequence[str]
-    help: str | None = None
-
-
-def show_cards(cards: Sequence[Card]) -> None:
-    for card, column in zip(cards, st.columns(max(len(cards), 3)), strict=False):
-        with column.container(border=True, gap=None, height="stretch"):
-            st.metric(card.label, card.figure, help=card.help)
-            st.caption("  \n".join(filter(None, card.lines)))
 
 
 def source_label(source: Source) -> str:
@@ -105,28 +90,11 @@ class View:
         show_cards(cards)
 
     def chart(self, chart: Chart) -> None:
-        if "y" in chart.data and chart.data["y"].isna().all():
-            with st.container(
-                border=True, height=chart.spec["height"], vertical_alignment="center"
-            ):
-                st.caption(f"{chart.title}: nothing to draw yet.", text_alignment="center")
-            return
-        subtitle = [chart.origin or source_label(self.source), chart.key]
-        title = {"text": chart.title, "subtitle": subtitle, "anchor": "start", "offset": 8}
-        spec = {**chart.spec, "title": {**title, "subtitleColor": GREY}}
-        with st.container(gap=None, key=f"chart {chart.title}"):
-            st.vega_lite_chart(chart.data, dict(spec), width="stretch", alt=chart.title)
-            downloads.chart_menu(chart.title, spec, chart.data, self._provenance)
-
-    def _table(self, title: str, shown: pd.DataFrame, records: Callable[[], Records]) -> None:
-        with st.container(horizontal=True, vertical_alignment="bottom"):
-            st.subheader(title, anchor=False)
-            downloads.table_menu(title, records, self._provenance)
-        tables.show(shown)
+        blocks.show_chart(chart, source_label(self.source), self._provenance)
 
     def table(self, title: str, records: Records) -> None:
         """A sortable table. Its downloads keep base units."""
-        self._table(title, tables.frame(records), lambda: records)
+        blocks.show_table(title, tables.frame(records), lambda: records, self._provenance)
 
     def explanation(self) -> None:
         """What limits each variant at the selected point, and why any result is missing."""
@@ -158,17 +126,19 @@ class View:
     def formulas(self) -> None:
         rows = [row for row in self.focus if row.status != "unsupported"]
         ceilings = self.source.ceilings()
-        blocks = [
+        texts = [
             "\n".join([f"# {row.variant}", *formula(row, self.source.sheet, ceilings)])
             for row in rows
         ]
         with st.expander("The formulas, with these numbers", icon=":material/function:"):
-            st.text("\n\n".join(blocks))
+            st.text("\n\n".join(texts))
 
     def results(self, rows: Sequence[Row] | None = None, title: str = "Results") -> None:
         rows = self.rows if rows is None else rows
         shown = [row for row in rows if row.status != "unsupported"] or rows
-        self._table(title, tables.results_frame(shown), lambda: [row.record() for row in rows])
+        blocks.show_table(
+            title, tables.results_frame(shown), lambda: [r.record() for r in rows], self._provenance
+        )
         if times := [row.measurement.measured_at or "" for row in rows if row.measurement]:
             st.caption(
                 f"The oldest of these was measured at {min(times)[:16].replace('T', ' ')} UTC."

@@ -1,0 +1,81 @@
+"""Two traces side by side, by operator and by kernel."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from perfcore.traces.model import Record
+from perfcore.traces.names import short_name
+from perfcore.traces.report import Report
+from perfcore.traces.summary import PARTS
+
+
+@dataclass(frozen=True)
+class Comparison:
+    before: str
+    after: str
+    per_step: bool  # whether each side is divided by its number of steps
+    measure: str  # self_gpu_s or, if either has no GPU work, self_cpu_s
+    totals: list[Record]
+    ops: list[Record]
+    kernels: list[Record]
+    notices: list[str]
+
+
+def _change(before_s: float, after_s: float) -> Record:
+    return {
+        "change_s": after_s - before_s,
+        "before_s": before_s,
+        "after_s": after_s,
+        "change_share": (after_s - before_s) / before_s if before_s else None,
+    }
+
+
+def _by_name(sides: Iterable[list[Record]], measure: str, divisors: list[int]) -> list[Record]:
+    """Largest change first. A name that one side lacks counts as 0 there."""
+    totals: dict[str, list[float]] = {}
+    for side, (records, divisor) in enumerate(zip(sides, divisors, strict=True)):
+        for record in records:
+            total = totals.setdefault(record["name"], [0.0] * 4)
+            total[side] += record[measure] / divisor
+            total[2 + side] += record["calls"] / divisor
+    rows = [
+        {"name": name, **_change(before_s, after_s), "calls_before": before, "calls_after": after}
+        for name, (before_s, after_s, before, after) in totals.items()
+        if before_s or after_s
+    ]
+    return sorted(rows, key=lambda row: -abs(row["change_s"]))
+
+
+def counterpart(labels: Sequence[str], label: str) -> str:
+    """The same rank in the other run, if it is there."""
+    return label if label in labels else labels[0]
+
+
+def compare(before: Report, after: Report) -> Comparison:
+    sides, notices = (before, after), [f"Before: {notice}" for notice in before.notices]
+    counts = [side.step_count for side in sides]
+    per_step = all(counts)
+    divisors = counts if per_step else [1, 1]
+    if any(counts) and not per_step:
+        notices.append("Only one trace marks its steps, so totals are compared, not steps.")
+    on_gpu = all(side.kernels for side in sides)
+    if not on_gpu and any(side.kernels for side in sides):
+        notices.append("Only one trace has GPU work, so CPU time is compared.")
+    if on_gpu and before.device != after.device:
+        notices.append("The traces name different GPUs.")
+    measure = "self_gpu_s" if on_gpu else "self_cpu_s"
+    times_s = {"self_cpu_s": [sum(op["self_cpu_s"] for op in side.ops) for side in sides]}
+    if on_gpu:
+        names = ("gpu_span_s", *PARTS)
+        times_s = {n: [getattr(side.summary, n) for side in sides] for n in names} | times_s
+    totals = [
+        {
+            "name": name.removesuffix("_s").replace("_", " "),
+            **_change(old_s / divisors[0], new_s / divisors[1]),
+        }
+        for name, (old_s, new_s) in times_s.items()
+    ]
+    ops = _by_name((side.ops for side in sides), measure, divisors)
+    kernels = _by_name((side.kernels for side in sides), measure, divisors) if on_gpu else []
+    kernels = [{"kernel": short_name(row["name"])} | row for row in kernels]
+    return Comparison(before.file, after.file, per_step, measure, totals, ops, kernels, notices)

@@ -1,0 +1,58 @@
+"""A report as the tables and the JSON document that are exported."""
+
+from collections.abc import Iterable
+from dataclasses import asdict
+from datetime import UTC, datetime
+from typing import Any
+
+from perfcore import __version__
+from perfcore.traces.model import Record
+from perfcore.traces.report import Report
+
+
+def provenance(report: Report, **settings: Any) -> dict[str, Any]:
+    own = {"file": report.file, "rank": report.rank, "roofline_gpu": report.gpu}
+    return {
+        "source": "trace",
+        "gpu": report.gpu,
+        "device": {"name": report.device or "not named in the trace"},
+        "perfcore_version": __version__,
+        "versions": report.versions,
+        "settings": {name: v for name, v in (own | settings).items() if v not in (None, "")},
+        "created_at": datetime.now(UTC).isoformat(timespec="seconds"),
+    }
+
+
+def evidence(report: Report) -> list[Record]:
+    return [
+        {"finding": finding.kind, **asdict(case)}
+        for finding in report.findings
+        for case in finding.evidence
+    ]
+
+
+def matching(records: Iterable[Record], search: str) -> list[Record]:
+    """The rows whose text holds every word, in any letter case."""
+    words = search.casefold().split()
+    if not words:
+        return list(records)
+    texts = ((" ".join(v for v in r.values() if isinstance(v, str)).casefold(), r) for r in records)
+    return [record for text, record in texts if all(word in text for word in words)]
+
+
+def as_json(report: Report) -> dict[str, Any]:
+    roofline = report.roofline
+    return {
+        "file": report.file,
+        "rank": report.rank,
+        **asdict(report.summary),
+        "verdict": report.verdict or None,
+        "notices": report.notices,
+        "findings": [asdict(finding) for finding in report.findings],
+        **{name: getattr(report, name) for name in ("ranks", "steps", "gaps")},
+        "roofline": {"note": report.roofline_note or None, **vars(roofline)},
+        **{
+            name: getattr(report, name)
+            for name in ("ops", "ops_by_shape", "kernels", "annotations")
+        },
+    }

@@ -1,0 +1,165 @@
+"""Runs of kernels that one fused kernel could replace."""
+
+from collections.abc import Iterator
+from itertools import groupby
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from perfcore.analytic.operators import products
+from perfcore.analytic.operators.call import Tensor
+from perfcore.traces.findings.base import Evidence, Finding, combined, finding
+from perfcore.traces.model import NONE, Kind, Trace
+from perfcore.traces.work import Group, Groups, Trait
+
+_SHORTEST_CHAIN = 3
+_MOST_NAMED = 8
+_SIMILAR_TIME = 4
+_LINK_SHARE = 0.4  # without shapes: a write or a read, of the two or three that an operator makes
+_MOST_BETWEEN = 6
+_SOFTMAXES = ("aten::_softmax", "aten::_softmax_backward_data")
+
+
+class _Step(NamedTuple):
+    """One operator call's kernels on a stream."""
+
+    group: Group
+    time_s: float
+    start_s: float
+    end_s: float
+
+    @property
+    def output(self) -> Tensor | None:
+        return self.group.work.output if self.group.work else None
+
+    def reads(self, tensor: Tensor) -> bool:
+        inputs = self.group.call.tensors() if self.group.call else []
+        return any((t.elements, t.dtype) == (tensor.elements, tensor.dtype) for t in inputs)
+
+
+def _streams(trace: Trace, groups: Groups) -> Iterator[Iterator[_Step]]:
+    gpu = trace.gpu
+    order = np.flatnonzero((gpu.kind == Kind.KERNEL) & (gpu.operator != NONE))
+    order = order[np.argsort(gpu.lane[order], kind="stable")]
+    for events in np.split(order, np.flatnonzero(np.diff(gpu.lane[order])) + 1):
+        first = np.flatnonzero(np.diff(gpu.operator[events], prepend=NONE))
+        if len(first):
+            time_s = np.add.reduceat(gpu.end_ns[events] - gpu.start_ns[events], first) / 1e9
+            end_s = np.maximum.reduceat(gpu.end_ns[events], first) / 1e9
+            its_groups = map(groups.all.__getitem__, groups.of_gpu_event[events[first]])
+            columns = (map(float, c) for c in (time_s, gpu.start_ns[events[first]] / 1e9, end_s))
+            yield map(_Step, its_groups, *columns)
+
+
+def _names(steps: list[_Step]) -> str:
+    names = [step.group.name.removeprefix("aten::") for step in steps]
+    if len(names) > _MOST_NAMED:
+        names[_MOST_NAMED - 1 :] = [f"{len(names) - _MOST_NAMED + 1} more"]
+    return " → ".join(names)
+
+
+def _evidence(steps: list[_Step], detail: str, gain_s: float, link: Any) -> Evidence:
+    time_s, window_s = sum(step.time_s for step in steps), (steps[0].start_s, steps[-1].end_s)
+    return Evidence(_names(steps), detail, 1, time_s, gain_s, link, window_s)
+
+
+def _saved_s(before: _Step, after: _Step) -> float:
+    """The time to write one's result and read it back, if the other seems to read it."""
+    if before.output and before.group.work and after.group.work:
+        if not after.reads(before.output):
+            return 0.0
+        size_bytes = before.output.dense_bytes
+        traffic = (before.group.work.traffic_bytes, after.group.work.traffic_bytes)
+        shares = [min(size_bytes / max(total_bytes, 1), 0.5) for total_bytes in traffic]
+        return before.time_s * shares[0] + after.time_s * shares[1]
+    shorter_s, longer_s = sorted((before.time_s, after.time_s))
+    similar = longer_s <= _SIMILAR_TIME * shorter_s
+    return _LINK_SHARE * shorter_s if similar and not (before.group.call or after.group.call) else 0
+
+
+def _chain(steps: list[_Step], gain_s: float) -> Evidence:
+    outputs = [step.output for step in steps if step.output]
+    if not outputs:
+        return _evidence(steps, "no shapes recorded", gain_s, None)
+    tensor = max(outputs, key=lambda output: output.dense_bytes)
+    link = {"name": "fusion", "params": {"elements": tensor.elements, "dtype": tensor.dtype}}
+    return _evidence(steps, f"on {tensor.dtype}{list(tensor.sizes)}", gain_s, link)
+
+
+def _chains(stream: Iterator[_Step]) -> Iterator[Evidence]:
+    pointwise = Trait.POINTWISE
+    for is_pointwise, run in groupby(stream, lambda step: step.group.traits == pointwise):
+        steps, gain_s = [next(run)], 0.0
+        for step in run if is_pointwise else ():
+            if not (saved_s := _saved_s(steps[-1], step)):
+                if len(steps) >= _SHORTEST_CHAIN:
+                    yield _chain(steps, gain_s)
+                steps, gain_s = [], 0.0
+            steps.append(step)
+            gain_s += saved_s
+        if len(steps) >= _SHORTEST_CHAIN:
+            yield _chain(steps, gain_s)
+
+
+def pointwise_chains(trace: Trace, groups: Groups) -> Finding:
+    return finding(
+        "unfused_chain",
+        "Unfused pointwise chains",
+        "Each of these kernels writes a tensor that the next seems to read. "
+        "`torch.compile` or a fused kernel keeps it on the chip.",
+        "The share of their traffic that passes from one to the next. A trace has no addresses, so "
+        "a link is inferred from equal sizes, or without shapes from similar times. "
+        "Tensors that the backward pass needs would still be written.",
+        combined(case for stream in _streams(trace, groups) for case in _chains(stream)),
+    )
+
+
+def _scores(steps: list[_Step]) -> Evidence | None:
+    """From one batched product to the next, if the steps between them are a softmax of scores."""
+    first, *between, last = steps
+    softmax = next((step for step in between if step.group.name in _SOFTMAXES), None)
+    if softmax is None:
+        return None
+    gain_s, scores = sum(step.time_s for step in between), softmax.output
+    if not (scores and first.output and first.group.work):
+        return _evidence(steps, "no shapes recorded", gain_s, None)
+    if len(scores.sizes) < 3 or scores.elements != first.output.elements:
+        return None
+    if not last.reads(first.output):
+        return None
+    *outer, queries, keys = scores.sizes
+    params = {
+        "batch": prod(outer[:-1]),
+        "heads": outer[-1],
+        "seq": keys,
+        "head_dim": first.group.work.params["k"],
+        "direction": "forward" if softmax.group.name == _SOFTMAXES[0] else "backward",
+        "dtype": first.output.dtype,
+    }
+    link = {"name": "attention", "params": params} if queries == keys else None
+    return _evidence(steps, f"scores of {scores.dtype}{list(scores.sizes)}", gain_s, link)
+
+
+def _materialised(stream: Iterator[_Step]) -> Iterator[Evidence]:
+    steps: list[_Step] = []
+    for step in stream:
+        if step.group.name in products.MATMULS and "bmm" in step.group.name:
+            if steps and (case := _scores([*steps, step])):
+                yield case
+            steps = [step]
+        elif steps:
+            steps = [*steps, step] if len(steps) <= _MOST_BETWEEN else []
+
+
+def attention_scores(trace: Trace, groups: Groups) -> Finding:
+    has_softmax = any(group.name in _SOFTMAXES for group in groups.all)
+    streams = _streams(trace, groups) if has_softmax else ()
+    return finding(
+        "materialised_attention",
+        "Attention scores written to memory",
+        "A softmax sits between two batched products, so every score crosses the memory bus "
+        "several times. Use `scaled_dot_product_attention`, in fp16 or bf16.",
+        "The time of the kernels between the two products. The products would speed up too.",
+        combined(case for stream in streams for case in _materialised(stream)),
+    )

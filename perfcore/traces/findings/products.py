@@ -1,0 +1,126 @@
+"""Matmuls and convolutions that miss the tensor cores' fast paths."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from perfcore.analytic.matmul import round_up
+from perfcore.analytic.operators import products
+from perfcore.analytic.operators.call import Call, Work
+from perfcore.analytic.roofline import DTYPE_BYTES, roofline_s
+from perfcore.hardware.catalogue import Datasheet
+from perfcore.traces.findings.base import Evidence, Finding, combined, finding
+from perfcore.traces.model import Trace, look_up, sum_by
+from perfcore.traces.names import short_name
+from perfcore.traces.roofline import experiment_of
+from perfcore.traces.work import Group, Groups, Trait
+
+_ROW_BYTES = 16  # the widest load
+_GOOD_SHARE = 0.7  # of the roofline, for a kernel on its fast path
+_LAUNCH_S = 3e-6
+_BLIND_SPEEDUP = 2
+_BASIS = (
+    f"The time above a kernel at {_GOOD_SHARE:.0%} of the roofline. "
+    "Without shapes or a known card, half of the time."
+)
+
+
+def _gain_s(group: Group, sheet: Datasheet | None, unit: str | None) -> float:
+    work = group.work
+    if not (work and sheet and unit in sheet.peak_flops_per_s):
+        return group.time_s / _BLIND_SPEEDUP
+    peak, bandwidth = sheet.peak_flops_per_s[unit or ""], sheet.bandwidth_bytes_per_s
+    good_s = roofline_s(work.flops, work.traffic_bytes, peak, bandwidth) / _GOOD_SHARE
+    return max(0.0, group.time_s - (good_s + _LAUNCH_S) * group.calls)
+
+
+def _by_kernel_name(trace: Trace, groups: Groups, trait: Trait) -> Iterator[Evidence]:
+    """Kernels whose operator has no shapes, or that have no operator."""
+    has_work = np.array([group.work is not None for group in groups.all], int)
+    gpu = trace.gpu.take(
+        (groups.gpu_traits & trait > 0) & (look_up(has_work, groups.of_gpu_event, 0) == 0)
+    )
+    calls, times_ns = np.bincount(gpu.name), sum_by(gpu.name, gpu.duration_ns, 0)
+    for name in np.flatnonzero(calls):
+        time_s, kernel = int(times_ns[name]) / 1e9, short_name(trace.names[name])
+        detail = "judged by the kernel's name"
+        yield Evidence(kernel, detail, int(calls[name]), time_s, time_s / _BLIND_SPEEDUP)
+
+
+def _misaligned_sizes(call: Call, work: Work, multiple: int) -> list[str]:
+    """The sizes that give an operand or the result rows of an awkward length."""
+    a, b = products.operands(call)
+    if a.strides and b.strides:
+        rows = {
+            "m" if products.is_transposed(a) else "k",
+            "k" if products.is_transposed(b) else "n",
+        }
+    else:
+        rows = {"k"}
+    sizes = [(name, work.params[name]) for name in "mnk" if name in rows | {"n"}]
+    return [
+        f"{name.upper()} from {size} to {round_up(size, multiple)}"
+        for name, size in sizes
+        if size % multiple and size > 1
+    ]
+
+
+def _misaligned(group: Group, sheet: Datasheet | None) -> Evidence | None:
+    work, call = group.work, group.call
+    if not (work and call and work.family == "matmul"):
+        return None
+    unit = "tf32" if work.unit == "fp32" and Trait.TENSOR_CORES in group.traits else work.unit
+    # The kernel's name outranks the shapes, which without strides leave the layout a guess.
+    named = group.traits & (Trait.ALIGNED | Trait.UNALIGNED)
+    if unit not in ("tf32", "fp16", "bf16") or named == Trait.ALIGNED:
+        return None
+    sizes = _misaligned_sizes(call, work, _ROW_BYTES // DTYPE_BYTES[unit])
+    if not (sizes or named):
+        return None
+    remedy = f"pad {' and '.join(sizes)}" if sizes else "check M, strides and offsets"
+    return Evidence(
+        f"{group.name} {group.shapes}",
+        f"{remedy}; ran {short_name(group.kernel)}",
+        group.calls,
+        group.time_s,
+        _gain_s(group, sheet, unit),
+        experiment_of(group, sheet),
+    )
+
+
+def misaligned(trace: Trace, groups: Groups, sheet: Datasheet | None) -> Finding:
+    cases = list(_by_kernel_name(trace, groups, Trait.UNALIGNED))
+    cases += filter(None, (_misaligned(group, sheet) for group in groups.all))
+    cases = [] if trace.is_rocm else combined(cases)  # the rule is NVIDIA's
+    advice = (
+        f"Rows that are not a multiple of {_ROW_BYTES} bytes keep cuBLAS off its fastest kernels. "
+        "Pad the layer or the vocabulary."
+    )
+    return finding("misaligned_matmul", "Misaligned matmuls", advice, _BASIS, cases)
+
+
+def plain_fp32(trace: Trace, groups: Groups, sheet: Datasheet | None) -> Finding:
+    capability = trace.device.capability if trace.device else sheet.capability if sheet else (8, 0)
+    unit = "tf32" if capability >= (8, 0) else "fp16"
+    cases = list(_by_kernel_name(trace, groups, Trait.PLAIN_FP32))
+    cases += [
+        Evidence(
+            f"{group.name} {group.shapes}",
+            f"ran {short_name(group.kernel)}",
+            group.calls,
+            group.time_s,
+            _gain_s(group, sheet, unit),
+            experiment_of(group, sheet),
+        )
+        for group in groups.all
+        if group.work and group.traits & (Trait.PLAIN_FP32 | Trait.TENSOR_CORES) == Trait.PLAIN_FP32
+    ]
+    advice = "These products run on the ordinary fp32 units. " + (
+        "Allow tf32 with `torch.set_float32_matmul_precision('high')`, or use bf16 autocast."
+        if unit == "tf32"
+        else "This card has no tf32, so use fp16 autocast."
+    )
+    advice += " Precision falls, so check the results."
+    has_tensor_cores = capability >= (7, 0)
+    title = "fp32 off the tensor cores"
+    return finding("fp32", title, advice, _BASIS, combined(cases) if has_tensor_cores else [])

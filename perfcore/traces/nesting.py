@@ -1,0 +1,96 @@
+"""Which event encloses which, and which operator launched each piece of GPU work."""
+
+from array import array
+from itertools import count
+
+import numpy as np
+
+from perfcore.traces.collect import Rows
+from perfcore.traces.model import NONE, GpuWork, HostWork, Ints, Kind, Nested, Spans, look_up
+
+_BLOCK = 2**16  # events turned into Python numbers at a time
+_FOREVER_NS = 2**63 - 1
+
+
+def _spans(rows: Spans) -> tuple[Ints, Ints, Ints, Ints, Ints]:
+    return rows.kind, rows.name, rows.lane, rows.start_ns, rows.end_ns
+
+
+def _in_call_order(rows: Rows) -> Rows:
+    return rows.take(np.lexsort((rows.kind, -rows.end_ns, rows.start_ns, rows.lane)))
+
+
+def _tree(rows: Spans) -> tuple[Ints, Ints, Ints]:
+    """Parent, depth and last descendant. As in torch, a child lies wholly inside its parent."""
+    parents, lasts = array("i"), array("i", [len(rows) - 1]) * len(rows)
+    # An event closes those that end before it does, or as it starts. A new thread closes all.
+    reach_ns = np.maximum(rows.end_ns, rows.start_ns + 1)
+    reach_ns[1:][rows.lane[1:] != rows.lane[:-1]] = _FOREVER_NS
+    stack: list[tuple[int, int]] = []
+    top, top_end_ns = NONE, _FOREVER_NS
+    for first in range(0, len(rows), _BLOCK):
+        block = (column[first : first + _BLOCK].tolist() for column in (reach_ns, rows.end_ns))
+        for index, reach, end_ns in zip(count(first), *block):
+            while reach > top_end_ns:
+                lasts[top] = index - 1
+                top, top_end_ns = stack.pop()
+            parents.append(top)
+            stack.append((top, top_end_ns))
+            top, top_end_ns = index, end_ns
+    last = np.array(lasts, np.int32)
+    closed = np.cumsum(np.bincount(last + 1, minlength=len(rows) + 1))[:-1]
+    return np.array(parents, np.int32), (np.arange(len(rows)) - closed).astype(np.int32), last
+
+
+def flat(rows: Rows) -> Spans:
+    return Spans(*_spans(rows))
+
+
+def nest(rows: Rows) -> Nested:
+    rows = _in_call_order(rows)
+    return Nested(*_spans(rows), *_tree(rows))
+
+
+def _launches(host: Rows, correlation: Ints) -> Ints:
+    """`External id` often matches no operator, or the wrong one, so only this id is used."""
+    calls = np.flatnonzero((host.kind == Kind.CALL) & (host.correlation != NONE))
+    if not len(calls):
+        return np.full(len(correlation), NONE)
+    calls = calls[np.argsort(host.correlation[calls], kind="stable")]
+    nearest = calls[np.searchsorted(host.correlation[calls], correlation).clip(max=len(calls) - 1)]
+    return np.where(host.correlation[nearest] == correlation, nearest, NONE)
+
+
+def enclosing_operator(host: HostWork, index: Ints) -> Ints:
+    """For each host event, the innermost operator that is it or is around it."""
+    index = index.copy()
+    climbing = np.flatnonzero(index != NONE)
+    while len(climbing := climbing[host.kind[index[climbing]] != Kind.OPERATOR]):
+        index[climbing] = host.parent[index[climbing]]
+        climbing = climbing[index[climbing] != NONE]
+    return index
+
+
+def _seat_overhead(rows: Rows) -> None:
+    """The profiler's own work names no thread. Where all stand still for it, it is the latest's."""
+    overhead = rows.kind == Kind.OVERHEAD
+    if overhead.all() or not overhead.any():
+        return
+    order = np.flatnonzero(~overhead)[np.argsort(rows.start_ns[~overhead])]
+    starts_ns, ends_ns = rows.start_ns[order], np.sort(rows.end_ns[order])
+    from_ns, to_ns = rows.start_ns[overhead], rows.end_ns[overhead]
+    started = np.searchsorted(starts_ns, from_ns)
+    still = (started > 0) & (started == np.searchsorted(starts_ns, to_ns))
+    still &= np.searchsorted(ends_ns, from_ns, "right") == np.searchsorted(ends_ns, to_ns)
+    rows.lane[overhead] = np.where(still, rows.lane[order[started - 1]], rows.lane[overhead])
+
+
+def link(host_rows: Rows, gpu_rows: Rows) -> tuple[HostWork, GpuWork]:
+    _seat_overhead(host_rows)
+    host_rows = _in_call_order(host_rows)
+    shape = host_rows.shape.astype(np.int32)
+    host = HostWork(*_spans(host_rows), *_tree(host_rows), shape, host_rows.detail)
+    gpu_rows = gpu_rows.take(np.argsort(gpu_rows.start_ns, kind="stable"))
+    launch = _launches(host_rows, gpu_rows.correlation)
+    operator = enclosing_operator(host, look_up(host.parent, launch))
+    return host, GpuWork(*_spans(gpu_rows), gpu_rows.shape, launch, operator)

@@ -1,0 +1,161 @@
+"""Everything that is said about one rank's trace, as plain data."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from perfcore.errors import InputError, quoted
+from perfcore.hardware import catalogue
+from perfcore.hardware.catalogue import Datasheet
+from perfcore.traces import gaps, summary, tables
+from perfcore.traces.findings import fusion, host, products, ranks
+from perfcore.traces.findings.base import Finding
+from perfcore.traces.model import Record, Trace
+from perfcore.traces.roofline import Roofline, roofline
+from perfcore.traces.summary import PARTS, Layers, Summary
+from perfcore.traces.work import group_operators
+
+_WORTH_SHARE = 0.002  # of the span, below which a finding is noise
+
+
+@dataclass(frozen=True)
+class Report:
+    file: str
+    label: str  # tells it from the other ranks
+    rank: int | None
+    device: str | None  # as the trace names it
+    own_gpu: str | None  # the catalogue's name for that device
+    gpu: str | None  # the card whose roofline is used
+    versions: dict[str, str]
+    end_s: float
+    summary: Summary
+    verdict: str
+    step_count: int
+    ranks: list[Record]
+    steps: list[Record]  # of every rank
+    gaps: list[Record]
+    ops: list[Record]
+    ops_by_shape: list[Record]
+    kernels: list[Record]
+    annotations: list[Record]
+    roofline: Roofline
+    roofline_note: str
+    findings: list[Finding]
+    notices: list[str]
+
+
+def _roofline_note(trace: Trace, own: Datasheet | None, sheet: Datasheet | None) -> str:
+    if not len(trace.gpu):
+        return "A roofline needs GPU work."
+    if not trace.shapes:
+        return "The trace has no shapes. Record it with torch.profiler.profile(record_shapes=True)."
+    if sheet is None:
+        named = trace.device and trace.device.name
+        cause = "Its GPU is not in the catalogue" if named else "The trace does not name its GPU"
+        return f"{cause}, so there are rates but no bounds. Choose a card to compare with."
+    if sheet != own:
+        return f"The bounds are those of the chosen {sheet.label}. The times are the trace's own."
+    return ""
+
+
+class Run:
+    """The traces of one job, a file for each rank."""
+
+    def __init__(self, traces: Sequence[Trace]) -> None:
+        numbers = [trace.rank for trace in traces]
+        ranked = None not in numbers and len(set(numbers)) == len(numbers)
+        if ranked:
+            self.traces = {f"rank {t.rank}": t for t in sorted(traces, key=lambda t: t.rank or 0)}
+        elif len({trace.label for trace in traces}) == len(traces):
+            self.traces = {trace.label: trace for trace in traces}
+        else:
+            self.traces = {f"{n}: {trace.label}": trace for n, trace in enumerate(traces, 1)}
+        self._summaries: dict[str, Summary] = {}
+        self._steps: list[Record] = []
+        for label, trace in self.traces.items():
+            layers = Layers(trace)
+            self._summaries[label] = summary.summarise(trace, layers, gaps.find_gaps(trace))
+            self._steps += [{"trace": label} | step for step in summary.steps(trace, layers)]
+        self._notices: list[str] = []
+        self._straggler: list[Finding] = []
+        if len(traces) > 1:
+            self._across_ranks(
+                ranked=len(set(numbers) - {None}) + numbers.count(None) == len(traces)
+            )
+
+    def _across_ranks(self, *, ranked: bool) -> None:
+        collectives = {label: ranks.collectives(trace) for label, trace in self.traces.items()}
+        if not ranked:
+            self._notices.append("Some files are of the same rank, so no straggler is looked for.")
+        elif ranks.matched_ns(collectives).size:
+            self._straggler.append(ranks.straggler(collectives, self._summaries))
+        else:
+            self._notices.append("The files share no collectives, so no straggler is looked for.")
+        world_size = max(trace.world_size or 0 for trace in self.traces.values())
+        if ranked and world_size > len(self.traces):
+            self._notices.append(f"These are {len(self.traces)} of the job's {world_size} ranks.")
+
+    def label_of(self, rank: int | None) -> str:
+        """The first trace, or that of a rank."""
+        for label, trace in self.traces.items():
+            if rank in (None, trace.rank):
+                return label
+        raise InputError(
+            f"no file is of rank {rank}; there is {quoted(', '.join(self.traces), 99)}"
+        )
+
+    def _rank_rows(self) -> list[Record]:
+        return [
+            {"trace": label, "file": self.traces[label].label, "limit": its.limit}
+            | {name: getattr(its, name) for name in ("gpu_span_s", *PARTS, "waiting_for_host_s")}
+            for label, its in self._summaries.items()
+        ]
+
+    def report(self, label: str, gpu: str | None = None) -> Report:
+        """`gpu` replaces the trace's own card in the roofline. Findings keep to its own."""
+        trace, its_summary = self.traces[label], self._summaries[label]
+        own = catalogue.identify(trace.device) if trace.device else None
+        sheet = catalogue.by_key(gpu) if gpu else own
+        groups, idle = group_operators(trace), gaps.find_gaps(trace)
+        findings = [
+            products.misaligned(trace, groups, own or sheet),
+            products.plain_fp32(trace, groups, own or sheet),
+            fusion.pointwise_chains(trace, groups),
+            fusion.attention_scores(trace, groups),
+            host.launch_bound(idle),
+            host.host_syncs(trace, idle),
+            host.pageable_copies(trace, Layers(trace)),
+            *self._straggler,
+        ]
+        least_s = _WORTH_SHARE * (its_summary.gpu_span_s or trace.end_ns / 1e9)
+        # A gap of seconds, as in a cold start, must not hide what the kernels lose.
+        least_s = min(least_s, 5 * _WORTH_SHARE * its_summary.gpu_busy_s or least_s)
+        others = [
+            f"{other}: {notice}"
+            for other, its in self.traces.items()
+            for notice in its.notices
+            if notice not in trace.notices
+        ]
+        return Report(
+            trace.label,
+            label,
+            trace.rank,
+            (trace.device and trace.device.name) or None,
+            own.key if own else None,
+            sheet.key if sheet else None,
+            trace.versions,
+            trace.end_ns / 1e9,
+            its_summary,
+            summary.verdict(its_summary),
+            len(summary.step_spans(trace)),
+            self._rank_rows(),
+            self._steps,
+            gaps.longest(trace, idle),
+            tables.operators(trace),
+            tables.operators_by_shape(trace),
+            tables.kernels(trace),
+            tables.annotations(trace),
+            roofline(trace, groups, sheet),
+            _roofline_note(trace, own, sheet),
+            sorted((f for f in findings if f.gain_s > least_s), key=lambda f: -f.gain_s),
+            [*trace.notices, *self._notices, *others],
+        )

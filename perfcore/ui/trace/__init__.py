@@ -1,0 +1,1 @@
+"""The Profiler page: the built-in profiles, and traces that a viewer brings."""

@@ -1,0 +1,58 @@
+"""The Findings tab."""
+
+import streamlit as st
+
+from perfcore import units
+from perfcore.hardware import local
+from perfcore.traces import document, wording
+from perfcore.traces.findings.base import Evidence, Finding
+from perfcore.ui.trace.sheet import Sheet, zoom
+
+_SHOWN_CASES = 3
+
+
+def _case(sheet: Sheet, case: Evidence, key: str) -> None:
+    words, actions = st.columns([7, 3], vertical_alignment="center")
+    words.text(f"{case.what}\n{case.detail}\n{wording.case_figures(case)}")
+    with actions.container(horizontal=True, horizontal_alignment="right", gap="xsmall"):
+        if case.window_s:
+            st.button("Timeline", key=key, size="small", on_click=zoom, args=(*case.window_s, 0.15))
+        if url := sheet.url(case.experiment):
+            label = "Measure this shape" if local.gpus() else "Open this shape"
+            st.link_button(label, url, size="small", icon=":material/open_in_new:")
+
+
+def _finding(sheet: Sheet, finding: Finding) -> None:
+    report = sheet.report
+    share = units.percent(finding.gain_s / (report.summary.gpu_span_s or report.end_s))
+    with st.container(border=True):
+        with st.container(horizontal=True, vertical_alignment="center"):
+            st.subheader(finding.title, anchor=False, width="content")
+            gain = f"Estimated gain {units.duration(finding.gain_s)}, {share} of the span"
+            st.markdown(f":orange-badge[{gain}]")
+        st.markdown(finding.advice)
+        for number, case in enumerate(finding.evidence[:_SHOWN_CASES]):
+            _case(sheet, case, f"trace.case.{finding.kind}.{number}")
+        more = f"The largest {_SHOWN_CASES} of {finding.cases:,} cases. " * (
+            finding.cases > _SHOWN_CASES
+        )
+        st.caption(f"{more}**The estimate:** {finding.basis}")
+
+
+def show(sheet: Sheet) -> None:
+    report = sheet.report
+    if report.kernels and not report.ops_by_shape:
+        st.caption(
+            f"Without shapes, findings rest on names and times alone. {report.roofline_note}"
+        )
+    if not report.findings:
+        st.info(
+            "None of the known patterns costs time here."
+            if report.kernels
+            else "Findings need GPU work."
+        )
+        return
+    st.caption("Gains are estimates for the whole trace. They overlap, so do not add them up.")
+    for finding in report.findings:
+        _finding(sheet, finding)
+    sheet.table("Evidence", document.evidence(report), hidden=("window_s",))

@@ -1,0 +1,75 @@
+"""The Tables and Compare tabs."""
+
+import streamlit as st
+
+from perfcore.traces import document, wording
+from perfcore.traces.compare import Comparison
+from perfcore.traces.model import Record
+from perfcore.ui.charts import GREEN, RED
+from perfcore.ui.shell import literal
+from perfcore.ui.trace.bars import bar_chart
+from perfcore.ui.trace.sheet import Sheet, show_notices
+
+_CHANGES = 12
+_MEANINGS = {
+    "Operators": "Self time belongs to one row alone, so each self column adds up to the whole. "
+    "GPU and CPU also count what the operator calls.",
+    "Operators by shape": "The same, split by the recorded shapes of the inputs.",
+    "Kernels": "Copies and memsets too, so that the shares add up to all GPU time.",
+    "Annotations": "Regions named by `record_function`. Their time is in no other table.",
+}
+
+
+def _searchable(sheet: Sheet, choices: dict[str, list[Record]], suffix: str = "") -> str:
+    with st.container(horizontal=True, vertical_alignment="center"):
+        names = list(choices)
+        title = st.segmented_control(
+            "Table",
+            names,
+            default=names[0],
+            required=True,
+            key=f"trace.table{suffix}",
+            label_visibility="collapsed",
+        )
+        search = st.text_input(
+            "Search",
+            key="trace.search",
+            placeholder="Search",
+            type="search",
+            label_visibility="collapsed",
+        )
+        full = title == "Kernels" and st.toggle("Full names", key="trace.full_names")
+    records = document.matching(choices[title], search)
+    hidden: tuple[str, ...] = () if sheet.report.kernels else ("self_gpu_s", "gpu_s")
+    if title == "Kernels":
+        hidden = ("kernel",) if full else ("name",)
+    if records:
+        columns = {"name": st.column_config.TextColumn(width=900)} if full else None
+        sheet.searched(search).table(title + suffix, records, hidden, columns)
+    else:
+        st.info("No row matches the search.")
+    return str(title)
+
+
+def show_tables(sheet: Sheet) -> None:
+    report = sheet.report
+    every = (report.ops, report.ops_by_shape, report.kernels, report.annotations)
+    choices = {title: records for title, records in zip(_MEANINGS, every, strict=True) if records}
+    st.caption(_MEANINGS[_searchable(sheet, choices)])
+    if not report.ops_by_shape:
+        st.caption("For a table by shape, record with `record_shapes=True`.")
+
+
+def show_comparison(sheet: Sheet, comparison: Comparison) -> None:
+    show_notices(comparison.notices)
+    st.markdown(f"Against {literal(comparison.before)}: {wording.change(comparison)}")
+    if changed := [row for row in comparison.ops[:_CHANGES] if row["change_s"]]:
+        bars = [(r["name"], [min(r["change_s"], 0), max(r["change_s"], 0)]) for r in changed]
+        parts, key = {"faster now": GREEN, "slower now": RED}, f"Less {comparison.before[:60]}."
+        sheet.chart(
+            bar_chart("Largest changes by operator", key, parts, bars, "Change in self time")
+        )
+    sheet.table("Totals, before and after", comparison.totals)
+    choices = {"Operators": comparison.ops, "Kernels": comparison.kernels}
+    if choices := {title: records for title, records in choices.items() if records}:
+        _searchable(sheet, choices, ", before and after")

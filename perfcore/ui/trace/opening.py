@@ -1,0 +1,142 @@
+"""Which traces a viewer has open. They belong to that viewer's session alone."""
+
+import json
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import streamlit as st
+
+from perfcore import units
+from perfcore.errors import InputError
+from perfcore.runner.analysis import Analysis, File
+from perfcore.traces import files
+from perfcore.traces.unpack import MAX_UNPACKED_BYTES
+from perfcore.ui.shell import literal
+
+TRACE, BEFORE = "trace.analysis", "trace.before"  # the two slots
+
+_MODE = "profiler.mode"
+_MODE_BOX = "profiler.mode.box"
+_MODES = {"built-in": "Built in", "trace": "Your trace"}
+_POLL_S = 0.3
+_MOST_ERRORS = 5
+
+
+def wants_own_trace() -> bool:
+    """The switch at the top of the sidebar, kept in the URL as `view=trace`."""
+    state = st.session_state
+    # Back and Forward change the URL; a click changes the state.
+    in_url = st.query_params.get("view", "").lower() == "trace"
+    if not state.pop(f"{_MODE}.clicked", False) and (in_url or _MODE_BOX in state):
+        state[_MODE] = "trace" if in_url else "built-in"
+    mode = state[_MODE_BOX] = state.get(_MODE, "built-in")
+    st.sidebar.segmented_control(
+        "Profile",
+        list(_MODES),
+        format_func=_MODES.__getitem__,
+        required=True,
+        key=_MODE_BOX,
+        on_change=lambda: _switch(state[_MODE_BOX]),
+        width="stretch",
+        label_visibility="collapsed",
+    )
+    if mode == "trace":
+        if st.query_params.to_dict() != {"view": "trace"}:
+            st.query_params.from_dict({"view": "trace"})
+        state["url"] = ("trace", {}, 0.0)
+    elif in_url:
+        del st.query_params["view"]
+    return bool(mode == "trace")
+
+
+def _switch(mode: str) -> None:
+    st.session_state.update({_MODE: mode, f"{_MODE}.clicked": True})
+
+
+def close(slot: str, *, empty_the_box: bool = True) -> None:
+    state = st.session_state
+    if analysis := state.pop(slot, None):
+        analysis.close()
+    if empty_the_box:
+        state[f"{slot}.round"] = state.get(f"{slot}.round", 0) + 1
+    if slot == TRACE:
+        for key in ("trace.window", "trace.label", "trace.gpu"):
+            state.pop(key, None)
+
+
+def open_files(chosen: Sequence[File], slot: str = TRACE, *, uploaded: bool = False) -> None:
+    close(slot, empty_the_box=not uploaded)
+    _switch("trace")
+    try:
+        files.check_count(len(chosen))
+    except InputError as error:
+        st.session_state[f"{slot}.refusal"] = str(error)
+        return
+    if chosen:
+        st.session_state[slot] = Analysis(chosen)
+
+
+def uploader(slot: str, label: str, explanation: str) -> Analysis | None:
+    state = st.session_state
+    key = f"{slot}.upload.{state.get(f'{slot}.round', 0)}"
+    uploads = st.sidebar.file_uploader(
+        label,
+        accept_multiple_files=True,
+        key=key,
+        help=explanation,
+        max_upload_size=MAX_UNPACKED_BYTES // 10**6,
+        on_change=lambda: open_files(
+            [(f.name, f.getvalue()) for f in state[key]], slot, uploaded=True
+        ),
+    )
+    if refusal := state.pop(f"{slot}.refusal", None):
+        st.error(literal(refusal))
+    analysis: Analysis | None = state.get(slot)
+    if analysis and not uploads:  # opened some other way, or before a visit to another page
+        with st.sidebar.container(horizontal=True, vertical_alignment="center", wrap=False):
+            names = analysis.names
+            st.text(
+                names[0] if len(names) == 1 else units.count(len(names), "file"), width="stretch"
+            )
+            st.button("Close", key=f"{slot}.close", size="small", on_click=close, args=(slot,))
+    return analysis
+
+
+def named_at_launch() -> list[Path]:
+    """The only files on the server that a viewer can open."""
+    return [Path(path) for path in json.loads(os.environ.get(files.LAUNCH_VARIABLE, "[]"))]
+
+
+def launch_buttons(slot: str) -> None:
+    def open_path(path: Path) -> None:
+        try:
+            open_files([(file.name, file) for file in files.expand([path])], slot)
+        except InputError as error:
+            st.session_state[f"{slot}.refusal"] = str(error)
+
+    for number, path in enumerate(named_at_launch()):
+        label = f"Open {literal(path.name)}"
+        st.button(label, key=f"{slot}.launch.{number}", on_click=open_path, args=(path,))
+
+
+def is_ready(analysis: Analysis, slot: str) -> bool:
+    """Otherwise show the progress, or why nothing could be read."""
+    if not analysis.loading.done():
+
+        @st.fragment(run_every=_POLL_S)
+        def progress() -> None:
+            if analysis.loading.done() or st.session_state.get(slot) is not analysis:
+                st.rerun()
+            with st.container(horizontal=True, vertical_alignment="center"):
+                st.progress(analysis.share, f"{analysis.stage}: {analysis.share:.0%}")
+                st.button("Cancel", key=f"{slot}.cancel", on_click=close, args=(slot,))
+
+        progress()
+        return False
+    analysis.loading.result()
+    for error in analysis.errors[:_MOST_ERRORS]:
+        st.error(literal(error))
+    if len(analysis.errors) > _MOST_ERRORS:
+        st.error(f"{len(analysis.errors) - _MOST_ERRORS} more files were refused.")
+    return bool(analysis.labels)

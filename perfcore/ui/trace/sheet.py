@@ -1,0 +1,98 @@
+"""One drawing of a report: its charts and tables, each naming the trace that it came from."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+from urllib.parse import urlencode
+
+import streamlit as st
+
+from perfcore.experiments import links
+from perfcore.hardware import local
+from perfcore.results.export import Provenance
+from perfcore.traces import document
+from perfcore.traces.model import Record
+from perfcore.traces.report import Report
+from perfcore.ui import blocks, tables
+from perfcore.ui.charts import Chart
+
+TAB = "trace.tab"
+
+_MOST_ROWS = 2000
+_MOST_NOTICES = 8
+_LONG_TRACE_S = 0.02
+_STAND_IN_GPU = "h100-sxm"
+_TEXT_WIDTHS = {"name": 260, "kernel": 330, "shapes": 290, "what": 300, "detail": 300}
+
+
+def zoom(start_s: float, end_s: float, margin_share: float = 0.0) -> None:
+    """A callback that opens the timeline there."""
+    margin_s = (end_s - start_s) * margin_share
+    st.session_state.update(
+        {"trace.window": (start_s - margin_s, end_s + margin_s), TAB: "Timeline"}
+    )
+
+
+def show_notices(notices: Sequence[str]) -> None:
+    """They quote names from the file, which an alert would render as Markdown."""
+    if notices:
+        more = [f"… and {len(notices) - _MOST_NOTICES} more"] * (len(notices) > _MOST_NOTICES)
+        with st.container(key=f"notices {hash(tuple(notices))}"):
+            st.text("\n".join([*notices[:_MOST_NOTICES], *more]))
+
+
+class Sheet:
+    def __init__(self, report: Report, **settings: Any) -> None:
+        self.report, self._settings = report, settings
+        self._time_unit = "ms" if report.end_s > _LONG_TRACE_S else "µs"
+
+    def _provenance(self) -> Provenance:
+        return document.provenance(self.report, **self._settings)
+
+    def searched(self, search: str) -> "Sheet":
+        return Sheet(self.report, **self._settings, search=search)
+
+    def url(self, experiment: Mapping[str, Any] | None) -> str | None:
+        """Live on this machine's GPU. Without one, a large shape can only be predicted."""
+        if not (experiment and (settings := links.page_settings(experiment))):
+            return None
+        if not local.gpus():
+            settings["source"] = f"predicted-{self.report.gpu or _STAND_IN_GPU}"
+        return f"{experiment['name']}?{urlencode({k: str(v).lower() for k, v in settings.items()})}"
+
+    def chart(self, chart: Chart, **selecting: Any) -> None:
+        report = self.report
+        parts = (
+            f"From the trace {report.file[:60]}",
+            report.rank is not None and f"rank {report.rank}",
+            report.device,
+        )
+        origin = ", ".join(part for part in parts if isinstance(part, str))
+        blocks.show_chart(chart, origin, self._provenance, **selecting)
+
+    def table(
+        self,
+        title: str,
+        records: Sequence[Record],
+        hidden: Sequence[str] = (),
+        columns: Mapping[str, Any] | None = None,
+        extra: Record | None = None,
+    ) -> None:
+        """The export has every row and every column but the `extra` ones."""
+        shown = [
+            (extra or {})
+            | {name: value for name, value in record.items() if name not in hidden}
+            | ({"experiment": self.url(record["experiment"])} if "experiment" in record else {})
+            for record in records[:_MOST_ROWS]
+        ]
+        settings: dict[str, Any] = {
+            name: st.column_config.TextColumn(width=width) for name, width in _TEXT_WIDTHS.items()
+        }
+        settings["experiment"] = st.column_config.LinkColumn(display_text="Open")
+        frame = tables.frame(shown, self._time_unit)
+        if "experiment" in frame:
+            frame.insert(min(3, len(frame.columns) - 1), "experiment", frame.pop("experiment"))
+        blocks.show_table(
+            title, frame, lambda: records, self._provenance, settings | dict(columns or {})
+        )
+        if len(records) > _MOST_ROWS:
+            st.caption(f"The first {_MOST_ROWS:,} of {len(records):,} rows. The export has all.")
