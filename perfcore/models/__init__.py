@@ -1,0 +1,1 @@
+"""From a preset, a config.json or a Hub name to a description that `analytic` can count."""

@@ -1,0 +1,106 @@
+"""A config.json as a dictionary, however an editor saved it or a person pasted it."""
+
+import json
+import re
+import unicodedata
+from typing import Any
+
+from perfcore.errors import InputError, quoted
+
+MAX_BYTES = 5_000_000
+
+Config = dict[str, Any]
+
+_STRING = r'"(?:[^"\\\n]|\\.)*+"?'
+_FOREIGN = re.compile(
+    rf"{_STRING}|'(?P<single>(?:[^'\\\n]|\\.)*+)(?P<closed>')?"
+    r"|(?P<comment>(?://|#)[^\n]*|/\*(?s:.*?)(?:\*/|\Z))|\b(?P<word>True|False|None)\b"
+)
+_LAST_COMMA = re.compile(rf"({_STRING})|,(?=\s*+[}}\]])")
+_FENCE = re.compile(r"^[ \t]*+(?:```|~~~)", re.MULTILINE)
+_WORDS = {"True": "true", "False": "false", "None": "null"}
+_TYPOGRAPHY = str.maketrans("“”„‘’", '"""\'\'', "\ufeff\u200b\x1a\x00")  # noqa: RUF001
+_NOT_CONFIGS = {
+    b"version https://git-lfs": "a Git LFS pointer; fetch the file itself",
+    b"<": "a web page or XML; save the raw config.json instead",
+    b"GGUF": "a GGUF file of weights; give the model's config.json",
+    b"PK\x03\x04": "an archive or a document; give the config.json itself",
+    b"\x1f\x8b": "compressed; unpack it first",
+}
+
+
+def _decode(data: bytes | str) -> str:
+    start = data[:200].encode(errors="replace") if isinstance(data, str) else data[:200]
+    for signature, what in _NOT_CONFIGS.items():
+        if start.lstrip().startswith(signature):
+            raise InputError(f"this is {what}")
+    if len(data) > MAX_BYTES:
+        raise InputError(f"larger than {MAX_BYTES // 10**6} MB, so not a config.json")
+    if isinstance(data, str):
+        return data
+    try:
+        return data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError:
+        return data.decode("cp1252", errors="replace")
+
+
+def _as_json(match: re.Match[str]) -> str:
+    if match["closed"]:
+        return json.dumps(match["single"])
+    if match["comment"]:
+        return "\n" * match[0].count("\n")
+    return _WORDS.get(match["word"], match[0])
+
+
+def _tidy(text: str) -> str:
+    """Undo what chat, word processors and `print(config)` do. Line numbers stay as they were."""
+    text = unicodedata.normalize("NFKC", re.sub(r"\r\n?", "\n", text)).translate(_TYPOGRAPHY)
+    if fence := _FENCE.search(text):
+        text = "\n" * text.count("\n", 0, fence.start()) + text[fence.end() :]
+    before, brace, rest = _FOREIGN.sub(_as_json, text).partition("{")
+    if not brace or before.rstrip().endswith("[") or re.search(r'"\s*:', before):
+        raise InputError("not a config.json: expected one JSON object, in braces")
+    return "\n" * before.count("\n") + _LAST_COMMA.sub(lambda m: m[1] or " ", brace + rest)
+
+
+def _without_conflicts(pairs: list[tuple[str, Any]]) -> Config:
+    config: Config = {}
+    for key, value in pairs:
+        if config.setdefault(key, value) is not value and config[key] != value:
+            raise InputError(
+                f"{quoted(key)} is given twice, as {quoted(config[key])} and {quoted(value)}"
+            )
+    return config
+
+
+def _load(text: str) -> Any:
+    decoder = json.JSONDecoder(object_pairs_hook=_without_conflicts, strict=False)
+    try:
+        return decoder.decode(text)
+    except json.JSONDecodeError:
+        text = _tidy(text)
+    config, end = decoder.raw_decode(text, text.index("{"))
+    if re.search(r'[{}]|"\s*:', text[end:]):
+        raise json.JSONDecodeError("more follows the end of the config", text, end)
+    return config
+
+
+def parse(data: bytes | str) -> Config:
+    text = _decode(data)
+    if not text.strip():
+        raise InputError("the config is empty")
+    try:
+        config = _load(text)
+    except InputError:
+        raise
+    except json.JSONDecodeError as error:
+        cut_short = not error.doc[error.pos :].strip()
+        cause = "it ends before its closing brace" if cut_short else error.msg.removesuffix(" at")
+        raise InputError(f"not valid JSON at line {error.lineno}: {cause}") from None
+    except RecursionError:
+        raise InputError("not a config.json: it is nested too deeply") from None
+    except ValueError:
+        raise InputError("not a config.json: it holds a number of thousands of digits") from None
+    if not isinstance(config, dict):
+        raise InputError("not a config.json: expected one JSON object, in braces")
+    return config
