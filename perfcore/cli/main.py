@@ -3,13 +3,15 @@
 import argparse
 import os
 import sys
+import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
 from perfcore import __version__, sources
-from perfcore.cli import commands, trace
+from perfcore.cli import commands, model, trace
 from perfcore.errors import InputError, PerfcoreError
+from perfcore.models.load import presets
 
 
 class _Parser(argparse.ArgumentParser):
@@ -72,6 +74,25 @@ def _parser() -> _Parser:
     _add_experiment_arguments(predict)
     predict.add_argument("--gpu", metavar="NAME", help="default: the local card, else h100-sxm")
     predict.set_defaults(command=commands.predict)
+
+    sizing = subparsers.add_parser(
+        "model",
+        help="a language model's size, cache and FLOPs",
+        epilog=textwrap.fill(f"presets: {', '.join(presets())}", break_on_hyphens=False),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    sizing.add_argument(
+        "source",
+        metavar="CONFIG_OR_PRESET",
+        help="a config.json, its folder, - for standard input, a Hub name such as "
+        "openai-community/gpt2, or a preset such as llama-3.1-8b",
+    )
+    sizing.add_argument(
+        "values", nargs="*", default=[], metavar="name=value", help="context=N and batch=N"
+    )
+    sizing.add_argument("--gpu", metavar="NAME", help="default: the local card, else h100-sxm")
+    sizing.add_argument("--json", action="store_true", help="print JSON instead of a table")
+    sizing.set_defaults(command=model.model)
     return parser
 
 
