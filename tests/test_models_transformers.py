@@ -1,6 +1,7 @@
 """Counts against transformers' own models. PERFCORE_TEST_SEEDS sets the configs per family."""
 
 import copy
+import itertools
 import os
 import random
 
@@ -24,6 +25,15 @@ def build(config, device="meta", auto="AutoModelForCausalLM", **options):
     parsed = transformers.CONFIG_MAPPING[config["model_type"]].from_dict(copy.deepcopy(config))
     with torch.device(device):
         return getattr(transformers, auto).from_config(parsed, **options).eval()
+
+
+def to_run(family, suits):
+    """Fewer configs than are counted, since these are built for real and run."""
+    configs = (random_config(family, seed) for seed in range(100 * SEEDS))
+    suitable = (config for config in configs if suits(describe(config, family).model))
+    chosen = list(itertools.islice(suitable, max(2, SEEDS // 4)))
+    assert chosen
+    return chosen
 
 
 def total(*modules):
@@ -50,11 +60,9 @@ def test_parameters(family):
 
 @pytest.mark.parametrize("family", families())
 def test_cache_and_state_are_those_of_a_real_forward_pass(family):
-    for seed in range(max(2, SEEDS // 4)):
-        config = random_config(family, seed)
+    # transformers' cache needs an attention layer, and a first layer that holds something.
+    for config in to_run(family, lambda model: model.attentions and model.layers[0].mixer):
         ours = describe(config, family)
-        if not ours.model.attentions:  # transformers cannot run a hybrid without any
-            continue
         with torch.no_grad():
             tokens = torch.ones(1, TOKENS, dtype=torch.long)
             theirs = build(config, "cpu", experts_implementation="eager")
@@ -75,14 +83,12 @@ def test_cache_and_state_are_those_of_a_real_forward_pass(family):
         ), config
 
 
-@pytest.mark.parametrize("family", [name for name in families() if "qwen3_5" not in name])
+@pytest.mark.parametrize("family", families())
 def test_flops_are_those_that_torch_counts(family):
     """Eager attention multiplies every pair and masks afterwards, so windows are set aside."""
-    for seed in range(max(2, SEEDS // 4)):
-        config = random_config(family, seed)
+    # A chunked scan spends more than the recurrence that it computes.
+    for config in to_run(family, lambda model: not model.recurrences):
         model = describe(config, family).model
-        if model.recurrences:  # a chunked scan spends more than the recurrence
-            continue
         theirs = build(config, "cpu", attn_implementation="eager", experts_implementation="eager")
         with torch.no_grad(), FlopCounterMode(display=False) as counter:
             theirs(torch.ones(1, TOKENS, dtype=torch.long), use_cache=False)
@@ -112,7 +118,7 @@ def test_the_language_model_of_a_multimodal_one(kind):
 def test_defaults_and_class_names(name):
     family, config = families()[name], transformers.CONFIG_MAPPING[name]()
     assert transformers.MODEL_FOR_CAUSAL_LM_MAPPING[type(config)].__name__ == family.architecture
-    # These two are arguments that become `layer_types`; `test_parameters` and its like cover them.
+    # These two are arguments that become `layer_types`; the other tests cover them.
     stored = set(family.defaults) - {"sliding_window_pattern", "full_attention_interval"}
     if name.startswith(("qwen2", "qwen3")) and "sliding_window" in stored:
         config = transformers.CONFIG_MAPPING[name](use_sliding_window=True)
