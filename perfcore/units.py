@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 UNKNOWN = "–"
+_ENDINGS = ("_flops_per_s", "_bytes_per_s", "_bytes", "_s")
 
 
 def number(value: float) -> str:
@@ -54,3 +55,9 @@ def percent(share: float | None) -> str:
     if share is None:
         return UNKNOWN
     return f"{share:.1%}" if abs(share) < 0.0995 else f"{share:.0%}"
+
+
+def title(name: str) -> str:
+    """A field's name for a reader, without its unit."""
+    ending = next((ending for ending in _ENDINGS if name.endswith(ending)), "")
+    return name.removesuffix(ending).replace("_", " ").replace("cpu", "CPU").replace("gpu", "GPU")

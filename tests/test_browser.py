@@ -1,4 +1,4 @@
-"""One journey in a real browser, against a server started as a user starts it."""
+"""Journeys in a real browser, against a server started as a user starts it."""
 
 import csv
 import os
@@ -9,6 +9,7 @@ import sys
 from urllib.parse import urlsplit
 
 import pytest
+from trace_helpers import document, kernel
 
 playwright = pytest.importorskip("playwright.sync_api")
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
@@ -88,3 +89,28 @@ def test_cold_deep_link_slider_new_points_and_downloads(server, page, tmp_path):
     page.goto(chart.as_uri())
     playwright.expect(page.locator(".mark-symbol.role-mark path")).to_have_count(6)
     assert {url.hostname for url in requested if url.scheme.startswith("http")} == {"localhost"}
+
+
+def test_upload_a_trace_drag_to_zoom_and_export(server, page, tmp_path):
+    name = "</script><img src=//example.invalid/x>"
+    (path := tmp_path / "t.json").write_bytes(
+        document([kernel(9 * n, 5, name) for n in range(9000)])
+    )
+    requested = []
+    page.on("request", lambda request: requested.append(urlsplit(request.url)))
+    page.goto(f"{server}/profiler?view=trace&token=sesame")
+    page.locator("input[type=file]").set_input_files(path)
+    page.get_by_role("tab", name="Timeline").click()
+    playwright.expect(page.get_by_text("9,000 events. Drag")).to_be_visible()
+
+    box = page.locator(".vega-embed .mark-rect.role-mark path").nth(200).bounding_box()
+    page.mouse.move(box["x"], box["y"] + 5)
+    page.mouse.down()
+    page.mouse.move(box["x"] + 40, box["y"] + 5, steps=2)
+    page.mouse.up()
+    playwright.expect(page.get_by_role("button", name="Whole trace")).to_be_enabled()
+    playwright.expect(page.get_by_text("counted into bins")).to_have_count(0)
+
+    page.goto(download(page, "chart", "HTML", tmp_path).as_uri())
+    playwright.expect(page.get_by_text("From the trace t.json")).to_be_visible()
+    assert {url.hostname for url in requested if url.netloc} == {"localhost"}

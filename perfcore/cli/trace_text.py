@@ -76,7 +76,7 @@ class Printer:
             names = ["name" if self.full_names else "kernel", *names[1:]]
             names = [names[0], *(name for name in names[1:] if name != "name")]
         cells = {
-            wording.column_title(name): [self._cell(name, row.get(name)) for row in shown]
+            units.title(name): [self._cell(name, row.get(name)) for row in shown]
             for name in names
             if any(row.get(name) is not None for row in shown)
         }

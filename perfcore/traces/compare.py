@@ -3,10 +3,13 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from perfcore import units
 from perfcore.traces.model import Record
 from perfcore.traces.names import short_name
 from perfcore.traces.report import Report
 from perfcore.traces.summary import PARTS
+
+_STRAY_SHARE = 0.05
 
 
 @dataclass(frozen=True)
@@ -58,10 +61,16 @@ def compare(before: Report, after: Report) -> Comparison:
     divisors = counts if per_step else [1, 1]
     if any(counts) and not per_step:
         notices.append("Only one trace marks its steps, so totals are compared, not steps.")
+    for side, when in ((before, "before"), (after, "after")):
+        if per_step and side.outside_steps_share > _STRAY_SHARE:
+            share = units.percent(side.outside_steps_share)
+            notices.append(
+                f"{share} of the GPU time {when} is outside the steps, and inflates them."
+            )
     on_gpu = all(side.kernels for side in sides)
     if not on_gpu and any(side.kernels for side in sides):
         notices.append("Only one trace has GPU work, so CPU time is compared.")
-    if on_gpu and before.device != after.device:
+    if before.device and after.device and before.device != after.device:
         notices.append("The traces name different GPUs.")
     measure = "self_gpu_s" if on_gpu else "self_cpu_s"
     times_s = {"self_cpu_s": [sum(op["self_cpu_s"] for op in side.ops) for side in sides]}
@@ -70,7 +79,7 @@ def compare(before: Report, after: Report) -> Comparison:
         times_s = {n: [getattr(side.summary, n) for side in sides] for n in names} | times_s
     totals = [
         {
-            "name": name.removesuffix("_s").replace("_", " "),
+            "name": units.title(name),
             **_change(old_s / divisors[0], new_s / divisors[1]),
         }
         for name, (old_s, new_s) in times_s.items()

@@ -45,14 +45,19 @@ def _device(listed: Any, lanes: Iterable[_Lane]) -> Device | None:
     return Device("cuda", name, memory_bytes, sm_count, (major, minor))
 
 
-def _lane_labels(lanes: list[_Lane]) -> list[str]:
+def _lane_labels(lanes: list[_Lane], rows: Rows) -> list[str]:
+    """Threads are numbered as they start, which puts the main one first."""
     several_gpus = len({device for on_gpu, device, _ in lanes if on_gpu}) > 1
-    labels, threads = [], 0
-    for on_gpu, device, stream in lanes:
-        threads += not on_gpu
-        gpu = f"GPU {device[:12]}" if several_gpus else "GPU"
-        labels.append(f"{gpu} stream {stream[:20]}" if on_gpu else f"CPU thread {threads}")
-    return labels
+    first_ns = np.full(len(lanes), np.iinfo(np.int64).max)
+    working = np.isin(rows.kind, (Kind.OPERATOR, Kind.CALL, Kind.ANNOTATION))
+    np.minimum.at(first_ns, rows.lane[working], rows.start_ns[working])
+    places = np.argsort(np.argsort(first_ns, kind="stable")).tolist()
+    return [
+        f"GPU{f' {device[:12]}' * several_gpus} stream {stream[:20]}"
+        if on_gpu
+        else f"CPU thread {place + 1}"
+        for (on_gpu, device, stream), place in zip(lanes, places, strict=True)
+    ]
 
 
 def _settle_placeholders(rows: Rows) -> list[str]:
@@ -93,6 +98,7 @@ def _assemble(label: str, stream: EventStream, collector: Collector, found: list
     origin_ns = int(rows.start_ns.min()) if len(rows) else 0
     rows.start_ns[:] -= origin_ns
     rows.end_ns[:] -= origin_ns
+    lanes = _lane_labels(list(collector.lanes), rows)
     annotations = nesting.nest(rows.take(rows.kind == Kind.ANNOTATION))
     python = nesting.flat(rows.take(rows.kind == Kind.PYTHON))
     parts = [rows.take(rows.kind <= Kind.OVERHEAD), rows.take(rows.kind >= Kind.KERNEL)]
@@ -109,7 +115,7 @@ def _assemble(label: str, stream: EventStream, collector: Collector, found: list
         any(name.startswith("hip") for name in calls),
         {key.removesuffix("_version"): str(v)[:20] for key, v in versions.items() if v},
         names,
-        _lane_labels(list(collector.lanes)),
+        lanes,
         list(collector.shapes),
         list(collector.details),
         host,

@@ -30,6 +30,7 @@ class Report:
     summary: Summary
     verdict: str
     step_count: int
+    outside_steps_share: float
     ranks: list[Record]
     steps: list[Record]  # of every rank
     gaps: list[Record]
@@ -147,6 +148,7 @@ class Run:
             its_summary,
             summary.verdict(its_summary),
             len(summary.step_spans(trace)),
+            summary.outside_steps_share([s for s in self._steps if s["trace"] == label]),
             self._rank_rows(),
             self._steps,
             gaps.longest(trace, idle),

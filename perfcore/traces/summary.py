@@ -11,6 +11,7 @@ from perfcore.traces.model import NONE, Ints, Kind, Record, Spans, Trace, look_u
 
 PARTS = ("compute_s", "exposed_communication_s", "exposed_copy_s", "idle_s")
 _STEP = "ProfilerStep"
+_BEFORE, _AFTER = "before the first step", "after the last step"
 _LIMITING_SHARE = 0.3
 
 
@@ -103,10 +104,23 @@ def verdict(summary: Summary) -> str:
 
 
 def step_spans(trace: Trace) -> Spans:
+    """Without the empty one that a last call of `step()` opens."""
     marks = trace.annotations
     named = [number for number in np.unique(marks.name) if trace.names[number].startswith(_STEP)]
     marks = marks.take(np.isin(marks.name, named))
-    return marks.take(np.argsort(marks.start_ns, kind="stable"))
+    marks = marks.take(np.argsort(marks.start_ns, kind="stable"))
+    operators_ns = trace.host.start_ns[trace.host.kind == Kind.OPERATOR]
+    launches_ns = trace.host.start_ns[trace.gpu.launch[trace.gpu.launch != NONE]]
+    last_work_ns = max(operators_ns.max(initial=NONE), launches_ns.max(initial=NONE))
+    is_empty = len(marks) > 1 and marks.start_ns[-2] <= last_work_ns < marks.start_ns[-1]
+    return marks.take(np.arange(len(marks) - bool(is_empty)))
+
+
+def outside_steps_share(rows: list[Record]) -> float:
+    """Of the time in which the GPU was busy."""
+    busy_s = [(row["step"], sum(row.get(part, 0) for part in PARTS[:-1])) for row in rows]
+    all_s = sum(time_s for _, time_s in busy_s)
+    return float(sum(s for step, s in busy_s if step in (_BEFORE, _AFTER)) / (all_s or 1))
 
 
 def steps(trace: Trace, layers: Layers) -> list[Record]:
@@ -127,7 +141,7 @@ def steps(trace: Trace, layers: Layers) -> list[Record]:
     np.maximum.at(finished_ns, np.searchsorted(edges_ns, launched_ns, "right"), gpu.end_ns)
     bounds_ns = np.maximum.accumulate(np.append(gpu.start_ns.min(initial=edges_ns[0]), finished_ns))
     labels = [trace.names[name].replace(f"{_STEP}#", "step ") for name in marks.name]
-    labels = ["before the first step", *labels, "after the last step"]
+    labels = [_BEFORE, *labels, _AFTER]
     splits = layers.split(bounds_ns[:-1], bounds_ns[1:])
     return [
         {"step": label, "start_s": int(start_ns) / 1e9, "duration_s": int(duration_ns) / 1e9}

@@ -58,7 +58,7 @@ class Timeline:
             self._add(trace.lanes[lane], trace.gpu, trace.gpu.lane == lane)
         threads, more_threads = _busiest(np.append(host.lane, marks.lane), _MOST_THREADS)
         is_operator = host.kind == Kind.OPERATOR
-        for lane in threads:
+        for lane in sorted(threads, key=trace.lanes.__getitem__):
             thread, here = trace.lanes[lane], host.lane == lane
             for depth in range(_ANNOTATION_LEVELS):
                 which = (marks.lane == lane) & (marks.depth == depth)

@@ -7,13 +7,6 @@ from perfcore.traces.findings.base import Evidence
 from perfcore.traces.report import Report
 from perfcore.traces.summary import Summary
 
-_UNIT_ENDINGS = ("_flops_per_s", "_bytes_per_s", "_s", "_bytes")
-
-
-def column_title(name: str) -> str:
-    ending = next((ending for ending in _UNIT_ENDINGS if name.endswith(ending)), "")
-    return name.removesuffix(ending).replace("_", " ").replace("cpu", "CPU").replace("gpu", "GPU")
-
 
 def totals(summary: Summary) -> str:
     kernels = units.count(summary.kernel_count, "kernel")
@@ -24,7 +17,9 @@ def totals(summary: Summary) -> str:
 
 
 def case_figures(case: Evidence) -> str:
-    times = f"{units.count(case.count, 'time')}, {units.duration(case.time_s)} in all"
+    times = units.duration(case.time_s)
+    if case.count > 1:
+        times = f"{case.count:,} times, {times} in all"
     return f"{times}; gain about {units.duration(case.gain_s)}"
 
 

@@ -48,7 +48,8 @@ def show_table(
     provenance: Callable[[], Provenance],
     columns: Mapping[str, Any] | None = None,
 ) -> None:
-    with st.container(horizontal=True, vertical_alignment="bottom"):
-        st.subheader(title, anchor=False)
+    with st.container(horizontal=True, vertical_alignment="center"):
+        # Export sits beside the title, as the table's own toolbar appears over its top right.
+        st.subheader(title, anchor=False, width="content")
         downloads.table_menu(title, records, provenance)
     tables.show(shown, columns)

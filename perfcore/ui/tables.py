@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 import streamlit as st
 
+from perfcore import units
 from perfcore.experiments.rows import Row
 
 # A column's suffix gives its unit. The first match wins.
@@ -27,14 +28,14 @@ def frame(records: Sequence[Mapping[str, Any]], time_unit: str = "µs") -> pd.Da
         if all(value is None for value in values):
             continue
         suffix = next((suffix for suffix in _DISPLAY_UNITS if name.endswith(suffix)), "")
-        label = name.removesuffix(suffix if suffix.startswith("_") else "").replace("_", " ")
+        label = units.title(name)
         if suffix:
             unit, scale = _DISPLAY_UNITS[suffix]
             if suffix == "_s" and time_unit == "ms":
                 unit, scale = "ms", 1e3
             label = f"{label} ({unit})"
             values = [None if v is None else float(f"{v * scale:.5g}") for v in values]
-        columns[label.replace("cpu", "CPU").replace("gpu", "GPU")] = values
+        columns[label] = values
     return pd.DataFrame(columns)
 
 

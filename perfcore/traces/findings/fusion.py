@@ -78,6 +78,11 @@ def _saved_s(before: _Step, after: _Step) -> float:
     return _LINK_SHARE * shorter_s if similar and not (before.group.call or after.group.call) else 0
 
 
+def _is_chain(steps: list[_Step]) -> bool:
+    """One operator over and over is more likely a loop over separate tensors."""
+    return len(steps) >= _SHORTEST_CHAIN and len({step.group.name for step in steps}) > 1
+
+
 def _chain(steps: list[_Step], gain_s: float) -> Evidence:
     outputs = [step.output for step in steps if step.output]
     if not outputs:
@@ -93,12 +98,12 @@ def _chains(stream: Iterator[_Step]) -> Iterator[Evidence]:
         steps, gain_s = [next(run)], 0.0
         for step in run if is_pointwise else ():
             if not (saved_s := _saved_s(steps[-1], step)):
-                if len(steps) >= _SHORTEST_CHAIN:
+                if _is_chain(steps):
                     yield _chain(steps, gain_s)
                 steps, gain_s = [], 0.0
             steps.append(step)
             gain_s += saved_s
-        if len(steps) >= _SHORTEST_CHAIN:
+        if _is_chain(steps):
             yield _chain(steps, gain_s)
 
 

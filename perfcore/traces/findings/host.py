@@ -44,10 +44,10 @@ def _stretches(gaps: Gaps) -> Iterator[Evidence]:
         launches = int(part.next_event[-1] - part.next_event[0]) + 1
         idle_s = int(part.duration_ns.sum()) / 1e9
         yield Evidence(
-            f"{units.duration(end_s - start_s)} from {units.duration(start_s)}",
+            f"{launches:,} launches, starting at {units.duration(start_s)}",
             f"a launch every {units.duration((end_s - start_s) / launches)}; "
             f"the GPU waits {units.percent(idle_s / (end_s - start_s))} of the time",
-            launches,
+            1,
             end_s - start_s,
             idle_s - len(part) * _GRAPH_GAP_NS / 1e9,
             window_s=(start_s, end_s),

@@ -42,8 +42,8 @@ def show_timeline(view: View, profile: Profile) -> None:
     if report.kernels:
         share = units.percent(top["self_gpu_s"] / report.summary.gpu_time_s)
         st.markdown(
-            f"In this eager profile: {report.verdict} {literal(top['name'])} takes {share} of GPU "
-            "time. The time above is without the profiler, replayed from a CUDA graph."
+            f"{report.verdict} {literal(top['name'])} takes {share} of GPU time. That is this "
+            "eager profile; the time above is without the profiler, replayed from a CUDA graph."
         )
     else:
         share = units.percent(top["self_cpu_s"] / sum(op["self_cpu_s"] for op in report.ops))

@@ -29,6 +29,7 @@ _FAMILIES = (
 )
 _COLOURS = (*PALETTE, "#c9a227", "#17a2b8", "#a0714f")
 _MOST_POINTS = 2000
+_LEAST_SHARE = 0.005  # of the largest point; smaller ones would only stretch the axes
 _RANKED = 12
 _FORMULA = """bound = max(FLOPs / peak, bytes / bandwidth), from the dense datasheet
 recoverable = self GPU time − calls × bound
@@ -60,9 +61,8 @@ def _spec(families: tuple[str, ...]) -> Spec:
 
 
 def _scatter(report: Report, rows: list[Record]) -> Chart:
-    rows = sorted((row for row in rows if row["flops"]), key=lambda row: -row["self_gpu_s"])[
-        :_MOST_POINTS
-    ]
+    least_s = _LEAST_SHARE * max(row["self_gpu_s"] for row in rows)
+    rows = [row for row in rows if row["self_gpu_s"] >= least_s][:_MOST_POINTS]
     records: list[Record] = [
         {name: row[name] for name in ("name", "shapes", "calls", "family")}
         | {
@@ -74,7 +74,7 @@ def _scatter(report: Report, rows: list[Record]) -> Chart:
         | {"roofline": units.duration(row["roofline_s"])}
         for row in rows
     ]
-    key = "A point for each operator and shape, sized by its time."
+    key = "A point for each operator and shape, sized by its time; the very smallest are left out."
     if report.gpu:
         card = catalogue.by_key(report.gpu)
         peaks = {row["dtype"]: card.peak_flops_per_s[row["dtype"]] for row in rows}
@@ -108,8 +108,8 @@ def show(sheet: Sheet) -> None:
         st.markdown(wording.coverage(report))
         if report.gpu:
             sheet.chart(_ranking(roofline.rows))
-        if any(row["flops"] for row in roofline.rows):
-            sheet.chart(_scatter(report, roofline.rows))
+        if computing := [row for row in roofline.rows if row["flops"]]:
+            sheet.chart(_scatter(report, computing))
         with st.expander("The formulas", icon=":material/function:"):
             st.text(_FORMULA)
         search = st.text_input("Search", key="trace.search", placeholder="mm bf16", type="search")

@@ -43,7 +43,6 @@ def show_notices(notices: Sequence[str]) -> None:
 class Sheet:
     def __init__(self, report: Report, **settings: Any) -> None:
         self.report, self._settings = report, settings
-        self._time_unit = "ms" if report.end_s > _LONG_TRACE_S else "µs"
 
     def _provenance(self) -> Provenance:
         return document.provenance(self.report, **self._settings)
@@ -88,7 +87,8 @@ class Sheet:
             name: st.column_config.TextColumn(width=width) for name, width in _TEXT_WIDTHS.items()
         }
         settings["experiment"] = st.column_config.LinkColumn(display_text="Open")
-        frame = tables.frame(shown, self._time_unit)
+        is_long = self.report.end_s > _LONG_TRACE_S and not any("calls" in k for k in shown[0])
+        frame = tables.frame(shown, "ms" if is_long else "µs")  # a single kernel needs µs
         if "experiment" in frame:
             frame.insert(min(3, len(frame.columns) - 1), "experiment", frame.pop("experiment"))
         blocks.show_table(

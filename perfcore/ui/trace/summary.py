@@ -22,6 +22,7 @@ _MEANINGS = (
 )
 _MOST_BARS = 24
 _TOP_OPERATORS = 12
+_TOP_FINDINGS = 3
 
 
 def _breakdown(sheet: Sheet, title: str, rows: Sequence[Record], label: str) -> None:
@@ -51,6 +52,9 @@ def _headline(sheet: Sheet) -> None:
     show_cards(cards)
     heading, colon, rest = sheet.report.verdict.partition(":")
     st.markdown(f"**{heading}**{colon}{rest}" if heading else wording.totals(summary))
+    if findings := sheet.report.findings[:_TOP_FINDINGS]:
+        gains = (f"{found.title}, {units.duration(found.gain_s)}" for found in findings)
+        st.markdown(f"**The largest estimated gains**, under Findings: {'; '.join(gains)}.")
 
 
 def _gaps(sheet: Sheet) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import lru_cache
+from typing import Any
 
 import altair as alt
 import pandas as pd
@@ -19,7 +20,6 @@ from perfcore.ui.charts import (
     PALETTE,
     PURPLE,
     RED,
-    Axis,
     Chart,
     Spec,
 )
@@ -35,7 +35,8 @@ _KIND_COLOURS = {
     "profiler overhead": GREY,
 }
 _PIXELS_PER_CHARACTER = 6.5
-_LABEL_PIXELS = 170  # both charts' axes, so that their times line up
+_LABEL_PIXELS = 160  # both charts' axes, so that their times line up
+_LABEL_ROOM: dict[str, Any] = dict.fromkeys(("minExtent", "maxExtent"), _LABEL_PIXELS)
 _NARROWEST_S = 1e-7
 _ZOOM_OUT = 4
 _NAMED_SHARE = 0.02  # of the window, below which a bar has no room for its name
@@ -66,8 +67,8 @@ def _timeline_spec(rows: tuple[str, ...], kinds: tuple[str, ...], whole: bool) -
         .axis(
             labelExpr="test(/, depth/, datum.value) ? '' : datum.value",
             ticks=False,
-            minExtent=_LABEL_PIXELS,
-            maxExtent=_LABEL_PIXELS,
+            labelLimit=_LABEL_PIXELS,
+            **_LABEL_ROOM,
         ),
         tooltip=["name:N", "kind:N", "duration:N"],
     )
@@ -133,8 +134,8 @@ def _memory_spec(devices: tuple[str, ...]) -> Spec:
     colour = charts.colour_by("device", devices, PALETTE[: len(devices)])
 
     def line(field: str, dash: list[int]) -> alt.Chart:
-        y = Axis("Memory", unit="B").encode(alt.Y, field)
-        y.axis.minExtent = y.axis.maxExtent = _LABEL_PIXELS - 20
+        y = alt.Y(f"{field}:Q", title=None)
+        y = y.axis(labelExpr="format(datum.value, '~s') + 'B'", tickCount=5, **_LABEL_ROOM)
         drawn = alt.Chart().mark_line(
             interpolate="step-after", clip=True, strokeWidth=1.5, strokeDash=dash
         )
@@ -175,9 +176,7 @@ def _controls(sheet: Sheet, first_s: float, last_s: float) -> None:
     with st.container(horizontal=True, gap="xsmall", vertical_alignment="center"):
         for label, (arguments, disabled) in moves.items():
             st.button(label, size="small", on_click=zoom, args=arguments, disabled=disabled)
-        st.caption(
-            f"{units.duration(width_s)} of {units.duration(report.end_s)}", text_alignment="right"
-        )
+        st.caption(f"Showing {units.duration(width_s)} of {units.duration(report.end_s)}")
 
 
 def show(sheet: Sheet, look: Callable[[float, float], Window]) -> None:

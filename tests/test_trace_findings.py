@@ -1,0 +1,129 @@
+"""Each finding on a trace that has the fault, and on its healthy twin."""
+
+import pytest
+from pytest import approx
+from trace_helpers import (
+    FP32,
+    H100,
+    POINTWISE,
+    back_to_back,
+    document,
+    event,
+    kernel,
+    launch,
+    report_of,
+    shapes,
+)
+
+from perfcore.experiments import links
+from perfcore.results import recorded
+
+
+def found(*contents):
+    return {finding.kind: finding for finding in report_of(*contents).findings}
+
+
+def matmul(m, n, k, name="k", **options):
+    return back_to_back(("aten::mm", shapes([m, k], [k, n], **options), name, 6700))
+
+
+def test_a_misaligned_vocabulary():
+    finding = found(matmul(8192, 50257, 768))["misaligned_matmul"]
+    (case,) = finding.evidence
+    assert "pad N from 50257 to 50264" in case.detail
+    assert finding.gain_s == approx(6700e-6 - 2 * 8192 * 50257 * 768 / 989.4e12 / 0.7, rel=1e-3)
+    command = "perfcore run matmul m=8192 n=50257 k=768 dtype=bf16 layout=nt"
+    assert links.command(case.experiment) == command
+    settings = links.page_settings(case.experiment)
+    assert settings["axis"] == "n" and settings["start"] < 50257 < settings["stop"]
+
+
+def test_only_the_length_of_rows_in_memory_misaligns_a_matmul():
+    assert found(matmul(8192, 50304, 768)) == found(matmul(8191, 50304, 768)) == {}
+    gradient = found(matmul(8191, 768, 4096, strides=[[1, 8191], [768, 1]]))
+    assert "pad M from 8191" in gradient["misaligned_matmul"].evidence[0].detail
+    assert found(matmul(8192, 768, 4095, "nvjet_tst_256x128")) == {}
+
+
+def test_a_kernels_name_is_evidence_without_shapes():
+    slow = back_to_back(("aten::mm", None, "cutlass_75_tensorop_s1688gemm_bf16_tn_align1", 100))
+    assert found(slow)["misaligned_matmul"].gain_s == approx(50e-6)
+
+
+def test_fp32_off_the_tensor_cores():
+    plain = matmul(4096, 4096, 4096, "sm80_xmma_gemm_f32f32_f32f32_f32_ffma", dtype=FP32)
+    assert "tf32" in found(plain)["fp32"].advice
+    volta = H100 | {"name": "Tesla V100-SXM2-32GB", "numSms": 80, "computeMajor": 7}
+    assert "fp16 autocast" in found(document(plain, volta))["fp32"].advice
+    assert found(document(plain, volta | {"computeMajor": 6})) == {}
+    assert found(matmul(4096, 4096, 4096, "sm90_xmma_gemm_f32f32_tf32f32", dtype=FP32)) == {}
+
+
+def test_a_pointwise_chain_saves_its_intermediates():
+    def chain(*sizes):
+        calls = zip(("aten::tanh", "aten::exp", "aten::neg"), sizes, strict=True)
+        return back_to_back(*((name, shapes([n]), POINTWISE, 100) for name, n in calls))
+
+    finding = found(chain(4096, 4096, 4096))["unfused_chain"]
+    assert finding.gain_s == approx(200e-6)  # six passes become two
+    assert finding.evidence[0].experiment["params"] == {"elements": 4096, "dtype": "bf16"}
+    assert found(chain(4096, 2048, 4096)) == {}
+
+
+@pytest.mark.parametrize("gpu", recorded.recorded_gpus())
+def test_recorded_profiles_show_their_known_faults(gpu):
+    profiles = {p.params["op"]: p for p in recorded.load(gpu, "profiler").profiles.values()}
+    kinds = {op: found(profile.trace.encode()) for op, profile in profiles.items()}
+    assert [op for op in kinds if "materialised_attention" in kinds[op]] == ["attention_naive"]
+    assert "unfused_chain" in kinds["gelu_eager"] and "unfused_chain" not in kinds["gelu"]
+    params = kinds["attention_naive"]["materialised_attention"].evidence[0].experiment["params"]
+    assert params["seq"] == profiles["attention_naive"].params["size"]
+
+
+def test_a_launch_bound_stretch():
+    slow_host = [e for n in range(50) for e in launch("aten::add", 20 * n, 20 * n + 4, 2)]
+    assert found(slow_host)["launch_bound"].gain_s == approx(49 * 16.5e-6)
+    assert found(back_to_back(*[("aten::add", None, "k", 2)] * 50)) == {}
+
+
+def test_a_sync_costs_the_idle_time_after_it_and_a_last_one_costs_nothing():
+    wait = [
+        event("cpu_op", "aten::item", 10, 1000),
+        event("cpu_op", "aten::_local_scalar_dense", 11, 998),
+        event("cuda_runtime", "cudaStreamSynchronize", 12, 995),
+    ]
+    before = launch("a", 0, 5, 1000) + wait
+    (case,) = found(before + launch("b", 1200, 1205, 1000))["host_sync"].evidence
+    assert (case.what, case.gain_s) == ("aten::item", approx(200e-6))
+    assert found(before) == {}
+
+
+def test_a_pageable_copy_costs_what_no_kernel_hides():
+    def copy(kind):
+        name = f"Memcpy HtoD ({kind} -> Device)"
+        return [kernel(0, 1000, name, 8, "gpu_memcpy", bytes=6 * 10**6), kernel(600, 900)]
+
+    (case,) = found(copy("Pageable"))["pageable_copy"].evidence
+    assert (case.detail, case.gain_s) == ("6 MB at 6 GB/s", approx(600e-6))
+    assert found(copy("Pinned")) == {}
+
+
+def rank(number, compute_us, clock_us=0):
+    events = []
+    for step, busy_us in enumerate(compute_us):
+        start = clock_us + 1000 * step
+        events += [kernel(start, busy_us), kernel(start + busy_us, 1000 - busy_us, "ncclKernel")]
+    return document(events, distributedInfo={"rank": number, "world_size": 3})
+
+
+def test_the_straggler_is_the_rank_whose_collectives_are_shortest():
+    ranks = rank(2, [900] * 4, clock_us=777), rank(0, [600] * 4), rank(1, [500] * 4)
+    (case,) = found(*ranks)["straggler"].evidence
+    assert (case.what, case.gain_s) == ("rank 2", approx(4 * 300e-6))
+    assert [row["trace"] for row in report_of(*ranks).ranks] == ["rank 0", "rank 1", "rank 2"]
+
+
+def test_ranks_that_take_turns_or_repeat_have_no_straggler():
+    assert found(rank(0, [900, 500]), rank(1, [500, 900])) == {}
+    repeated = report_of(rank(0, [900] * 2), rank(0, [500] * 2))
+    assert not repeated.findings and any("same rank" in notice for notice in repeated.notices)

@@ -1,0 +1,143 @@
+"""The Profiler page with a viewer's own trace, through AppTest."""
+
+import gc
+import json
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+from streamlit.testing.v1 import AppTest
+from trace_helpers import back_to_back, document, event, kernel, shapes
+
+from perfcore.errors import PerfcoreError
+from perfcore.runner.analysis import Analysis
+from perfcore.traces.files import LAUNCH_VARIABLE
+
+APP = str(Path(__file__).parents[1] / "app.py")
+TABS = ["Summary", "Findings", "Roofline", "Tables", "Timeline", "Compare"]
+HOSTILE = "![x](http://example.invalid/x)"
+MEMORY = {"ph": "i", "name": "[memory]", "ts": 4, "args": {"Bytes": 8, "Device Type": 1}}
+SLOW = document(
+    [
+        *back_to_back(
+            ("aten::mm", shapes([8192, 768], [768, 50257]), HOSTILE, 6700),
+            (HOSTILE, shapes([8]), "k", 10),
+        ),
+        event("user_annotation", f"ProfilerStep#{HOSTILE}", 0, 9000),
+        event(HOSTILE, "unknown", 0, 1),
+        kernel(8000, 5, HOSTILE),
+        MEMORY,
+    ],
+    {"id": 0, "name": HOSTILE},
+)
+
+
+def visit():
+    app = AppTest.from_file(APP, default_timeout=60)
+    app.query_params["view"] = "trace"
+    return app.switch_page("pages/profiler.py").run()
+
+
+def loaded(app):
+    for slot in ("trace.analysis", "trace.before"):
+        if slot in app.session_state:
+            app.session_state[slot].loading.result(60)
+    assert not app.run().exception
+    return app
+
+
+def upload(app, *files, box=0):
+    uploads = [(name, content, "application/json") for name, content in files]
+    return loaded(app.file_uploader[box].set_value(uploads).run())
+
+
+def tab(app, name):
+    app.session_state["trace.tab"] = name
+    assert not app.run().exception
+    return app
+
+
+def click(app, label):
+    return next(button for button in app.button if label in button.label).click().run()
+
+
+def markdown(app):
+    kinds = (app.markdown, app.caption, app.error, app.warning, app.info, app.subheader)
+    return " ".join(element.value for kind in kinds for element in kind)
+
+
+def test_every_tab_draws_and_names_from_the_trace_stay_text():
+    app = upload(visit(), (f"{HOSTILE}.json".replace("/", ""), SLOW))
+    app.selectbox(key="trace.gpu.box").set_value("h100-sxm").run()
+    upload(app, ("before.json", document(back_to_back(("aten::mm", None, "k", 900)))), box=1)
+    expected = ["is the limit", "Misaligned", "covers 100%", "Self time", "Showing", "went from"]
+    for name, words in zip(TABS, expected, strict=True):
+        text = markdown(tab(app, name))
+        assert words in text and "example.invalid" not in text
+    assert "job" not in app.session_state  # nothing is measured
+
+
+def test_a_finding_links_to_its_shape_on_a_page_that_takes_it():
+    (link,) = tab(upload(visit(), ("t.json", SLOW)), "Findings").get("link_button")
+    page, query = link.proto.url.split("?")
+    matmul = AppTest.from_file(APP, default_timeout=60)
+    matmul.query_params.update(dict(pair.split("=") for pair in query.split("&")))
+    matmul.switch_page(f"pages/{page}.py").run()
+    assert not (matmul.exception or matmul.warning or matmul.error)
+    assert matmul.number_input(key="matmul.n").value == 50257
+
+
+def test_search_and_zoom():
+    app = tab(upload(visit(), ("t.json", SLOW)), "Tables")
+    app.text_input(key="trace.search").set_value("ATEN")
+    assert list(tab(app, "Tables").dataframe[0].value["name"]) == ["aten::mm"]
+    assert "Showing 2.25 ms of 9 ms" in markdown(click(tab(app, "Timeline"), "Zoom in"))
+
+
+@pytest.mark.parametrize("events", [[], [event("cpu_op", "aten::add", 0, 5)], [kernel(0, 0)]])
+def test_a_trace_with_little_in_it_still_draws(events):
+    app = upload(visit(), ("t.json", document(events)))
+    assert app.text[0].value.startswith(("Nothing was timed", "The trace has no GPU", "No launch"))
+    for name in TABS if events else []:
+        assert not tab(app, name).error
+
+
+def test_a_bad_file_gets_one_line_and_the_others_are_read():
+    app = upload(visit(), ("notes.txt", b"hello"), ("t.json", SLOW))
+    assert [e.value.count("is not a torch.profiler trace") for e in app.error] == [1]
+    assert app.metric[0].value == "6.71 ms"
+    assert not visit().metric  # another viewer sees nothing of it
+
+
+def test_the_example_and_a_file_named_at_launch_open(tmp_path, monkeypatch):
+    (path := tmp_path / "launch.json").write_bytes(SLOW)
+    monkeypatch.setenv(LAUNCH_VARIABLE, json.dumps([str(path)]))
+    app = loaded(click(visit(), "Try an example"))
+    assert "Attention scores written to memory" in markdown(tab(app, "Findings"))
+    app = loaded(click(click(app, "Close"), "launch.json"))
+    assert tab(app, "Summary").metric[0].value == "6.71 ms"
+
+
+def opened():
+    before = set(psutil.Process().children())
+    analysis = Analysis([("t.json", SLOW)])
+    analysis.loading.result(60)
+    (process,) = set(psutil.Process().children()) - before
+    return analysis, process
+
+
+def test_a_trace_leaves_with_its_viewer():
+    analysis, process = opened()
+    del analysis
+    deadline = time.monotonic() + 10
+    while process.is_running() and time.monotonic() < deadline:
+        gc.collect()
+    assert not process.is_running()
+
+
+def test_a_killed_reader_is_reported():
+    analysis, process = opened()
+    process.kill()
+    with pytest.raises(PerfcoreError, match=r"has ended|killed by signal"):
+        analysis.window(analysis.labels[0], 0, 1)
