@@ -127,3 +127,15 @@ def test_ranks_that_take_turns_or_repeat_have_no_straggler():
     assert found(rank(0, [900, 500]), rank(1, [500, 900])) == {}
     repeated = report_of(rank(0, [900] * 2), rank(0, [500] * 2))
     assert not repeated.findings and any("same rank" in notice for notice in repeated.notices)
+
+
+def test_a_job_on_cpus_has_a_straggler_but_no_gpu_times():
+    def rank(number, arrives_us):
+        work = event("cpu_op", "aten::mm", 0, arrives_us)
+        wait = event("user_annotation", "gloo:all_reduce", arrives_us, 1000 - arrives_us)
+        return document([work, wait], distributedInfo={"rank": number})
+
+    report = report_of(rank(0, 100), rank("1", 900))
+    (found,) = report.findings
+    assert (found.evidence[0].what, found.gain_s) == ("rank 1", approx(800e-6))
+    assert [row["compute_s"] for row in report.ranks] == [None, None]

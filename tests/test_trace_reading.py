@@ -187,3 +187,8 @@ def test_the_limit_holds_for_the_unpacked_size_of_all_members(monkeypatch):
         trace_of(gzip.compress(CLEAN + padding) + gzip.compress(padding))
     with pytest.raises(InputError, match="more than the limit of 1 MB"):
         trace_of(CLEAN + 2 * padding)
+
+
+def test_metadata_that_ends_in_text_just_before_the_events_is_read():
+    listed = {"rank": 3, "nccl_version": "2.21.5"}
+    assert trace_of(document([kernel(0, 1)], distributedInfo=listed)).rank == 3

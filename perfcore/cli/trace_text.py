@@ -110,11 +110,12 @@ class Printer:
         own_steps = [step for step in report.steps if step["trace"] == report.label]
         step_columns = " ".join(name for step in own_steps[:1] for name in step if name != "trace")
         whole = [{k: v for k, v in row.items() if k != "file"} for row in report.ranks]
+        on_gpu = any(row["gpu_span_s"] is not None for row in whole)
         sections = [
             _heading(report),
             _notices(report.notices),
             kernels and _paragraph(f"{report.verdict} {wording.totals(report.summary)}".strip()),
-            (kernels or len(report.ranks) > 1) and self._table("Whole trace", whole, len(whole)),
+            on_gpu and self._table("Whole trace", whole, len(whole)),
             self._table("Steps", own_steps, _USUAL_ROWS, step_columns),
             self._table(
                 "Longest gaps",

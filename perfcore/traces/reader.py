@@ -29,6 +29,8 @@ _LONGEST_NAME = 120
 
 def _whole(members: Any, key: str) -> int | None:
     value = members.get(key) if isinstance(members, dict) else None
+    if isinstance(value, str) and value.isdecimal():
+        value = Decimal(value)
     return int(value) if isinstance(value, Decimal) and 0 <= value < 2**62 else None
 
 

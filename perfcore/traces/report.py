@@ -105,9 +105,10 @@ class Run:
         )
 
     def _rank_rows(self) -> list[Record]:
+        names = ("gpu_span_s", *PARTS, "waiting_for_host_s")
         return [
             {"trace": label, "file": self.traces[label].label, "limit": its.limit}
-            | {name: getattr(its, name) for name in ("gpu_span_s", *PARTS, "waiting_for_host_s")}
+            | {name: None if its.gpu_span_s is None else getattr(its, name) for name in names}
             for label, its in self._summaries.items()
         ]
 

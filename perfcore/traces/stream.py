@@ -57,7 +57,7 @@ class EventStream:
         for chunk in self._chunks:
             searched, text = max(0, len(text) - _TAIL_BYTES), text + chunk
             if match := _BARE_LIST.match(text) or _NAMED_LIST.search(text, searched):
-                self._outside, self.bare = text[: match.start()], match.re is _BARE_LIST
+                self._outside, self.bare = text[: match.end()], match.re is _BARE_LIST
                 return text[match.end() :]
             if len(text) > _MOST_HELD_BYTES:
                 break

@@ -26,7 +26,8 @@ _TOP_FINDINGS = 3
 
 
 def _breakdown(sheet: Sheet, title: str, rows: Sequence[Record], label: str) -> None:
-    bars = [(row[label], [row[part] for part in PARTS]) for row in rows if PARTS[0] in row]
+    on_gpu = [row for row in rows if row.get(PARTS[0]) is not None]
+    bars = [(row[label], [row[part] for part in PARTS]) for row in on_gpu]
     key = "Each moment counts once, under the first of these that applies."
     if len(bars) > _MOST_BARS:
         key += f" The first {_MOST_BARS} of {len(bars):,}; the table has all."
@@ -52,6 +53,10 @@ def _headline(sheet: Sheet) -> None:
     show_cards(cards)
     heading, colon, rest = sheet.report.verdict.partition(":")
     st.markdown(f"**{heading}**{colon}{rest}" if heading else wording.totals(summary))
+    _largest_gains(sheet)
+
+
+def _largest_gains(sheet: Sheet) -> None:
     if findings := sheet.report.findings[:_TOP_FINDINGS]:
         gains = (f"{found.title}, {units.duration(found.gain_s)}" for found in findings)
         st.markdown(f"**The largest estimated gains**, under Findings: {'; '.join(gains)}.")
@@ -88,6 +93,7 @@ def show(sheet: Sheet) -> None:
         if steps:
             _breakdown(sheet, "Time by step", steps, "step")
     elif report.ops:
+        _largest_gains(sheet)
         _cpu_operators(sheet)
     if report.gaps:
         _gaps(sheet)
