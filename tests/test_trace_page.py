@@ -3,6 +3,7 @@
 import gc
 import json
 import time
+import tomllib
 from pathlib import Path
 
 import psutil
@@ -13,6 +14,7 @@ from trace_helpers import back_to_back, document, event, kernel, shapes
 from perfcore.errors import PerfcoreError
 from perfcore.runner.analysis import Analysis
 from perfcore.traces.files import LAUNCH_VARIABLE
+from perfcore.traces.unpack import MAX_UNPACKED_BYTES
 
 APP = str(Path(__file__).parents[1] / "app.py")
 TABS = ["Summary", "Findings", "Roofline", "Tables", "Timeline", "Compare"]
@@ -117,6 +119,11 @@ def test_the_example_and_a_file_named_at_launch_open(tmp_path, monkeypatch):
     assert "Attention scores written to memory" in markdown(tab(app, "Findings"))
     app = loaded(click(click(app, "Close"), "launch.json"))
     assert tab(app, "Summary").metric[0].value == "6.71 ms"
+
+
+def test_the_server_takes_uploads_up_to_the_stated_limit():
+    config = tomllib.loads(Path(APP).with_name(".streamlit").joinpath("config.toml").read_text())
+    assert config["server"]["maxUploadSize"] * 2**20 >= MAX_UNPACKED_BYTES
 
 
 def opened():

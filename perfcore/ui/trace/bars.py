@@ -14,6 +14,8 @@ Parts = Mapping[str, str]  # each part's colour, in stacking order
 Bar = tuple[str, Sequence[float]]  # its label, and a time for each part
 
 _LONGEST_LABEL = 64
+# Many bars reach below the screen.
+_LEGEND: Spec = charts.LEGEND.to_dict() | {"orient": "top"}
 
 
 @lru_cache(maxsize=32)
@@ -26,7 +28,7 @@ def _spec(parts: tuple[str, ...], colours: tuple[str, ...], bars: int, axis: str
         .encode(
             Axis(axis, unit="s").encode(alt.X, "time_s"),
             y,
-            charts.colour_by("part", parts, colours),
+            charts.colour_by("part", parts, colours).legend(**_LEGEND),
             order="order:Q",
             tooltip=["label:N", "part:N", "time:N"],
         )

@@ -6,6 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import streamlit as st
+from streamlit.runtime.memory_uploaded_file_manager import MemoryUploadedFileManager
+from streamlit.runtime.scriptrunner import get_script_run_ctx
+from streamlit.typing import UploadedFile
 
 from perfcore import units
 from perfcore.errors import InputError
@@ -19,7 +22,7 @@ TRACE, BEFORE = "trace.analysis", "trace.before"  # the two slots
 _MODE = "profiler.mode"
 _MODE_BOX = "profiler.mode.box"
 _MODES = {"built-in": "Built in", "trace": "Your trace"}
-_POLL_S = 0.3
+_POLL_S = 0.5
 _MOST_ERRORS = 5
 
 
@@ -54,46 +57,55 @@ def _switch(mode: str) -> None:
     st.session_state.update({_MODE: mode, f"{_MODE}.clicked": True})
 
 
-def close(slot: str, *, empty_the_box: bool = True) -> None:
+def close(slot: str) -> None:
     state = st.session_state
     if analysis := state.pop(slot, None):
         analysis.close()
-    if empty_the_box:
-        state[f"{slot}.round"] = state.get(f"{slot}.round", 0) + 1
     if slot == TRACE:
         for key in ("trace.window", "trace.label", "trace.gpu"):
             state.pop(key, None)
 
 
-def open_files(chosen: Sequence[File], slot: str = TRACE, *, uploaded: bool = False) -> None:
-    close(slot, empty_the_box=not uploaded)
+def open_files(chosen: Sequence[File], slot: str = TRACE) -> None:
+    close(slot)
     _switch("trace")
     try:
         files.check_count(len(chosen))
     except InputError as error:
         st.session_state[f"{slot}.refusal"] = str(error)
         return
-    if chosen:
-        st.session_state[slot] = Analysis(chosen)
+    st.session_state[slot] = Analysis(chosen)
+
+
+def _take_uploads(slot: str, key: str) -> None:
+    """Empty the box. Streamlit would keep its files in memory, and copy them on every rerun."""
+    state, context = st.session_state, get_script_run_ctx()
+    uploads = [upload for upload in state[key] if isinstance(upload, UploadedFile)]
+    if not uploads:
+        return
+    open_files([(upload.name, upload.getvalue()) for upload in uploads], slot)
+    state[f"{slot}.round"] = state.get(f"{slot}.round", 0) + 1
+    if context and isinstance(context.uploaded_file_mgr, MemoryUploadedFileManager):
+        for upload in uploads:
+            context.uploaded_file_mgr.remove_file(context.session_id, upload.file_id)
 
 
 def uploader(slot: str, label: str, explanation: str) -> Analysis | None:
     state = st.session_state
     key = f"{slot}.upload.{state.get(f'{slot}.round', 0)}"
-    uploads = st.sidebar.file_uploader(
+    st.sidebar.file_uploader(
         label,
         accept_multiple_files=True,
         key=key,
         help=explanation,
         max_upload_size=MAX_UNPACKED_BYTES // 10**6,
-        on_change=lambda: open_files(
-            [(f.name, f.getvalue()) for f in state[key]], slot, uploaded=True
-        ),
+        on_change=_take_uploads,
+        args=(slot, key),
     )
     if refusal := state.pop(f"{slot}.refusal", None):
         st.error(literal(refusal))
     analysis: Analysis | None = state.get(slot)
-    if analysis and not uploads:  # opened some other way, or before a visit to another page
+    if analysis:
         with st.sidebar.container(horizontal=True, vertical_alignment="center", wrap=False):
             names = analysis.names
             st.text(

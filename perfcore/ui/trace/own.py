@@ -38,7 +38,7 @@ def _open_example() -> None:
 
 def _invitation() -> None:
     st.markdown(
-        "Drop a trace from `torch.profiler` into the sidebar, or one for each rank: `.json` or "
+        "Drop a trace from `torch.profiler` into the sidebar, or all ranks together: `.json` or "
         f"`.json.gz`, up to {units.size(MAX_UNPACKED_BYTES)} unpacked. No GPU is needed, and no "
         "other viewer can see it. To record one:"
     )
@@ -118,7 +118,7 @@ def show() -> None:
     set_up_page()
     show_heading(st.container(key="heading"), "Profiler", "From a trace", "violet")
     st.caption("Where did the time go, and how much can be won back?")
-    analysis = opening.uploader(TRACE, "Trace", "One file, or one for each rank of a job")
+    analysis = opening.uploader(TRACE, "Trace", "One file, or one for each rank, chosen together")
     if analysis is None:
         _invitation()
         return
