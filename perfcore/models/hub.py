@@ -22,7 +22,9 @@ def parse_name(text: str) -> tuple[str, str | None] | None:
     return (match[1], match[2]) if match and ".." not in match[0] else None
 
 
-def _refusal(repository: str, status: int, code: str | None) -> PerfcoreError:
+def _refusal(repository: str, status: int, code: str | None, anonymous: bool) -> PerfcoreError:
+    if anonymous and code == "GatedRepo":
+        return InputError(f"{repository} is gated; give its config.json instead")
     if code == "GatedRepo":
         return InputError(
             f"{repository} is gated: accept its licence on the Hub and set HF_TOKEN, "
@@ -32,6 +34,8 @@ def _refusal(repository: str, status: int, code: str | None) -> PerfcoreError:
         return InputError(f"{repository} has no config.json")
     if code == "RevisionNotFound":
         return InputError(f"{repository} has no such revision")
+    if anonymous and status in (401, 403, 404):
+        return InputError(f"the Hub has no public model {repository}")
     if status in (401, 403, 404):
         return InputError(
             f"the Hub has no model {repository}, or it is private and needs a valid HF_TOKEN"
@@ -39,8 +43,11 @@ def _refusal(repository: str, status: int, code: str | None) -> PerfcoreError:
     return PerfcoreError(f"the Hub answered with status {status} for {repository}; try again later")
 
 
-def fetch_config(name: str) -> bytes:
-    """Streamed rather than cached, so that a huge or endless file can be dropped part-way."""
+def fetch_config(name: str, *, anonymous: bool = False) -> bytes:
+    """Streamed rather than cached, so that a huge or endless file can be dropped part-way.
+
+    A page must be `anonymous`: this machine's token would show its private models to any viewer.
+    """
     if (parsed := parse_name(name)) is None:
         raise InputError(f"a Hub name looks like openai-community/gpt2, got {quoted(name)}")
     repository, revision = parsed
@@ -53,12 +60,12 @@ def fetch_config(name: str) -> bytes:
         url = hf_hub_url(repository, "config.json", revision=revision)
         # The library's own headers carry telemetry, and cost a second request.
         headers = {"User-Agent": "perfcore", "Accept-Encoding": "identity"}
-        if not constants.HF_HUB_DISABLE_IMPLICIT_TOKEN and (token := get_token()):
+        if not (anonymous or constants.HF_HUB_DISABLE_IMPLICIT_TOKEN) and (token := get_token()):
             headers["Authorization"] = f"Bearer {token}"
         with get_session().stream("GET", url, headers=headers, timeout=TIMEOUT_S) as response:
             if response.status_code != 200:
                 code = response.headers.get("X-Error-Code")
-                raise _refusal(repository, response.status_code, code)
+                raise _refusal(repository, response.status_code, code, anonymous)
             for chunk in response.iter_bytes():
                 data += chunk
                 if len(data) > MAX_BYTES:

@@ -5,35 +5,51 @@ Streamlit's own URL binding drops a bad value without a word, and cannot tie a s
 
 import time
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NoReturn
 
 import streamlit as st
 
 from perfcore.errors import InputError, quoted
-from perfcore.experiments.spec import STORAGE_DTYPES, Experiment, Param
-from perfcore.experiments.sweeps import doublings
+from perfcore.experiments.spec import Param
 from perfcore.hardware.device import Device
 from perfcore.results.types import Params
-from perfcore.ui.shell import default_source, literal, one_line_errors
+from perfcore.ui.shell import default_source, literal
 
+OWN_CHOICE = "own"  # a carried setting's value that means something on one page only
 _MOST_SEGMENTS = 5
 _ECHO_S = 1.0
+
+
+@dataclass(frozen=True)
+class Fractional(Param):
+    """A number from `low` to `high` that need not be whole."""
+
+    def parse(self, value: object) -> float:
+        try:
+            if self.low <= (number := float(str(value))) <= self.high:
+                return number
+        except ValueError:
+            pass
+        raise InputError(
+            f"{self.name} must be a number from {self.low} to {self.high}, got {quoted(value)}"
+        )
 
 
 class Controls:
     """Holds only what the viewer has set, so the defaults follow the source."""
 
-    def __init__(self, experiment: Experiment, device: Device) -> None:
-        self._experiment, self._device = experiment, device
-        self._chosen: Params = st.session_state.setdefault(f"{experiment.name}.chosen", {})
+    def __init__(self, page: str, device: Device) -> None:
+        self._page, self._device, self._carried = page, device, ""
+        self._chosen: Params = st.session_state.setdefault(f"{page}.chosen", {})
         self._linked: set[str] = set()
         url = st.query_params.to_dict()
-        page, written, written_at = st.session_state.get("url", (None, url, 0.0))
+        last_page, written, written_at = st.session_state.get("url", (None, url, 0.0))
         # Back and Forward change the URL. Just after a write, an older one is only an echo.
         navigated = url != written and time.monotonic() - written_at > _ECHO_S
         url.pop("source", None)
-        if url if page != experiment.name else navigated:
+        self._arrived = last_page != page
+        if url if self._arrived else navigated:
             self._set_all(url)
             self._linked = set(url)
         self.values: Params = {}  # of the controls drawn so far
@@ -44,7 +60,8 @@ class Controls:
         self._chosen.update(settings)
 
     def _param(self, param: Param | str) -> Param:
-        return self._experiment.param(param) if isinstance(param, str) else param
+        assert isinstance(param, Param), "only an experiment's parameters go by name"
+        return param
 
     def _reject(self, name: str, error: object) -> None:
         st.warning(f"{literal(str(error))} That setting is ignored.")
@@ -64,7 +81,7 @@ class Controls:
 
     def _bound(self, name: str, value: Any, suffix: str = "") -> dict[str, Any]:
         """Widget arguments that show `value` and record the viewer's change."""
-        key = f"{self._experiment.name}.{name}{suffix}"
+        key = f"{self._page}.{name}{suffix}"
         st.session_state[key] = value
         return {"key": key, "on_change": lambda: self._chosen.update({name: st.session_state[key]})}
 
@@ -85,15 +102,16 @@ class Controls:
         return value
 
     def _box(self, param: Param, where: Any, label: str, visibility: str = "visible") -> None:
+        kind = float if isinstance(param, Fractional) else int
         where.number_input(
             label,
-            param.low,
-            param.high,
+            kind(param.low),
+            kind(param.high),
             label_visibility=visibility,
             **self._bound(param.name, self.values[param.name]),
         )
 
-    def numbers(self, *params: Param) -> list[int]:
+    def numbers(self, *params: Param) -> list[Any]:
         """Boxes side by side."""
         values = [self._value(param) for param in params]
         for param, column in zip(
@@ -123,63 +141,55 @@ class Controls:
         st.sidebar.toggle(param.label, help=param.help, **self._bound(param.name, value))
         return value
 
-    def storage_dtype(self) -> str:
-        """The dtype, without the two that only a matmul takes."""
-        dtype = self._param("dtype")
-        return self.choice(replace(dtype, choices=STORAGE_DTYPES))
-
-    def heads(self) -> None:
-        """Query heads, then KV heads with only their divisors on the slider."""
-        heads = self.number("heads", doublings(1, 64))
-        self.number("kv_heads", [count for count in range(1, heads + 1) if heads % count == 0])
-
-    def variants(self) -> tuple[str, ...]:
-        usual = self._experiment.choose_variants()
-        given = self._chosen.get("variants", usual)
-        try:
-            wanted = self._experiment.choose_variants(
-                given.split(",") if isinstance(given, str) else given
-            )
-            if unshown := set(wanted) - set(usual):
-                raise InputError(f"this view has no variant {unshown.pop()}")
-        except InputError as error:
-            self._reject("variants", error)
-            wanted = usual
-        chosen = tuple(name for name in usual if name in wanted) or usual
-        if chosen != usual:
-            self._changed["variants"] = ",".join(chosen)
-        meanings = "\n".join(f"- **{n}**: {self._experiment.variant(n).help}" for n in usual)
-        arguments = self._bound("variants", list(chosen))
-        st.sidebar.pills(
-            "Variants", usual, selection_mode="multi", size="small", help=meanings, **arguments
-        )
-        self.values["variants"] = chosen
-        return chosen
-
     def presets(self, presets: Mapping[str, Params]) -> None:
+        """Buttons that replace every setting but the carried ones that they do not name."""
+
+        def apply(settings: Params) -> None:
+            self._set_all(self._carried_settings() | settings)
+
         with st.sidebar.container(horizontal=True, gap="xsmall"):
             for name, settings in presets.items():
-                st.button(name, size="small", on_click=self._set_all, args=(settings,))
+                st.button(name, size="small", on_click=apply, args=(settings,))
 
-    @one_line_errors()
-    def params(self, **overrides: int) -> Params:
-        """The experiment's parameters as the controls set them. Call it after the last control."""
-        self._write_url()
-        names = [param.name for param in self._experiment.params]
-        for name in self._linked & self._chosen.keys() - self.values.keys():
+    def carry(self, prefix: str) -> None:
+        """Share the settings whose names start with `prefix` with every page that carries them.
+
+        Call it before their controls. A link still decides every setting.
+        """
+        self._carried = prefix
+        if self._arrived and not self._linked:
+            for name in self._carried_settings():
+                del self._chosen[name]
+            self._chosen.update(st.session_state.get(f"{prefix}.carried", {}))
+
+    def _carried_settings(self) -> Params:
+        prefix = self._carried
+        return {k: v for k, v in self._chosen.items() if prefix and k.startswith(prefix)}
+
+    def finish(self) -> None:
+        """Write the URL, and name what a link set in vain. Call it after the last control."""
+        for name in sorted(self._linked & self._chosen.keys() - self.values.keys()):
             self._reject(name, f"this view has no setting {quoted(name)}")
-        given = {name: self.values[name] for name in names if name in self.values}
-        params = self._experiment.resolve(given | overrides, self._device)
-        if "dtype" in params and (reason := self._device.lacks(params["dtype"])):
-            raise InputError(reason)
-        return params
+        self._write_url(self._changed)
 
-    def _write_url(self) -> None:
-        wanted = dict(self._changed)
+    def stop(self) -> NoReturn:
+        """End the page before its last control. The settings of the rest stay in the URL."""
+        undrawn = {k: str(self._chosen[k]) for k in self._linked & self._chosen.keys()}
+        self._write_url({k: v for k, v in undrawn.items() if k not in self.values} | self._changed)
+        st.stop()
+
+    def _write_url(self, settings: Mapping[str, str]) -> None:
+        if self._carried:
+            st.session_state[f"{self._carried}.carried"] = {
+                name: value
+                for name, value in self._carried_settings().items()
+                if value != OWN_CHOICE
+            }
+        wanted = dict(settings)
         if st.session_state["source"] != default_source():
             wanted["source"] = st.session_state["source"]
         written_at = st.session_state.get("url", (None, None, 0.0))[2]
         if wanted != st.query_params.to_dict():
             st.query_params.from_dict(wanted)
             written_at = time.monotonic()
-        st.session_state["url"] = (self._experiment.name, wanted, written_at)
+        st.session_state["url"] = (self._page, wanted, written_at)

@@ -9,7 +9,7 @@ from perfcore.experiments.sweeps import Sweep
 from perfcore.hardware import local
 from perfcore.results.types import LOADS, Params, Point
 from perfcore.sources import LiveSource, RecordedSource, Source
-from perfcore.ui.controls import Controls
+from perfcore.ui.experiment_controls import ExperimentControls
 from perfcore.ui.measuring import Measuring
 from perfcore.ui.shell import one_line_errors, open_page, show_heading
 from perfcore.ui.view import View, source_label
@@ -47,7 +47,7 @@ class Page:
         self._actions.empty()  # a fragment may write only to a container that is already in use
         show_heading(heading, title, source_label(self.source), _BADGES[self.source.kind])
         st.caption(f"{question} {_source_note(self.source)}")
-        self.controls = Controls(experiment, self.source.device)
+        self.controls = ExperimentControls(experiment, self.source.device)
         self._variants, self._load = experiment.choose_variants(), "burst"
 
     def timing_controls(self) -> None:

@@ -1,0 +1,156 @@
+"""The frame for a page that predicts something about a model and measures nothing.
+
+    plan = Planning("training", "Training", "What does a step need?")  # heading, source
+    loaded = plan.pick_model()      # a LoadedModel; ends the page while there is none
+    model = plan.layers()           # its Model; ends the page for a family that has none
+    batch = plan.controls.number(Param("batch", ...), doublings(1, 512))
+    plan.ready()                    # after the last control: the URL, the model's line and notices
+
+    plan.device, plan.sheet, plan.ceilings, plan.capacity_bytes, plan.peak_flops_per_s("bf16")
+    plan.chart(chart); plan.table("Title", records); plan.formulas(lines)
+
+Setting names that start with "model" belong to the picker. Wrap calls that can raise an
+`InputError` in `shell.one_line_errors()`.
+"""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import streamlit as st
+
+from perfcore import sources, units
+from perfcore.analytic.model import Model
+from perfcore.errors import InputError
+from perfcore.experiments.rows import capacity_bytes
+from perfcore.models.loaded import LoadedModel
+from perfcore.results.export import Provenance, Records
+from perfcore.ui import blocks, model_picker, tables
+from perfcore.ui.charts import Chart
+from perfcore.ui.controls import Controls
+from perfcore.ui.shell import literal, one_line_errors, open_page, show_heading
+
+STAND_IN_GPU = "h100-sxm"
+
+_CEILINGS = {
+    "measured": "rates measured on this card",
+    "recorded": "rates recorded on such a card",
+    "datasheet": "datasheet rates, which no real kernel reaches",
+}
+
+
+def parameter_count(count: float) -> str:
+    """8.03B, 124M."""
+    scale, suffix = next(
+        (pair for pair in ((1e12, "T"), (1e9, "B"), (1e6, "M")) if count >= pair[0] * 0.9995),
+        (1, ""),
+    )
+    return units.number(count / scale) + suffix
+
+
+class Plan:
+    """Predictions for one card, and the blocks that show them. `Planning` adds the heading."""
+
+    def __init__(self, name: str, source: sources.Source, controls: Controls | None = None) -> None:
+        self.stand_in = ""  # why the card is not the source's own device
+        if not source.device.is_gpu:
+            self.stand_in = "The source is a CPU, so a catalogued card stands in"
+        elif source.ceilings() is None:
+            self.stand_in = "This GPU is neither catalogued nor measured, so another stands in"
+        self.source = sources.predicted(STAND_IN_GPU) if self.stand_in else source
+        ceilings = self.source.ceilings()
+        assert ceilings is not None, "a catalogued card has at least its datasheet's"
+        self.device, self.ceilings = self.source.device, ceilings
+        self.sheet = self.source.sheet  # None for a measured card that is not in the catalogue
+        self.capacity_bytes = capacity_bytes(self.device)  # less the CUDA context
+        self.label = f"Predicted for {self.device.name}"
+        self.rates = _CEILINGS[ceilings.origin]  # for a sentence: "from {rates}"
+        self.controls = controls or Controls(name, self.device)
+        self._name = name
+        self.loaded: LoadedModel | None = None
+
+    @property
+    def note(self) -> str:
+        hint = f" {self.stand_in}: pick one under Source." if self.stand_in else ""
+        return f"Every number is predicted.{hint}"
+
+    def peak_flops_per_s(self, dtype: str) -> float:
+        """The dense datasheet peak or, for a card without a datasheet, the measured one."""
+        peaks = self.sheet.peak_flops_per_s if self.sheet else self.ceilings.peak_flops_per_s
+        if dtype not in peaks:
+            raise InputError(self.device.lacks(dtype) or f"no {dtype} rate is known for this card")
+        return peaks[dtype]
+
+    def pick_model(self, default: str = model_picker.DEFAULT_PRESET) -> LoadedModel:
+        self.loaded = model_picker.pick_model(self.controls, default)
+        assert self.loaded is not None, "only a page's own choice gives None"
+        return self.loaded
+
+    def layers(self) -> Model:
+        assert self.loaded is not None, "pick a model first"
+        if self.loaded.model is None:
+            self.show_model()
+            st.info(
+                "This family's layers are not described here, so its FLOPs, activations and times "
+                "are unknown. The KV cache page shows what could be counted."
+            )
+            self.controls.stop()
+        return self.loaded.model
+
+    def ready(self) -> None:
+        self.controls.finish()
+        self.show_model()
+
+    def show_model(self) -> None:
+        assert self.loaded is not None, "pick a model first"
+        loaded = self.loaded
+        facts = [f"{parameter_count(loaded.parameters)} parameters"]
+        if loaded.active_parameters and loaded.active_parameters != loaded.parameters:
+            facts.append(f"{parameter_count(loaded.active_parameters)} active")
+        if loaded.model:
+            facts.append(units.count(len(loaded.model.layers), "layer"))
+        exactness = "" if loaded.exact else " :orange-badge[inexact count]"
+        st.markdown(
+            f"{literal(loaded.name)}, of the family {literal(loaded.family)}: "
+            f"{', '.join(facts)}.{exactness}"
+        )
+        if loaded.notices:
+            with st.container(key="notices-model"):
+                st.text(" ".join(loaded.notices))
+
+    def provenance(self) -> Provenance:
+        record = self.source.provenance(self._name, self.controls.values) | {"source": "predicted"}
+        if loaded := self.loaded:
+            record["model"] = {
+                "name": loaded.name,
+                "model_type": loaded.family,
+                "parameters": loaded.parameters,
+                "exact": loaded.exact,
+                "notices": list(loaded.notices),
+            }
+        return record
+
+    def chart(self, chart: Chart) -> None:
+        blocks.show_chart(chart, self.label, self.provenance)
+
+    def table(
+        self,
+        title: str,
+        records: Records,
+        time_unit: str = "ms",
+        columns: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Columns are converted by their suffix, as in `tables.frame`. Exports keep base units."""
+        shown = tables.frame(records, time_unit)
+        blocks.show_table(title, shown, lambda: records, self.provenance, columns)
+
+    def formulas(self, lines: Iterable[str]) -> None:
+        with st.expander("The formulas, with these numbers", icon=":material/function:"):
+            st.text("\n".join(lines))
+
+
+class Planning(Plan):
+    @one_line_errors()
+    def __init__(self, name: str, title: str, question: str) -> None:
+        super().__init__(name, open_page())
+        show_heading(st.container(key="heading"), title, self.label, "gray")
+        st.caption(f"{question} {self.note}")
