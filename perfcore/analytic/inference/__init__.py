@@ -1,0 +1,1 @@
+"""Prefill and decode of a language model on one card or several: time and memory."""

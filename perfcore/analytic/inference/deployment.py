@@ -1,0 +1,130 @@
+"""A model on one card or several, and the time of a pass through it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from perfcore.analytic.inference.memory import Memory
+from perfcore.analytic.inference.precision import HALF_BYTES, Precision, precision_on
+from perfcore.analytic.inference.sharding import shard
+from perfcore.analytic.inference.steps import Feed, Kernels
+from perfcore.analytic.model import Model
+from perfcore.analytic.roofline import Ceilings, Cost, Prediction, Step, predict
+from perfcore.errors import InputError
+
+
+@dataclass(frozen=True)
+class Gpu:
+    name: str
+    memory_bytes: int
+    ceilings: Ceilings  # for the prediction
+    datasheet: Ceilings | None  # for the roofline
+
+
+@dataclass(frozen=True)
+class Link:
+    bandwidth_bytes_per_s: float  # from one card to the next, one way
+    latency_s: float  # per hop of the ring
+
+
+@dataclass(frozen=True)
+class Exchange:
+    """What one card sends during a pass."""
+
+    collectives: int
+    hops: int
+    sent_bytes: float
+
+
+@dataclass(frozen=True)
+class PassTime:
+    """One card's part of a pass. The cards work in step, so its time is the whole's."""
+
+    feed: Feed
+    cost: Cost
+    kernels: Prediction
+    exchange: Exchange
+    link_s: float
+    roofline_s: float | None
+
+    @property
+    def time_s(self) -> float:
+        return self.kernels.time_s + self.link_s
+
+    @property
+    def tokens_per_s(self) -> float:
+        return self.feed.tokens / self.time_s
+
+    @property
+    def parts_s(self) -> dict[str, float]:
+        return {
+            "memory": self.kernels.memory_s,
+            "compute": self.kernels.compute_s,
+            "launch": self.kernels.launch_s,
+            "link": self.link_s,
+        }
+
+    @property
+    def limit(self) -> str:
+        return max(self.parts_s, key=self.parts_s.__getitem__)
+
+
+def _cost(steps: tuple[Step, ...], unit: str) -> Cost:
+    """`Memory` accounts for what is held, so the cost carries only work."""
+    return Cost(sum(step.flops * step.count for step in steps), unit, steps, 0, 0)
+
+
+@dataclass(frozen=True)
+class Deployment:
+    model: Model
+    gpu: Gpu
+    link: Link
+    weights: str = "bf16"
+    cache: str = "bf16"
+    ranks: int = 1
+
+    @cached_property
+    def precision(self) -> Precision:
+        units = (self.gpu.datasheet or self.gpu.ceilings).peak_flops_per_s
+        return precision_on(units, self.weights, self.cache)
+
+    @cached_property
+    def kernels(self) -> Kernels:
+        return Kernels(shard(self.model, self.ranks), self.precision)
+
+    @cached_property
+    def memory(self) -> Memory:
+        return Memory(self.kernels, self.model.vocabulary, self.gpu.memory_bytes)
+
+    def predict(self, *steps: Step) -> Prediction:
+        prediction = predict(_cost(steps, self.precision.half), self.gpu.ceilings)
+        if prediction is None:
+            missing = {step.unit for step in steps} - set(self.gpu.ceilings.peak_flops_per_s)
+            raise InputError(f"{self.gpu.name} has no ceiling for {', '.join(sorted(missing))}")
+        return prediction
+
+    def exchange(self, feed: Feed) -> Exchange:
+        """An all-reduce after the embedding and after each block, and an all-gather of logits.
+
+        On a ring of n, an all-gather takes n − 1 hops and sends (n − 1)/n of the tensor from each
+        card. An all-reduce is a reduce-scatter and an all-gather, so twice that.
+        """
+        if self.ranks == 1:
+            return Exchange(0, 0, 0)
+        reductions, others = 1 + self.kernels.blocks.total(), self.ranks - 1
+        elements = 2 * reductions * feed.tokens * self.model.width
+        elements += feed.scored_tokens * self.model.vocabulary
+        sent_bytes = elements * HALF_BYTES * others / self.ranks
+        return Exchange(reductions + 1, (2 * reductions + 1) * others, sent_bytes)
+
+    def time(self, feed: Feed) -> PassTime:
+        """Collectives wait for the kernels before them, and nothing overlaps them."""
+        cost, exchange = _cost(self.kernels.steps(feed), self.precision.half), self.exchange(feed)
+        sending_s = exchange.sent_bytes / self.link.bandwidth_bytes_per_s
+        waiting_s = exchange.hops * self.link.latency_s
+        link_s = exchange.collectives * self.gpu.ceilings.launch_s + waiting_s + sending_s
+        bound_s = None
+        if sheet := self.gpu.datasheet:
+            peaks = sheet.peak_flops_per_s
+            computing_s = sum(step.count * step.flops / peaks[step.unit] for step in cost.steps)
+            bound_s = max(computing_s, cost.traffic_bytes / sheet.bandwidth_bytes_per_s, sending_s)
+        return PassTime(feed, cost, self.predict(*cost.steps), exchange, link_s, bound_s)

@@ -1,0 +1,19 @@
+"""Deployments that the inference and serving tests share."""
+
+from perfcore import sources
+from perfcore.analytic.inference.deployment import Deployment, Gpu, Link
+from perfcore.experiments.ceilings import from_datasheet
+from perfcore.models import load
+
+LINK = Link(450e9, 1e-6)
+
+
+def deploy(model, gpu="h100-sxm", **settings):
+    source = sources.predicted(gpu)
+    card = Gpu(gpu, source.device.memory_bytes, source.ceilings(), from_datasheet(source.sheet))
+    layers = load.from_preset(model).model if isinstance(model, str) else model
+    return Deployment(layers, card, LINK, **settings)
+
+
+def named_steps(deployment, feed):
+    return {step.name: step for step in deployment.kernels.steps(feed)}
