@@ -1,0 +1,1 @@
+"""A seeded simulation of serving, driven by predicted step times."""

@@ -1,0 +1,52 @@
+"""Predicted step times, interpolated so that a simulation can ask for many thousands."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Protocol
+
+from perfcore.analytic.inference.deployment import Deployment
+from perfcore.analytic.inference.steps import Feed, decode
+
+_KNOT_BITS = 3  # four knots to each doubling, and every whole number up to 8
+
+
+class StepTimes(Protocol):
+    def prefill_s(self, prompt_tokens: int) -> float: ...
+
+    def decode_s(self, batch: int, context: float) -> float: ...
+
+
+def _between_knots(exact: Callable[[int], float], at: float) -> float:
+    whole = int(at)
+    gap = 1 << max(0, whole.bit_length() - _KNOT_BITS)
+    below = whole - whole % gap
+    low = exact(below)
+    return low if at == below else low + (exact(below + gap) - low) * (at - below) / gap
+
+
+class PredictedTimes:
+    """`reused_tokens` at the start of each prompt are already in the cache."""
+
+    def __init__(self, deployment: Deployment, reused_tokens: int = 0) -> None:
+        self._reused_tokens = reused_tokens
+
+        @cache
+        def feeding_s(fed: int) -> float:
+            return deployment.time(Feed(1, fed, reused_tokens + fed, decoding=False)).time_s
+
+        @cache
+        def exact_s(batch: int, context: int) -> float:
+            return deployment.time(decode(batch, context)).time_s
+
+        @cache
+        def by_context(batch: int) -> Callable[[int], float]:
+            return cache(lambda context: _between_knots(lambda n: exact_s(n, context), batch))
+
+        self._feeding_s, self._by_context = feeding_s, by_context
+
+    def prefill_s(self, prompt_tokens: int) -> float:
+        return _between_knots(self._feeding_s, prompt_tokens - self._reused_tokens)
+
+    def decode_s(self, batch: int, context: float) -> float:
+        """`context` is the mean over the batch."""
+        return _between_knots(self._by_context(batch), context)

@@ -1,0 +1,171 @@
+"""The serving simulation against closed forms, and against a server that takes every step."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+from inference_helpers import deploy
+from pytest import approx
+
+from perfcore.analytic.inference.steps import decode, prefill
+from perfcore.analytic.model_memory import Cache, CachedLayer
+from perfcore.analytic.serving import paging, speculation
+from perfcore.analytic.serving.engine import POLICIES, simulate
+from perfcore.analytic.serving.load import Server, percentiles_s
+from perfcore.analytic.serving.step_times import PredictedTimes
+from perfcore.analytic.serving.traffic import Traffic
+
+
+@dataclass
+class Times:
+    prompt_s: float = 0.0
+    step_s: float = 1.0
+    cached_token_s: float = 0.0
+
+    def prefill_s(self, prompt_tokens):
+        return self.prompt_s * prompt_tokens
+
+    def decode_s(self, batch, context):
+        return self.step_s + self.cached_token_s * batch * context
+
+
+def step_by_step(requests, times, slots, policy):
+    """Each request's finishing time."""
+    queue, made, finish_s, now_s = list(range(len(requests.arrival_s))), {}, {}, 0.0
+
+    def retire():
+        for request in [r for r in made if made[r] == requests.output_tokens[r]]:
+            finish_s[request] = now_s
+            del made[request]
+
+    while queue or made:
+        now_s = now_s if made else max(now_s, requests.arrival_s[queue[0]])
+        latest_s = np.inf if policy == "in-flight" else -1 if made else now_s
+        while queue and len(made) < slots and requests.arrival_s[queue[0]] <= min(now_s, latest_s):
+            now_s += times.prefill_s(requests.prompt_tokens[queue[0]])
+            made[queue.pop(0)] = 1
+            retire()
+        if made:
+            contexts = [requests.prompt_tokens[r] + count for r, count in made.items()]
+            now_s += times.decode_s(len(made), sum(contexts) / len(made))
+            made = {request: count + 1 for request, count in made.items()}
+            retire()
+    return [finish_s[request] for request in sorted(finish_s)]
+
+
+@pytest.mark.parametrize("policy", POLICIES)
+@pytest.mark.parametrize(("slots", "rate_per_s"), [(1, 0.03), (4, 0.05), (4, 0.3), (7, None)])
+def test_jumping_between_events_equals_taking_every_step(policy, slots, rate_per_s):
+    requests, times = Traffic(20, 12, 0.99, seed=3).draw(150, rate_per_s), Times(0.05, 1, 0.01)
+    run = simulate(requests, times, slots, policy)
+    assert run.finish_s == approx(step_by_step(requests, times, slots, policy))
+    assert run.tokens == requests.output_tokens.sum()
+    assert (run.start_s >= requests.arrival_s).all()
+    for slot in range(slots):  # no slot holds two requests at once
+        assert (run.start_s[run.slot == slot][1:] >= run.finish_s[run.slot == slot][:-1]).all()
+
+
+@pytest.mark.parametrize(("spread", "load"), [(0, 0.3), (0, 0.7), (0.9, 0.6)])
+def test_one_slot_waits_as_pollaczek_and_khinchine_say(spread, load):
+    """With no spread that is M/D/1: load · service / (2 · (1 − load))."""
+    rate_per_s = load / 10  # a prompt of one second, and nine steps on average
+    run = Server(Traffic(1, 10, spread), Times(1), 1, "in-flight").run(40_000, rate_per_s)
+    mean_square = 100 + (0 if spread == 0 else (19**2 - 1) / 12)
+    waiting_s = (run.start_s - run.requests.arrival_s).mean()
+    assert waiting_s == approx(rate_per_s * mean_square / (2 * (1 - load)), rel=0.05)
+
+
+@pytest.mark.parametrize("policy", POLICIES)
+def test_littles_law(policy):
+    run = Server(Traffic(50, 20, 0.8), Times(0.01), 4, policy).run(10_000, 0.11)
+    queued = run.waiting(np.linspace(0, run.duration_s, 50_000)).mean()
+    assert queued == approx(0.11 * (run.start_s - run.requests.arrival_s).mean(), rel=0.03)
+
+
+def test_capacity_follows_the_mean_answer_in_flight_and_the_longest_when_static():
+    traffic = Traffic(1, 501, 0.998)  # 0 to 1,000 steps
+    static, in_flight = (Server(traffic, Times(), 8, name).capacity_per_s() for name in POLICIES)
+    assert in_flight == approx(8 / 500, rel=0.01)
+    assert static == approx(8 / (1000 * 8 / 9), rel=0.03)
+
+
+def test_the_queue_grows_at_the_excess_rate_above_capacity_only():
+    server = Server(Traffic(50, 20, 0.8), Times(0.01), 4, "in-flight")
+    capacity_per_s = server.capacity_per_s()
+    for load, growth in ((0.8, 0), (1.5, 0.5)):
+        run = server.run(5000, load * capacity_per_s)
+        end_s = run.requests.arrival_s[-1:]
+        assert run.waiting(end_s) / end_s / capacity_per_s == approx(growth, abs=0.05)
+
+
+def test_a_seed_decides_the_requests():
+    first, again, other = (Traffic(100, 100, 0.5, seed=seed).draw(50, 2.0) for seed in (1, 1, 2))
+    assert (first.arrival_s == again.arrival_s).all()
+    assert (first.output_tokens == again.output_tokens).all()
+    assert (first.output_tokens != other.output_tokens).any()
+
+
+def test_percentiles_leave_out_the_warm_up():
+    assert percentiles_s(np.array([0.0] * 10 + [5.0] * 90)) == {50: 5, 90: 5, 99: 5}
+    run = Server(Traffic(5, 1), Times(1), 2, "static").run(10)
+    assert percentiles_s(run.between_tokens_s) == {}
+
+
+@pytest.mark.parametrize("name", ["llama-3.1-8b", "gpt-oss-20b", "deepseek-v2-lite", "qwen3.5-27b"])
+def test_interpolated_times_stay_near_the_predictions(name):
+    deployment = deploy(name)
+    times = PredictedTimes(deployment)
+    for batch, tokens in np.random.default_rng(0).integers(1, (256, 9000), (30, 2)).tolist():
+        exact_s = deployment.time(decode(batch, tokens)).time_s
+        assert times.decode_s(batch, tokens) == approx(exact_s, rel=0.02)
+        for prompt in (batch, tokens):
+            exact_s = deployment.time(prefill(1, prompt)).time_s
+            assert times.prefill_s(prompt) == approx(exact_s, rel=0.02)
+
+
+def test_mean_page_waste_is_half_a_page_less_half_a_token():
+    traffic = Traffic(400, 200, 0.9)
+    run = Server(traffic, Times(0.001), 32, "in-flight").run(1000)
+    tokens = paging.cached_tokens(run, paging.moments_s(run))
+    assert tokens.max() < traffic.longest_tokens
+    one_byte, longest = Cache((CachedLayer(1, None),)), traffic.longest_tokens
+    held = paging.holdings(tokens, one_byte, "fp8", longest=longest, page=16, prefix=0)
+    assert held["paged"].empty_bytes.sum() / (tokens > 0).sum() == approx(7.5, rel=0.03)
+    assert held["contiguous"].total_bytes.max() == 32 * longest
+    assert held["contiguous"].sequences_in(100 * longest + 1, (tokens > 0).sum(1).mean()) == 100
+
+
+def test_a_cache_grows_by_a_token_a_step():
+    run = Server(Traffic(10, 5), Times(0.1), 1, "static").run(1)
+    at_s = np.array([0.5, 1.5, 2.5, 4.5, 5.5])
+    assert paging.cached_tokens(run, at_s)[:, 0].tolist() == [10, 10, 11, 13, 0]
+
+
+def test_prefixes_windows_and_state_by_hand():
+    cache = Cache((CachedLayer(1, None), CachedLayer(100, 6)), state_bytes=10_000)
+    held = paging.holdings(np.array([[13, 16, 0]]), cache, "fp8", longest=20, page=4, prefix=10)
+    assert [holding.total_bytes[0] for holding in held.values()] == [
+        20_000 + 2 * 20 + 100 * 2 * 6,
+        20_000 + 32 + 100 * (12 + 8),  # the windows touch three pages and two
+        20_000 + 32 - 8 + 100 * (12 + 8),  # two whole pages of the prefix are shared
+    ]
+    assert {holding.needed_bytes[0] for holding in held.values()} == {20_000 + 29 - 10 + 1200}
+    assert paging.reusable_tokens(cache, 10, 4) == 0
+    assert paging.reusable_tokens(Cache(cache.layers[:1]), 10, 4) == 8
+
+
+@pytest.mark.parametrize("acceptance", [0, 0.3, 0.8, 0.95, 1])
+def test_tokens_per_round_follow_the_geometric_sum(acceptance):
+    for drafted, tokens in enumerate(speculation.simulated_tokens(acceptance, seed=0)):
+        total = sum(acceptance**power for power in range(drafted + 1))
+        assert speculation.expected_tokens(acceptance, drafted) == approx(total)
+        assert tokens == approx(total, rel=0.015)
+
+
+def test_speculation_pays_while_decoding_is_memory_bound():
+    target, draft = deploy("llama-3.1-8b"), deploy("llama-3.2-1b")
+    tokens = speculation.simulated_tokens(0.8, seed=0)
+    alone, crowded = (speculation.rounds(target, draft, batch, 128) for batch in (1, 1024))
+    cost = alone[0].draft_step_s / alone[0].time_s
+    assert speculation.speedups(alone, tokens)[4] == approx(tokens[4] / (4 * cost + 1), rel=0.01)
+    assert max(speculation.speedups(crowded, tokens)) == 1
