@@ -1,0 +1,24 @@
+"""Inference: predicted speed and memory of a model, and a simulation of serving it."""
+
+from perfcore.ui.inference import batching, cards, latency, layers, paging, speculation, speed
+from perfcore.ui.inference.setup import TabbedControls
+from perfcore.ui.planning import Planning
+from perfcore.ui.shell import one_line_errors
+
+VIEWS = {
+    "speed": ("Speed", speed.show),
+    "layers": ("Layers", layers.show),
+    "cards": ("Cards", cards.show_catalogue),
+    "parallel": ("Tensor parallel", cards.show_parallel),
+    "batching": ("Batching", batching.show),
+    "paging": ("Paged cache", paging.show),
+    "speculation": ("Speculation", speculation.show),
+    "latency": ("Latency", latency.show),
+}
+
+plan = Planning("inference", "Inference", "How fast will this model answer, and how many at once?")
+plan.controls = controls = TabbedControls("inference", plan.device)
+view = controls.tabs("view", {name: label for name, (label, _) in VIEWS.items()})
+plan.pick_model()
+with one_line_errors():
+    VIEWS[view][1](plan)

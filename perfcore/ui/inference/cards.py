@@ -1,0 +1,151 @@
+"""One load on every catalogued card, and on more and more cards of one kind."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import streamlit as st
+
+from perfcore import units
+from perfcore.analytic.inference.deployment import Gpu
+from perfcore.analytic.inference.sharding import possible_ranks
+from perfcore.experiments.ceilings import from_datasheet
+from perfcore.hardware.catalogue import catalogue
+from perfcore.ui.blocks import Card, show_cards
+from perfcore.ui.charts import Axis
+from perfcore.ui.inference import plots, setup, summary, wording
+from perfcore.ui.inference.summary import Outlook
+from perfcore.ui.planning import Plan
+
+
+def _show_bars(plan: Plan, outlooks: Mapping[str, Outlook], key: str, row_height: int) -> None:
+    titles = {"Time between tokens": True, "Time to first token": False}
+    for (title, decoding), column in zip(titles.items(), st.columns(2), strict=True):
+        rows = []
+        for name, outlook in outlooks.items():
+            timed = outlook.following if decoding else outlook.first
+            if not outlook.fits:
+                rows += summary.time_bar(name, {}, "does not fit")
+                continue
+            rows += summary.time_bar(name, timed.parts_s, units.duration(timed.time_s))
+            if timed.roofline_s:
+                rows.append(plots.bound(name, timed.roofline_s))
+        axis = Axis("", unit="s")
+        chart = plots.bars(title, "Grey: roofline.", axis, plots.PART_COLOURS, rows, row_height)
+        with column:
+            plan.chart(replace(chart, origin=key))
+
+
+def _capacity(plan: Plan, outlook: Outlook) -> dict[str, int]:
+    memory = outlook.deployment.memory
+    return {
+        "largest_batch": memory.largest_batch(outlook.context),
+        "largest_context": memory.largest_context(outlook.batch, setup.context_limit(plan)),
+    }
+
+
+def _marked(name: str, outlook: Outlook) -> str:
+    return f"{name} †" if outlook.deployment.precision.substitutions else name
+
+
+def _show_best(fitting: Mapping[str, Outlook], total: int) -> None:
+    name, best = next(iter(fitting.items()))
+    soonest = min(fitting, key=lambda card: fitting[card].first.time_s)
+    rate = wording.token_rate(best.following.tokens_per_s)
+    first = units.duration(fitting[soonest].first.time_s)
+    at_a_time = f"predicted; {units.count(best.deployment.ranks, 'card')} at a time"
+    show_cards(
+        [
+            Card("**Kinds of card that fit**", f"{len(fitting)} of {total}", [at_a_time]),
+            Card("**Fastest decode**", rate, [f"predicted for {name}"]),
+            Card("**Soonest first token**", first, [f"predicted for {soonest}"]),
+        ]
+    )
+
+
+def show_catalogue(plan: Plan) -> None:
+    chosen = summary.choose_outlook(plan)
+    setup.ready(plan, chosen.deployment, chosen.context)
+    outlooks = []
+    for sheet in catalogue().values():
+        rates = from_datasheet(sheet)  # even where better ones are known, so that cards compare
+        gpu = Gpu(sheet.label, sheet.memory_bytes, rates, rates)
+        deployment = replace(chosen.deployment, gpu=gpu)
+        outlooks.append(replace(chosen, deployment=deployment))
+    outlooks.sort(key=lambda outlook: (not outlook.fits, outlook.following.time_s))
+    named = {outlook.deployment.gpu.name: outlook for outlook in outlooks}
+    fitting = {name: outlook for name, outlook in named.items() if outlook.fits}
+    if fitting:
+        _show_best(fitting, len(named))
+        marked = {_marked(name, outlook): outlook for name, outlook in fitting.items()}
+        _show_bars(plan, marked, "Predicted from datasheets", 14 if len(fitting) > 12 else 24)
+        name, best = next(iter(fitting.items()))
+        st.markdown(f"On {name}: {wording.limit(best.deployment, best.following)}")
+    else:
+        st.warning("This load fits no card. Take more cards, narrower weights or a smaller load.")
+    st.caption(
+        "Every card is predicted from its datasheet here, so that they compare fairly; real "
+        "kernels are slower. † marks a card that lacks a chosen type, as the table explains. "
+        + (wording.link_basis(chosen.deployment) if chosen.deployment.ranks > 1 else "")
+    )
+    plan.formulas([f"# on {outlooks[0].deployment.gpu.name}", "", *outlooks[0].formulas()])
+    plan.table(
+        "Predictions by card",
+        [
+            {"card": name}
+            | outlook.record()
+            | _capacity(plan, outlook)
+            | {"ceilings": outlook.deployment.gpu.ceilings.origin}
+            | {"note": "; ".join(outlook.deployment.precision.substitutions) or None}
+            for name, outlook in named.items()
+        ],
+    )
+
+
+def _scaling(outlooks: Mapping[int, Outlook]) -> str:
+    fitting = {ranks: outlook.following for ranks, outlook in outlooks.items() if outlook.fits}
+    if not fitting:
+        return f"This load does not fit on up to {units.count(max(outlooks), 'such card')}."
+    fewest, fastest = min(fitting), min(fitting, key=lambda ranks: fitting[ranks].time_s)
+    text = f"This load needs at least **{units.count(fewest, 'card')}**"
+    if fastest == fewest:
+        return f"{text}, and no larger number that divides its heads decodes faster."
+    best, speedup = fitting[fastest], fitting[fewest].time_s / fitting[fastest].time_s
+    return (
+        f"{text}. Decoding is fastest on **{fastest}**: {units.number(speedup)}× the speed for "
+        f"{units.number(fastest / fewest)}× the cards, with "
+        f"{units.percent(best.link_s / best.time_s)} of each step spent on the link."
+    )
+
+
+def show_parallel(plan: Plan) -> None:
+    chosen = summary.choose_outlook(plan, always_link=True)
+    summary.open_view(plan, chosen)
+    deployment = chosen.deployment
+    outlooks = {
+        ranks: replace(chosen, deployment=replace(deployment, ranks=ranks))
+        for ranks in possible_ranks(deployment.model)
+    }
+    if any(outlook.fits for outlook in outlooks.values()):
+        named = {units.count(ranks, "card"): outlook for ranks, outlook in outlooks.items()}
+        _show_bars(plan, named, f"Predicted only, for {deployment.gpu.name}", 22)
+    text = _scaling(outlooks)
+    caches = {r: o.deployment.memory.cache.kv_bytes(chosen.context) for r, o in outlooks.items()}
+    copied = [ranks for ranks, size in caches.items() if size * ranks > caches[1]]
+    if copied:
+        text += f" From {copied[0]} cards on, they hold copies of the same cache."
+    st.markdown(text)
+    st.caption(
+        f"{wording.link_basis(deployment)} It is taken to join all the cards, though a server "
+        f"usually has eight. Predicted from {plan.rates}."
+    )
+    plan.formulas(chosen.formulas())
+    plan.table(
+        "Predictions by number of cards",
+        [
+            {"cards": ranks}
+            | outlook.record()
+            | {"link_share": outlook.following.link_s / outlook.following.time_s}
+            | _capacity(plan, outlook)
+            for ranks, outlook in outlooks.items()
+        ],
+    )

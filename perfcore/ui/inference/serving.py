@@ -1,0 +1,99 @@
+"""What the simulated views share: the traffic's controls, and their label."""
+
+from dataclasses import dataclass, replace
+
+import streamlit as st
+
+from perfcore import units
+from perfcore.analytic.inference.deployment import Deployment
+from perfcore.analytic.serving.load import MAX_SLOTS, Server
+from perfcore.analytic.serving.step_times import StepTimes
+from perfcore.analytic.serving.traffic import Traffic
+from perfcore.experiments.spec import Param
+from perfcore.experiments.sweeps import doublings
+from perfcore.results.export import Provenance, Records
+from perfcore.ui import blocks, tables
+from perfcore.ui.charts import BLUE, PURPLE, Chart
+from perfcore.ui.inference import setup, wording
+from perfcore.ui.planning import Plan
+
+MAX_TOKENS = 2**20
+POLICY_COLOURS = {"static": PURPLE, "in-flight": BLUE}
+SEED = Param("seed", "Seed", 0, "The same seed gives the same result", 2**32 - 1, low=0)
+
+_SPREAD = Param("spread", "Spread, ±%", 80, "Lengths vary evenly by this much", 99, low=0)
+
+
+@dataclass(frozen=True)
+class Simulation:
+    """Shows results so that none of them, on screen or exported, passes for anything else."""
+
+    plan: Plan
+    deployment: Deployment
+
+    def _provenance(self) -> Provenance:
+        return {**self.plan.provenance(), "source": "simulated"}
+
+    def chart(self, chart: Chart) -> None:
+        origin = f"Simulated for {wording.hardware(self.deployment)}"
+        blocks.show_chart(chart, origin, self._provenance)
+
+    def table(self, title: str, records: Records) -> None:
+        blocks.show_table(title, tables.frame(records, "ms"), lambda: records, self._provenance)
+
+    def caption(self, what: str) -> None:
+        link = f" {wording.link_basis(self.deployment)}" if self.deployment.ranks > 1 else ""
+        st.caption(f"A simulation of {what} Step times are predicted from {self.plan.rates}.{link}")
+
+
+@dataclass(frozen=True)
+class Scene:
+    deployment: Deployment
+    traffic: Traffic
+    slots: int
+
+    def server(self, times: StepTimes, policy: str) -> Server:
+        return Server(self.traffic, times, self.slots, policy)
+
+    def formulas(self, times: StepTimes) -> list[str]:
+        prompt = self.traffic.prefix_tokens + self.traffic.prompt_tokens
+        context = prompt + self.traffic.output_tokens / 2
+        return [
+            f"prefill of a mean prompt, {prompt:,} tokens = "
+            f"{units.duration(times.prefill_s(prompt))}, predicted",
+            f"decode step at a context of {context:,.0f} = "
+            f"{units.duration(times.decode_s(1, context))} for one request and "
+            f"{units.duration(times.decode_s(self.slots, context))} for {self.slots}, predicted",
+        ]
+
+
+def choose_scene(plan: Plan, default_slots: int) -> Scene:
+    deployment, controls = setup.choose_deployment(plan), plan.controls
+    slots = Param("slots", "Slots", default_slots, "The most requests served at once", MAX_SLOTS)
+    chosen = controls.number(slots, doublings(1, MAX_SLOTS))
+    usual = max(1, min(512, setup.context_limit(plan) // 8))
+    prompt, output = controls.numbers(
+        Param("prompt", "Mean prompt", usual, "Tokens", MAX_TOKENS),
+        Param("output", "Mean answer", max(1, usual // 2), "Tokens", MAX_TOKENS),
+    )
+    spread, seed = controls.numbers(_SPREAD, SEED)
+    return Scene(deployment, Traffic(prompt, output, spread / 100, seed=seed), chosen)
+
+
+def open_scene(plan: Plan, scene: Scene) -> Scene:
+    """After the last control. No request is ever evicted, so every slot must hold the longest."""
+    deployment, longest = scene.deployment, scene.traffic.longest_tokens
+    setup.ready(plan, deployment, longest)
+    if problem := wording.misfit(deployment, 1, longest):
+        st.warning(
+            f"Nothing can be served, since one request may reach {longest:,} tokens. {problem}"
+        )
+        st.stop()
+    if deployment.memory.fits(scene.slots, longest):
+        return scene
+    slots = deployment.memory.largest_batch(longest)
+    st.warning(
+        f"Memory holds only {units.count(slots, 'request')} of the longest size, {longest:,} "
+        f"tokens, so the simulation has {units.count(slots, 'slot')} instead of {scene.slots}."
+    )
+    return replace(scene, slots=slots)

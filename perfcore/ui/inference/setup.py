@@ -1,0 +1,106 @@
+"""The controls that every view has: the view itself, precision, cards and the link between them."""
+
+from collections.abc import Mapping
+
+import streamlit as st
+
+from perfcore.analytic.inference.deployment import Deployment, Gpu, Link
+from perfcore.analytic.inference.precision import CACHE_DTYPES, WEIGHT_FORMATS
+from perfcore.analytic.inference.sharding import MAX_RANKS, possible_ranks
+from perfcore.errors import InputError
+from perfcore.experiments.ceilings import from_datasheet
+from perfcore.experiments.spec import Param
+from perfcore.experiments.sweeps import doublings
+from perfcore.models.fields import MAX_CONTEXT
+from perfcore.ui.controls import Controls, Fractional
+from perfcore.ui.inference import wording
+from perfcore.ui.planning import Plan
+from perfcore.ui.shell import literal
+
+_WEIGHTS = Param(
+    "weights",
+    "Weights",
+    "bf16",
+    "\n".join(f"- **{name}**: {form.description}" for name, form in WEIGHT_FORMATS.items()),
+    choices=(*WEIGHT_FORMATS,),
+)
+_CACHE = Param("cache", "KV cache", "bf16", "How keys and values are stored", choices=CACHE_DTYPES)
+_CARDS = Param("cards", "Cards", 1, "Cards that split each layer: tensor parallelism", MAX_RANKS)
+_HOP = Fractional("hop_us", "Hop, µs", 1.0, "Latency from one card to the next", 1000, low=0)
+_BATCH = Param("batch", "Batch", 8, "Sequences served together", 65_536)
+
+# One way, which is half of NVLink's advertised total. Other cards start from PCIe 4.0 x16.
+_NVLINK_GB_PER_S = {"v100-sxm": 150, "a100-sxm": 300, "h100-sxm": 450, "h200-sxm": 450, "b200": 900}
+_PCIE_GB_PER_S = 32
+
+
+class TabbedControls(Controls):
+    def tabs(self, name: str, labels: Mapping[str, str]) -> str:
+        """A choice across the top of the page, where all of its options can be seen."""
+        choices = (*labels,)
+        value: str = self._value(Param(name, "View", choices[0], "", choices=choices))
+        st.segmented_control(
+            "View",
+            choices,
+            format_func=labels.__getitem__,
+            required=True,
+            label_visibility="collapsed",
+            **self._bound(name, value),
+        )
+        return value
+
+
+def _link(plan: Plan, shown: bool) -> Link:
+    key = plan.sheet.key if plan.sheet else ""
+    known = (rate for start, rate in _NVLINK_GB_PER_S.items() if key.startswith(start))
+    gb_per_s, hop_us = next(known, _PCIE_GB_PER_S), _HOP.default
+    if shown:
+        bandwidth = Param("link_gb_per_s", "Link, GB/s one way", gb_per_s, "", 100_000)
+        gb_per_s, hop_us = plan.controls.numbers(bandwidth, _HOP)
+    return Link(gb_per_s * 1e9, hop_us * 1e-6)
+
+
+def choose_deployment(plan: Plan, *, always_link: bool = False) -> Deployment:
+    model, controls = plan.layers(), plan.controls
+    weights, cache = controls.choice(_WEIGHTS), controls.choice(_CACHE)
+    possible = possible_ranks(model)
+    ranks = controls.number(_CARDS, possible)
+    if ranks not in possible:
+        choices = ", ".join(map(str, possible))
+        raise InputError(f"this model's heads do not divide among {ranks} cards; choose {choices}")
+    datasheet = from_datasheet(plan.sheet) if plan.sheet else None
+    gpu = Gpu(plan.device.name, plan.device.memory_bytes, plan.ceilings, datasheet)
+    return Deployment(model, gpu, _link(plan, always_link or ranks > 1), weights, cache, ranks)
+
+
+def context_limit(plan: Plan) -> int:
+    return (plan.loaded and plan.loaded.max_context) or MAX_CONTEXT
+
+
+def context_stops(plan: Plan) -> list[int]:
+    last = min(context_limit(plan), 2**20)
+    return sorted({*doublings(min(16, last), last), last})
+
+
+def choose_load(plan: Plan) -> tuple[int, int]:
+    """Batch and context."""
+    meaning = "Tokens in each sequence: the prompt, and what each new token attends to"
+    context = Param("context", "Context", min(2048, context_limit(plan)), meaning, MAX_CONTEXT)
+    batch = plan.controls.number(_BATCH, doublings(1, 1024))
+    return batch, plan.controls.number(context, context_stops(plan))
+
+
+def ready(plan: Plan, deployment: Deployment, context: int) -> None:
+    """After the last control: the model's line, and whatever stands in for what was asked."""
+    plan.ready()
+    if deployment.ranks > 1:
+        plan.label = f"Predicted only, for {wording.hardware(deployment)}"
+    name = literal(deployment.gpu.name)
+    notes = [f"{name} {clause}." for clause in deployment.precision.substitutions]
+    if context > context_limit(plan):
+        notes.append(
+            f"A sequence of {context:,} tokens is beyond the model's "
+            f"{context_limit(plan):,} positions."
+        )
+    if notes:
+        st.warning(" ".join(notes))

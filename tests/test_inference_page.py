@@ -1,0 +1,131 @@
+"""The Inference page through AppTest."""
+
+import json
+from dataclasses import replace
+
+import pytest
+from inference_helpers import deploy
+from test_pages import subtitles, text, visit
+
+from perfcore import units
+from perfcore.analytic.inference.steps import decode
+from perfcore.models import load
+from perfcore.ui import downloads
+
+PREDICTED = ["speed", "layers", "cards", "parallel"]
+SIMULATED = ["batching", "paging", "speculation", "latency"]
+VIEWS = PREDICTED + SIMULATED
+
+
+def inference(**query):
+    return visit("inference", **{"source": "predicted-h100-sxm", **query})
+
+
+def figures(app):
+    return {metric.label.replace("*", ""): metric.value for metric in app.metric}
+
+
+def warnings(app):
+    return " ".join(warning.value for warning in app.warning)
+
+
+@pytest.mark.parametrize("view", VIEWS)
+def test_every_view_and_export_says_what_its_numbers_are(view, monkeypatch):
+    exports = []
+    monkeypatch.setattr(downloads, "table_menu", lambda _, *parts: exports.append(parts))
+    app = inference(view=view, source="recorded-h200-sxm")
+    kind = "predicted" if view in PREDICTED else "simulated"
+    assert not app.error and not app.warning and len(app.metric) >= 3
+    assert {subtitle.split()[0].lower() for subtitle in subtitles(app)} == {kind}
+    assert any("=" in block.value for block in app.text)
+    ((records, provenance),) = exports
+    assert provenance()["source"] == kind
+    assert len(json.loads(json.dumps(records(), allow_nan=False))) == len(app.dataframe[0].value)
+
+
+@pytest.mark.parametrize("view", VIEWS)
+@pytest.mark.parametrize("model", ["gpt-oss-20b", "deepseek-v2-lite", "nemotron-3-nano-30b"])
+def test_every_view_takes_windows_experts_latents_and_state(model, view):
+    app = inference(view=view, model=model, cards=2, weights="fp8", cache="fp8")
+    assert not app.error and not app.warning and app.dataframe
+    assert "predicted only" in text(app)
+    assert view in ("cards", "parallel") or subtitles(app)[0].endswith("for 2 × H100 SXM")
+
+
+def test_controls_change_the_numbers_and_the_link():
+    app = inference(batch=1)
+    app.segmented_control(key="inference.weights").set_value("int4").run()
+    step = deploy("llama-3.1-8b", weights="int4").time(decode(1, 2048))
+    assert figures(app)["Between tokens"] == units.duration(step.time_s)
+    assert "**Decode** is limited by memory" in text(app)
+    app.segmented_control(key="inference.view").set_value("batching").run()
+    assert not app.warning and "Gain" in figures(app)
+    assert {"view", "weights"} <= set(app.query_params) and "batch" not in app.query_params
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        {"view": "nope"},
+        {"batch": 0},
+        {"context": "1e99"},
+        {"weights": "int3"},
+        {"cards": 2, "hop_us": "nan"},
+        {"view": "latency", "load": -1},
+        {"view": "paging", "page_tokens": 0},
+        {"view": "speculation", "draft": "gpt2"},
+        {"slots": 4},
+    ],
+)
+def test_a_bad_value_in_a_link_is_named_and_ignored(query):
+    app = inference(**query)
+    assert list(query)[-1] in warnings(app) and app.dataframe
+
+
+def test_cards_that_do_not_divide_the_heads_are_refused():
+    assert "choose 1, 2, 4, 8, 16, 32" in inference(cards=3).error[0].value
+
+
+def test_a_model_that_does_not_fit_says_what_would():
+    app = inference(model="llama-3.1-70b")
+    assert "does not fit" in warnings(app) and "2 cards" in warnings(app)
+    assert figures(app)["Largest batch"] == "0"
+    assert "at least **2 cards**" in text(inference(model="llama-3.1-70b", view="parallel"))
+    assert "fits no card" in warnings(inference(model="deepseek-v3", view="cards"))
+    assert "do not fit" in warnings(inference(model="llama-3.1-70b", view="speculation"))
+    app = inference(model="llama-3.1-70b", view="latency")
+    assert "Nothing can be served" in warnings(app) and not app.metric
+
+
+def test_slots_are_cut_to_what_memory_holds():
+    assert "instead of 256" in warnings(inference(view="batching", slots=256, prompt=20_000))
+
+
+def test_a_card_that_lacks_a_type_and_a_context_beyond_the_model_are_named():
+    app = inference(source="predicted-t4", model="gpt2", weights="fp8", context=2000)
+    assert all(words in warnings(app) for words in ("lacks bf16", "lacks fp8", "1,024 positions"))
+
+
+def test_an_unstable_queue_shows_no_percentiles():
+    app = inference(view="latency", load=80)
+    static, in_flight = list(figures(app).values())[1:]
+    assert static == "unstable" and in_flight.endswith("ms")
+    assert list(figures(inference(view="latency", load=120)).values())[1:] == ["unstable"] * 2
+
+
+@pytest.mark.parametrize("view", ["batching", "paging", "latency"])
+def test_the_smallest_traffic(view):
+    extra = {"latency": "between"} if view == "latency" else {}
+    app = inference(view=view, slots=1, prompt=1, output=1, spread=0, **extra)
+    assert not app.error and app.dataframe and "nan" not in text(app)
+
+
+def test_an_unknown_family_has_no_times_and_its_words_are_not_markdown(monkeypatch):
+    image = "![x](y)"
+    known = load.from_preset("gpt2")
+    unknown = replace(known, name=image, family="olmo", model=None, notices=(f"{image} said",))
+    monkeypatch.setattr(load, "from_preset", lambda name: unknown)
+    app = inference()
+    assert "are unknown" in app.info[0].value and not app.metric
+    assert image not in text(app).replace(f"`{image}`", "")
+    assert app.text[0].value == f"{image} said"
