@@ -1,4 +1,4 @@
-"""KV cache: its size, and the time per token with and without it."""
+"""KV cache: the time per token with and without it, or its size in a chosen model."""
 
 from dataclasses import replace
 
@@ -9,7 +9,7 @@ from perfcore.experiments.kv_cache import KV_CACHE, sharing_schemes
 from perfcore.experiments.rows import Row
 from perfcore.experiments.spec import Param
 from perfcore.experiments.sweeps import doublings, kv_cache_sweep
-from perfcore.ui import kv_views
+from perfcore.ui import kv_model, kv_views
 from perfcore.ui.charts import Axis
 from perfcore.ui.page import Page
 from perfcore.ui.sweep_chart import TIME, sweep_chart
@@ -20,6 +20,10 @@ AXES = {"context": "Context", "batch": "Batch"}
 page = Page(
     KV_CACHE, "KV cache", "What does remembering keys and values save, and what does it fill?"
 )
+plan = page.pick_model("Our small decoder, timed", "When does this model's cache fill the card?")
+if plan:
+    kv_model.show(plan)
+    st.stop()
 controls = page.controls
 axis = controls.choice(Param("axis", "Sweep", "context", "What to vary", choices=(*AXES,)), AXES)
 controls.number("context", doublings(16, 2**20 if page.on_gpu else 2**13))

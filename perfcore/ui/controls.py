@@ -107,6 +107,8 @@ class Controls:
             label,
             kind(param.low),
             kind(param.high),
+            step=kind(1),
+            format="%g" if kind is float else None,
             label_visibility=visibility,
             **self._bound(param.name, self.values[param.name]),
         )
@@ -161,6 +163,11 @@ class Controls:
             for name in self._carried_settings():
                 del self._chosen[name]
             self._chosen.update(st.session_state.get(f"{prefix}.carried", {}))
+
+    def unset(self, name: str, value: str) -> None:
+        """Drop a setting if it has a value that only another view of this page offers."""
+        if self._chosen.get(name) == value:
+            del self._chosen[name]
 
     def _carried_settings(self) -> Params:
         prefix = self._carried

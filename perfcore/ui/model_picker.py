@@ -119,14 +119,16 @@ def pick_model(
 ) -> LoadedModel | None:
     """Draw the picker. The page ends here, with the reason, while there is no model to show.
 
-    `own_label` names a first and default choice that is the page's own, for which this gives None.
+    `own_label` names `OWN_CHOICE`, a first choice that is the page's own, which gives None.
     """
     labels = ({OWN_CHOICE: own_label} if own_label else {}) | _WAYS
     meaning = "A preset, or any other model. The choice carries over to the other pages."
     choices = (*labels, *load.presets())
     controls.carry("model")
+    if not own_label:
+        controls.unset("model", OWN_CHOICE)
     way = controls.choice(
-        Param("model", "Model", OWN_CHOICE if own_label else default, meaning, choices=choices),
+        Param("model", "Model", default, meaning, choices=choices),
         labels,
     )
     if way == OWN_CHOICE:

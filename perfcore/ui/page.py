@@ -9,8 +9,11 @@ from perfcore.experiments.sweeps import Sweep
 from perfcore.hardware import local
 from perfcore.results.types import LOADS, Params, Point
 from perfcore.sources import LiveSource, RecordedSource, Source
+from perfcore.ui import model_picker
+from perfcore.ui.controls import OWN_CHOICE
 from perfcore.ui.experiment_controls import ExperimentControls
 from perfcore.ui.measuring import Measuring
+from perfcore.ui.planning import Plan
 from perfcore.ui.shell import one_line_errors, open_page, show_heading
 from perfcore.ui.view import View, source_label
 
@@ -45,10 +48,22 @@ class Page:
             [6, 5], vertical_alignment="center"
         )
         self._actions.empty()  # a fragment may write only to a container that is already in use
-        show_heading(heading, title, source_label(self.source), _BADGES[self.source.kind])
-        st.caption(f"{question} {_source_note(self.source)}")
+        self._title, self._heading, self._caption = title, heading.empty(), st.empty()
+        show_heading(self._heading, title, source_label(self.source), _BADGES[self.source.kind])
+        self._caption.caption(f"{question} {_source_note(self.source)}")
         self.controls = ExperimentControls(experiment, self.source.device)
         self._variants, self._load = experiment.choose_variants(), "burst"
+
+    def pick_model(self, own_label: str, question: str) -> Plan | None:
+        """Offer models beside the experiment. Choosing one makes this a page of predictions."""
+        loaded = model_picker.pick_model(self.controls, OWN_CHOICE, own_label)
+        if loaded is None:
+            return None
+        plan = Plan(self.experiment.name, self.source, self.controls)
+        plan.loaded = loaded
+        show_heading(self._heading, self._title, plan.label, _BADGES["predicted"])
+        self._caption.caption(f"{question} {plan.note}")
+        return plan
 
     def timing_controls(self) -> None:
         """Which variants to compare, and under what load."""

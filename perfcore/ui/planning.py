@@ -98,7 +98,8 @@ class Plan:
 
     def ready(self) -> None:
         self.controls.finish()
-        self.show_model()
+        if self.loaded:
+            self.show_model()
 
     def show_model(self) -> None:
         assert self.loaded is not None, "pick a model first"

@@ -1,0 +1,1 @@
+"""Training: the memory and time of one step, and the cost of a whole run."""

@@ -1,0 +1,106 @@
+"""One forward and backward pass as segments: the embedding, each layer, and the loss.
+
+Equal layers are traced once, and only for one sequence, so any batch and depth cost little.
+"""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from typing import NamedTuple
+
+from perfcore.analytic.model import Model
+from perfcore.analytic.training.network import Network
+from perfcore.analytic.training.setup import Precision, Setup, Style
+from perfcore.analytic.training.tape import FP32, Event, Live, Tensor
+
+
+class Kernel(NamedTuple):
+    operator: str
+    phase: str  # "forward", "recompute" or "backward"
+    flops: float  # per sequence
+    fixed_bytes: int
+    sequence_bytes: int
+    fp32: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Segment:
+    """Its moments count its own tensors, its input and the gradients that pass through it."""
+
+    forward: tuple[Live, ...]
+    backward: tuple[Live, ...]
+    saved: Live  # between the two
+    cached_bytes: int  # autocast copies that it did not save but that outlive its forward pass
+    gradient_bytes: int  # of its weights
+    kernels: Counter[Kernel]
+
+
+def _kernel(event: Event, phase: str) -> Kernel:
+    tensors = (*event.reads, *event.writes)
+    growing = sum(tensor.bytes for tensor in tensors if tensor.grows)
+    fixed = sum(tensor.bytes for tensor in tensors) - growing
+    return Kernel(event.operator, phase, event.flops, fixed, growing, event.writes[0].size == FP32)
+
+
+def _frontier(moments: list[Live]) -> tuple[Live, ...]:
+    """The moments that can be the peak at some batch."""
+    kept: list[Live] = []
+    for live in sorted(
+        moments, key=lambda m: (m.gradients + m.copies, m.activations + m.logits), reverse=True
+    ):
+        if not kept or live.activations + live.logits > kept[-1].activations + kept[-1].logits:
+            kept.append(live)
+    return tuple(kept)
+
+
+def _trace(
+    net: Network, body: Callable[[Tensor], Tensor], inputs: int, *, checkpointed: bool = False
+) -> Segment:
+    x = net.receive(Tensor(inputs, net.weight_size))
+    y = body(x)
+    forward_end = net.hold(x, y, *net.autocast_cache)
+    turn = net.hold()
+    gradient = net.receive(y.gradient())
+    if checkpointed:
+        net.forget()
+        y = body(x)
+        net.stop_early()
+    recomputed = len(net.events)
+    net.hold(*net.backward(y, gradient), *([x] if checkpointed else []))
+    timeline = net.timeline()
+    kernels = Counter(
+        _kernel(event, "forward" if i < turn else "recompute" if i < recomputed else "backward")
+        for i, event in enumerate(net.events)
+        if event.operator
+    )
+    return Segment(
+        forward=_frontier(timeline[:turn]),
+        backward=_frontier(timeline[turn:]),
+        saved=timeline[turn],
+        cached_bytes=timeline[forward_end].copies - timeline[turn].copies,
+        gradient_bytes=timeline[-1].gradients,
+        kernels=kernels,
+    )
+
+
+@lru_cache(maxsize=64)
+def _segments(
+    model: Model, style: Style, precision: Precision, seq: int, attention: str, checkpointing: bool
+) -> tuple[Segment, ...]:
+    new = partial(Network, style, precision, seq, attention)
+    stream = seq * model.width
+    layers = {}
+    for layer in dict.fromkeys(model.layers):
+        body = partial((net := new()).layer, layer=layer, width=model.width)
+        layers[layer] = _trace(net, body, stream, checkpointed=checkpointing)
+    first, last = new(), new()
+    return (
+        _trace(first, lambda _: first.embedding(model, checkpointed=checkpointing), 0),
+        *(layers[layer] for layer in model.layers),
+        _trace(last, partial(last.loss, model=model), stream),
+    )
+
+
+def segments(model: Model, style: Style, setup: Setup) -> tuple[Segment, ...]:
+    return _segments(model, style, setup.running, setup.seq, setup.attention, setup.checkpointing)

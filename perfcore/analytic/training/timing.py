@@ -1,0 +1,119 @@
+"""The time of a training step: every kernel over the ceilings, then the optimizer and the links."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from perfcore.analytic.model import Model, forward_flops, parameters
+from perfcore.analytic.roofline import Ceilings, Cost, Prediction, Step, predict
+from perfcore.analytic.training.passes import segments
+from perfcore.analytic.training.setup import Setup, Style
+
+PASSES = 3  # forward, then a gradient for each of a product's two operands
+
+
+def model_flops(model: Model, seq: int) -> int:
+    """The useful work on one sequence. Attention is causal, and recomputation does not count."""
+    return PASSES * forward_flops(model, seq)
+
+
+def _update_steps(model: Model, setup: Setup) -> list[Step]:
+    """Fused AdamW reads the gradient, and reads and writes everything else."""
+    count, stored = parameters(model), setup.stored
+    moved_bytes = count * (2 * stored.state_bytes - stored.weight_bytes)
+    steps = [Step("optimizer", 0, moved_bytes / setup.shards("optimizer"))]
+    if setup.accumulation > 1:
+        summed_bytes = 3 * count * stored.weight_bytes / setup.shards("gradients")
+        steps.append(Step("optimizer", 0, summed_bytes, count=setup.accumulation - 1))
+    return steps
+
+
+def operator_steps(model: Model, style: Style, setup: Setup) -> dict[tuple[str, str], list[Step]]:
+    """The kernels of one step on one GPU, by operator and phase."""
+    steps: dict[tuple[str, str], list[Step]] = {}
+    for segment, repeats in Counter(segments(model, style, setup)).items():
+        for kernel, count in segment.kernels.items():
+            step = Step(
+                kernel.operator,
+                kernel.flops * setup.batch,
+                kernel.fixed_bytes + kernel.sequence_bytes * setup.batch,
+                "fp32" if kernel.fp32 or not kernel.flops else setup.half_dtype,
+                count * repeats * setup.accumulation,
+            )
+            steps.setdefault((kernel.operator, kernel.phase), []).append(step)
+    return steps | {("optimizer", "update"): _update_steps(model, setup)}
+
+
+def sent_bytes(model: Model, setup: Setup) -> float:
+    """What each GPU sends in a step. On a ring, a gather or a scatter moves (n - 1) / n of it.
+
+    An all-reduce is one of each. Sharded gradients are scattered in every pass, and sharded weights
+    are gathered in each direction of every pass.
+    """
+    scatters = setup.accumulation if setup.shards("gradients") > 1 else 1
+    gathers = 2 * setup.accumulation if setup.shards("weights") > 1 else 1
+    if setup.sharding == "optimizer":
+        gathers += 1  # the whole all-reduce, and then the updated weights
+    whole_bytes = parameters(model) * setup.running.weight_bytes
+    return (scatters + gathers) * whole_bytes * (setup.gpus - 1) / setup.gpus
+
+
+@dataclass(frozen=True)
+class StepTime:
+    costs: Mapping[tuple[str, str], Cost]  # by operator and phase
+    times: Mapping[tuple[str, str], Prediction]
+    host_s: float  # for Python to issue every kernel
+    link_s: float  # for every transfer between GPUs
+    useful_flops: int  # on one GPU
+
+    @property
+    def kernels_s(self) -> float:
+        return sum(prediction.time_s for prediction in self.times.values())
+
+    @property
+    def time_s(self) -> float:
+        """Python and the links run beside the kernels, so the slowest of the three decides."""
+        return max(self.kernels_s, self.host_s, self.link_s)
+
+    @property
+    def limits_s(self) -> dict[str, float]:
+        """The kernels' time, split by what they wait for."""
+        return {
+            "compute": sum(prediction.compute_s for prediction in self.times.values()),
+            "memory": sum(prediction.memory_s for prediction in self.times.values()),
+            "launch": sum(prediction.launch_s for prediction in self.times.values()),
+        }
+
+    @property
+    def launches(self) -> int:
+        return sum(cost.launches for cost in self.costs.values())
+
+    @property
+    def operators_s(self) -> dict[str, float]:
+        """Slowest first."""
+        totals: dict[str, float] = {}
+        for (operator, _), prediction in self.times.items():
+            totals[operator] = totals.get(operator, 0) + prediction.time_s
+        return dict(sorted(totals.items(), key=lambda item: -item[1]))
+
+    def mfu(self, peak_flops_per_s: float) -> float:
+        return self.useful_flops / self.time_s / peak_flops_per_s
+
+
+def step_time(
+    model: Model, style: Style, setup: Setup, ceilings: Ceilings, link_bytes_per_s: float
+) -> StepTime:
+    costs, times = {}, {}
+    for key, steps in operator_steps(model, style, setup).items():
+        flops = sum(step.flops * step.count for step in steps)
+        costs[key] = Cost(flops, setup.matmul_dtype, tuple(steps), 0, 0)
+        prediction = predict(costs[key], ceilings)
+        assert prediction is not None, "the ceilings must cover fp32 and the setup's matmul dtype"
+        times[key] = prediction
+    return StepTime(
+        costs,
+        times,
+        host_s=sum(cost.launches for cost in costs.values()) * ceilings.eager_launch_s,
+        link_s=sent_bytes(model, setup) / link_bytes_per_s,
+        useful_flops=model_flops(model, setup.seq) * setup.batch * setup.accumulation,
+    )

@@ -1,0 +1,1 @@
+"""The Training page's two views: one step, and a whole run."""

@@ -1,0 +1,62 @@
+"""Predicted peak memory against real steps of transformers' models, on seeded random sizes.
+
+PERFCORE_TEST_SEEDS sets how many configs and setups each family gets.
+"""
+
+import os
+import random
+
+import pytest
+
+from perfcore.analytic.training.memory import timeline
+from perfcore.analytic.training.setup import Setup
+from perfcore.models.describe import describe
+from perfcore.models.style import CHECKED, style_of
+
+pytest.importorskip("transformers")
+from training_steps import peak_bytes
+
+SEEDS = int(os.environ.get("PERFCORE_TEST_SEEDS", "2"))
+
+
+def draw(family, seed):
+    rng = random.Random(f"{family} {seed}")
+    heads, head_dim = rng.choice([2, 4]), 32
+    config = {
+        "model_type": family,
+        "num_hidden_layers": rng.randint(2, 3),
+        "hidden_size": heads * head_dim,
+        "num_attention_heads": heads,
+        "intermediate_size": 32 * rng.randint(4, 10),
+        "vocab_size": rng.choice([100, 400, 1500]),
+        "tie_word_embeddings": rng.random() < 0.5,
+        **dict.fromkeys(("pad_token_id", "bos_token_id", "eos_token_id"), 0),
+    }
+    if family == "gpt_neox":
+        config["hidden_act"] = rng.choice(["gelu", "gelu_fast"])
+        config["use_parallel_residual"] = rng.random() < 0.5
+    elif family != "gpt2":
+        config |= {"num_key_value_heads": rng.choice([1, 2, heads]), "head_dim": head_dim}
+    if family in ("mistral", "gemma2", "gemma3_text"):
+        config["sliding_window"] = rng.choice([24, 4096])
+    setup = Setup(
+        batch=rng.randint(1, 3),
+        seq=rng.choice([32, 64, 96]),
+        precision=rng.choice(["autocast", "autocast", "half", "fp32"]),
+        attention="eager" if family == "gemma2" or seed % 2 else "fused",
+        checkpointing=rng.random() < 0.4,
+        accumulation=rng.choice([1, 1, 2]),
+    )
+    return config, setup
+
+
+def error(config, setup):
+    loaded = describe(config, "drawn")
+    peak = timeline(loaded.model, style_of(loaded), setup).peak(setup.batch)
+    return peak.total_bytes(setup.batch) / peak_bytes(config, setup) - 1
+
+
+@pytest.mark.parametrize("seed", range(SEEDS))
+@pytest.mark.parametrize("family", CHECKED)
+def test_peak_memory_is_within_3_percent_of_a_real_step(family, seed):
+    assert abs(error(*draw(family, seed))) < 0.03
