@@ -1,7 +1,6 @@
 """Inference: predicted speed and memory of a model, and a simulation of serving it."""
 
 from perfcore.ui.inference import batching, cards, latency, layers, paging, speculation, speed
-from perfcore.ui.inference.setup import TabbedControls
 from perfcore.ui.planning import Planning
 from perfcore.ui.shell import one_line_errors
 
@@ -17,8 +16,7 @@ VIEWS = {
 }
 
 plan = Planning("inference", "Inference", "How fast will this model answer, and how many at once?")
-plan.controls = controls = TabbedControls("inference", plan.device)
-view = controls.tabs("view", {name: label for name, (label, _) in VIEWS.items()})
+view = plan.controls.tabs("view", {name: label for name, (label, _) in VIEWS.items()})
 plan.pick_model()
 with one_line_errors():
     VIEWS[view][1](plan)

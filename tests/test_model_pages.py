@@ -110,7 +110,7 @@ def test_a_bad_link_names_the_setting_and_still_draws(query):
 @pytest.mark.parametrize(
     "query",
     [
-        {"model": "deepseek-v3", "batch": 2**16, "seq": 2**24, "gpus": 2**20, "link": 1},
+        {"model": "deepseek-v3", "batch": 2**16, "seq": 2**24, "gpus": 2**20, "link_gb_per_s": 1},
         {"model": "nemotron-3-nano-30b", "batch": 1, "seq": 1, "checkpointing": True},
         {"view": "run", "model": "own", "parameters": 0, "tokens": 0, "price": 0},
         {"source": f"predicted-{OLDEST.key}"},

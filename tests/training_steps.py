@@ -68,7 +68,9 @@ def build(config, setup):
         dtype=torch.bfloat16 if setup.precision == "half" else torch.float32,
     ).train()
     if setup.checkpointing:
-        model.gradient_checkpointing_enable()
+        # Newer transformers renamed it, and warn of the old name.
+        enable = getattr(model, "activation_checkpointing_enable", None)
+        (enable or model.gradient_checkpointing_enable)()
     return model
 
 

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from perfcore.analytic.model import Model, reach
 from perfcore.analytic.roofline import DTYPE_BYTES
 
+RUNTIME_BYTES = 2**30  # the CUDA context, loaded kernels and library workspaces
+
 
 @dataclass(frozen=True)
 class CachedLayer:

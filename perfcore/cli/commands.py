@@ -19,7 +19,6 @@ from perfcore.results.types import Measurement, Point, Profile
 from perfcore.runner.queue import Job
 
 _VIEWER = "command line"
-_DEFAULT_GPU = "h100-sxm"
 
 
 def serve(arguments: argparse.Namespace) -> None:
@@ -69,7 +68,9 @@ def predict(arguments: argparse.Namespace) -> None:
     if arguments.gpu is None and local.gpus():
         source = sources.live(local.find())
     else:
-        source = sources.predicted(_DEFAULT_GPU if arguments.gpu is None else arguments.gpu)
+        source = sources.predicted(
+            catalogue.DEFAULT_GPU if arguments.gpu is None else arguments.gpu
+        )
     output.emit(source.predict(_points(arguments, source.device)), source, arguments, "predicted")
 
 

@@ -24,7 +24,6 @@ from perfcore.models.report import DTYPE, Report, report
 from perfcore.models.text import MAX_BYTES
 from perfcore.results.export import FORMAT_VERSION
 
-_DEFAULT_GPU = "h100-sxm"
 _CONTEXT = Param("context", "Context", 4096, "Tokens in each sequence", low=1, high=MAX_CONTEXT)
 _BATCH = Param("batch", "Batch", 1, "Sequences", low=1, high=2**24)
 
@@ -48,7 +47,7 @@ def _card(name: str | None) -> tuple[str, str, int]:
         device = local.find()
         known = catalogue.identify(device)
         return known.key if known else device.name, device.name, device.memory_bytes
-    sheet = catalogue.by_key(_DEFAULT_GPU if name is None else name)
+    sheet = catalogue.by_key(catalogue.DEFAULT_GPU if name is None else name)
     return sheet.key, sheet.label, sheet.memory_bytes
 
 

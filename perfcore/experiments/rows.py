@@ -6,13 +6,13 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from perfcore import units
+from perfcore.analytic.model_memory import RUNTIME_BYTES
 from perfcore.analytic.roofline import Ceilings, Cost, Prediction, predict, roofline_s
 from perfcore.experiments.spec import Case, Experiment
 from perfcore.hardware.catalogue import Datasheet
 from perfcore.hardware.device import Device
 from perfcore.results.types import Measurement, Profile, ResultKey, result_key
 
-_CONTEXT_BYTES = 2**30  # the CUDA context, loaded kernels and library workspaces
 _LONGEST_CALL_S = {"cuda": 10.0, "cpu": 2.0}
 _OWN_FIELDS = ("experiment", "variant", "params", "status", "reason")
 _MEASURED_FIELDS = [field.name for field in fields(Measurement) if field.name not in _OWN_FIELDS]
@@ -20,7 +20,7 @@ _MEASURED_FIELDS = [field.name for field in fields(Measurement) if field.name no
 
 def capacity_bytes(device: Device) -> int:
     """What a case may use. A host that runs out kills processes, so the CPU gets half."""
-    return device.memory_bytes - _CONTEXT_BYTES if device.is_gpu else device.memory_bytes // 2
+    return device.memory_bytes - RUNTIME_BYTES if device.is_gpu else device.memory_bytes // 2
 
 
 def why_unsupported(experiment: Experiment, case: Case) -> str | None:

@@ -9,6 +9,12 @@ from pathlib import Path
 from perfcore.errors import InputError, quoted
 from perfcore.hardware.device import Device
 
+DEFAULT_GPU = "h100-sxm"  # what is predicted for where no card is named or found
+
+# One way, which is half of NVLink's advertised total.
+_NVLINK_GB_PER_S = {"v100-sxm": 150, "a100-sxm": 300, "h100-sxm": 450, "h200-sxm": 450, "b200": 900}
+_PCIE_GB_PER_S = 32  # 4.0 x16
+
 
 @dataclass(frozen=True)
 class Datasheet:
@@ -52,6 +58,13 @@ def by_key(key: str) -> Datasheet:
         return catalogue()[key.strip().lower()]
     except KeyError:
         raise InputError(f"unknown GPU {quoted(key)}; choose {', '.join(catalogue())}") from None
+
+
+def usual_link_gb_per_s(sheet: Datasheet | None) -> int:
+    """What a card can send to its neighbour. It depends on the server, so it is only a default."""
+    key = sheet.key if sheet else ""
+    known = (rate for start, rate in _NVLINK_GB_PER_S.items() if key.startswith(start))
+    return next(known, _PCIE_GB_PER_S)
 
 
 def identify(device: Device) -> Datasheet | None:

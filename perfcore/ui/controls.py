@@ -137,6 +137,20 @@ class Controls:
             )
         return value
 
+    def tabs(self, name: str, labels: Mapping[str, str]) -> str:
+        """A choice across the top of the page, where all of its options can be seen."""
+        choices = (*labels,)
+        value: str = self._value(Param(name, "View", choices[0], "", choices=choices))
+        st.segmented_control(
+            "View",
+            choices,
+            format_func=labels.__getitem__,
+            required=True,
+            label_visibility="collapsed",
+            **self._bound(name, value),
+        )
+        return value
+
     def flag(self, param: Param | str) -> bool:
         param = self._param(param)
         value: bool = self._value(param)

@@ -22,14 +22,14 @@ from perfcore import sources, units
 from perfcore.analytic.model import Model
 from perfcore.errors import InputError
 from perfcore.experiments.rows import capacity_bytes
+from perfcore.experiments.spec import Param
+from perfcore.hardware.catalogue import DEFAULT_GPU, usual_link_gb_per_s
 from perfcore.models.loaded import LoadedModel
 from perfcore.results.export import Provenance, Records
 from perfcore.ui import blocks, model_picker, tables
 from perfcore.ui.charts import Chart
 from perfcore.ui.controls import Controls
 from perfcore.ui.shell import literal, one_line_errors, open_page, show_heading
-
-STAND_IN_GPU = "h100-sxm"
 
 _CEILINGS = {
     "measured": "rates measured on this card",
@@ -56,7 +56,7 @@ class Plan:
             self.stand_in = "The source is a CPU, so a catalogued card stands in"
         elif source.ceilings() is None:
             self.stand_in = "This GPU is neither catalogued nor measured, so another stands in"
-        self.source = sources.predicted(STAND_IN_GPU) if self.stand_in else source
+        self.source = sources.predicted(DEFAULT_GPU) if self.stand_in else source
         ceilings = self.source.ceilings()
         assert ceilings is not None, "a catalogued card has at least its datasheet's"
         self.device, self.ceilings = self.source.device, ceilings
@@ -72,6 +72,17 @@ class Plan:
     def note(self) -> str:
         hint = f" {self.stand_in}: pick one under Source." if self.stand_in else ""
         return f"Every number is predicted.{hint}"
+
+    @property
+    def link(self) -> Param:
+        """The setting for the bandwidth between cards, which starts from this card's usual one."""
+        meaning = "What one card can send to the next, on the slowest link of the ring"
+        usual = usual_link_gb_per_s(self.sheet)
+        return Param("link_gb_per_s", "Link, GB/s one way", usual, meaning, 100_000)
+
+    @property
+    def half_dtype(self) -> str:
+        return "fp16" if self.device.lacks("bf16") else "bf16"
 
     def peak_flops_per_s(self, dtype: str) -> float:
         """The dense datasheet peak or, for a card without a datasheet, the measured one."""

@@ -8,9 +8,8 @@ from perfcore.analytic.blocks import Experts
 from perfcore.analytic.inference.precision import HALF_BYTES
 from perfcore.analytic.inference.steps import Block, Kernels
 from perfcore.analytic.model import embedding_parameters, vector_parameters
-from perfcore.analytic.model_memory import Cache, cache_of
+from perfcore.analytic.model_memory import RUNTIME_BYTES, Cache, cache_of
 
-RUNTIME_BYTES = 2**30  # the CUDA context, loaded kernels and library workspaces
 CHUNK_TOKENS = 8192  # longer prompts are fed in pieces, which bounds the activations
 _LOGIT_BYTES = 4
 

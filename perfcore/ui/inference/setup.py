@@ -1,6 +1,4 @@
-"""The controls that every view has: the view itself, precision, cards and the link between them."""
-
-from collections.abc import Mapping
+"""The controls that every view has: precision, cards and the link between them."""
 
 import streamlit as st
 
@@ -12,7 +10,7 @@ from perfcore.experiments.ceilings import from_datasheet
 from perfcore.experiments.spec import Param
 from perfcore.experiments.sweeps import doublings
 from perfcore.models.fields import MAX_CONTEXT
-from perfcore.ui.controls import Controls, Fractional
+from perfcore.ui.controls import Fractional
 from perfcore.ui.inference import wording
 from perfcore.ui.planning import Plan
 from perfcore.ui.shell import literal
@@ -29,34 +27,11 @@ _CARDS = Param("cards", "Cards", 1, "Cards that split each layer: tensor paralle
 _HOP = Fractional("hop_us", "Hop, µs", 1.0, "Latency from one card to the next", 1000, low=0)
 _BATCH = Param("batch", "Batch", 8, "Sequences served together", 65_536)
 
-# One way, which is half of NVLink's advertised total. Other cards start from PCIe 4.0 x16.
-_NVLINK_GB_PER_S = {"v100-sxm": 150, "a100-sxm": 300, "h100-sxm": 450, "h200-sxm": 450, "b200": 900}
-_PCIE_GB_PER_S = 32
-
-
-class TabbedControls(Controls):
-    def tabs(self, name: str, labels: Mapping[str, str]) -> str:
-        """A choice across the top of the page, where all of its options can be seen."""
-        choices = (*labels,)
-        value: str = self._value(Param(name, "View", choices[0], "", choices=choices))
-        st.segmented_control(
-            "View",
-            choices,
-            format_func=labels.__getitem__,
-            required=True,
-            label_visibility="collapsed",
-            **self._bound(name, value),
-        )
-        return value
-
 
 def _link(plan: Plan, shown: bool) -> Link:
-    key = plan.sheet.key if plan.sheet else ""
-    known = (rate for start, rate in _NVLINK_GB_PER_S.items() if key.startswith(start))
-    gb_per_s, hop_us = next(known, _PCIE_GB_PER_S), _HOP.default
+    gb_per_s, hop_us = plan.link.default, _HOP.default
     if shown:
-        bandwidth = Param("link_gb_per_s", "Link, GB/s one way", gb_per_s, "", 100_000)
-        gb_per_s, hop_us = plan.controls.numbers(bandwidth, _HOP)
+        gb_per_s, hop_us = plan.controls.numbers(plan.link, _HOP)
     return Link(gb_per_s * 1e9, hop_us * 1e-6)
 
 

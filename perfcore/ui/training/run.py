@@ -66,8 +66,8 @@ def budget_from_controls(plan: Plan) -> Budget:
     tokens, price = controls.numbers(_TOKENS, _PRICE)
     gpus = controls.number(replace(GPUS, default=64), doublings(1, 16384))
     mfu = controls.number(_MFU, range(5, 101, 5))
-    dtype = "fp16" if plan.device.lacks("bf16") else "bf16"
-    own = [round(plan.peak_flops_per_s(dtype) / 1e12, 1), round(plan.device.memory_bytes / 1e9, 1)]
+    peak_flops_per_s = plan.peak_flops_per_s(plan.half_dtype)
+    own = [round(peak_flops_per_s / 1e12, 1), round(plan.device.memory_bytes / 1e9, 1)]
     card = controls.numbers(replace(_PEAK, default=own[0]), replace(_MEMORY, default=own[1]))
     (state,) = controls.numbers(_STATE)
     plan.ready()

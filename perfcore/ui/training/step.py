@@ -54,14 +54,6 @@ _SHARDING = Param(
     "the gradients too, and FSDP the weights too.",
     choices=SHARDINGS,
 )
-_LINK = Param(
-    "link",
-    "Link, GB/s",
-    200,
-    "What one GPU can send, on the slowest link of the ring. Set your own: PCIe 4.0 carries 32 "
-    "at most, and an H100's NVLink 450.",
-    10**5,
-)
 _NODE_GPUS = 8
 
 
@@ -79,13 +71,13 @@ def forecast_from_controls(plan: Plan, loaded: LoadedModel) -> Forecast:
         controls.choice(_PRECISION, _PRECISION_LABELS),
         controls.choice(_ATTENTION),
         controls.flag(_CHECKPOINTING),
-        half_dtype="fp16" if plan.device.lacks("bf16") else "bf16",
+        half_dtype=plan.half_dtype,
     )
     gpus, accumulation = controls.numbers(GPUS, _ACCUMULATION)
-    setup, link = replace(setup, gpus=gpus, accumulation=accumulation), _LINK.default
+    setup, link = replace(setup, gpus=gpus, accumulation=accumulation), plan.link.default
     if gpus > 1:
         setup = replace(setup, sharding=controls.choice(_SHARDING, _SHARDING_LABELS))
-        link = controls.number(_LINK, (16, 32, 50, 100, 200, 300, 450, 900))
+        link = controls.number(plan.link, (16, 32, 50, 100, 150, 300, 450, 900))
     plan.ready()
     if setup.matmul_dtype not in plan.ceilings.peak_flops_per_s:
         raise InputError(f"no {setup.matmul_dtype} rate is known for {plan.device.name}")
