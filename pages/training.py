@@ -33,6 +33,8 @@ def one_step() -> None:
     plan.table(
         "One change at a time", step.alternatives(forecast), columns=step.ALTERNATIVE_COLUMNS
     )
+    if forecast.setup.gpus == 1:
+        st.caption(step_words.link_basis(forecast))
     plan.chart(step_charts.timeline_chart(forecast))
     plan.table("Memory at the peak", step.parts(forecast))
     plan.table("Operators", step.operators(forecast), columns=step.OPERATOR_COLUMNS)

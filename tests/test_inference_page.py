@@ -97,6 +97,19 @@ def test_a_model_that_does_not_fit_says_what_would():
     assert "Nothing can be served" in warnings(app) and not app.metric
 
 
+def test_each_kind_of_card_has_its_own_link():
+    table = inference(view="cards", cards=2).dataframe[0].value.set_index("card")["link (GB/s)"]
+    assert (table["H100 SXM"], table["RTX 4090"]) == (450, 32)
+
+
+def test_advice_is_given_only_where_it_would_help():
+    long = {"batch": 32, "context": 32768}
+    assert "a shorter context would help" in text(inference(**long))
+    assert "; an fp8 cache would help" in text(inference(model="mistral-7b-v0.1", **long))
+    assert "fp8 weights would" in text(inference(context=2048))
+    assert "fp8 weights would" not in text(inference(context=131072))
+
+
 def test_slots_are_cut_to_what_memory_holds():
     assert "instead of 256" in warnings(inference(view="batching", slots=256, prompt=20_000))
 

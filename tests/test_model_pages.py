@@ -84,7 +84,39 @@ def test_the_presets_give_the_worked_figures_on_any_card(source):
 def test_a_model_too_large_is_told_what_would_fit():
     app = visit("training", model="mixtral-8x7b")
     assert figures(app)["Largest batch"] == "0"
-    assert "sharded fully over 16 GPUs" in text(app) and "approximate" in text(app)
+    assert "FSDP over 16 GPUs" in text(app) and "approximate" in text(app)
+    assert "a card with room enough" in text(app)
+
+
+@pytest.mark.parametrize(
+    ("query", "said", "unsaid"),
+    [
+        ({}, "of the peak is activations", "only just"),  # 17.1 GB, against 14.8 GB of state
+        ({"batch": 8}, "only just fits", "room enough"),
+        ({"batch": 1, "seq": 16, "precision": "half"}, "over more GPUs would shrink", "16-bit"),
+        ({"model": "llama-3.1-70b", "gpus": 8, "batch": 1}, "would divide further", "gathered"),
+        (
+            {"model": "llama-3.1-70b", "gpus": 4096, "batch": 1, "checkpointing": True},
+            "more GPUs would not divide",
+            "divide further",
+        ),
+        ({"source": "predicted-t4"}, "lacks bf16, so fp16 stands in", "450 GB/s"),
+        ({"source": "predicted-rtx-4090", "gpus": 2}, "link of 32 GB/s", "lacks bf16"),
+        ({"view": "run", "model": "llama-3.1-70b", "gpus": 1}, "needs 13.3 times these", "**fits"),
+    ],
+)
+def test_the_advice_follows_the_numbers(query, said, unsaid):
+    words = text(visit("training", **query))
+    assert said in words and unsaid not in words
+
+
+@pytest.mark.parametrize(
+    ("page", "query"), [("training", {"view": "run"}), ("kv_cache", {"model": "gpt-oss-20b"})]
+)
+def test_predictions_are_not_drawn_as_the_points_that_mean_a_measurement(page, query):
+    specs = [json.loads(chart.proto.spec) for chart in visit(page, **query).get("vega_lite_chart")]
+    drawn = {layer["mark"]["type"] for spec in specs for layer in spec["layer"]}
+    assert "line" in drawn and not drawn & {"circle", "point"}
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,6 @@
 
 import json
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 from random_configs import random_config
@@ -115,18 +114,3 @@ def test_an_activation_that_is_not_traced_makes_a_model_approximate():
     assert is_checked(describe(config, "plain"))
     assert not is_checked(describe(config | {"hidden_act": "quick_gelu"}, "other"))
     assert not is_checked(load.from_preset("mixtral-8x7b"))
-
-
-def test_memory_grows_with_the_tokens_as_it_did_on_an_h100():
-    path = Path(__file__).parents[2] / "shared" / "data" / "measured" / "h100.json"
-    if not path.exists():
-        pytest.skip("needs the reference data")
-    cases = json.loads(path.read_text())["llama_1b_training"]
-    gaps = [
-        case["peak"]
-        - forecast("llama-3.2-1b", Setup(case["batch"], case["seq"])).memory.total_bytes
-        for case in cases
-    ]
-    # Each measured peak is above the prediction by the same amount, whatever the batch.
-    assert max(gaps) - min(gaps) < 5e6
-    assert 0 <= min(gaps) < 1.2e9

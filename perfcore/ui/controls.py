@@ -122,14 +122,17 @@ class Controls:
             self._box(param, column, param.label)
         return values
 
-    def choice(self, param: Param | str, labels: Mapping[str, str] | None = None) -> str:
+    def choice(
+        self, param: Param | str, labels: Mapping[str, str] | None = None, *, menu: bool = False
+    ) -> str:
+        """A few choices stand side by side, unless `menu` says that their names are too long."""
         param = self._param(param)
         value: str = self._value(param)
         arguments: dict[str, Any] = self._bound(param.name, value) | {
             "help": param.help,
             "format_func": lambda choice: (labels or {}).get(choice, choice),
         }
-        if len(param.choices) > _MOST_SEGMENTS:
+        if menu or len(param.choices) > _MOST_SEGMENTS:
             st.sidebar.selectbox(param.label, param.choices, **arguments)
         else:
             st.sidebar.segmented_control(

@@ -3,11 +3,8 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
-import altair as alt
-import pandas as pd
 import streamlit as st
 
 from perfcore import units
@@ -17,16 +14,17 @@ from perfcore.experiments.spec import Param
 from perfcore.experiments.sweeps import doublings
 from perfcore.models.fields import MAX_CONTEXT
 from perfcore.models.report import DTYPE
-from perfcore.ui import charts
+from perfcore.ui import plots
 from perfcore.ui.blocks import Card, show_cards
-from perfcore.ui.charts import BLUE, GREEN, GREY, ORANGE, RED, Axis, Chart, Spec, marks
-from perfcore.ui.planning import Plan
+from perfcore.ui.charts import BLUE, GREEN, ORANGE, Axis, Chart
+from perfcore.ui.planning import Plan, fit_verdict
 
 _BATCH = Param("batch", "Batch", 1, "Sequences held at once", 2**20)
 _DTYPE = Param(
     "cache_dtype", "Cache type", DTYPE, "Of keys and values", choices=("fp8", "bf16", "fp32")
 )
-_COLOURS = {"KV cache": BLUE, "if windows kept all": ORANGE, "recurrent state": GREEN}
+_UNCAPPED = "if windows kept all"
+_COLOURS = {"KV cache": BLUE, _UNCAPPED: ORANGE, "recurrent state": GREEN}
 
 
 @dataclass(frozen=True)
@@ -54,55 +52,32 @@ class _Held:
         return {name: size for name, size in zip(_COLOURS, sizes, strict=True) if size}
 
 
-@cache
-def _spec(x_title: str, series: tuple[str, ...]) -> Spec:
-    x = Axis(x_title, log=True, base=2).encode(alt.X, "x")
-    y = Axis("Memory", log=True, unit="B").encode(alt.Y, "y")
-    colour = charts.colour_by("series", series, [_COLOURS[name] for name in series])
-    return charts.to_spec(
-        [
-            marks("selected").mark_rule(color=GREY, strokeWidth=7, opacity=0.25).encode(x),
-            marks("size").mark_line().encode(x, y, colour),
-            marks("size").mark_circle(size=25).encode(x, y, colour, tooltip="label:N"),
-            marks("limit").mark_rule(color=GREY).encode(y),
-            marks("limit")
-            .mark_text(color=GREY, align="left", dx=4, dy=-7)
-            .encode(y, x=alt.value(0), text="label:N"),
-            marks("full")
-            .mark_text(text="×", fontSize=22, color=RED)
-            .encode(x, y, tooltip="label:N"),
-        ],
-        height=350,
-    )
-
-
 def _chart(held: _Held, axis: str, values: Iterable[int], full_at: int) -> Chart:
     at = {"context": held.context, "batch": held.batch}
-    records: list[dict[str, Any]] = [{"kind": "selected", "x": at[axis]}]
+    rows = [plots.selected(at[axis])]
     for value in sorted({*values, at[axis]}):
         for name, size_bytes in held.sizes(**at | {axis: value}).items():
-            label = f"{name} at {axis} {value:,}: {units.size(size_bytes)}"
-            records.append(
-                {"kind": "size", "series": name, "x": value, "y": float(size_bytes), "label": label}
-            )
+            tip = f"{name} at {axis} {value:,}: {units.size(size_bytes)}"
+            kind = "dotted" if name == _UNCAPPED else "line"
+            rows.append(plots.point(name, value, float(size_bytes), tip, kind))
     if held.free_bytes > 0:
         label = f"{units.size(held.free_bytes)} free beside the weights"
-        records.append({"kind": "limit", "y": held.free_bytes, "label": label})
+        rows.append(plots.level(held.free_bytes, label))
     if full_at:
-        label = f"The card is full at {axis} {full_at:,}"
-        records.append({"kind": "full", "x": full_at, "y": held.free_bytes, "label": label})
+        tip = f"The card is full at {axis} {full_at:,}"
+        rows.append(plots.cross(full_at, held.free_bytes, tip))
     other = "batch" if axis == "context" else "context"
     key = f"At {other} {at[other]:,}." + (" ×: the card is full." if full_at else "")
-    spec = _spec(axis.capitalize(), tuple(held.sizes(1, 1)))
-    return Chart(f"Cache against {axis}", key, spec, pd.DataFrame(records))
+    axes = Axis(axis.capitalize(), log=True, base=2), Axis("Memory", log=True, unit="B")
+    colours = {name: _COLOURS[name] for name in held.sizes(1, 1)}
+    return plots.curves(f"Cache against {axis}", key, axes, colours, rows, height=350)
 
 
 def _cards(held: _Held) -> list[Card]:
     kv_bytes = held.cache.kv_bytes(held.context, held.batch, held.dtype)
     lines = [f"{units.size(held.cache.kv_bytes(1, 1, held.dtype))} a token"]
-    if (
-        whole := held.cache.kv_bytes(held.context, held.batch, held.dtype, capped=False)
-    ) > kv_bytes:
+    whole = held.cache.kv_bytes(held.context, held.batch, held.dtype, capped=False)
+    if whole > kv_bytes:
         lines = [f"windows capped; {units.size(whole)} if not"]
     cards = [Card("**KV cache**, computed", units.size(kv_bytes), [f"{kv_bytes:,} B", *lines])]
     if state_bytes := held.cache.state_bytes * held.batch:
@@ -129,10 +104,9 @@ def _verdict(held: _Held, weight_bytes: int) -> str:
     if held.free_bytes <= 0:
         return f"**{weights}, more than this card holds**, so no cache fits on one."
     needed_bytes = held.cache.total_bytes(held.context, held.batch, held.dtype)
-    outcome = "**fits**, in" if needed_bytes <= held.free_bytes else "**does not fit**: it needs"
     return (
         f"{weights} and leave {units.size(held.free_bytes)} beside the CUDA context. This batch "
-        f"{outcome} {units.percent(needed_bytes / held.free_bytes)} of that, before activations."
+        f"{fit_verdict(needed_bytes, held.free_bytes)} that, before activations."
     )
 
 

@@ -47,6 +47,15 @@ def parameter_count(count: float) -> str:
     return units.number(count / scale) + suffix
 
 
+def fit_verdict(needed: float, available: float) -> str:
+    """A clause that goes on to name what is available: "**fits**, in 40% of"."""
+    share = needed / available
+    if share <= 1:
+        return f"**fits**, in {units.percent(share)} of"
+    amount = f"{units.percent(share)} of" if share < 2 else f"{units.number(share)} times"
+    return f"**does not fit**: it needs {amount}"
+
+
 class Plan:
     """Predictions for one card, and the blocks that show them. `Planning` adds the heading."""
 

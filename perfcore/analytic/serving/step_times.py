@@ -28,8 +28,6 @@ class PredictedTimes:
     """`reused_tokens` at the start of each prompt are already in the cache."""
 
     def __init__(self, deployment: Deployment, reused_tokens: int = 0) -> None:
-        self._reused_tokens = reused_tokens
-
         @cache
         def feeding_s(fed: int) -> float:
             return deployment.time(Feed(1, fed, reused_tokens + fed, decoding=False)).time_s
@@ -42,10 +40,11 @@ class PredictedTimes:
         def by_context(batch: int) -> Callable[[int], float]:
             return cache(lambda context: _between_knots(lambda n: exact_s(n, context), batch))
 
-        self._feeding_s, self._by_context = feeding_s, by_context
+        self._prefill_s = cache(lambda tokens: _between_knots(feeding_s, tokens - reused_tokens))
+        self._by_context = by_context
 
     def prefill_s(self, prompt_tokens: int) -> float:
-        return _between_knots(self._feeding_s, prompt_tokens - self._reused_tokens)
+        return self._prefill_s(prompt_tokens)
 
     def decode_s(self, batch: int, context: float) -> float:
         """`context` is the mean over the batch."""

@@ -9,10 +9,11 @@ from perfcore import units
 from perfcore.analytic.inference.deployment import Gpu
 from perfcore.analytic.inference.sharding import possible_ranks
 from perfcore.experiments.ceilings import from_datasheet
-from perfcore.hardware.catalogue import catalogue
+from perfcore.hardware.catalogue import catalogue, usual_link_gb_per_s
+from perfcore.ui import plots
 from perfcore.ui.blocks import Card, show_cards
 from perfcore.ui.charts import Axis
-from perfcore.ui.inference import plots, setup, summary, wording
+from perfcore.ui.inference import setup, summary, wording
 from perfcore.ui.inference.summary import Outlook
 from perfcore.ui.planning import Plan
 
@@ -62,14 +63,30 @@ def _show_best(fitting: Mapping[str, Outlook], total: int) -> None:
     )
 
 
+def _link_bytes_per_s(outlook: Outlook) -> float | None:
+    deployment = outlook.deployment
+    return deployment.link.bandwidth_bytes_per_s if deployment.ranks > 1 else None
+
+
+def _link_basis(outlook: Outlook) -> str:
+    if outlook.deployment.ranks == 1:
+        return ""
+    return (
+        "Tensor parallelism is predicted only, on each card's usual link, which the table gives, "
+        f"and an assumed {units.duration(outlook.deployment.link.latency_s)} a hop."
+    )
+
+
 def show_catalogue(plan: Plan) -> None:
-    chosen = summary.choose_outlook(plan)
+    chosen = summary.choose_outlook(plan, link_from_ranks=None)
     setup.ready(plan, chosen.deployment, chosen.context)
     outlooks = []
     for sheet in catalogue().values():
         rates = from_datasheet(sheet)  # even where better ones are known, so that cards compare
         gpu = Gpu(sheet.label, sheet.memory_bytes, rates, rates)
-        deployment = replace(chosen.deployment, gpu=gpu)
+        usual_bytes_per_s = usual_link_gb_per_s(sheet) * 1e9
+        link = replace(chosen.deployment.link, bandwidth_bytes_per_s=usual_bytes_per_s)
+        deployment = replace(chosen.deployment, gpu=gpu, link=link)
         outlooks.append(replace(chosen, deployment=deployment))
     outlooks.sort(key=lambda outlook: (not outlook.fits, outlook.following.time_s))
     named = {outlook.deployment.gpu.name: outlook for outlook in outlooks}
@@ -79,13 +96,13 @@ def show_catalogue(plan: Plan) -> None:
         marked = {_marked(name, outlook): outlook for name, outlook in fitting.items()}
         _show_bars(plan, marked, "Predicted from datasheets", 14 if len(fitting) > 12 else 24)
         name, best = next(iter(fitting.items()))
-        st.markdown(f"On {name}: {wording.limit(best.deployment, best.following)}")
+        st.markdown(f"{name} is the fastest. {wording.limit(best.deployment, best.following)}")
     else:
         st.warning("This load fits no card. Take more cards, narrower weights or a smaller load.")
     st.caption(
         "Every card is predicted from its datasheet here, so that they compare fairly; real "
         "kernels are slower. † marks a card that lacks a chosen type, as the table explains. "
-        + (wording.link_basis(chosen.deployment) if chosen.deployment.ranks > 1 else "")
+        + _link_basis(chosen)
     )
     plan.formulas([f"# on {outlooks[0].deployment.gpu.name}", "", *outlooks[0].formulas()])
     plan.table(
@@ -94,6 +111,7 @@ def show_catalogue(plan: Plan) -> None:
             {"card": name}
             | outlook.record()
             | _capacity(plan, outlook)
+            | {"link_bytes_per_s": _link_bytes_per_s(outlook)}
             | {"ceilings": outlook.deployment.gpu.ceilings.origin}
             | {"note": "; ".join(outlook.deployment.precision.substitutions) or None}
             for name, outlook in named.items()
@@ -106,7 +124,9 @@ def _scaling(outlooks: Mapping[int, Outlook]) -> str:
     if not fitting:
         return f"This load does not fit on up to {units.count(max(outlooks), 'such card')}."
     fewest, fastest = min(fitting), min(fitting, key=lambda ranks: fitting[ranks].time_s)
-    text = f"This load needs at least **{units.count(fewest, 'card')}**"
+    text = (
+        f"This load needs at least **{fewest} cards**" if fewest > 1 else "This load fits one card"
+    )
     if fastest == fewest:
         return f"{text}, and no larger number that divides its heads decodes faster."
     best, speedup = fitting[fastest], fitting[fewest].time_s / fitting[fastest].time_s
@@ -118,7 +138,7 @@ def _scaling(outlooks: Mapping[int, Outlook]) -> str:
 
 
 def show_parallel(plan: Plan) -> None:
-    chosen = summary.choose_outlook(plan, always_link=True)
+    chosen = summary.choose_outlook(plan, link_from_ranks=1)
     summary.open_view(plan, chosen)
     deployment = chosen.deployment
     outlooks = {

@@ -9,11 +9,12 @@ import streamlit as st
 from perfcore import units
 from perfcore.analytic.serving.engine import POLICIES, Run
 from perfcore.analytic.serving.load import CURVE_LOADS, MAX_REQUESTS, WARM_UP_SHARE, percentiles_s
-from perfcore.analytic.serving.step_times import PredictedTimes
+from perfcore.analytic.serving.step_times import PredictedTimes, StepTimes
 from perfcore.experiments.spec import Param
+from perfcore.ui import plots
 from perfcore.ui.blocks import Card, show_cards
 from perfcore.ui.charts import Axis, Chart
-from perfcore.ui.inference import plots, serving
+from perfcore.ui.inference import serving
 from perfcore.ui.inference.serving import POLICY_COLOURS, Scene
 from perfcore.ui.planning import Plan
 
@@ -37,11 +38,13 @@ def _record(policy: str, run: Run, rate_per_s: float) -> Record:
 
 
 @st.cache_data(max_entries=32, show_spinner="Simulating")
-def _curves(key: str, count: int, _scene: Scene) -> tuple[dict[str, float], list[Record]]:
+def _curves(
+    key: str, count: int, _scene: Scene, _times: StepTimes
+) -> tuple[dict[str, float], list[Record]]:
     """Each policy's capacity, and its percentiles below that. `key` stands for the scene."""
-    times, capacities, records = PredictedTimes(_scene.deployment), {}, []
+    capacities, records = {}, []
     for policy in POLICIES:
-        server = _scene.server(times, policy)
+        server = _scene.server(_times, policy)
         capacities[policy] = server.capacity_per_s()
         rates = [load * capacities[policy] for load in CURVE_LOADS]
         records += [_record(policy, server.run(count, rate), rate) for rate in rates]
@@ -114,7 +117,7 @@ def show(plan: Plan) -> None:
     scene = serving.open_scene(plan, scene)
     simulation, times = serving.Simulation(plan, scene.deployment), PredictedTimes(scene.deployment)
     count = min(MAX_REQUESTS, max(_LEAST_REQUESTS, _REQUESTS_PER_SLOT * scene.slots))
-    capacities, records = _curves(repr(scene), count, scene)
+    capacities, records = _curves(repr(scene), count, scene, times)
     rate_per_s = percent / 100 * capacities["in-flight"]
     runs = {policy: scene.server(times, policy).run(count, rate_per_s) for policy in POLICIES}
     chosen = {policy: _record(policy, run, rate_per_s) for policy, run in runs.items()}

@@ -10,9 +10,9 @@ import streamlit as st
 from perfcore import units
 from perfcore.analytic.inference.deployment import Deployment, PassTime
 from perfcore.experiments.spec import Param
-from perfcore.ui import charts
+from perfcore.ui import charts, plots
 from perfcore.ui.charts import BLUE, DASH, GREY, ORANGE, Axis, Chart, Spec, marks
-from perfcore.ui.inference import plots, summary
+from perfcore.ui.inference import summary
 from perfcore.ui.planning import Plan
 from perfcore.ui.roofline_chart import roofs
 

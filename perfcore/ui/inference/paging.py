@@ -11,9 +11,10 @@ from perfcore.analytic.serving.paging import SCHEMES, Holding
 from perfcore.analytic.serving.step_times import PredictedTimes
 from perfcore.analytic.serving.traffic import Floats
 from perfcore.experiments.spec import Param
+from perfcore.ui import plots
 from perfcore.ui.blocks import Card, show_cards
 from perfcore.ui.charts import BLUE, GREEN, ORANGE, PURPLE, RED, Axis, Chart
-from perfcore.ui.inference import plots, serving, setup
+from perfcore.ui.inference import serving, setup
 from perfcore.ui.planning import Plan
 
 _PAGE = Param("page_tokens", "Page, tokens", 16, "Tokens in a page", 65_536)
@@ -61,7 +62,10 @@ def _verdict(held: Mapping[str, Holding], longest: int, page: int, prefix: int) 
     if saved_bytes := paged["copies of the prefix"] - shared["copies of the prefix"]:
         return f"{text} Storing the prefix once saves **{units.size(saved_bytes)}** more."
     if prefix:
-        text += " Sharing saves nothing: it takes a whole page, a layer with no window, two slots."
+        text += (
+            " Sharing the prefix saves nothing: that needs a prefix of a page or more, a layer "
+            "without a window, and two slots."
+        )
     return text
 
 

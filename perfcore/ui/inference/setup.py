@@ -35,7 +35,8 @@ def _link(plan: Plan, shown: bool) -> Link:
     return Link(gb_per_s * 1e9, hop_us * 1e-6)
 
 
-def choose_deployment(plan: Plan, *, always_link: bool = False) -> Deployment:
+def choose_deployment(plan: Plan, *, link_from_ranks: int | None = 2) -> Deployment:
+    """The link can be set from `link_from_ranks` cards on or, with None, not at all."""
     model, controls = plan.layers(), plan.controls
     weights, cache = controls.choice(_WEIGHTS), controls.choice(_CACHE)
     possible = possible_ranks(model)
@@ -45,7 +46,8 @@ def choose_deployment(plan: Plan, *, always_link: bool = False) -> Deployment:
         raise InputError(f"this model's heads do not divide among {ranks} cards; choose {choices}")
     datasheet = from_datasheet(plan.sheet) if plan.sheet else None
     gpu = Gpu(plan.device.name, plan.device.memory_bytes, plan.ceilings, datasheet)
-    return Deployment(model, gpu, _link(plan, always_link or ranks > 1), weights, cache, ranks)
+    link = _link(plan, shown=link_from_ranks is not None and ranks >= link_from_ranks)
+    return Deployment(model, gpu, link, weights, cache, ranks)
 
 
 def context_limit(plan: Plan) -> int:

@@ -13,9 +13,10 @@ from perfcore.analytic.serving import speculation
 from perfcore.analytic.serving.speculation import MAX_DRAFT_TOKENS, ROUNDS, Round
 from perfcore.experiments.spec import Param
 from perfcore.models import load
+from perfcore.ui import plots
 from perfcore.ui.blocks import Card, show_cards
 from perfcore.ui.charts import BLUE, GREEN, ORANGE, PURPLE, Axis, Chart
-from perfcore.ui.inference import plots, serving, setup, summary, wording
+from perfcore.ui.inference import serving, setup, summary, wording
 from perfcore.ui.planning import Plan
 
 _OWN = "own"
@@ -50,7 +51,7 @@ def _choose_draft(plan: Plan, target: Deployment) -> Deployment:
         "It must share the model's tokenizer. It runs on the same cards, at the same precision"
     )
     param = Param("draft", "Draft model", next(iter(drafts)), meaning, choices=(*drafts,))
-    name = plan.controls.choice(param, {_OWN: f"{depth} of its layers"})
+    name = plan.controls.choice(param, {_OWN: f"{depth} of its layers"}, menu=True)
     return replace(target, model=drafts[name])
 
 
@@ -122,7 +123,7 @@ def show(plan: Plan) -> None:
         ]
     )
     by_rate = {p: _speedups(rounds, p, seed) for p in sorted({percent, *range(0, 101, 5)})}
-    by_length = {f"{p}% kept": dict(enumerate(by_rate[p])) for p in (percent, 50, 70, 90)}
+    by_length = {f"{p}% accepted": dict(enumerate(by_rate[p])) for p in (percent, 50, 70, 90)}
     by_acceptance = {
         f"{k} drafted": {p: curve[k] for p, curve in by_rate.items()} for k in (drafted, 1, 4, 8)
     }
@@ -131,7 +132,7 @@ def show(plan: Plan) -> None:
         simulation.chart(_chart("Against draft length", Axis("Tokens drafted"), by_length, drafted))
     with right:
         simulation.chart(
-            _chart("Against acceptance", Axis("Drafted tokens kept, %"), by_acceptance, percent)
+            _chart("Against acceptance", Axis("Acceptance, %"), by_acceptance, percent)
         )
     st.markdown(_verdict(rounds, speedups, drafted))
     rollback = " Rolling back recurrent state is not charged." * bool(target.model.recurrences)

@@ -8,8 +8,9 @@ import streamlit as st
 from perfcore import units
 from perfcore.experiments.spec import Param
 from perfcore.experiments.sweeps import doublings
+from perfcore.ui import plots
 from perfcore.ui.charts import BLUE, GREEN, GREY, ORANGE, PURPLE, Axis, Chart
-from perfcore.ui.inference import plots, setup, summary, wording
+from perfcore.ui.inference import setup, summary, wording
 from perfcore.ui.inference.summary import Outlook
 from perfcore.ui.planning import Plan
 

@@ -9,8 +9,9 @@ import streamlit as st
 from perfcore import units
 from perfcore.analytic.inference.deployment import Deployment, PassTime
 from perfcore.analytic.inference.steps import decode, prefill
+from perfcore.ui import plots
 from perfcore.ui.blocks import Card, show_cards
-from perfcore.ui.inference import plots, setup, wording
+from perfcore.ui.inference import setup, wording
 from perfcore.ui.planning import Plan
 
 
@@ -53,8 +54,8 @@ class Outlook:
         ]
 
 
-def choose_outlook(plan: Plan, *, always_link: bool = False) -> Outlook:
-    deployment = setup.choose_deployment(plan, always_link=always_link)
+def choose_outlook(plan: Plan, *, link_from_ranks: int | None = 2) -> Outlook:
+    deployment = setup.choose_deployment(plan, link_from_ranks=link_from_ranks)
     return Outlook(deployment, *setup.choose_load(plan))
 
 

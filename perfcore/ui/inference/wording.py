@@ -61,8 +61,13 @@ def _memory_cause(deployment: Deployment, timed: PassTime) -> str:
     what = "cache and state" if held.state_bytes else "cache"
     moved += f" a step, of which {units.size(own_bytes)} is {what}"
     if 2 * own_bytes > timed.cost.traffic_bytes:
-        shrink = "an fp8 cache or " if deployment.cache != "fp8" and held.cache_bytes else ""
-        return f"{moved}. A larger batch gains little now; {shrink}a shorter context would help"
+        helps = ["an fp8 cache"] if deployment.cache != "fp8" else []
+        halved = deployment.memory.footprint(feed.batch, max(1, feed.context // 2))
+        if 4 * halved.cache_bytes < 3 * held.cache_bytes:  # not where windows have capped it
+            helps.append("a shorter context")
+        mostly_cache = 2 * held.cache_bytes > own_bytes
+        advice = f"; {' or '.join(helps)} would help" if helps and mostly_cache else ""
+        return f"{moved}. A larger batch gains little now{advice}"
     narrower = "; narrower weights are read sooner" if deployment.weights != "int4" else ""
     if routed := next((m for m in deployment.model.layer_matrices if m.used < m.stored), None):
         reached = units.number(copies_read(routed, feed.tokens))
@@ -85,6 +90,8 @@ def _cause(deployment: Deployment, timed: PassTime) -> str:
         f"it takes {units.work(timed.cost.flops)}, "
         f"{units.percent(attending / timed.cost.flops)} of it in attention"
     )
+    if 2 * attending > timed.cost.flops:
+        return f"{cause}, which narrower weights do not speed up"
     if deployment.weights.startswith("int"):
         return f"{cause}. Integer weights are widened first, so they save no arithmetic"
     if deployment.weights == "bf16" and deployment.precision.has_fp8:

@@ -1,11 +1,8 @@
 """A whole training run: days, GPU-hours and cost, and the largest model whose state fits."""
 
 from dataclasses import dataclass, replace
-from functools import cache
 from typing import Any
 
-import altair as alt
-import pandas as pd
 import streamlit as st
 
 from perfcore import units
@@ -14,11 +11,11 @@ from perfcore.analytic.training.setup import PRECISIONS
 from perfcore.experiments.spec import Param
 from perfcore.experiments.sweeps import doublings
 from perfcore.results.types import Params
-from perfcore.ui import charts
+from perfcore.ui import plots
 from perfcore.ui.blocks import Card
-from perfcore.ui.charts import BLUE, GREY, Axis, Chart, Spec, marks
+from perfcore.ui.charts import BLUE, Axis, Chart
 from perfcore.ui.controls import OWN_CHOICE, Fractional
-from perfcore.ui.planning import Plan, parameter_count
+from perfcore.ui.planning import Plan, fit_verdict, parameter_count
 from perfcore.ui.training.step import GPUS
 
 _BY_HAND = {"view": "run", "model": OWN_CHOICE}
@@ -86,9 +83,7 @@ def cards(budget: Budget) -> list[Card]:
     run = budget.run
     counts = f"{parameter_count(run.parameters)} parameters, {parameter_count(run.tokens)} tokens"
     rate = f"{run.mfu:.0%} of {run.peak_flops_per_s / 1e12:g} TFLOP/s"
-    held = (
-        f"{run.gpus:,} × {units.size(budget.memory_bytes)} at {budget.bytes_per_parameter} B each"
-    )
+    each = f"{budget.bytes_per_parameter} B a parameter"
     return [
         Card("**Work**", f"{run.flops:.3g} FLOP".replace("e+", "e"), [counts]),
         Card("**Time**, predicted", _days(run), [f"{run.gpus:,} × {rate}"]),
@@ -100,7 +95,7 @@ def cards(budget: Budget) -> list[Card]:
         Card(
             "**Largest model**, state alone",
             parameter_count(budget.largest_model(run.gpus)),
-            [held],
+            [f"{run.gpus:,} × {units.size(budget.memory_bytes)}, {each}"],
             "Weights, gradients and AdamW's state, fully sharded, with no room for activations.",
         ),
     ]
@@ -109,10 +104,9 @@ def cards(budget: Budget) -> list[Card]:
 def sentence(budget: Budget) -> str:
     run = budget.run
     state = units.size(budget.stored_parameters * budget.bytes_per_parameter)
-    share = budget.stored_parameters / budget.largest_model(run.gpus)
-    verdict = "**fits**, in" if share <= 1 else "**does not fit**: it needs"
+    verdict = fit_verdict(budget.stored_parameters, budget.largest_model(run.gpus))
     return (
-        f"The model's {state} of state {verdict} {units.percent(share)} of these cards' memory, "
+        f"The model's {state} of state {verdict} these cards' memory, "
         f"before activations. More GPUs shorten the run at the same {units.number(run.gpu_hours)} "
         "GPU-hours only while the MFU holds."
     )
@@ -133,45 +127,31 @@ def records(budget: Budget) -> list[dict[str, Any]]:
     ]
 
 
-@cache
-def _spec(y_axis: Axis) -> Spec:
-    x, y = Axis("GPUs", log=True, base=2).encode(alt.X, "x"), y_axis.encode(alt.Y, "y")
-    return charts.to_spec(
-        [
-            marks("line").mark_line(color=BLUE).encode(x, y),
-            marks("line").mark_circle(color=BLUE, size=25).encode(x, y, tooltip="label:N"),
-            marks("selected").mark_rule(color=GREY, strokeWidth=7, opacity=0.25).encode(x),
-            marks("limit").mark_rule(color=GREY).encode(y),
-            marks("limit")
-            .mark_text(color=GREY, align="right", dx=-4, dy=-7)
-            .encode(y, x=alt.value("width"), text="label:N"),
-        ],
-        height=350,
-    )
-
-
-def _line(budget: Budget, field: str, scale: float, unit: str) -> list[dict[str, Any]]:
+def _line(budget: Budget, field: str, scale: float, unit: str) -> list[plots.Mark]:
     points = [(record["gpus"], record[field] / scale) for record in records(budget)]
-    return [{"kind": "selected", "x": budget.run.gpus}] + [
-        {"kind": "line", "x": x, "y": y or None, "label": f"{x:,} GPUs: {units.number(y)}{unit}"}
+    return [plots.selected(budget.run.gpus)] + [
+        plots.point("predicted", x, y or None, f"{x:,} GPUs: {units.number(y)}{unit}")
         for x, y in points
     ]
 
 
+def _chart(budget: Budget, title: str, key: str, y_title: str, rows: list[plots.Mark]) -> Chart:
+    axes = Axis("GPUs", log=True, base=2), Axis(y_title, log=True)
+    chart = plots.curves(title, key, axes, {"predicted": BLUE}, rows, height=350)
+    return replace(chart, origin=budget.origin)
+
+
 def days_chart(budget: Budget) -> Chart:
-    data = pd.DataFrame(_line(budget, "days", 1, " days"))
     key = f"At {budget.run.mfu:.0%} MFU throughout."
-    return Chart("Time to train", key, _spec(Axis("Days", log=True)), data, budget.origin)
+    return _chart(budget, "Time to train", key, "Days", _line(budget, "days", 1, " days"))
 
 
 def size_chart(budget: Budget) -> Chart:
-    points = _line(budget, "largest_model_parameters", _BILLION, "B parameters")
+    rows = _line(budget, "largest_model_parameters", _BILLION, "B parameters")
     if stored := budget.stored_parameters:
-        label = f"this model: {parameter_count(stored)}"
-        points.append({"kind": "limit", "y": stored / _BILLION, "label": label})
+        rows.append(plots.level(stored / _BILLION, f"this model: {parameter_count(stored)}"))
     key = f"State alone, at {budget.bytes_per_parameter} bytes a parameter."
-    spec = _spec(Axis("Parameters, billions", log=True))
-    return Chart("Largest model", key, spec, pd.DataFrame(points), budget.origin)
+    return _chart(budget, "Largest model", key, "Parameters, billions", rows)
 
 
 def formulas(budget: Budget) -> list[str]:

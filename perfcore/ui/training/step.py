@@ -102,7 +102,7 @@ def cards(forecast: Forecast, plan: Plan, *, checked: bool) -> list[Card]:
         Card(
             "**Largest batch**, predicted",
             f"{forecast.largest_batch:,}",
-            [f"of {units.count(setup.seq, 'token')}"],
+            [f"of {units.count(setup.seq, 'token')}, on each GPU"],
         ),
         Card(
             "**Step time**, predicted",
@@ -146,7 +146,7 @@ def alternatives(forecast: Forecast) -> list[dict[str, Any]]:
         {
             "change": name,
             "peak_bytes": other.memory.total_bytes,
-            "fits": other.fits,
+            "fits": "yes" if other.fits else "no",
             "largest_batch": other.largest_batch,
             "step_s": other.step.time_s,
             "tokens_a_second": round(other.tokens_per_s),

@@ -14,7 +14,7 @@ from perfcore.ui import charts
 from perfcore.ui.charts import BLUE, GREEN, GREY, ORANGE, PURPLE, RED, Axis, Chart, Spec, marks
 
 PARTS = ("weights", "gradients", "optimizer", "autocast copies", "activations", "logits")
-_PART_COLOURS = (BLUE, "#17a2b8", PURPLE, "#c9a227", ORANGE, GREEN)
+_PART_COLOURS = (BLUE, "#e377c2", PURPLE, "#c9a227", ORANGE, GREEN)
 _PHASES = {"forward": BLUE, "recompute": ORANGE, "backward": GREEN, "update": PURPLE}
 _HEIGHT = 370
 _MOST_BARS = 8

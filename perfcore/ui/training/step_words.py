@@ -7,49 +7,68 @@ from perfcore.analytic.training.forecast import Forecast
 from perfcore.analytic.training.timing import PASSES, sent_bytes
 from perfcore.ui.training.step_charts import PARTS, place
 
-_STATE_ADVICE = "shard it over more GPUs, or train in 16 bits"
-_LIMIT_NAMES = {"compute": "Arithmetic", "memory": "Memory traffic", "launch": "Launch cost"}
-_LIMIT_ADVICE = {
-    "compute": "Only a faster card or a narrower type shortens that",
-    "memory": "Fused kernels, as from `torch.compile`, would move fewer",
-    "launch": "A larger batch gives each more to do",
+_TIGHT_SHARE = 0.9  # of the card, above which a fit is not to be relied on
+_LIMITS = {  # its name, what the GPU is doing, and what would help
+    "compute": ("Arithmetic", "multiplying", "Only a faster card or a narrower type shortens that"),
+    "memory": (
+        "Memory traffic",
+        "moving bytes",
+        "Fused kernels, as from `torch.compile`, would move fewer",
+    ),
+    "launch": ("Launch cost", "starting kernels", "A larger batch gives each more to do"),
 }
 
 
-def _memory_advice(forecast: Forecast) -> str:
+def _state_advice(forecast: Forecast, state_bytes: int) -> str:
+    setup = forecast.setup
+    if setup.shards("weights") == 1:
+        sharding = "FSDP" if setup.gpus > 1 else "sharding over more GPUs"
+        narrower = " or 16-bit precision" if setup.precision != "half" else ""
+        return f"which {sharding}{narrower} would shrink"
+    shard_bytes = parameters(forecast.model) * setup.stored.state_bytes / setup.gpus
+    if 2 * shard_bytes < state_bytes:
+        return "mostly the layers gathered for use, which more GPUs would not divide"
+    return "which more GPUs would divide further"
+
+
+def _largest_part(forecast: Forecast) -> str:
     memory, setup = forecast.memory, forecast.setup
-    state_bytes = memory.total_bytes - memory.activations - memory.logits
+    state_bytes = memory.weights + memory.gradients + memory.optimizer
     if state_bytes >= max(memory.activations, memory.logits):
-        part, size_bytes, advice = "the model's state", state_bytes, _STATE_ADVICE
-        if setup.shards("weights") > 1:
-            advice = "more GPUs would divide it further"
+        part, size_bytes = "the model's state", state_bytes
+        advice = _state_advice(forecast, state_bytes)
     elif memory.logits > memory.activations:
         part, size_bytes = "the logits", memory.logits
-        advice = "a loss computed in chunks would not hold them all"
+        advice = "which a loss computed in chunks would not hold all at once"
     else:
         part, size_bytes = "activations", memory.activations
-        advice = "checkpointing would recompute most of them"
+        advice = "which checkpointing would trade for time"
         if setup.attention == "eager":
-            advice = "fused attention would not store the scores"
+            advice = "among them scores that fused attention would not store"
         elif setup.checkpointing:
-            advice = "only fewer tokens in a pass would shrink them"
-    return f"{units.percent(size_bytes / memory.total_bytes)} of it is {part}: {advice}."
+            advice = "which only fewer tokens in a pass would shrink"
+    return f"{units.percent(size_bytes / memory.total_bytes)} of the peak is {part}, {advice}."
 
 
 def memory_sentence(forecast: Forecast) -> str:
+    spare_bytes = forecast.capacity_bytes - forecast.memory.total_bytes
     if forecast.fits:
+        verdict = "**It fits.**"
+        if forecast.memory.total_bytes > _TIGHT_SHARE * forecast.capacity_bytes:
+            verdict = (
+                f"**It only just fits**: fragmentation may take the {units.size(spare_bytes)} left."
+            )
         early = "" if forecast.memory.gradients else ", before any weight has a gradient"
         when = f"Memory peaks in {place(forecast, forecast.peak)}{early}."
-        return f"**It fits.** {when} {_memory_advice(forecast)}"
-    excess = units.size(forecast.memory.total_bytes - forecast.capacity_bytes)
+        return f"{verdict} {when} {_largest_part(forecast)}"
     if forecast.largest_batch:
-        remedy = f"Batch {forecast.largest_batch:,} fits, and accumulation can make up the rest."
+        remedy = f"Batch {forecast.largest_batch:,} fits."
     elif gpus := forecast.fewest_gpus():
-        where = f"sharded fully over {gpus:,} GPUs" if gpus > 1 else "on one GPU"
-        remedy = f"Batch 1 fits {where}, with fused attention and checkpointing."
+        where = f"with FSDP over {gpus:,} GPUs," if gpus > 1 else "on one GPU with"
+        remedy = f"Batch 1 fits {where} fused attention and checkpointing."
     else:
         remedy = "No sharding fits it: that takes a shorter sequence, or layers split over GPUs."
-    return f"**It does not fit**, by {excess}. {_memory_advice(forecast)} {remedy}"
+    return f"**It does not fit**, by {units.size(-spare_bytes)}. {_largest_part(forecast)} {remedy}"
 
 
 def time_sentence(forecast: Forecast) -> str:
@@ -63,19 +82,28 @@ def time_sentence(forecast: Forecast) -> str:
     if step.host_s == step.time_s:
         return (
             f"**Python limits the step**: {units.duration(step.host_s)} to issue "
-            f"{step.launches:,} operators {kernels}. A larger batch costs no more time."
+            f"{step.launches:,} operators {kernels}. "
+            "A larger batch is free until the kernels take as long."
         )
     limit, limit_s = max(step.limits_s.items(), key=lambda item: item[1])
-    doing = {"compute": "multiplying", "memory": "moving bytes", "launch": "starting kernels"}
+    name, doing, advice = _LIMITS[limit]
     share = units.percent(limit_s / step.kernels_s)
+    return f"**{name} limits the step**: {share} of it is spent {doing}. {advice}."
+
+
+def link_basis(forecast: Forecast) -> str:
     return (
-        f"**{_LIMIT_NAMES[limit]} limits the step**: {share} of it is spent {doing[limit]}. "
-        f"{_LIMIT_ADVICE[limit]}."
+        "Several GPUs are predicted only, on an assumed link of "
+        f"{units.bandwidth(forecast.link_bytes_per_s)} one way whose transfers overlap the kernels."
     )
 
 
 def caveats(forecast: Forecast, *, checked: bool) -> list[str]:
     model, setup, notes = forecast.model, forecast.setup, []
+    if not forecast.fits:
+        notes.append("They are those of a card with room enough.")
+    if setup.matmul_dtype == "fp16":
+        notes.append("This card lacks bf16, so fp16 stands in; its loss scaling is not counted.")
     if not checked:
         notes.append(
             "Activations and time are approximate for this model: they follow the general "
@@ -97,7 +125,7 @@ def caveats(forecast: Forecast, *, checked: bool) -> list[str]:
         if setup.precision == "fp32":
             notes.append("In fp32, SDPA may have no fused kernel, and then stores scores as eager.")
     if setup.gpus > 1:
-        notes.append("Several GPUs follow ZeRO's accounting, with transfers hidden behind kernels.")
+        notes.append(link_basis(forecast))
     return notes
 
 

@@ -1,5 +1,5 @@
-"""The page's two general charts: curves, and stacked bars. Nothing on them is measured, so
-neither draws the filled points that mean a measurement elsewhere."""
+"""The planning pages' two general charts: curves, and stacked bars. Nothing on them is measured,
+so neither draws the filled points that mean a measurement elsewhere."""
 
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
@@ -29,7 +29,7 @@ PART_COLOURS = {"memory": BLUE, "compute": ORANGE, "launch": PURPLE, "link": GRE
 _LABEL_ROOM = 1.15  # how far the axis runs past the longest bar
 
 
-def point(series: str, x: float, y: float, tip: str, kind: str = "line") -> Mark:
+def point(series: str, x: float, y: float | None, tip: str, kind: str = "line") -> Mark:
     """`kind` is line, dotted or bound."""
     return {"kind": kind, "series": series, "x": x, "y": y, "tip": tip}
 
@@ -40,6 +40,14 @@ def selected(x: float) -> Mark:
 
 def limit(series: str, x: float) -> Mark:
     return {"kind": "limit", "series": series, "x": x}
+
+
+def level(y: float, label: str) -> Mark:
+    return {"kind": "level", "y": y, "tip": label}
+
+
+def cross(x: float, y: float, tip: str) -> Mark:
+    return {"kind": "cross", "x": x, "y": y, "tip": tip}
 
 
 def shaded(start: float, stop: float, label: str) -> Mark:
@@ -67,8 +75,13 @@ def _curves_spec(across: Axis, up: Axis, colours: tuple[tuple[str, str], ...], h
             marks("bound").mark_line(color=GREY, strokeDash=DASH, strokeWidth=1.5).encode(x, y),
             marks("dotted").mark_line(strokeDash=[2, 3], strokeWidth=2).encode(x, y, colour),
             marks("line").mark_line(strokeWidth=2).encode(x, y, colour),
+            marks("level").mark_rule(color=GREY).encode(y),
+            marks("level")
+            .mark_text(color=GREY, align="left", dx=4, dy=-7)
+            .encode(y, x=alt.value(0), text="tip:N"),
+            marks("cross").mark_text(text="×", fontSize=22, color=RED).encode(x, y),
             alt.Chart()
-            .transform_filter("isValid(datum.y)")
+            .transform_filter("isValid(datum.x) && isValid(datum.y)")
             .mark_square(size=250, opacity=0)
             .encode(x, y, tooltip=tip),
         ],
