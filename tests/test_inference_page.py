@@ -110,8 +110,12 @@ def test_advice_is_given_only_where_it_would_help():
     assert "fp8 weights would" not in text(inference(context=131072))
 
 
-def test_slots_are_cut_to_what_memory_holds():
-    assert "instead of 256" in warnings(inference(view="batching", slots=256, prompt=20_000))
+def test_slots_are_cut_to_what_memory_holds(monkeypatch):
+    exports = []
+    monkeypatch.setattr(downloads, "table_menu", lambda _, *parts: exports.append(parts))
+    app = inference(view="batching", slots=256, prompt=20_000)
+    ((_, provenance),) = exports
+    assert f"has {provenance()['settings']['slots']} slots instead of 256" in warnings(app)
 
 
 def test_a_card_that_lacks_a_type_and_a_context_beyond_the_model_are_named():

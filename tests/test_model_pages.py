@@ -12,7 +12,8 @@ from perfcore import sources
 from perfcore.hardware import catalogue, local
 from perfcore.hardware.device import Device
 from perfcore.models import load, unknown
-from perfcore.ui import planning
+from perfcore.results import export
+from perfcore.ui import downloads, planning
 
 APP = str(Path(__file__).parents[1] / "app.py")
 OLDEST = min(catalogue.catalogue().values(), key=lambda sheet: sheet.capability)
@@ -101,7 +102,8 @@ def test_a_model_too_large_is_told_what_would_fit():
             "divide further",
         ),
         ({"source": "predicted-t4"}, "lacks bf16, so fp16 stands in", "450 GB/s"),
-        ({"source": "predicted-rtx-4090", "gpus": 2}, "link of 32 GB/s", "lacks bf16"),
+        ({"source": "predicted-rtx-4090", "gpus": 2}, "link of 32 GB/s", "Between servers"),
+        ({"gpus": 16}, "Between servers", "lacks bf16"),
         ({"view": "run", "model": "llama-3.1-70b", "gpus": 1}, "needs 13.3 times these", "**fits"),
     ],
 )
@@ -207,6 +209,25 @@ def test_an_upload_is_read_and_its_name_stays_in_a_code_span():
     app.file_uploader[0].set_value((HOSTILE, json.dumps(gpt2()).encode(), "text/plain")).run()
     assert "`![x](x.png) a::b::c '**`, of the family `gpt2`" in text(app)
     assert "124M parameters" in text(follow(app, "training"))
+
+
+def test_exports_name_an_uploaded_model_as_text(monkeypatch):
+    exports = []
+    monkeypatch.setattr(downloads, "table_menu", lambda _, *parts: exports.append(parts))
+    app = visit("kv_cache", model="upload")
+    app.file_uploader[0].set_value((HOSTILE, json.dumps(gpt2()).encode(), "text/plain")).run()
+    ((records, provenance),) = exports
+    assert f"model_name={HOSTILE}, model_type=gpt2" in export.to_csv(records(), provenance())
+    assert "![x](x.png)" not in export.to_markdown(records(), provenance())
+
+
+def test_a_chart_is_exported_whatever_its_model_is_called(monkeypatch):
+    exports = []
+    monkeypatch.setattr(downloads, "chart_menu", lambda _, *parts: exports.append(parts))
+    app = visit("kv_cache", model="upload")
+    app.file_uploader[0].set_value(("<b>\x1bc", json.dumps(gpt2()).encode(), "text/plain")).run()
+    spec, data, provenance = exports[0]
+    assert b"model_name=&lt;b&gt; c" in downloads.render_chart("svg", spec, data, provenance())
 
 
 def test_the_hub_is_asked_once_on_request_and_without_the_token(server):  # noqa: F811

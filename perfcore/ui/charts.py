@@ -53,6 +53,8 @@ class Axis:
             whole = channel is alt.Y  # rounding out to whole powers leaves at least two labels
             scale = alt.Scale(type="log", base=self.base, nice=whole, padding=0 if whole else 14)
             labels["values"] = [float(self.base) ** power for power in range(-9, 41)]
+            if not whole:  # drop a label that the chart's edge would cut
+                labels["labelBound"] = 12
         else:
             scale = alt.Scale(zero=zero, nice=zero, padding=alt.Undefined if zero else 10)
             labels["tickCount"] = 8

@@ -27,7 +27,8 @@ def _annotated(spec: dict[str, Any], provenance: Provenance) -> dict[str, Any]:
     lines = [
         *spec["title"]["subtitle"],
         f"{notes['versions']}; exported {notes['created_at']}",
-        notes["settings"],
+        # A setting can be a viewer's text, and a control character aborts vl-convert.
+        "".join(char if char.isprintable() else " " for char in notes["settings"]),
     ]
     subtitle = [part for line in lines for part in textwrap.wrap(line, _CHARACTERS_PER_LINE)]
     return spec | {

@@ -67,7 +67,8 @@ def _chart(held: _Held, axis: str, values: Iterable[int], full_at: int) -> Chart
         tip = f"The card is full at {axis} {full_at:,}"
         rows.append(plots.cross(full_at, held.free_bytes, tip))
     other = "batch" if axis == "context" else "context"
-    key = f"At {other} {at[other]:,}." + (" ×: the card is full." if full_at else "")
+    full = "together they fill the card" if held.cache.state_bytes else "the card is full"
+    key = f"At {other} {at[other]:,}." + (f" ×: {full}." if full_at else "")
     axes = Axis(axis.capitalize(), log=True, base=2), Axis("Memory", log=True, unit="B")
     colours = {name: _COLOURS[name] for name in held.sizes(1, 1)}
     return plots.curves(f"Cache against {axis}", key, axes, colours, rows, height=350)

@@ -139,8 +139,12 @@ class Plan:
                 st.text(" ".join(loaded.notices))
 
     def provenance(self) -> Provenance:
-        record = self.source.provenance(self._name, self.controls.values) | {"source": "predicted"}
+        record = self.source.provenance(self._name, self.controls.values)
+        record["source"] = "predicted"
         if loaded := self.loaded:
+            # Only JSON carries the model's own record, so the settings name one that is no preset.
+            if record["settings"].get("model") != loaded.name:
+                record["settings"] |= {"model_name": loaded.name, "model_type": loaded.family}
             record["model"] = {
                 "name": loaded.name,
                 "model_type": loaded.family,

@@ -96,4 +96,5 @@ def open_scene(plan: Plan, scene: Scene) -> Scene:
         f"Memory holds only {units.count(slots, 'request')} of the longest size, {longest:,} "
         f"tokens, so the simulation has {units.count(slots, 'slot')} instead of {scene.slots}."
     )
+    plan.controls.values["slots"] = slots  # so that exports say what was simulated
     return replace(scene, slots=slots)

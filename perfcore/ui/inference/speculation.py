@@ -98,7 +98,8 @@ def show(plan: Plan) -> None:
     if needed_bytes > target.gpu.memory_bytes:
         st.warning(
             f"The two models do not fit: a card has {units.size(target.gpu.memory_bytes)} and "
-            f"needs {units.size(needed_bytes)}. The times are those of a card with room enough."
+            f"would need {units.size(needed_bytes)}. "
+            "The times are those of a card with room enough."
         )
 
     simulation = serving.Simulation(plan, target)

@@ -90,7 +90,7 @@ def open_view(plan: Plan, outlook: Outlook) -> None:
             Card(
                 "**Largest batch**",
                 f"{memory.largest_batch(context):,}",
-                [f"predicted; or context {longest:,}"],
+                [f"predicted; longest context {longest:,}"],
                 "The batch that fits at this context, and the context that fits at this batch"
                 + (", which is the model's own limit" if longest == limit else ""),
             ),

@@ -42,9 +42,10 @@ def misfit(deployment: Deployment, batch: int, context: int) -> str | None:
             break
     if ranks := fewest_ranks(deployment, batch, context):
         changes.append(units.count(ranks, "card"))
-    advice = f"It would with {', or '.join(changes)}." if changes else "No single change cures it."
+    cures = ", or ".join(changes)
+    advice = f"It would fit with {cures}." if cures else "No single change cures it."
     return (
-        f"This does not fit: a card has {units.size(memory.capacity_bytes)} and needs "
+        f"This does not fit: a card has {units.size(memory.capacity_bytes)} and would need "
         f"{units.size(memory.footprint(batch, context).total_bytes)}, of which "
         f"{units.size(memory.weight_bytes)} is weights. {advice}"
     )

@@ -18,6 +18,7 @@ from perfcore.ui.planning import Plan
 from perfcore.ui.training.step_charts import PARTS
 
 GPUS = Param("gpus", "GPUs", 1, "Each takes a batch of its own", 2**20)
+NODE_GPUS = 8  # in a usual server
 ALTERNATIVE_COLUMNS = {"tokens a second": st.column_config.NumberColumn("tokens/s", format="%,d")}
 OPERATOR_COLUMNS = {"flops": st.column_config.NumberColumn("FLOPs", format="scientific")}
 
@@ -54,7 +55,6 @@ _SHARDING = Param(
     "the gradients too, and FSDP the weights too.",
     choices=SHARDINGS,
 )
-_NODE_GPUS = 8
 
 
 def forecast_from_controls(plan: Plan, loaded: LoadedModel) -> Forecast:
@@ -130,7 +130,7 @@ def _changes(setup: Setup) -> dict[str, Setup]:
     }
     for name, label in _PRECISION_LABELS.items():
         changes[f"precision: {label}"] = replace(setup, precision=name)
-    gpus = setup.gpus if setup.gpus > 1 else _NODE_GPUS
+    gpus = setup.gpus if setup.gpus > 1 else NODE_GPUS
     for name, label in _SHARDING_LABELS.items():
         changes[f"{gpus:,} GPUs, sharding: {label}"] = replace(setup, gpus=gpus, sharding=name)
     return {name: other for name, other in changes.items() if other is setup or other != setup}

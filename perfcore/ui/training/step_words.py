@@ -5,6 +5,7 @@ from perfcore.analytic.blocks import Experts
 from perfcore.analytic.model import forward_flops, parameters
 from perfcore.analytic.training.forecast import Forecast
 from perfcore.analytic.training.timing import PASSES, sent_bytes
+from perfcore.ui.training.step import NODE_GPUS
 from perfcore.ui.training.step_charts import PARTS, place
 
 _TIGHT_SHARE = 0.9  # of the card, above which a fit is not to be relied on
@@ -126,6 +127,8 @@ def caveats(forecast: Forecast, *, checked: bool) -> list[str]:
             notes.append("In fp32, SDPA may have no fused kernel, and then stores scores as eager.")
     if setup.gpus > 1:
         notes.append(link_basis(forecast))
+    if setup.gpus > NODE_GPUS:
+        notes.append("Between servers the network is the link: set its rate in the sidebar.")
     return notes
 
 
