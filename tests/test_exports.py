@@ -48,6 +48,13 @@ def test_png():
     assert chart("png").startswith(b"\x89PNG")
 
 
+def test_control_characters_in_a_name_do_not_stop_the_renderer():
+    names = pd.DataFrame([{"name": "a\x1b\x00\uffffb"}])
+    spec = SPEC | {"title": {"text": "Rate", "subtitle": ["From the trace \x07.json"]}}
+    assert render_chart("png", spec, names, PROVENANCE).startswith(b"\x89PNG")
+    assert "a���b" in render_chart("svg", spec, names, PROVENANCE).decode()
+
+
 @pytest.mark.parametrize("extension", ["svg", "html"])
 def test_a_chart_carries_its_provenance_and_no_live_markup(extension):
     text = chart(extension).decode()

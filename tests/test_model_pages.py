@@ -227,7 +227,8 @@ def test_a_chart_is_exported_whatever_its_model_is_called(monkeypatch):
     app = visit("kv_cache", model="upload")
     app.file_uploader[0].set_value(("<b>\x1bc", json.dumps(gpt2()).encode(), "text/plain")).run()
     spec, data, provenance = exports[0]
-    assert b"model_name=&lt;b&gt; c" in downloads.render_chart("svg", spec, data, provenance())
+    svg = downloads.render_chart("svg", spec, data, provenance()).decode()
+    assert "model_name=&lt;b&gt;�c" in svg
 
 
 def test_the_hub_is_asked_once_on_request_and_without_the_token(server):  # noqa: F811

@@ -2,6 +2,7 @@
 
 import html
 import json
+import re
 import textwrap
 from collections.abc import Callable
 from typing import Any
@@ -12,6 +13,7 @@ from perfcore.results.export import Provenance, provenance_text
 
 _WIDTH = 860
 _CHARACTERS_PER_LINE = 150
+_NOT_IN_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 _EXPOSE_EMBED = "window.vegaEmbed = vegaEmbed;"
 _PAGE = """<!doctype html>
 <meta charset="utf-8">
@@ -27,8 +29,7 @@ def _annotated(spec: dict[str, Any], provenance: Provenance) -> dict[str, Any]:
     lines = [
         *spec["title"]["subtitle"],
         f"{notes['versions']}; exported {notes['created_at']}",
-        # A setting can be a viewer's text, and a control character aborts vl-convert.
-        "".join(char if char.isprintable() else " " for char in notes["settings"]),
+        notes["settings"],
     ]
     subtitle = [part for line in lines for part in textwrap.wrap(line, _CHARACTERS_PER_LINE)]
     return spec | {
@@ -41,10 +42,19 @@ def _annotated(spec: dict[str, Any], provenance: Provenance) -> dict[str, Any]:
     }
 
 
+def _drawable(value: Any) -> Any:
+    """Any text can be a viewer's, and a character that XML forbids aborts vl-convert."""
+    if isinstance(value, dict):
+        return {key: _drawable(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_drawable(item) for item in value]
+    return _NOT_IN_XML.sub("\ufffd", value) if isinstance(value, str) else value
+
+
 def render(
     report: Callable[[str], None], extension: str, spec: dict[str, Any], provenance: Provenance
 ) -> bytes:
-    spec = _annotated(spec, provenance)
+    spec = _drawable(_annotated(spec, provenance))
     if extension == "png":
         return vl_convert.vegalite_to_png(spec, scale=2, allowed_base_urls=[])
     if extension == "svg":

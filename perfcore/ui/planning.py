@@ -165,7 +165,10 @@ class Plan:
         columns: Mapping[str, Any] | None = None,
     ) -> None:
         """Columns are converted by their suffix, as in `tables.frame`. Exports keep base units."""
-        shown = tables.frame(records, time_unit)
+        sizes_bytes = [v or 0 for r in records for name, v in r.items() if name.endswith("_bytes")]
+        shown = tables.frame(
+            records, time_unit, "GB" if max(sizes_bytes, default=0) > 1e10 else "MB"
+        )
         blocks.show_table(title, shown, lambda: records, self.provenance, columns)
 
     def formulas(self, lines: Iterable[str]) -> None:

@@ -13,26 +13,29 @@ from perfcore.experiments.rows import Row
 _DISPLAY_UNITS = {
     "_flops_per_s": ("TFLOP/s", 1e-12),
     "_bytes_per_s": ("GB/s", 1e-9),
-    "_bytes": ("MB", 1e-6),
-    "_s": ("µs", 1e6),
     "share": ("%", 100),
     "error": ("%", 100),
 }
+_SCALES = {"MB": 1e-6, "GB": 1e-9, "µs": 1e6, "ms": 1e3}
 
 
-def frame(records: Sequence[Mapping[str, Any]], time_unit: str = "µs") -> pd.DataFrame:
+def frame(
+    records: Sequence[Mapping[str, Any]], time_unit: str = "µs", size_unit: str = "MB"
+) -> pd.DataFrame:
     """Columns that hold nothing are left out."""
     columns = {}
+    shown_as = _DISPLAY_UNITS | {
+        "_bytes": (size_unit, _SCALES[size_unit]),
+        "_s": (time_unit, _SCALES[time_unit]),
+    }
     for name in dict.fromkeys(name for record in records for name in record):
         values = [record.get(name) for record in records]
         if all(value is None for value in values):
             continue
-        suffix = next((suffix for suffix in _DISPLAY_UNITS if name.endswith(suffix)), "")
+        suffix = next((suffix for suffix in shown_as if name.endswith(suffix)), "")
         label = units.title(name)
         if suffix:
-            unit, scale = _DISPLAY_UNITS[suffix]
-            if suffix == "_s" and time_unit == "ms":
-                unit, scale = "ms", 1e3
+            unit, scale = shown_as[suffix]
             label = f"{label} ({unit})"
             values = [None if v is None else float(f"{v * scale:.5g}") for v in values]
         columns[label] = values

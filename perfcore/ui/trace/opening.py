@@ -85,8 +85,9 @@ def _take_uploads(slot: str, key: str) -> None:
         return
     open_files([(upload.name, upload.getvalue()) for upload in uploads], slot)
     state[f"{slot}.round"] = state.get(f"{slot}.round", 0) + 1
-    if context and isinstance(context.uploaded_file_mgr, MemoryUploadedFileManager):
-        for upload in uploads:
+    for upload in uploads:
+        upload.truncate(0)
+        if context and isinstance(context.uploaded_file_mgr, MemoryUploadedFileManager):
             context.uploaded_file_mgr.remove_file(context.session_id, upload.file_id)
 
 

@@ -7,7 +7,7 @@ from urllib.parse import urlencode
 import streamlit as st
 
 from perfcore.experiments import links
-from perfcore.hardware import local
+from perfcore.hardware import catalogue, local
 from perfcore.results.export import Provenance
 from perfcore.traces import document
 from perfcore.traces.model import Record
@@ -20,7 +20,6 @@ TAB = "trace.tab"
 _MOST_ROWS = 2000
 _MOST_NOTICES = 8
 _LONG_TRACE_S = 0.02
-_STAND_IN_GPU = "h100-sxm"
 _TEXT_WIDTHS = {"name": 260, "kernel": 330, "shapes": 290, "what": 300, "detail": 300}
 
 
@@ -55,7 +54,7 @@ class Sheet:
         if not (experiment and (settings := links.page_settings(experiment))):
             return None
         if not local.gpus():
-            settings["source"] = f"predicted-{self.report.gpu or _STAND_IN_GPU}"
+            settings["source"] = f"predicted-{self.report.gpu or catalogue.DEFAULT_GPU}"
         return f"{experiment['name']}?{urlencode({k: str(v).lower() for k, v in settings.items()})}"
 
     def chart(self, chart: Chart, **selecting: Any) -> None:

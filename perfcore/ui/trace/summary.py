@@ -1,6 +1,7 @@
 """The Summary tab: where the time went, by step and by rank, and the longest gaps."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import streamlit as st
 
@@ -31,7 +32,9 @@ def _breakdown(sheet: Sheet, title: str, rows: Sequence[Record], label: str) -> 
     key = "Each moment counts once, under the first of these that applies."
     if len(bars) > _MOST_BARS:
         key += f" The first {_MOST_BARS} of {len(bars):,}; the table has all."
-    sheet.chart(bar_chart(title, key, _COLOURS, bars[:_MOST_BARS]))
+    chart = bar_chart(title, key, _COLOURS, bars[:_MOST_BARS])
+    across_files = label == "trace" and len(rows) > 1
+    sheet.chart(replace(chart, origin=f"From {len(rows)} traces" * across_files))
 
 
 def _headline(sheet: Sheet) -> None:
