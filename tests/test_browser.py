@@ -114,3 +114,16 @@ def test_upload_a_trace_drag_to_zoom_and_export(server, page, tmp_path):
     page.goto(download(page, "chart", "HTML", tmp_path).as_uri())
     playwright.expect(page.get_by_text("From the trace t.json")).to_be_visible()
     assert {url.hostname for url in requested if url.netloc} == {"localhost"}
+
+
+def test_back_does_not_carry_settings_to_the_last_page(server, page):
+    page.goto(f"{server}/profiler?view=trace&token=sesame")
+    playwright.expect(page.get_by_text("Try an example")).to_be_visible()
+    page.get_by_role("link", name="Training").first.click()
+    playwright.expect(page.get_by_text("Step time").first).to_be_visible()
+    visited = []
+    page.on("framenavigated", lambda frame: visited.append(frame.url.removeprefix(server)))
+    page.get_by_role("link", name="Profiler").first.click()
+    page.wait_for_url("**/profiler?view=trace")
+    playwright.expect(page.get_by_text("Try an example")).to_be_visible()
+    assert visited == ["/profiler", "/profiler?view=trace"]

@@ -180,7 +180,7 @@ def test_a_cache_beyond_the_model_and_the_card_says_so():
 def test_the_choice_carries_over_but_a_link_decides():
     app = visit("training", model="sliders", model_layers=3)
     assert "3 layers" in text(follow(app, "kv_cache"))
-    assert app.query_params["model_layers"] == "3"
+    assert app.run().query_params["model_layers"] == "3"
     app.selectbox(key="kv_cache.model").set_value("gpt2").run()
     assert "`gpt2`" in text(follow(app, "training"))
     app.query_params = {"context": "64"}

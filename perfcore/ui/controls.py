@@ -3,7 +3,6 @@
 Streamlit's own URL binding drops a bad value without a word, and cannot tie a slider to a box.
 """
 
-import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NoReturn
@@ -14,11 +13,11 @@ from perfcore.errors import InputError, quoted
 from perfcore.experiments.spec import Param
 from perfcore.hardware.device import Device
 from perfcore.results.types import Params
+from perfcore.ui import address
 from perfcore.ui.shell import default_source, literal
 
 OWN_CHOICE = "own"  # a carried setting's value that means something on one page only
 _MOST_SEGMENTS = 5
-_ECHO_S = 1.0
 
 
 @dataclass(frozen=True)
@@ -44,12 +43,9 @@ class Controls:
         self._chosen: Params = st.session_state.setdefault(f"{page}.chosen", {})
         self._linked: set[str] = set()
         url = st.query_params.to_dict()
-        last_page, written, written_at = st.session_state.get("url", (None, url, 0.0))
-        # Back and Forward change the URL. Just after a write, an older one is only an echo.
-        navigated = url != written and time.monotonic() - written_at > _ECHO_S
         url.pop("source", None)
-        self._arrived = last_page != page
-        if url if self._arrived else navigated:
+        self._arrived = address.is_new_page(page)
+        if url if self._arrived else address.was_navigated():
             self._set_all(url)
             self._linked = set(url)
         self.values: Params = {}  # of the controls drawn so far
@@ -212,8 +208,4 @@ class Controls:
         wanted = dict(settings)
         if st.session_state["source"] != default_source():
             wanted["source"] = st.session_state["source"]
-        written_at = st.session_state.get("url", (None, None, 0.0))[2]
-        if wanted != st.query_params.to_dict():
-            st.query_params.from_dict(wanted)
-            written_at = time.monotonic()
-        st.session_state["url"] = (self._page, wanted, written_at)
+        address.write(self._page, wanted)

@@ -15,6 +15,7 @@ from perfcore.errors import InputError
 from perfcore.runner.analysis import Analysis, File
 from perfcore.traces import files
 from perfcore.traces.unpack import MAX_UNPACKED_BYTES
+from perfcore.ui import address
 from perfcore.ui.shell import literal
 
 TRACE, BEFORE = "trace.analysis", "trace.before"  # the two slots
@@ -45,9 +46,8 @@ def wants_own_trace() -> bool:
         label_visibility="collapsed",
     )
     if mode == "trace":
-        if st.query_params.to_dict() != {"view": "trace"}:
-            st.query_params.from_dict({"view": "trace"})
-        state["url"] = ("trace", {}, 0.0)
+        address.write("trace", {"view": "trace"})
+        state[f"{_MODE}.clicked"] = "view" not in st.query_params  # the write may still be to come
     elif in_url:
         del st.query_params["view"]
     return bool(mode == "trace")
