@@ -19,10 +19,10 @@ from trace_helpers import (
 from perfcore.results import recorded
 from perfcore.traces import timeline
 from perfcore.traces.compare import compare
+from perfcore.traces.layers import PARTS
 from perfcore.traces.names import short_name
 from perfcore.traces.profiles import disagreements, launched
 from perfcore.traces.reader import read_text
-from perfcore.traces.summary import PARTS
 
 NESTED = [
     event("user_annotation", "step", 0, 100),
@@ -192,3 +192,37 @@ def test_recorded_gpu_traces_agree_with_their_key_averages(gpu):
         trace = read_text(profile.trace)
         assert disagreements(trace, profile.key_averages) == []
         assert launched(trace, on_gpu=True) == list(profile.kernels) * 3
+
+
+def loading(load_us, marked=True):
+    """One step that loads data, and then keeps the GPU busy for 1 ms."""
+    step = [event("user_annotation", "ProfilerStep#1", 0, load_us + 1005)] * marked
+    load = event("cpu_op", "load", 0, load_us)
+    return [*step, load, *launch("aten::mm", load_us, load_us + 5, 1000)]
+
+
+def test_a_wait_before_the_first_kernel_of_a_step_counts():
+    slow, fast = report_of(loading(9000)), report_of(loading(0))
+    assert (slow.summary.limit, fast.summary.limit) == ("host", "GPU")
+    assert (slow.summary.gpu_span_s, slow.summary.wall_s) == (0.001, 0.010005)
+    assert slow.gaps[0]["host_activity"].startswith("load (100%)")
+    assert compare(slow, fast).totals[0]["change_s"] == approx(-0.009)
+    assert "leaves out 9 ms of host time" in report_of(loading(9000, marked=False)).verdict
+
+
+def test_a_gap_is_the_hosts_only_until_the_launch():
+    report = report_of([*launch("a", 0, 5, 10), *launch("b", 20, 10**6, 10)])
+    assert report.summary.waiting_for_host_s == approx(27e-6)
+    assert (report.summary.limit, report.gaps[0]["waiting_for"]) == ("gaps", "work already queued")
+
+
+def test_runs_merged_into_one_file_keep_their_own_kernels():
+    events = [*launch("aten::mm", 0, 5, 100), *launch("aten::add", 1000, 1005, 900)]
+    for with_id in (e for e in events if e["args"]):
+        with_id["args"]["correlation"] = 1
+    report = report_of(events)
+    assert {op["name"]: op["self_gpu_s"] for op in report.ops[:2]} == {
+        "aten::add": 900e-6,
+        "aten::mm": 100e-6,
+    }
+    assert "Several launches share the id of 2 GPU events" in report.notices[0]

@@ -139,3 +139,33 @@ def test_a_job_on_cpus_has_a_straggler_but_no_gpu_times():
     (found,) = report.findings
     assert (found.evidence[0].what, found.gain_s) == ("rank 1", approx(800e-6))
     assert [row["compute_s"] for row in report.ranks] == [None, None]
+
+
+def test_scores_are_found_through_many_operators_and_only_their_passes_count():
+    q, scores = [8, 512, 64], [2, 4, 512, 512]
+    events = back_to_back(
+        ("aten::bmm", shapes(q, [8, 64, 512]), "k", 10),
+        *[("aten::mul", shapes(scores), POINTWISE, 10)] * 7,
+        ("aten::_softmax", shapes(scores, "-1"), "k", 10),
+        ("aten::copy_", shapes(q, q), POINTWISE, 10),
+        ("aten::bmm", shapes([8, 512, 512], q), "k", 10),
+    )
+    assert found(events)["materialised_attention"].gain_s == approx(80e-6)
+
+
+def test_half_precision_in_a_kernel_named_sgemm_is_not_fp32():
+    assert "fp32" not in found(matmul(512, 512, 512, "sgemm"))
+    assert "fp32" not in found([kernel(0, 900, "implicit_convolve_sgemm<__half, __half>")])
+
+
+def test_a_misaligned_m_opens_with_rows_of_that_length():
+    finding = found(matmul(50257, 768, 8192, strides=[[1, 50257], [768, 1]]))["misaligned_matmul"]
+    assert "m=768 n=50257 k=8192 dtype=bf16 layout=nn" in links.command(
+        finding.evidence[0].experiment
+    )
+
+
+def test_another_cards_roofline_does_not_change_the_findings():
+    content = document(matmul(8192, 50257, 768), H100 | {"name": "Unlisted"})
+    gains_s = {report_of(content, gpu=gpu).findings[0].gain_s for gpu in (None, "h100-sxm")}
+    assert gains_s == {3350e-6}

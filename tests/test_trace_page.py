@@ -92,8 +92,11 @@ def test_a_finding_links_to_its_shape_on_a_page_that_takes_it():
 
 def test_search_and_zoom():
     app = tab(upload(visit(), ("t.json", SLOW)), "Tables")
-    app.text_input(key="trace.search").set_value("ATEN")
+    app.text_input(key="trace.search.tables").set_value("ATEN")
     assert list(tab(app, "Tables").dataframe[0].value["name"]) == ["aten::mm"]
+    app.selectbox(key="trace.gpu.box").set_value("h100-sxm")
+    tab(app, "Roofline").text_input(key="trace.search.roofline").set_value("absent")
+    assert "No row matches" in markdown(tab(app, "Roofline"))
     assert "Showing 2.25 ms of 9 ms" in markdown(click(tab(app, "Timeline"), "Zoom in"))
 
 

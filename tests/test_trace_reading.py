@@ -192,3 +192,10 @@ def test_the_limit_holds_for_the_unpacked_size_of_all_members(monkeypatch):
 def test_metadata_that_ends_in_text_just_before_the_events_is_read():
     listed = {"rank": 3, "nccl_version": "2.21.5"}
     assert trace_of(document([kernel(0, 1)], distributedInfo=listed)).rank == 3
+
+
+def test_a_cut_in_the_metadata_after_the_events_is_noticed():
+    whole = json.dumps({"traceEvents": EVENTS, "distributedInfo": {"rank": 1}}).encode()
+    assert trace_of(whole).notices == []
+    for lost in (1, 2, 9):
+        assert "cut short" in trace_of(whole[:-lost]).notices[0]

@@ -6,9 +6,9 @@ import pytest
 from pytest import approx
 from trace_helpers import SHARED, by_name
 
+from perfcore.traces.layers import PARTS
 from perfcore.traces.reader import read_path
 from perfcore.traces.report import Run
-from perfcore.traces.summary import PARTS
 
 if not SHARED.is_dir():
     pytest.skip("needs the reference traces", allow_module_level=True)

@@ -4,7 +4,7 @@ import pytest
 import torch
 from pytest import approx
 from torch.utils.flop_counter import FlopCounterMode
-from trace_helpers import FP32, H100, back_to_back, by_name, document, report_of, shapes
+from trace_helpers import FP32, H100, back_to_back, by_name, document, launch, report_of, shapes
 
 MB = 2**20
 QKV = [2, 8, 1024, 64], [2, 2, 1024, 64], [2, 2, 1024, 64]
@@ -129,3 +129,14 @@ def test_an_unknown_card_borrows_no_figures_until_one_is_chosen():
 def test_without_shapes_it_says_how_to_record_them():
     report = report_of(back_to_back(("aten::mm", None, "k", 10)))
     assert "record_shapes=True" in report.roofline_note and report.roofline.covered_share == 0
+
+
+def test_l2_does_not_explain_any_speed():
+    assert row_of("aten::relu", shapes([8 * MB]), dur=5)["above_roof"] == "L2"
+    assert row_of("aten::relu", shapes([8 * MB]), dur=1)["above_roof"] == "unexplained"
+
+
+def test_a_sum_whose_kernel_is_missing_is_not_covered():
+    events = launch("aten::sum", 0, 5, 1, "Memset", shapes([MB]), category="gpu_memset")
+    (row,) = report_of(events).roofline.uncovered
+    assert "no kernel" in row["reason"]

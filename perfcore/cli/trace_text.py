@@ -110,7 +110,7 @@ class Printer:
         own_steps = [step for step in report.steps if step["trace"] == report.label]
         step_columns = " ".join(name for step in own_steps[:1] for name in step if name != "trace")
         whole = [{k: v for k, v in row.items() if k != "file"} for row in report.ranks]
-        on_gpu = any(row["gpu_span_s"] is not None for row in whole)
+        on_gpu = any(row["wall_s"] is not None for row in whole)
         sections = [
             _heading(report),
             _notices(report.notices),

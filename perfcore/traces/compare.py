@@ -4,10 +4,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from perfcore import units
+from perfcore.traces.layers import PARTS
 from perfcore.traces.model import Record
 from perfcore.traces.names import short_name
 from perfcore.traces.report import Report
-from perfcore.traces.summary import PARTS
 
 _STRAY_SHARE = 0.05
 
@@ -75,7 +75,7 @@ def compare(before: Report, after: Report) -> Comparison:
     measure = "self_gpu_s" if on_gpu else "self_cpu_s"
     times_s = {"self_cpu_s": [sum(op["self_cpu_s"] for op in side.ops) for side in sides]}
     if on_gpu:
-        names = ("gpu_span_s", *PARTS)
+        names = ("wall_s", *PARTS)
         times_s = {n: [getattr(side.summary, n) for side in sides] for n in names} | times_s
     totals = [
         {

@@ -8,7 +8,9 @@ from perfcore import units
 from perfcore.traces.intervals import Union
 from perfcore.traces.model import NONE, Columns, Ints, Mask, Record, Spans, Trace, look_up, sum_by
 from perfcore.traces.names import short_name
+from perfcore.traces.steps import wall_ns
 
+_LAUNCH_LATENCY_NS = 20_000  # at most, from a launch call's return to its work's start
 _LISTED = 10
 _MOST_ACTIVITIES = 3
 _BETWEEN = "code between operators"
@@ -18,19 +20,25 @@ _BETWEEN = "code between operators"
 class Gaps(Columns):
     start_ns: Ints
     end_ns: Ints
-    next_event: Ints  # into Trace.gpu
-    host_was_late: Mask  # the call that launched the next event had not returned as the gap began
+    next_event: Ints  # into Trace.gpu; NONE after the last
+    waiting_ns: Ints  # its first part, until the host had launched the next event
 
     @property
     def duration_ns(self) -> Ints:
         return self.end_ns - self.start_ns
 
+    @property
+    def host_was_late(self) -> Mask:
+        return 2 * self.waiting_ns > self.duration_ns
+
 
 def find_gaps(trace: Trace) -> Gaps:
-    busy = Union(trace.gpu)
-    start_ns, next_event = busy.end_ns[:-1], busy.first[1:]
-    launched_ns = look_up(trace.host.end_ns, trace.gpu.launch[next_event])
-    return Gaps(start_ns, busy.start_ns[1:], next_event, launched_ns > start_ns)
+    busy, (first_ns, last_ns) = Union(trace.gpu), wall_ns(trace)
+    start_ns, end_ns = np.append(first_ns, busy.end_ns), np.append(busy.start_ns, last_ns)
+    launched_ns = np.append(look_up(trace.host.end_ns, trace.gpu.launch[busy.first]), last_ns)
+    ready_ns = np.minimum(launched_ns + _LAUNCH_LATENCY_NS, end_ns)
+    waiting_ns = np.where(launched_ns > start_ns, ready_ns - start_ns, 0)
+    return Gaps(start_ns, end_ns, np.append(busy.first, NONE), waiting_ns).take(end_ns > start_ns)
 
 
 def _overlap_ns(spans: Spans, start_ns: int, end_ns: int) -> Ints:
@@ -66,17 +74,20 @@ def longest(trace: Trace, gaps: Gaps) -> list[Record]:
     threads, records = np.unique(trace.host.lane[launches]), []
     for index in np.argsort(-gaps.duration_ns, kind="stable")[:_LISTED]:
         window = int(gaps.start_ns[index]), int(gaps.end_ns[index])
-        following = gaps.next_event[index]
         cause = "the host" if gaps.host_was_late[index] else "work already queued"
+        next_kernel = None
+        if (following := gaps.next_event[index]) != NONE:
+            next_kernel = short_name(trace.names[trace.gpu.name[following]])
+            cause = "unknown" if trace.gpu.launch[following] == NONE else cause
         records.append(
             {
                 "idle_s": (window[1] - window[0]) / 1e9,
                 "start_s": window[0] / 1e9,
-                "waiting_for": "unknown" if trace.gpu.launch[following] == NONE else cause,
+                "waiting_for": cause,
                 "host_activity": _activities(trace, threads, *window) if len(threads) else None,
                 "annotation": _innermost(trace, trace.annotations, threads, *window),
                 "python_function": _innermost(trace, trace.python, threads, *window),
-                "next_kernel": short_name(trace.names[trace.gpu.name[following]]),
+                "next_kernel": next_kernel,
             }
         )
     return records

@@ -17,6 +17,7 @@ PLAIN_FP32 = re.compile(
     r"sgemm|scudnn|simt|ffma|f32f32_f32f32|(dgrad2?d?|wgrad)_(alg\d_)?engine<float"
     r"|Cijk_\w{4}_\w{4}_S_?B_"
 )
+HALF = re.compile(r"__half|bfloat16|fp16_")
 UNALIGNED = re.compile(r"gemm\w*_align[12](?![0-9])")
 ALIGNED = re.compile(r"nvjet|gemm\w*_align(8|16)|s1688gemm\w*_align4")
 POINTWISE = re.compile(r"elementwise_kernel|reduce_kernel")

@@ -51,14 +51,25 @@ def nest(rows: Rows) -> Nested:
     return Nested(*_spans(rows), *_tree(rows))
 
 
-def _launches(host: Rows, correlation: Ints) -> Ints:
-    """`External id` often matches no operator, or the wrong one, so only this id is used."""
+def _launches(host: Rows, gpu: Rows) -> tuple[Ints, int]:
+    """Each GPU event's call, and how many of them had a choice.
+
+    `External id` often matches no operator, or the wrong one, so only `correlation` is used. Merged
+    traces repeat it, and then the latest such call before the event is taken.
+    """
     calls = np.flatnonzero((host.kind == Kind.CALL) & (host.correlation != NONE))
     if not len(calls):
-        return np.full(len(correlation), NONE)
-    calls = calls[np.argsort(host.correlation[calls], kind="stable")]
-    nearest = calls[np.searchsorted(host.correlation[calls], correlation).clip(max=len(calls) - 1)]
-    return np.where(host.correlation[nearest] == correlation, nearest, NONE)
+        return np.full(len(gpu), NONE), 0
+    calls = calls[np.lexsort((host.start_ns[calls], host.correlation[calls]))]
+    ids, starts_ns = host.correlation[calls], host.start_ns[calls]
+    first, after = (np.searchsorted(ids, gpu.correlation, side) for side in ("left", "right"))
+    chosen = first.clip(max=len(calls) - 1)
+    if (repeated := after - first > 1).any():
+        times_ns = np.sort(starts_ns)
+        order = np.searchsorted(ids, ids) * (len(calls) + 1) + np.searchsorted(times_ns, starts_ns)
+        until = first * (len(calls) + 1) + np.searchsorted(times_ns, gpu.start_ns, "right")
+        chosen = np.maximum(chosen, np.searchsorted(order, until) - 1)
+    return np.where(after > first, calls[chosen], NONE), int(repeated.sum())
 
 
 def enclosing_operator(host: HostWork, index: Ints) -> Ints:
@@ -85,12 +96,13 @@ def _seat_overhead(rows: Rows) -> None:
     rows.lane[overhead] = np.where(still, rows.lane[order[started - 1]], rows.lane[overhead])
 
 
-def link(host_rows: Rows, gpu_rows: Rows) -> tuple[HostWork, GpuWork]:
+def link(host_rows: Rows, gpu_rows: Rows) -> tuple[HostWork, GpuWork, int]:
+    """With the number of GPU events whose launch is in doubt."""
     _seat_overhead(host_rows)
     host_rows = _in_call_order(host_rows)
     shape = host_rows.shape.astype(np.int32)
     host = HostWork(*_spans(host_rows), *_tree(host_rows), shape, host_rows.detail)
     gpu_rows = gpu_rows.take(np.argsort(gpu_rows.start_ns, kind="stable"))
-    launch = _launches(host_rows, gpu_rows.correlation)
+    launch, in_doubt = _launches(host_rows, gpu_rows)
     operator = enclosing_operator(host, look_up(host.parent, launch))
-    return host, GpuWork(*_spans(gpu_rows), gpu_rows.shape, launch, operator)
+    return host, GpuWork(*_spans(gpu_rows), gpu_rows.shape, launch, operator), in_doubt

@@ -46,6 +46,15 @@ def about_the_file(gzip_fault: str | None, stream: EventStream, collector: Colle
     return notices
 
 
+def about_repeated_ids(in_doubt: int) -> list[str]:
+    if not in_doubt:
+        return []
+    return [
+        f"Several launches share the id of {units.count(in_doubt, 'GPU event')}, as in merged "
+        "traces, so their operator may be wrong. Open the original files together instead."
+    ]
+
+
 def _overruns(trace: Trace) -> list[str]:
     gpu = trace.gpu.take(np.argsort(trace.gpu.lane, kind="stable"))
     past_ns, next_ns = gpu.end_ns[:-1] - gpu.end_ns[1:], gpu.duration_ns[1:]

@@ -105,7 +105,8 @@ def _assemble(label: str, stream: EventStream, collector: Collector, found: list
     python = nesting.flat(rows.take(rows.kind == Kind.PYTHON))
     parts = [rows.take(rows.kind <= Kind.OVERHEAD), rows.take(rows.kind >= Kind.KERNEL)]
     del rows
-    host, gpu = nesting.link(parts.pop(0), parts.pop())
+    host, gpu, in_doubt = nesting.link(parts.pop(0), parts.pop())
+    found += notices.about_repeated_ids(in_doubt)
     names, distributed = list(collector.names), stream.metadata("distributedInfo")
     versions = {key: stream.metadata(key) for key in _VERSIONS}
     calls = (names[name] for name in np.unique(host.name[host.kind == Kind.CALL]))

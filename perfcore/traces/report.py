@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from perfcore.errors import InputError, quoted
 from perfcore.hardware import catalogue
 from perfcore.hardware.catalogue import Datasheet
-from perfcore.traces import gaps, summary, tables
+from perfcore.traces import gaps, steps, summary, tables
 from perfcore.traces.findings import fusion, host, products, ranks
 from perfcore.traces.findings.base import Finding
+from perfcore.traces.layers import PARTS, Layers
 from perfcore.traces.model import Record, Trace
 from perfcore.traces.roofline import Roofline, roofline
-from perfcore.traces.summary import PARTS, Layers, Summary
+from perfcore.traces.summary import Summary
 from perfcore.traces.work import group_operators
 
 _WORTH_SHARE = 0.002  # of the span, below which a finding is noise
@@ -75,7 +76,7 @@ class Run:
         for label, trace in self.traces.items():
             layers = Layers(trace)
             self._summaries[label] = summary.summarise(trace, layers, gaps.find_gaps(trace))
-            self._steps += [{"trace": label} | step for step in summary.steps(trace, layers)]
+            self._steps += [{"trace": label} | step for step in steps.step_rows(trace, layers)]
         self._notices: list[str] = []
         self._straggler: list[Finding] = []
         if len(traces) > 1:
@@ -105,22 +106,23 @@ class Run:
         )
 
     def _rank_rows(self) -> list[Record]:
-        names = ("gpu_span_s", *PARTS, "waiting_for_host_s")
+        names = ("wall_s", *PARTS, "waiting_for_host_s")
         return [
             {"trace": label, "file": self.traces[label].label, "limit": its.limit}
-            | {name: None if its.gpu_span_s is None else getattr(its, name) for name in names}
+            | {name: None if its.wall_s is None else getattr(its, name) for name in names}
             for label, its in self._summaries.items()
         ]
 
     def report(self, label: str, gpu: str | None = None) -> Report:
-        """`gpu` replaces the trace's own card in the roofline. Findings keep to its own."""
+        """`gpu` replaces the trace's own card in the roofline. Findings keep to one it names."""
         trace, its_summary = self.traces[label], self._summaries[label]
         own = catalogue.identify(trace.device) if trace.device else None
         sheet = catalogue.by_key(gpu) if gpu else own
+        ran_on = own if trace.device and trace.device.name else sheet
         groups, idle = group_operators(trace), gaps.find_gaps(trace)
         findings = [
-            products.misaligned(trace, groups, own or sheet),
-            products.plain_fp32(trace, groups, own or sheet),
+            products.misaligned(trace, groups, ran_on),
+            products.plain_fp32(trace, groups, ran_on),
             fusion.pointwise_chains(trace, groups),
             fusion.attention_scores(trace, groups),
             host.launch_bound(idle),
@@ -128,7 +130,7 @@ class Run:
             host.pageable_copies(trace, Layers(trace)),
             *self._straggler,
         ]
-        least_s = _WORTH_SHARE * (its_summary.gpu_span_s or trace.end_ns / 1e9)
+        least_s = _WORTH_SHARE * (its_summary.wall_s or trace.end_ns / 1e9)
         # A gap of seconds, as in a cold start, must not hide what the kernels lose.
         least_s = min(least_s, 5 * _WORTH_SHARE * its_summary.gpu_busy_s or least_s)
         others = [
@@ -147,9 +149,9 @@ class Run:
             trace.versions,
             trace.end_ns / 1e9,
             its_summary,
-            summary.verdict(its_summary),
-            len(summary.step_spans(trace)),
-            summary.outside_steps_share([s for s in self._steps if s["trace"] == label]),
+            f"{summary.verdict(its_summary)} {summary.unjudged(trace, its_summary)}".strip(),
+            len(steps.step_spans(trace)),
+            steps.outside_steps_share([s for s in self._steps if s["trace"] == label]),
             self._rank_rows(),
             self._steps,
             gaps.longest(trace, idle),

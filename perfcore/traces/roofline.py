@@ -12,6 +12,7 @@ from perfcore.traces import tables
 from perfcore.traces.model import Record, Trace
 from perfcore.traces.work import Group, Groups, Trait
 
+_L2_SPEEDUP = 6  # over DRAM; a generous assumption
 _ON_TENSOR_CORES = ("matmul", "convolution", "attention")
 
 
@@ -44,7 +45,7 @@ def experiment_of(group: Group, sheet: Datasheet | None) -> Mapping[str, Any] | 
 def _above_the_roof(group: Group, work: Work, sheet: Datasheet, peak: float) -> str:
     """L2 can hold inputs from before a kernel, and outputs until after it."""
     cached_bytes = 2 * (sheet.l2_bytes or 0)
-    traffic_bytes = max(0, work.traffic_bytes - cached_bytes)
+    traffic_bytes = max(work.traffic_bytes / _L2_SPEEDUP, work.traffic_bytes - cached_bytes)
     least_s = roofline_s(work.flops, traffic_bytes, peak, sheet.bandwidth_bytes_per_s)
     if group.time_s >= least_s * group.calls:
         return "L2"

@@ -120,5 +120,5 @@ class EventStream:
             events, position = self._decode(text[:end], last=last)
             text = text[position:]
             yield events
-        self.cut_short = not self._ended
         self._close_list(text)
+        self.cut_short = not self._ended or self._outside.count(b"{") > self._outside.count(b"}")

@@ -41,7 +41,7 @@ def coverage(report: Report) -> str:
 def change(comparison: Comparison) -> str:
     total = comparison.totals[0]
     on_gpu = comparison.measure == "self_gpu_s"
-    what = "The GPU's span" if on_gpu else "CPU time in operators"
+    what = "Wall time" if on_gpu else "CPU time in operators"
     before, after = units.duration(total["before_s"]), units.duration(total["after_s"])
     share = "" if total["change_share"] is None else f" ({total['change_share']:+.1%})"
     each = " a step" if comparison.per_step else ""

@@ -30,6 +30,7 @@ class Trait(IntFlag):
     ALIGNED = auto()
     POINTWISE = auto()
     FEWER_MULTIPLIES = auto()
+    NO_KERNEL = auto()  # only copies or memsets
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,8 @@ def _traits(name: str, kind: int) -> Trait:
     tensor_cores = bool(names.TENSOR_CORES.search(name))
     found = {
         Trait.TENSOR_CORES: tensor_cores,
-        Trait.PLAIN_FP32: not tensor_cores and names.PLAIN_FP32.search(name),
+        Trait.PLAIN_FP32: not (tensor_cores or names.HALF.search(name))
+        and names.PLAIN_FP32.search(name),
         Trait.UNALIGNED: tensor_cores and names.UNALIGNED.search(name),
         Trait.ALIGNED: names.ALIGNED.search(name),
         Trait.POINTWISE: names.POINTWISE.search(name),
@@ -109,9 +111,12 @@ class _Modeller:
             return NO_SHAPES
         caller = self.call(self._host.parent[index])
         try:
-            return work_of(call, Surroundings(caller, self._later(index), _element_bytes(kernel)))
+            work = work_of(call, Surroundings(caller, self._later(index), _element_bytes(kernel)))
         except NoModelError as error:
             return str(error)
+        if Trait.NO_KERNEL in traits and work.family != "pointwise":
+            return "the trace has a copy or a memset for it, but no kernel"
+        return work
 
     def neighbour_keys(self, operators: Ints) -> Ints:
         """Tells apart calls whose recorded arguments are equal and whose work is not."""
@@ -139,6 +144,7 @@ def group_operators(trace: Trace) -> Groups:
     operators, owner = np.unique(gpu.operator[owned], return_inverse=True)
     traits = np.zeros(len(operators), np.int64)
     np.bitwise_or.at(traits, owner, gpu_traits[owned])
+    traits[sum_by(owner, gpu.is_kernel[owned].astype(int), len(operators)) == 0] |= Trait.NO_KERNEL
     arguments = (column[operators] for column in (host.name, host.shape, host.detail))
     number = _row_numbers(*arguments, traits, modeller.neighbour_keys(operators))
     calls, duration_ns = np.bincount(number), gpu.duration_ns[owned]

@@ -17,7 +17,7 @@ _SHORTEST_CHAIN = 3
 _MOST_NAMED = 8
 _SIMILAR_TIME = 4
 _LINK_SHARE = 0.4  # without shapes: a write or a read, of the two or three that an operator makes
-_MOST_BETWEEN = 6
+_MOST_BETWEEN = 24  # operators: scaling, capping, masks, casts, dropout, and copies of the values
 _SOFTMAXES = ("aten::_softmax", "aten::_softmax_backward_data")
 
 
@@ -32,6 +32,11 @@ class _Step(NamedTuple):
     @property
     def output(self) -> Tensor | None:
         return self.group.work.output if self.group.work else None
+
+    def spans(self, elements: int) -> bool:
+        """Whether any of its inputs is that large."""
+        inputs = self.group.call.tensors() if self.group.call else []
+        return any(tensor.elements == elements for tensor in inputs)
 
     def reads(self, tensor: Tensor) -> bool:
         inputs = self.group.call.tensors() if self.group.call else []
@@ -126,13 +131,14 @@ def _scores(steps: list[_Step]) -> Evidence | None:
     softmax = next((step for step in between if step.group.name in _SOFTMAXES), None)
     if softmax is None:
         return None
-    gain_s, scores = sum(step.time_s for step in between), softmax.output
+    scores = softmax.output
     if not (scores and first.output and first.group.work):
-        return _evidence(steps, "no shapes recorded", gain_s, None)
+        return _evidence(steps, "no shapes recorded", sum(step.time_s for step in between), None)
     if len(scores.sizes) < 3 or scores.elements != first.output.elements:
         return None
     if not last.reads(first.output):
         return None
+    gain_s = sum(step.time_s for step in between if step.spans(scores.elements))
     *outer, queries, keys = scores.sizes
     params = {
         "batch": prod(outer[:-1]),
@@ -153,8 +159,10 @@ def _materialised(stream: Iterator[_Step]) -> Iterator[Evidence]:
             if steps and (case := _scores([*steps, step])):
                 yield case
             steps = [step]
+        elif step.group.name in products.MATMULS or len(steps) > _MOST_BETWEEN:
+            steps = []
         elif steps:
-            steps = [*steps, step] if len(steps) <= _MOST_BETWEEN else []
+            steps.append(step)
 
 
 def attention_scores(trace: Trace, groups: Groups) -> Finding:
@@ -165,6 +173,6 @@ def attention_scores(trace: Trace, groups: Groups) -> Finding:
         "Attention scores written to memory",
         "A softmax sits between two batched products, so every score crosses the memory bus "
         "several times. Use `scaled_dot_product_attention`, in fp16 or bf16.",
-        "The time of the kernels between the two products. The products would speed up too.",
+        "The time of the kernels that pass over the scores. The products would speed up too.",
         combined(case for stream in streams for case in _materialised(stream)),
     )

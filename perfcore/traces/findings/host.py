@@ -8,8 +8,8 @@ import numpy as np
 from perfcore import units
 from perfcore.traces.findings.base import Evidence, Finding, combined, finding
 from perfcore.traces.gaps import Gaps
+from perfcore.traces.layers import Layers
 from perfcore.traces.model import NONE, Ints, Kind, Spans, Trace, look_up
-from perfcore.traces.summary import Layers
 
 _LONGEST_LAUNCH_NS = 1_000_000  # a longer gap has another cause, such as loading data
 _LONGEST_BUSY_NS = 500_000
@@ -35,14 +35,15 @@ def _caller(trace: Trace, call: int) -> str:
 
 
 def _stretches(gaps: Gaps) -> Iterator[Evidence]:
-    gaps = gaps.take(gaps.host_was_late & (gaps.duration_ns < _LONGEST_LAUNCH_NS))
+    short = (gaps.duration_ns < _LONGEST_LAUNCH_NS) & (gaps.next_event != NONE)
+    gaps = gaps.take(short & (gaps.waiting_ns > 0))
     apart = gaps.start_ns[1:] - gaps.end_ns[:-1] > _LONGEST_BUSY_NS
     edges = np.concatenate(([0], np.flatnonzero(apart) + 1, [len(gaps)]))
     for run in np.flatnonzero(np.diff(edges) >= _FEWEST_LAUNCHES):
         part = gaps.take(np.arange(edges[run], edges[run + 1]))
         start_s, end_s = int(part.start_ns[0]) / 1e9, int(part.end_ns[-1]) / 1e9
         launches = int(part.next_event[-1] - part.next_event[0]) + 1
-        idle_s = int(part.duration_ns.sum()) / 1e9
+        idle_s = int(part.waiting_ns.sum()) / 1e9
         yield Evidence(
             f"{launches:,} launches, starting at {units.duration(start_s)}",
             f"a launch every {units.duration((end_s - start_s) / launches)}; "
@@ -66,7 +67,7 @@ def launch_bound(gaps: Gaps) -> Finding:
 
 
 def _stalls(trace: Trace, gaps: Gaps) -> Iterator[Evidence]:
-    host, gaps = trace.host, gaps.take(gaps.host_was_late)
+    host, gaps = trace.host, gaps.take(gaps.waiting_ns > 0)
     calls = _named(trace, host, Kind.CALL, _SYNC)
     launching = np.unique(host.lane[trace.gpu.launch[trace.gpu.launch != NONE]])
     calls = calls[np.isin(host.lane[calls], launching)]
@@ -79,8 +80,7 @@ def _stalls(trace: Trace, gaps: Gaps) -> Iterator[Evidence]:
     drained = np.flatnonzero(look_up(gaps.end_ns, gap) > host.end_ns[calls])
     drained = drained[np.argsort(-blocked_ns[drained], kind="stable")]
     once = drained[np.unique(gap[drained], return_index=True)[1]]
-    idle_ns = gaps.duration_ns[gap[once]]
-    gain_ns = np.minimum(idle_ns, blocked_ns[once])
+    gain_ns = np.minimum(gaps.waiting_ns[gap[once]], blocked_ns[once])
     for position in np.argsort(-gain_ns, kind="stable"):
         index = once[position]
         window_s = int(host.start_ns[blocker[index]]) / 1e9, int(gaps.end_ns[gap[index]]) / 1e9

@@ -47,8 +47,8 @@ def _by_kernel_name(trace: Trace, groups: Groups, trait: Trait) -> Iterator[Evid
         yield Evidence(kernel, detail, int(calls[name]), time_s, time_s / _BLIND_SPEEDUP)
 
 
-def _misaligned_sizes(call: Call, work: Work, multiple: int) -> list[str]:
-    """The sizes that give an operand or the result rows of an awkward length."""
+def _misaligned_sizes(call: Call, work: Work, multiple: int) -> dict[str, str]:
+    """The sizes that give an operand or the result rows of an awkward length, and their cure."""
     a, b = products.operands(call)
     if a.strides and b.strides:
         rows = {
@@ -58,11 +58,11 @@ def _misaligned_sizes(call: Call, work: Work, multiple: int) -> list[str]:
     else:
         rows = {"k"}
     sizes = [(name, work.params[name]) for name in "mnk" if name in rows | {"n"}]
-    return [
-        f"{name.upper()} from {size} to {round_up(size, multiple)}"
+    return {
+        name: f"{name.upper()} from {size} to {round_up(size, multiple)}"
         for name, size in sizes
         if size % multiple and size > 1
-    ]
+    }
 
 
 def _misaligned(group: Group, sheet: Datasheet | None) -> Evidence | None:
@@ -77,14 +77,19 @@ def _misaligned(group: Group, sheet: Datasheet | None) -> Evidence | None:
     sizes = _misaligned_sizes(call, work, _ROW_BYTES // DTYPE_BYTES[unit])
     if not (sizes or named):
         return None
-    remedy = f"pad {' and '.join(sizes)}" if sizes else "check M, strides and offsets"
+    remedy = f"pad {' and '.join(sizes.values())}" if sizes else "check M, strides and offsets"
+    link = experiment_of(group, sheet)
+    if link and "m" in sizes:
+        # No layout of the experiment has rows of length M. The transposed product has them as N.
+        swapped = {"m": work.params["n"], "n": work.params["m"], "layout": "nn"}
+        link = {**link, "params": link["params"] | swapped}
     return Evidence(
         f"{group.name} {group.shapes}",
         f"{remedy}; ran {short_name(group.kernel)}",
         group.calls,
         group.time_s,
         _gain_s(group, sheet, unit),
-        experiment_of(group, sheet),
+        link,
     )
 
 
@@ -113,10 +118,14 @@ def plain_fp32(trace: Trace, groups: Groups, sheet: Datasheet | None) -> Finding
             experiment_of(group, sheet),
         )
         for group in groups.all
-        if group.work and group.traits & (Trait.PLAIN_FP32 | Trait.TENSOR_CORES) == Trait.PLAIN_FP32
+        if group.work
+        and group.work.unit == "fp32"
+        and group.traits & (Trait.PLAIN_FP32 | Trait.TENSOR_CORES) == Trait.PLAIN_FP32
     ]
     advice = "These products run on the ordinary fp32 units. " + (
-        "Allow tf32 with `torch.set_float32_matmul_precision('high')`, or use bf16 autocast."
+        "Use bf16 autocast, or allow tf32 in matmuls with "
+        "`torch.set_float32_matmul_precision('high')`. Convolutions allow it by default, but cuDNN "
+        "may pass it over for few channels or the NCHW layout."
         if unit == "tf32"
         else "This card has no tf32, so use fp16 autocast."
     )

@@ -24,11 +24,11 @@ def _case(sheet: Sheet, case: Evidence, key: str) -> None:
 
 def _finding(sheet: Sheet, finding: Finding) -> None:
     report = sheet.report
-    share = units.percent(finding.gain_s / (report.summary.gpu_span_s or report.end_s))
+    share = units.percent(finding.gain_s / (report.summary.wall_s or report.end_s))
     with st.container(border=True):
         with st.container(horizontal=True, vertical_alignment="center"):
             st.subheader(finding.title, anchor=False, width="content")
-            gain = f"Estimated gain {units.duration(finding.gain_s)}, {share} of the span"
+            gain = f"Estimated gain {units.duration(finding.gain_s)}, {share} of wall time"
             st.markdown(f":orange-badge[{gain}]")
         st.markdown(finding.advice)
         for number, case in enumerate(finding.evidence[:_SHOWN_CASES]):

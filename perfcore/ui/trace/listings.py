@@ -2,13 +2,13 @@
 
 import streamlit as st
 
-from perfcore.traces import document, wording
+from perfcore.traces import wording
 from perfcore.traces.compare import Comparison
 from perfcore.traces.model import Record
 from perfcore.ui.charts import GREEN, RED
 from perfcore.ui.shell import literal
 from perfcore.ui.trace.bars import bar_chart
-from perfcore.ui.trace.sheet import Sheet, show_notices
+from perfcore.ui.trace.sheet import Sheet, search_box, show_notices
 
 _CHANGES = 12
 _MEANINGS = {
@@ -31,23 +31,13 @@ def _searchable(sheet: Sheet, choices: dict[str, list[Record]], suffix: str = ""
             key=f"trace.table{suffix}",
             label_visibility="collapsed",
         )
-        search = st.text_input(
-            "Search",
-            key="trace.search",
-            placeholder="Search",
-            type="search",
-            label_visibility="collapsed",
-        )
+        search = search_box(f"tables{suffix}")
         full = title == "Kernels" and st.toggle("Full names", key="trace.full_names")
-    records = document.matching(choices[title], search)
     hidden: tuple[str, ...] = () if sheet.report.kernels else ("self_gpu_s", "gpu_s")
     if title == "Kernels":
         hidden = ("kernel",) if full else ("name",)
-    if records:
-        columns = {"name": st.column_config.TextColumn(width=900)} if full else None
-        sheet.searched(search).table(title + suffix, records, hidden, columns)
-    else:
-        st.info("No row matches the search.")
+    columns = {"name": st.column_config.TextColumn(width=900)} if full else None
+    sheet.searched_table(search, title + suffix, choices[title], hidden, columns)
     return str(title)
 
 

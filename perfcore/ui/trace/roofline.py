@@ -8,14 +8,14 @@ import streamlit as st
 
 from perfcore import units
 from perfcore.hardware import catalogue
-from perfcore.traces import document, wording
+from perfcore.traces import wording
 from perfcore.traces.model import Record
 from perfcore.traces.report import Report
 from perfcore.ui import charts
 from perfcore.ui.charts import DASH, GREY, ORANGE, PALETTE, Axis, Chart, Spec, marks
 from perfcore.ui.roofline_chart import roof_labels, roofs
 from perfcore.ui.trace.bars import bar_chart
-from perfcore.ui.trace.sheet import Sheet
+from perfcore.ui.trace.sheet import Sheet, search_box
 
 _FAMILIES = (
     "matmul",
@@ -112,9 +112,6 @@ def show(sheet: Sheet) -> None:
             sheet.chart(_scatter(report, computing))
         with st.expander("The formulas", icon=":material/function:"):
             st.text(_FORMULA)
-        search = st.text_input("Search", key="trace.search", placeholder="mm bf16", type="search")
-        sheet.searched(search).table(
-            "Roofline by operator", document.matching(roofline.rows, search)
-        )
+        sheet.searched_table(search_box("roofline"), "Roofline by operator", roofline.rows)
     if roofline.uncovered:
         sheet.table("Not covered", roofline.uncovered)

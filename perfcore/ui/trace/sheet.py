@@ -39,15 +39,20 @@ def show_notices(notices: Sequence[str]) -> None:
             st.text("\n".join([*notices[:_MOST_NOTICES], *more]))
 
 
+def search_box(place: str) -> str:
+    """Each place has its own: a key shared between tabs keeps filtering from an empty box."""
+    key = f"trace.search.{place}"
+    return st.text_input(
+        "Search", key=key, placeholder="Search", type="search", label_visibility="collapsed"
+    )
+
+
 class Sheet:
     def __init__(self, report: Report, **settings: Any) -> None:
         self.report, self._settings = report, settings
 
     def _provenance(self) -> Provenance:
         return document.provenance(self.report, **self._settings)
-
-    def searched(self, search: str) -> "Sheet":
-        return Sheet(self.report, **self._settings, search=search)
 
     def url(self, experiment: Mapping[str, Any] | None) -> str | None:
         """Live on this machine's GPU. Without one, a large shape can only be predicted."""
@@ -95,3 +100,16 @@ class Sheet:
         )
         if len(records) > _MOST_ROWS:
             st.caption(f"The first {_MOST_ROWS:,} of {len(records):,} rows. The export has all.")
+
+    def searched_table(
+        self,
+        search: str,
+        title: str,
+        records: Sequence[Record],
+        hidden: Sequence[str] = (),
+        columns: Mapping[str, Any] | None = None,
+    ) -> None:
+        if found := document.matching(records, search):
+            Sheet(self.report, **self._settings, search=search).table(title, found, hidden, columns)
+        else:
+            st.info("No row matches the search.")

@@ -7,8 +7,8 @@ import streamlit as st
 
 from perfcore import units
 from perfcore.traces import wording
+from perfcore.traces.layers import PARTS
 from perfcore.traces.model import Record
-from perfcore.traces.summary import PARTS
 from perfcore.ui.blocks import Card, show_cards
 from perfcore.ui.charts import BLUE, GREEN, GREY, ORANGE, RED
 from perfcore.ui.trace.bars import bar_chart
@@ -49,7 +49,7 @@ def _headline(sheet: Sheet) -> None:
     cards = []
     for label, part, note, meaning in zip(_COLOURS, PARTS, notes, _MEANINGS, strict=True):
         time_s = getattr(summary, part)
-        share = f"{units.percent(time_s / (summary.gpu_span_s or 1))} of the span"
+        share = f"{units.percent(time_s / (summary.wall_s or 1))} of wall time"
         cards.append(
             Card(f"**{label.capitalize()}**", units.duration(time_s), [share, note], meaning)
         )
