@@ -100,6 +100,10 @@ def test_upload_a_trace_drag_to_zoom_and_export(server, page, tmp_path):
     page.on("request", lambda request: requested.append(urlsplit(request.url)))
     page.goto(f"{server}/profiler?view=trace&token=sesame")
     page.locator("input[type=file]").set_input_files(path)
+    page.get_by_role("tab", name="Tables").click()
+    page.get_by_placeholder("Search").fill("absent")
+    page.keyboard.press("Enter")
+    playwright.expect(page.get_by_text("No row matches")).to_be_visible()
     page.get_by_role("tab", name="Timeline").click()
     playwright.expect(page.get_by_text("9,000 events. Drag")).to_be_visible()
 
@@ -111,7 +115,10 @@ def test_upload_a_trace_drag_to_zoom_and_export(server, page, tmp_path):
     playwright.expect(page.get_by_role("button", name="Whole trace")).to_be_enabled()
     playwright.expect(page.get_by_text("counted into bins")).to_have_count(0)
 
-    page.goto(download(page, "chart", "HTML", tmp_path).as_uri())
+    chart = download(page, "chart", "HTML", tmp_path)
+    page.get_by_role("tab", name="Tables").click()
+    playwright.expect(page.get_by_placeholder("Search")).to_have_value("absent")
+    page.goto(chart.as_uri())
     playwright.expect(page.get_by_text("From the trace t.json")).to_be_visible()
     assert {url.hostname for url in requested if url.netloc} == {"localhost"}
 

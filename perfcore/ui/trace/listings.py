@@ -30,9 +30,12 @@ def _searchable(sheet: Sheet, choices: dict[str, list[Record]], suffix: str = ""
             required=True,
             key=f"trace.table{suffix}",
             label_visibility="collapsed",
+            persist_state="page",
         )
         search = search_box(f"tables{suffix}")
-        full = title == "Kernels" and st.toggle("Full names", key="trace.full_names")
+        full = title == "Kernels" and st.toggle(
+            "Full names", key="trace.full_names", persist_state="page"
+        )
     hidden: tuple[str, ...] = () if sheet.report.kernels else ("self_gpu_s", "gpu_s")
     if title == "Kernels":
         hidden = ("kernel",) if full else ("name",)

@@ -40,10 +40,15 @@ def show_notices(notices: Sequence[str]) -> None:
 
 
 def search_box(place: str) -> str:
-    """Each place has its own: a key shared between tabs keeps filtering from an empty box."""
+    """Unless a widget persists, it comes back to a tab looking empty but keeps its old value."""
     key = f"trace.search.{place}"
     return st.text_input(
-        "Search", key=key, placeholder="Search", type="search", label_visibility="collapsed"
+        "Search",
+        key=key,
+        placeholder="Search",
+        type="search",
+        label_visibility="collapsed",
+        persist_state="page",
     )
 
 
