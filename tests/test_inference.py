@@ -1,4 +1,4 @@
-"""Prefill and decode against the model's own counts and hand-worked figures."""
+"""Prefill and decode against the model's own counts and worked figures."""
 
 from dataclasses import replace
 
@@ -45,7 +45,7 @@ def test_pairs_and_keys_match_an_explicit_mask(window, fed, context):
     assert feed.keys_read(window) == 2 * len({key for _, key in pairs})
 
 
-def test_one_llama_step_by_hand():
+def test_one_llama_step_in_closed_form():
     step = deploy(LLAMA).time(decode(1, 1024))
     read_bytes = 2 * (8_030_261_248 - 128_256 * 4096) + 134_217_728  # no embedding table
     assert step.roofline_s == approx(read_bytes / 3350e9, rel=2e-3)
@@ -150,7 +150,7 @@ def test_heads_that_do_not_divide_are_refused():
             shard(qwen, ranks)
 
 
-def test_the_ring_by_hand():
+def test_the_ring_in_closed_form():
     step = deploy(LLAMA, ranks=4).time(decode(2, 100))
     sent_bytes = 65 * 2 * 3 / 4 * (2 * 4096 * 2) + 3 / 4 * (2 * 128_256 * 2)
     assert step.exchange.sent_bytes == sent_bytes

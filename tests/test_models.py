@@ -1,4 +1,4 @@
-"""Counts against hand-worked and published figures."""
+"""Counts against worked and published figures."""
 
 import json
 from pathlib import Path

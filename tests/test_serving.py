@@ -141,7 +141,7 @@ def test_a_cache_grows_by_a_token_a_step():
     assert paging.cached_tokens(run, at_s)[:, 0].tolist() == [10, 10, 11, 13, 0]
 
 
-def test_prefixes_windows_and_state_by_hand():
+def test_prefixes_windows_and_state_in_closed_form():
     cache = Cache((CachedLayer(1, None), CachedLayer(100, 6)), state_bytes=10_000)
     held = paging.holdings(np.array([[13, 16, 0]]), cache, "fp8", longest=20, page=4, prefix=10)
     assert [holding.total_bytes[0] for holding in held.values()] == [

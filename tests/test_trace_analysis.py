@@ -1,4 +1,4 @@
-"""Attribution, the summary, the timeline and comparisons, on traces worked out by hand."""
+"""Attribution, the summary, the timeline and comparisons, on small traces with known answers."""
 
 import numpy as np
 import pytest

@@ -68,8 +68,13 @@ def check_everything_adds_up(trace):
     assert sum(mark["events"] for mark in window.marks) == window.events
 
 
+def is_only_a_name(junk):
+    """One that spells the next event, or a second `ph` for its own, cannot be told from them."""
+    return not (BOUNDARY.search(junk + b'"') or b'"ph":' in junk)
+
+
 @seeded
-@given(st.lists(JUNK.filter(lambda junk: not BOUNDARY.search(junk + b'"')), max_size=8), CHUNKS)
+@given(st.lists(JUNK.filter(is_only_a_name), max_size=8), CHUNKS)
 def test_no_name_costs_another_event(names, chunk_bytes):
     frame = b'{"ph": "X", "cat": "python_function", "name": "%b", "pid": 1, "ts": 1, "dur": 1}'
     sound = json.dumps(kernel(5, 1)).encode()

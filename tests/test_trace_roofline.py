@@ -1,4 +1,4 @@
-"""Operators' work against hand-worked figures and torch's own FLOP counter."""
+"""Operators' work against worked figures and torch's own FLOP counter."""
 
 import pytest
 import torch

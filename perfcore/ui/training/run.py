@@ -18,11 +18,11 @@ from perfcore.ui.controls import OWN_CHOICE, Fractional
 from perfcore.ui.planning import Plan, fit_verdict, parameter_count
 from perfcore.ui.training.step import GPUS
 
-_BY_HAND = {"view": "run", "model": OWN_CHOICE}
+_OWN_FIGURES = {"view": "run", "model": OWN_CHOICE}
 PRESETS: dict[str, Params] = {
-    "70B on 15T tokens": _BY_HAND
+    "70B on 15T tokens": _OWN_FIGURES
     | {"parameters": 70, "tokens": 15_000, "gpus": 1024, "mfu": 50, "peak": 989.4},
-    "8 × 80 GB": _BY_HAND | {"gpus": 8, "memory": 80, "state": 16},
+    "8 × 80 GB": _OWN_FIGURES | {"gpus": 8, "memory": 80, "state": 16},
 }
 COLUMNS = {
     "days": st.column_config.NumberColumn(format="%,.2f"),
