@@ -31,7 +31,7 @@ def disagreements(trace: Trace, key_averages: list[Record]) -> list[str]:
     def agrees(key: tuple[bool, str]) -> bool:
         if key not in ours or key not in theirs or ours[key]["calls"] != theirs[key]["calls"]:
             return False
-        times = ours[key].keys() & {"self_cpu_s", "self_gpu_s"}
+        times = ours[key].keys() & {"self_cpu_s", "cpu_s", "self_gpu_s"}
         allowed_s = _AGREEMENT_S * ours[key]["calls"]
         return all(abs(ours[key][name] - theirs[key][name]) <= allowed_s for name in times)
 
