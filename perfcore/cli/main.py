@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from perfcore import __version__, sources
-from perfcore.cli import commands, model, trace
+from perfcore.cli import commands, model, trace_options
 from perfcore.errors import InputError, PerfcoreError
 from perfcore.models.load import presets
 
@@ -56,7 +56,9 @@ def _parser() -> _Parser:
     )
     serve.set_defaults(command=commands.serve)
 
-    trace.add_arguments(subparsers.add_parser("trace", help="where a torch profile's time went"))
+    trace_options.add_arguments(
+        subparsers.add_parser("trace", help="where a torch profile's time went")
+    )
 
     listing = subparsers.add_parser("list", help="experiments, their parameters, and GPU names")
     listing.add_argument("--json", action="store_true")

@@ -17,8 +17,6 @@ from perfcore.experiments.rows import Row
 from perfcore.hardware import catalogue
 from perfcore.results import export
 from perfcore.sources import Source
-from perfcore.traces import tables
-from perfcore.traces.reader import read_text
 
 _MOST_EXPLAINED_ROWS = 8
 _TOP_OPERATORS = 10
@@ -56,8 +54,10 @@ def experiment_list() -> str:
 
 
 def _operator_table(row: Row) -> str:
+    from perfcore.traces import reader, tables  # only a profile needs NumPy
+
     assert row.profile and row.profile.trace
-    operators = tables.operators(read_text(row.profile.trace))
+    operators = tables.operators(reader.read_text(row.profile.trace))
     lines = [
         [
             op["name"],

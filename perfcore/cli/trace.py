@@ -4,12 +4,14 @@ import argparse
 import json
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict
 from functools import partial
+from operator import attrgetter
 from pathlib import Path
 
 from perfcore.cli import output, trace_text
+from perfcore.cli.trace_options import TABLES
 from perfcore.errors import InputError
 from perfcore.hardware import catalogue
 from perfcore.results import export
@@ -19,35 +21,7 @@ from perfcore.traces.model import Record
 from perfcore.traces.reader import read_path
 from perfcore.traces.report import Report, Run
 
-_TABLES: dict[str, Callable[[Report], list[Record]]] = {
-    "ops": lambda report: report.ops,
-    "shapes": lambda report: report.ops_by_shape,
-    "kernels": lambda report: report.kernels,
-    "annotations": lambda report: report.annotations,
-    "roofline": lambda report: report.roofline.rows,
-    "uncovered": lambda report: report.roofline.uncovered,
-    "findings": document.evidence,
-    "ranks": lambda report: report.ranks,
-    "steps": lambda report: report.steps,
-    "gaps": lambda report: report.gaps,
-}
 _PROGRESS_S = 1.0
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "files", nargs="+", type=Path, metavar="FILE", help="a trace per rank, or their folder"
-    )
-    parser.add_argument("--against", type=Path, metavar="FILE", help="the trace from before")
-    parser.add_argument("--gpu", metavar="NAME", help="for the roofline; default: the trace's own")
-    parser.add_argument("--rank", type=int, help="whose tables to show; default: the lowest")
-    parser.add_argument("--table", choices=_TABLES, metavar="NAME", help=", ".join(_TABLES))
-    parser.add_argument("--search", default="", metavar="WORDS", help="keep the rows with these")
-    parser.add_argument("--top", type=int, metavar="N", help="rows to print for each table")
-    parser.add_argument("--full-names", action="store_true", help="do not shorten names")
-    parser.add_argument("--out", type=Path, metavar="FILE", help=".json, .json.gz, .csv or .md")
-    parser.add_argument("--json", action="store_true", help="print JSON instead of tables")
-    parser.set_defaults(command=trace)
 
 
 class _Progress:
@@ -74,7 +48,9 @@ def _table(
 ) -> list[Record]:
     name = arguments.table or "ops"
     records = (
-        getattr(change, name) if change and name in ("ops", "kernels") else _TABLES[name](report)
+        getattr(change, name)
+        if change and name in ("ops", "kernels")
+        else attrgetter(TABLES[name])(report)
     )
     return document.matching(records, arguments.search)
 

@@ -6,12 +6,14 @@ import weakref
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from perfcore.errors import PerfcoreError
 from perfcore.runner.process import Child
-from perfcore.traces.report import Report
-from perfcore.traces.timeline import Window
+
+if TYPE_CHECKING:  # every command loads this module, and most need no NumPy
+    from perfcore.traces.report import Report
+    from perfcore.traces.timeline import Window
 
 File = tuple[str, bytes | Path]  # its name, and its content or place
 
@@ -73,11 +75,11 @@ class Analysis:
             del self._answers[next(iter(self._answers))]
         return answer
 
-    def report(self, label: str, gpu: str | None = None) -> Report:
+    def report(self, label: str, gpu: str | None = None) -> "Report":
         report: Report = self._thread.submit(self._ask, "report", label, gpu).result()
         return report
 
-    def window(self, label: str, start_s: float, end_s: float) -> Window:
+    def window(self, label: str, start_s: float, end_s: float) -> "Window":
         window: Window = self._thread.submit(self._ask, "window", label, start_s, end_s).result()
         return window
 

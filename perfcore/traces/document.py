@@ -23,14 +23,6 @@ def provenance(report: Report, **settings: Any) -> dict[str, Any]:
     }
 
 
-def evidence(report: Report) -> list[Record]:
-    return [
-        {"finding": finding.kind, **asdict(case)}
-        for finding in report.findings
-        for case in finding.evidence
-    ]
-
-
 def matching(records: Iterable[Record], search: str) -> list[Record]:
     """The rows whose text holds every word, in any letter case."""
     words = search.casefold().split()

@@ -1,7 +1,7 @@
 """Everything that is said about one rank's trace, as plain data."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
 from perfcore.errors import InputError, quoted
 from perfcore.hardware import catalogue
@@ -43,6 +43,14 @@ class Report:
     roofline_note: str
     findings: list[Finding]
     notices: list[str]
+
+    @property
+    def evidence(self) -> list[Record]:
+        return [
+            {"finding": finding.kind, **asdict(case)}
+            for finding in self.findings
+            for case in finding.evidence
+        ]
 
 
 def _roofline_note(trace: Trace, own: Datasheet | None, sheet: Datasheet | None) -> str:

@@ -4,7 +4,7 @@ import streamlit as st
 
 from perfcore import units
 from perfcore.hardware import local
-from perfcore.traces import document, wording
+from perfcore.traces import wording
 from perfcore.traces.findings.base import Evidence, Finding
 from perfcore.ui.trace.sheet import Sheet, zoom
 
@@ -55,4 +55,4 @@ def show(sheet: Sheet) -> None:
     st.caption("Gains are estimates for the whole trace. They overlap, so do not add them up.")
     for finding in report.findings:
         _finding(sheet, finding)
-    sheet.table("Evidence", document.evidence(report), hidden=("window_s",))
+    sheet.table("Evidence", report.evidence, hidden=("window_s",))
