@@ -61,3 +61,7 @@ def title(name: str) -> str:
     """A field's name for a reader, without its unit."""
     ending = next((ending for ending in _ENDINGS if name.endswith(ending)), "")
     return name.removesuffix(ending).replace("_", " ").replace("cpu", "CPU").replace("gpu", "GPU")
+
+
+def clipped(text: str, longest: int) -> str:
+    return text if len(text) <= longest else text[: longest - 1] + "…"

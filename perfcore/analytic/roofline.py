@@ -74,9 +74,12 @@ class Prediction:
         return self.launch_s + self.memory_s + self.compute_s
 
     @property
+    def parts_s(self) -> dict[str, float]:
+        return {"memory": self.memory_s, "compute": self.compute_s, "launch": self.launch_s}
+
+    @property
     def limit(self) -> str:
-        parts = {"launch": self.launch_s, "memory": self.memory_s, "compute": self.compute_s}
-        return max(parts, key=parts.__getitem__)
+        return max(("launch", "memory", "compute"), key=self.parts_s.__getitem__)
 
 
 def roofline_s(

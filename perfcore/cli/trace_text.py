@@ -60,8 +60,7 @@ class Printer:
         if value is None:
             return units.UNKNOWN
         if isinstance(value, str):
-            cut = not self.full_names and len(value) > _WIDEST_CELL
-            return printable(value[: _WIDEST_CELL - 1] + "…" if cut else value)
+            return printable(value if self.full_names else units.clipped(value, _WIDEST_CELL))
         show = next((show for end, show in _UNITS.items() if column.endswith(end)), None)
         return (
             show(value) if show else f"{value:,}" if isinstance(value, int) else units.number(value)

@@ -3,6 +3,8 @@
 import re
 from functools import lru_cache
 
+from perfcore import units
+
 _LONGEST = 100
 _SCANNED = 6000
 _FUNCTOR = re.compile(r"\b\w*(?:Functor\w*|KernelImpl|_kernel_cuda|Epilogue|Ops)\b|\bcutlass_\w+")
@@ -48,4 +50,4 @@ def short_name(kernel: str) -> str:
     if telling and telling[0].startswith("cutlass_"):
         head = telling[0]
     short = f"{head}: {telling[0]}" if telling and telling[0] != head else head
-    return short if len(short) <= _LONGEST else short[: _LONGEST - 1] + "…"
+    return units.clipped(short, _LONGEST)

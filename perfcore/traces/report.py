@@ -79,11 +79,13 @@ class Run:
             self.traces = {trace.label: trace for trace in traces}
         else:
             self.traces = {f"{n}: {trace.label}": trace for n, trace in enumerate(traces, 1)}
+        self._layers = {label: Layers(trace) for label, trace in self.traces.items()}
+        self._gaps = {label: gaps.find_gaps(trace) for label, trace in self.traces.items()}
         self._summaries: dict[str, Summary] = {}
         self._steps: list[Record] = []
         for label, trace in self.traces.items():
-            layers = Layers(trace)
-            self._summaries[label] = summary.summarise(trace, layers, gaps.find_gaps(trace))
+            layers = self._layers[label]
+            self._summaries[label] = summary.summarise(trace, layers, self._gaps[label])
             self._steps += [{"trace": label} | step for step in steps.step_rows(trace, layers)]
         self._notices: list[str] = []
         self._straggler: list[Finding] = []
@@ -127,7 +129,7 @@ class Run:
         own = catalogue.identify(trace.device) if trace.device else None
         sheet = catalogue.by_key(gpu) if gpu else own
         ran_on = own if trace.device and trace.device.name else sheet
-        groups, idle = group_operators(trace), gaps.find_gaps(trace)
+        groups, idle = group_operators(trace), self._gaps[label]
         findings = [
             products.misaligned(trace, groups, ran_on),
             products.plain_fp32(trace, groups, ran_on),
@@ -135,7 +137,7 @@ class Run:
             fusion.attention_scores(trace, groups),
             host.launch_bound(idle),
             host.host_syncs(trace, idle),
-            host.pageable_copies(trace, Layers(trace)),
+            host.pageable_copies(trace, self._layers[label]),
             *self._straggler,
         ]
         least_s = _WORTH_SHARE * (its_summary.wall_s or trace.end_ns / 1e9)

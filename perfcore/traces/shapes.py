@@ -4,6 +4,7 @@ import json
 from itertools import chain, repeat
 from typing import Any
 
+from perfcore import units
 from perfcore.analytic.operators.call import Argument, Call, Tensor
 from perfcore.traces.model import NONE, Trace
 
@@ -65,5 +66,4 @@ def shape_label(trace: Trace, shape: int) -> str:
         for sizes, kind in zip(dims, chain(kinds, repeat(None)), strict=False)
         if sizes or _dtype(kind)
     ]
-    label = ", ".join(parts)
-    return label if len(label) <= _LONGEST_LABEL else label[: _LONGEST_LABEL - 1] + "…"
+    return units.clipped(", ".join(parts), _LONGEST_LABEL)

@@ -53,3 +53,8 @@ def show_table(
         st.subheader(title, anchor=False, width="content")
         downloads.table_menu(title, records, provenance)
     tables.show(shown, columns)
+
+
+def show_formulas(text: str, label: str = "The formulas, with these numbers") -> None:
+    with st.expander(label, icon=":material/function:"):
+        st.text(text)

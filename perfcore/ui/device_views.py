@@ -13,7 +13,7 @@ from perfcore.analytic.roofline import (
 )
 from perfcore.hardware import catalogue, telemetry
 from perfcore.sources import Source
-from perfcore.ui.blocks import Card, show_cards
+from perfcore.ui.blocks import Card, show_cards, show_formulas
 from perfcore.ui.view import View
 
 
@@ -65,13 +65,12 @@ def show_limit(ceilings: Ceilings | None, dtype: str, intensity: int) -> None:
         f"At {intensity:,} FLOP/byte, {dtype} work is **limited by {limit}** to "
         f"{units.rate(attainable)}. {advice}"
     )
-    with st.expander("The formulas, with these numbers", icon=":material/function:"):
-        st.text(
-            f"attainable = min(peak, intensity · bandwidth)\n"
-            f"           = min({units.rate(peak)}, {intensity} · {units.bandwidth(bandwidth)}) "
-            f"= {units.rate(attainable)}\n"
-            f"ridge      = peak / bandwidth = {units.number(ridge)} FLOP/byte"
-        )
+    show_formulas(
+        f"attainable = min(peak, intensity · bandwidth)\n"
+        f"           = min({units.rate(peak)}, {intensity} · {units.bandwidth(bandwidth)}) "
+        f"= {units.rate(attainable)}\n"
+        f"ridge      = peak / bandwidth = {units.number(ridge)} FLOP/byte"
+    )
 
 
 def _state_lines(state: telemetry.Telemetry) -> dict[str, str]:

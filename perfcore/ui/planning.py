@@ -157,23 +157,14 @@ class Plan:
     def chart(self, chart: Chart) -> None:
         blocks.show_chart(chart, self.label, self.provenance)
 
-    def table(
-        self,
-        title: str,
-        records: Records,
-        time_unit: str = "ms",
-        columns: Mapping[str, Any] | None = None,
-    ) -> None:
+    def table(self, title: str, records: Records, columns: Mapping[str, Any] | None = None) -> None:
         """Columns are converted by their suffix, as in `tables.frame`. Exports keep base units."""
         sizes_bytes = [v or 0 for r in records for name, v in r.items() if name.endswith("_bytes")]
-        shown = tables.frame(
-            records, time_unit, "GB" if max(sizes_bytes, default=0) > 1e10 else "MB"
-        )
+        shown = tables.frame(records, "ms", "GB" if max(sizes_bytes, default=0) > 1e10 else "MB")
         blocks.show_table(title, shown, lambda: records, self.provenance, columns)
 
     def formulas(self, lines: Iterable[str]) -> None:
-        with st.expander("The formulas, with these numbers", icon=":material/function:"):
-            st.text("\n".join(lines))
+        blocks.show_formulas("\n".join(lines))
 
 
 class Planning(Plan):

@@ -130,8 +130,7 @@ class View:
             "\n".join([f"# {row.variant}", *formula(row, self.source.sheet, ceilings)])
             for row in rows
         ]
-        with st.expander("The formulas, with these numbers", icon=":material/function:"):
-            st.text("\n\n".join(texts))
+        blocks.show_formulas("\n\n".join(texts))
 
     def results(self, rows: Sequence[Row] | None = None, title: str = "Results") -> None:
         rows = self.rows if rows is None else rows

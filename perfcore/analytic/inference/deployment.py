@@ -56,12 +56,7 @@ class PassTime:
 
     @property
     def parts_s(self) -> dict[str, float]:
-        return {
-            "memory": self.kernels.memory_s,
-            "compute": self.kernels.compute_s,
-            "launch": self.kernels.launch_s,
-            "link": self.link_s,
-        }
+        return self.kernels.parts_s | {"link": self.link_s}
 
     @property
     def limit(self) -> str:

@@ -79,9 +79,8 @@ class StepTime:
     def limits_s(self) -> dict[str, float]:
         """The kernels' time, split by what they wait for."""
         return {
-            "compute": sum(prediction.compute_s for prediction in self.times.values()),
-            "memory": sum(prediction.memory_s for prediction in self.times.values()),
-            "launch": sum(prediction.launch_s for prediction in self.times.values()),
+            part: sum(prediction.parts_s[part] for prediction in self.times.values())
+            for part in ("compute", "memory", "launch")
         }
 
     @property

@@ -103,10 +103,7 @@ def _time_chart(deployment: Deployment, phase: str, timed: PassTime) -> Chart:
         shown = dict(groups[: _MOST_BARS - 1])
         rest = [step for step in timed.cost.steps if step.name not in shown]
         groups = [*shown.items(), (f"{len(rest)} others", deployment.predict(*rest))]
-    split_s = {
-        name: {"memory": one.memory_s, "compute": one.compute_s, "launch": one.launch_s}
-        for name, one in groups
-    }
+    split_s = {name: one.parts_s for name, one in groups}
     if timed.link_s:
         split_s["collectives"] = {"link": timed.link_s}
     rows = [

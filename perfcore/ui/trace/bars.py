@@ -36,14 +36,10 @@ def _spec(parts: tuple[str, ...], colours: tuple[str, ...], bars: int, axis: str
     return charts.to_spec([layer], height=165 + 22 * bars)
 
 
-def _short(label: str) -> str:
-    return label if len(label) <= _LONGEST_LABEL else label[: _LONGEST_LABEL - 1] + "…"
-
-
 def bar_chart(title: str, key: str, parts: Parts, bars: Sequence[Bar], axis: str = "Time") -> Chart:
     records = [
-        {"row": f"{row:04}{_short(label)}", "label": label, "part": part, "order": order}
-        | {"time_s": time_s, "time": units.duration(time_s)}
+        {"row": f"{row:04}{units.clipped(label, _LONGEST_LABEL)}", "label": label}
+        | {"part": part, "order": order, "time_s": time_s, "time": units.duration(time_s)}
         for row, (label, times_s) in enumerate(bars)
         for order, (part, time_s) in enumerate(zip(parts, times_s, strict=True))
     ]

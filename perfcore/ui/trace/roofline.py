@@ -11,7 +11,7 @@ from perfcore.hardware import catalogue
 from perfcore.traces import wording
 from perfcore.traces.model import Record
 from perfcore.traces.report import Report
-from perfcore.ui import charts
+from perfcore.ui import blocks, charts
 from perfcore.ui.charts import DASH, GREY, ORANGE, PALETTE, Axis, Chart, Spec, marks
 from perfcore.ui.roofline_chart import roof_labels, roofs
 from perfcore.ui.trace.bars import bar_chart
@@ -110,8 +110,7 @@ def show(sheet: Sheet) -> None:
             sheet.chart(_ranking(roofline.rows))
         if computing := [row for row in roofline.rows if row["flops"]]:
             sheet.chart(_scatter(report, computing))
-        with st.expander("The formulas", icon=":material/function:"):
-            st.text(_FORMULA)
+        blocks.show_formulas(_FORMULA, "The formulas")
         sheet.searched_table(search_box("roofline"), "Roofline by operator", roofline.rows)
     if roofline.uncovered:
         sheet.table("Not covered", roofline.uncovered)
