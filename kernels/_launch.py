@@ -27,6 +27,10 @@ def launching(
         return nullcontext()
     if not first.is_cuda:
         raise ValueError(f"{kernel} needs CUDA tensors (or TRITON_INTERPRET=1), got {first.device}")
+    if (capability := hardware(first)[1]) < (8, 0):
+        raise ValueError(
+            f"{kernel} needs compute capability 8.0, got {capability[0]}.{capability[1]}"
+        )
     return torch.cuda.device(first.device)
 
 
@@ -36,3 +40,9 @@ def hardware(tensor: torch.Tensor) -> tuple[int, tuple[int, int]]:
         return 4, (9, 0)
     properties = torch.cuda.get_device_properties(tensor.device)
     return properties.multi_processor_count, (properties.major, properties.minor)
+
+
+def aligned(x: torch.Tensor) -> torch.Tensor:
+    """x, contiguous and starting on a 16-byte boundary, as TMA and wide loads need."""
+    x = x.contiguous()
+    return x.clone() if x.data_ptr() % 16 else x

@@ -1,88 +1,48 @@
-"""Flash attention, forward: O = softmax(Q·Kᵀ / √d) · V, without storing the S × S scores.
+"""Flash attention: O = softmax(Q·Kᵀ / √d) · V, without storing the S × S scores.
 
 4·S²·d FLOPs a head (half when causal) over one read of Q, K and V and one write of O. A program
 owns a block of queries and streams keys and values past it. It keeps each row's running maximum
 and running sum, and rescales what it has accumulated whenever the maximum grows: online softmax.
+For the backward pass it saves one number a row, the logarithm of the softmax's denominator.
 """
 
-import math
-from typing import NamedTuple
+from collections.abc import Sequence
+from operator import index
+from typing import Any
 
 import torch
 import triton
 import triton.language as tl
+from torch.autograd.function import once_differentiable
 
-from perfcore.kernels._launch import hardware, launching
+from perfcore.kernels._attention_backward import gradients
+from perfcore.kernels._attention_blocks import (
+    Plan,
+    hide_keys,
+    load_rows,
+    own_block,
+    sequence,
+    store_rows,
+)
+from perfcore.kernels._launch import aligned, hardware, launching
+from perfcore.kernels._online_softmax import absorb
 
 _MAX_HEAD_DIM = 256
+_MAX_SEQ = 2**30
 
 
-class _Blocks(NamedTuple):
-    queries: int  # a multiple of `keys`, so the causal diagonal starts on a key block
-    keys: int
-    warps: int
-    stages: int
-
-
-def _blocks(head_dim: int, element_bytes: int, capability: tuple[int, int]) -> _Blocks:
-    if element_bytes == 4:
-        return _Blocks(32, 16, 4, 2)
-    if head_dim > 128:
-        return _Blocks(64, 32, 4, 2)
-    if capability[0] != 9:
-        return _Blocks(128, 32, 4, 3)  # fits the 99 KiB of shared memory on sm_86 and sm_89
-    return _Blocks(128, 64, 8, 3)
-
-
-@triton.jit
-def _attend(
-    acc: tl.tensor,  # (BLOCK_M, BLOCK_D)
-    row_max: tl.tensor,  # (BLOCK_M,)
-    row_sum: tl.tensor,  # (BLOCK_M,)
-    q: tl.tensor,  # (BLOCK_M, BLOCK_D)
-    k_ptr: tl.tensor,
-    v_ptr: tl.tensor,
-    rows: tl.tensor,
-    first_key: tl.tensor,
-    end_key: tl.tensor,
-    seq: tl.tensor,
-    SCALE: tl.constexpr,
-    MASKED: tl.constexpr,
-    CAUSAL: tl.constexpr,
-    HEAD_DIM: tl.constexpr,
-    BLOCK_N: tl.constexpr,
-    BLOCK_D: tl.constexpr,
-) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
-    dims = tl.arange(0, BLOCK_D)[None, :]
-    for start in tl.range(first_key, end_key, BLOCK_N):
-        keys = start + tl.arange(0, BLOCK_N)
-        offsets = keys[:, None] * HEAD_DIM + dims
-        inside = dims < HEAD_DIM
-        if MASKED:
-            inside = inside & (keys[:, None] < seq)
-        k = tl.load(k_ptr + offsets, mask=inside, other=0.0)
-        scores = tl.dot(q, k.T, input_precision="ieee")
-        if MASKED:
-            visible = keys[None, :] <= rows[:, None] if CAUSAL else keys[None, :] < seq
-            scores = tl.where(visible, scores, -float("inf"))
-        new_max = tl.maximum(row_max, tl.max(scores, axis=1) * SCALE)
-        weights = tl.exp2(scores * SCALE - new_max[:, None])
-        rescale = tl.exp2(row_max - new_max)
-        row_sum = row_sum * rescale + tl.sum(weights, axis=1)
-        v = tl.load(v_ptr + offsets, mask=inside, other=0.0)
-        acc = tl.dot(weights.to(v.dtype), v, acc * rescale[:, None], input_precision="ieee")
-        row_max = new_max
-    return acc, row_max, row_sum
-
-
-@triton.jit(do_not_specialize=["seq", "group"])
+@triton.jit(do_not_specialize=["group", "tokens", "per_head", "band"])
 def _attention_kernel(
-    q_ptr: tl.tensor,
-    k_ptr: tl.tensor,
-    v_ptr: tl.tensor,
-    o_ptr: tl.tensor,
-    seq: tl.tensor,
+    q_rows: tl.tensor,
+    k_rows: tl.tensor,
+    v_rows: tl.tensor,
+    o_rows: tl.tensor,
+    log_sum_ptr: tl.tensor,  # None where no backward pass follows
     group: tl.tensor,
+    table_ptr: tl.tensor,
+    tokens: tl.tensor,
+    per_head: tl.tensor,
+    band: tl.tensor,
     SCALE: tl.constexpr,
     CAUSAL: tl.constexpr,
     HEAD_DIM: tl.constexpr,
@@ -90,33 +50,57 @@ def _attention_kernel(
     BLOCK_N: tl.constexpr,
     BLOCK_D: tl.constexpr,
 ) -> None:
-    blocks = tl.cdiv(seq, BLOCK_M)
-    head = (tl.program_id(0) // blocks).to(tl.int64)  # counted across the batch
-    # Late queries see the most keys under a causal mask, so they start first.
-    first_row = (blocks - 1 - tl.program_id(0) % blocks) * BLOCK_M
-    rows = first_row + tl.arange(0, BLOCK_M)
-    dims = tl.arange(0, BLOCK_D)[None, :]
-    offsets = (head * seq + rows[:, None]) * HEAD_DIM + dims
-    inside = (rows[:, None] < seq) & (dims < HEAD_DIM)
-    q = tl.load(q_ptr + offsets, mask=inside, other=0.0)
-    k_ptr += head // group * seq * HEAD_DIM
-    v_ptr += head // group * seq * HEAD_DIM
+    head, start, seq, row = own_block(table_ptr, tokens, per_head, band, BLOCK_M, True)
+    queries, keys = sequence(head, tokens, start, seq), sequence(head // group, tokens, start, seq)
+    q = load_rows(q_rows, queries, row, BLOCK_M, HEAD_DIM, BLOCK_D)
 
     acc = tl.zeros((BLOCK_M, BLOCK_D), tl.float32)
     row_max = tl.full((BLOCK_M,), -float("inf"), tl.float32)
     row_sum = tl.zeros((BLOCK_M,), tl.float32)
-    # Key blocks that every row sees whole need no mask; only the diagonal or the ragged end does.
-    whole = first_row if CAUSAL else seq // BLOCK_N * BLOCK_N
-    end = tl.minimum(first_row + BLOCK_M, seq) if CAUSAL else seq
-    acc, row_max, row_sum = _attend(
-        acc, row_max, row_sum, q, k_ptr, v_ptr, rows, 0, whole, seq,
-        SCALE, False, CAUSAL, HEAD_DIM, BLOCK_N, BLOCK_D,
-    )  # fmt: skip
-    acc, row_max, row_sum = _attend(
-        acc, row_max, row_sum, q, k_ptr, v_ptr, rows, whole, end, seq,
-        SCALE, True, CAUSAL, HEAD_DIM, BLOCK_N, BLOCK_D,
-    )  # fmt: skip
-    tl.store(o_ptr + offsets, (acc / row_sum[:, None]).to(o_ptr.dtype.element_ty), mask=inside)
+    for key in tl.range(0, tl.minimum(row + BLOCK_M, seq) if CAUSAL else seq, BLOCK_N):
+        k = load_rows(k_rows, keys, key, BLOCK_N, HEAD_DIM, BLOCK_D)
+        scores = hide_keys(tl.dot(q, k.T, input_precision="ieee"), row, key, seq, CAUSAL)
+        weights, rescale, row_max, row_sum = absorb(scores, row_max, row_sum, SCALE)
+        v = load_rows(v_rows, keys, key, BLOCK_N, HEAD_DIM, BLOCK_D)
+        acc = tl.dot(weights.to(v.dtype), v, acc * rescale, input_precision="ieee")
+
+    if log_sum_ptr is not None:
+        rows = row + tl.arange(0, BLOCK_M)
+        tl.store(log_sum_ptr + queries[1] + rows, row_max + tl.log2(row_sum), mask=rows < seq)
+    store_rows(o_rows, queries, row, acc * (1.0 / row_sum)[:, None], HEAD_DIM)
+
+
+def _forward(
+    q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, plan: Plan, log_sum: torch.Tensor | None
+) -> torch.Tensor:
+    out, blocks = q.new_empty(q.shape), plan.blocks(q)[0]
+    if q.numel():
+        plan.launch(
+            *(_attention_kernel, q, blocks.queries, blocks),
+            plan.rows_of(q, blocks.queries),
+            plan.rows_of(k, blocks.keys),
+            plan.rows_of(v, blocks.keys),
+            plan.rows_of(out, blocks.queries),
+            *(log_sum, q.shape[1] // k.shape[1]),
+        )
+    return out
+
+
+class _Attention(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, plan: Plan
+    ) -> torch.Tensor:
+        log_sum = q.new_empty(q.shape[:3], dtype=torch.float32)
+        out = _forward(q, k, v, plan, log_sum)
+        ctx.save_for_backward(q, k, v, out, log_sum)
+        ctx.plan = plan
+        return out
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, d_out: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        return *gradients(ctx.plan, aligned(d_out), *ctx.saved_tensors), None
 
 
 def _check_shapes(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> None:
@@ -128,35 +112,47 @@ def _check_shapes(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> None:
         )
     if k.shape[1] == 0 or q.shape[1] % k.shape[1]:
         raise ValueError(f"attention needs kv_heads to divide heads, {got}")
-    if q.shape[3] > _MAX_HEAD_DIM or q.shape[2] * q.shape[3] >= 2**30:
-        raise ValueError(f"attention needs head_dim ≤ {_MAX_HEAD_DIM}, seq·head_dim < 2³⁰, {got}")
+    if q.shape[3] > _MAX_HEAD_DIM or q.shape[2] > _MAX_SEQ:
+        raise ValueError(f"attention needs head_dim ≤ {_MAX_HEAD_DIM} and seq ≤ 2³⁰, {got}")
+
+
+def _checked_lengths(lengths: Sequence[int], tokens: int) -> tuple[int, ...]:
+    try:
+        whole = tuple(map(index, lengths))
+    except TypeError as error:
+        raise ValueError(f"attention needs lengths as a list of whole numbers: {error}") from None
+    if min(whole, default=0) < 0 or sum(whole) != tokens:
+        raise ValueError(
+            f"attention needs lengths of 0 or more that add up to seq, {tokens}; these add up to "
+            f"{sum(whole)}, and the least is {min(whole, default=0)}"
+        )
+    return whole
 
 
 def attention(
-    q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, causal: bool = False
+    q: torch.Tensor,
+    k: torch.Tensor,
+    v: torch.Tensor,
+    causal: bool = False,
+    *,
+    lengths: Sequence[int] | None = None,
+    tma: bool = True,
 ) -> torch.Tensor:
-    """Self-attention over (batch, heads, seq, head_dim), forward only.
+    """Self-attention over (batch, heads, seq, head_dim), under autograd.
 
-    k and v may have fewer heads (grouped queries). Strided inputs are copied first.
+    k and v may have fewer heads (grouped queries). With `lengths`, seq holds that many sequences
+    packed end to end, and each attends only to itself. `tma=False` takes the path of cards
+    without TMA. Strided inputs are copied first.
     """
     _check_shapes(q, k, v)
-    with launching("attention", q, k, v):
-        q, k, v = q.contiguous(), k.contiguous(), v.contiguous()
-        out = torch.empty_like(q)
-        if not q.numel():
+    packed = None if lengths is None else _checked_lengths(lengths, q.shape[2])
+    with launching("attention", q.detach(), k.detach(), v.detach()):
+        # TMA needs rows of whole 16 bytes. It zeroes what lies past a head, but would read on from
+        # one packed sequence into the next.
+        addressable = q.element_size() == 2 and q.shape[3] % 8 == 0 and packed is None
+        plan = Plan(bool(causal), packed, tma and addressable and hardware(q)[1][0] == 9)
+        q, k, v = aligned(q), aligned(k), aligned(v)
+        if torch.is_grad_enabled() and any(t.requires_grad for t in (q, k, v)):
+            out: torch.Tensor = _Attention.apply(q, k, v, plan)  # type: ignore[no-untyped-call]
             return out
-        batch, heads, seq, head_dim = q.shape
-        blocks = _blocks(head_dim, q.element_size(), hardware(q)[1])
-        _attention_kernel[(batch * heads * triton.cdiv(seq, blocks.queries),)](
-            *(q, k, v, out, seq, heads // k.shape[1]),
-            SCALE=math.log2(math.e) / math.sqrt(head_dim),  # exp2 is one instruction, exp two
-            CAUSAL=bool(causal),
-            HEAD_DIM=head_dim,
-            BLOCK_M=blocks.queries,
-            BLOCK_N=blocks.keys,
-            BLOCK_D=max(triton.next_power_of_2(head_dim), 16),
-            num_warps=blocks.warps,
-            num_stages=blocks.stages,
-            enable_fp_fusion=True,
-        )
-        return out
+        return _forward(q, k, v, plan, None)

@@ -4,7 +4,9 @@
 of C and walks along k, so each element that it loads is reused across the tile's width.
 
 On Hopper a persistent grid, one program per SM, loads through the tensor memory accelerator
-(TMA). Other cards, and plain fp32, load through pointers.
+(TMA). It cannot read rows that are not a multiple of 16 bytes. Copying them into padded rows first
+costs far less than the narrow loads that cuBLAS falls back to. Other cards, and plain fp32, load
+through pointers.
 """
 
 import torch
@@ -13,7 +15,8 @@ import triton.language as tl
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 from perfcore.kernels._launch import FLOATS, hardware, launching
-from perfcore.kernels.tiles import TMA_ALIGNMENT_BYTES, Tile, matmul_tile, uses_tma
+from perfcore.kernels._padding import padded, tma_ready
+from perfcore.kernels.tiles import WITHOUT_TMA, Tile, matmul_tile, shaped_tile, uses_tma
 
 _DTYPE_NAMES = {
     torch.float32: "fp32",
@@ -21,7 +24,8 @@ _DTYPE_NAMES = {
     torch.bfloat16: "bf16",
     torch.float8_e4m3fn: "fp8",
 }
-_GROUP_M = tl.constexpr(8)
+_MAX_SIZE = 2**31 - 256  # row and column numbers are 32-bit, to the end of the last tile
+_GROUP_M = tl.constexpr(16)
 
 
 @triton.jit
@@ -36,11 +40,23 @@ def _tile_origin(
     return (first_row + within % band_rows) * BLOCK_M, within // band_rows * BLOCK_N
 
 
+@triton.jit
+def _store_tile(
+    c: tl.tensor, acc: tl.tensor, row: tl.tensor, col: tl.tensor, m: tl.tensor, n: tl.tensor
+) -> None:
+    if isinstance(c, tl.tensor):
+        rows, cols = tl.arange(0, acc.shape[0])[:, None], tl.arange(0, acc.shape[1])[None, :]
+        pointers = c + (row.to(tl.int64) * n + col) + cols + rows.to(tl.int64) * n
+        tl.store(pointers, acc.to(c.dtype.element_ty), mask=(rows < m - row) & (cols < n - col))
+    else:
+        c.store([row, col], acc.to(c.dtype))
+
+
 @triton.jit(do_not_specialize=["m", "n", "k"])
 def _matmul_tma_kernel(
     a_desc: tl.tensor_descriptor,
     b_desc: tl.tensor_descriptor,
-    c_desc: tl.tensor_descriptor,
+    c: tl.tensor,  # a descriptor; or a pointer, where TMA cannot address the rows
     m: tl.tensor,
     n: tl.tensor,
     k: tl.tensor,
@@ -66,7 +82,7 @@ def _matmul_tma_kernel(
             acc = tl.dot(a, b, acc)
         stored_tile += SM_COUNT
         out_row, out_col = _tile_origin(stored_tile, m, n, BLOCK_M, BLOCK_N)
-        c_desc.store([out_row, out_col], acc.to(c_desc.dtype))
+        _store_tile(c, acc, out_row, out_col, m, n)
 
 
 @triton.jit(do_not_specialize=["m"])
@@ -97,46 +113,22 @@ def _matmul_pointer_kernel(
         a = tl.load(a_ptrs, mask=(rows < m) & (inner[None, :] < k), other=0.0)
         b = tl.load(b_ptrs, mask=(inner[:, None] < k) & (cols < n), other=0.0)
         acc = tl.dot(a, b, acc, input_precision=PRECISION)
-    tl.store(c_ptr + rows * n + cols, acc.to(c_ptr.dtype.element_ty), mask=(rows < m) & (cols < n))
-
-
-def _tma_ready(x: torch.Tensor) -> bool:
-    """TMA wants contiguous rows that each start on a 16-byte boundary."""
-    row_bytes = x.stride(0) * x.element_size()
-    return (
-        x.stride(1) == 1
-        and x.stride(0) >= x.shape[1]
-        and row_bytes % TMA_ALIGNMENT_BYTES == 0
-        and x.data_ptr() % TMA_ALIGNMENT_BYTES == 0
-    )
-
-
-def _empty_padded(like: torch.Tensor) -> torch.Tensor:
-    rows, cols = like.shape
-    multiple = TMA_ALIGNMENT_BYTES // like.element_size()
-    return like.new_empty(rows, triton.cdiv(cols, multiple) * multiple)[:, :cols]
-
-
-def _padded(x: torch.Tensor) -> torch.Tensor:
-    return x if _tma_ready(x) else _empty_padded(x).copy_(x)
+    _store_tile(c_ptr, acc, row, col, m, n)
 
 
 def _launch_tma(a: torch.Tensor, b: torch.Tensor, c: torch.Tensor, tile: Tile, sms: int) -> None:
     (m, k), n = a.shape, b.shape[1]
-    transposed = b.stride(0) == 1 and not _tma_ready(b)
+    transposed = b.stride(0) == 1 and not tma_ready(b)
     b_block = [tile.n, tile.k] if transposed else [tile.k, tile.n]
-    out = c if _tma_ready(c) else _empty_padded(c)
     _matmul_tma_kernel[(min(sms, triton.cdiv(m, tile.m) * triton.cdiv(n, tile.n)),)](
-        TensorDescriptor.from_tensor(_padded(a), [tile.m, tile.k]),
-        TensorDescriptor.from_tensor(_padded(b.T if transposed else b), b_block),
-        TensorDescriptor.from_tensor(out, [tile.m, tile.n]),
+        TensorDescriptor.from_tensor(padded(a), [tile.m, tile.k]),
+        TensorDescriptor.from_tensor(padded(b.T if transposed else b), b_block),
+        TensorDescriptor.from_tensor(c, [tile.m, tile.n]) if tma_ready(c) else c,
         *(m, n, k, transposed, sms, tile.m, tile.n, tile.k),
         num_warps=tile.warps,
         num_stages=tile.stages,
         enable_fp_fusion=True,
     )
-    if out is not c:
-        c.copy_(out)
 
 
 def _launch_pointers(
@@ -151,23 +143,40 @@ def _launch_pointers(
     )
 
 
-def matmul(a: torch.Tensor, b: torch.Tensor, *, tf32: bool = False) -> torch.Tensor:
+def matmul(
+    a: torch.Tensor,
+    b: torch.Tensor,
+    *,
+    tf32: bool = False,
+    tile: tuple[int, int] | None = None,
+    tma: bool = True,
+) -> torch.Tensor:
     """`a @ b` for two matrices of any strides, as a contiguous matrix. fp8 inputs give bf16.
 
-    `tf32` lets fp32 inputs use the tensor cores, with a 10-bit mantissa.
+    `tf32` lets fp32 inputs use the tensor cores, with a 10-bit mantissa. `tile` replaces the
+    rule's choice of tile shape. `tma=False` takes the path of cards without TMA.
     """
+    got = f"got {tuple(a.shape)}, {tuple(b.shape)}"
     if a.ndim != 2 or b.ndim != 2 or a.shape[1] != b.shape[0]:
-        raise ValueError(f"matmul needs (m, k) and (k, n), got {tuple(a.shape)}, {tuple(b.shape)}")
+        raise ValueError(f"matmul needs (m, k) and (k, n), {got}")
+    if max(*a.shape, *b.shape) > _MAX_SIZE:
+        raise ValueError(f"matmul needs m, n and k of at most {_MAX_SIZE:,}, {got}")
     with launching("matmul", a, b, dtypes=_DTYPE_NAMES):
         (m, k), n = a.shape, b.shape[1]
+        dtype = "tf32" if tf32 and a.dtype == torch.float32 else _DTYPE_NAMES[a.dtype]
+        sms, capability = hardware(a)
+        if dtype == "fp8" and capability < (8, 9):
+            raise ValueError("matmul needs compute capability 8.9 for fp8")
+        capability = capability if tma else WITHOUT_TMA
+        if tile is None:
+            chosen = matmul_tile(m, n, dtype, sms, capability)
+        else:
+            chosen = shaped_tile((*tile,), n, dtype, capability)
         c = a.new_empty(m, n, dtype=a.dtype if a.dtype in FLOATS else torch.bfloat16)
         if 0 in (m, n, k):
             return c.zero_()
-        dtype = "tf32" if tf32 and a.dtype == torch.float32 else _DTYPE_NAMES[a.dtype]
-        sms, capability = hardware(a)
-        tile = matmul_tile(m, n, dtype, sms, capability)
         if uses_tma(dtype, capability):
-            _launch_tma(a, b, c, tile, sms)
+            _launch_tma(a, b, c, chosen, sms)
         else:
-            _launch_pointers(a, b, c, tile, "ieee" if dtype == "fp32" else "tf32")
+            _launch_pointers(a, b, c, chosen, "ieee" if dtype == "fp32" else "tf32")
         return c

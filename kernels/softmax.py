@@ -8,9 +8,7 @@ import torch
 import triton
 import triton.language as tl
 
-from perfcore.kernels._launch import launching
-
-_MAX_WIDTH = 32768  # 32 warps × 32 threads × 32 registers
+from perfcore.kernels._rows import launch_rows
 
 
 @triton.jit
@@ -27,16 +25,4 @@ def _softmax_kernel(
 
 def softmax(x: torch.Tensor) -> torch.Tensor:
     """`x.softmax(-1)` for fp32, fp16 or bf16, with rows of at most 32,768 elements."""
-    if x.ndim == 0 or x.shape[-1] > _MAX_WIDTH:
-        raise ValueError(f"softmax needs rows of at most {_MAX_WIDTH}, got shape {tuple(x.shape)}")
-    with launching("softmax", x):
-        x = x.contiguous()
-        y = torch.empty_like(x)
-        if x.numel():
-            width = x.shape[-1]
-            block = triton.next_power_of_2(width)
-            warps = min(max(block // 512, 1), 32)
-            _softmax_kernel[(x.numel() // width,)](
-                x, y, width, block, num_warps=warps, enable_fp_fusion=True
-            )
-        return y
+    return launch_rows("softmax", _softmax_kernel, x)

@@ -5,7 +5,13 @@ Free of torch and Triton: the cost model asks the same rule that the launcher do
 
 from typing import NamedTuple
 
+WITHOUT_TMA = (8, 0)  # the capability whose path and tiles `tma=False` asks for
 TMA_ALIGNMENT_BYTES = 16
+PADDED_ROW_BYTES = 128  # a whole cache line: rows padded to only 16 bytes multiply 12% slower
+
+# Each shape's rate on full waves, relative to the first: a small tile reloads its operands more
+# often. Measured on Hopper in bf16, at 8192 × 8448 × 4096.
+TILE_SPEEDS = {(128, 256): 1.0, (128, 128): 0.94, (64, 128): 0.72, (64, 64): 0.45}
 
 
 class Tile(NamedTuple):
@@ -23,26 +29,46 @@ def uses_tma(dtype: str, capability: tuple[int, int]) -> bool:
     return capability[0] == 9 and dtype != "fp32"
 
 
+def why_no_tile(shape: tuple[int, int], dtype: str) -> str | None:
+    """Why the kernel cannot be given this tile shape, if it cannot."""
+    if shape not in TILE_SPEEDS:
+        return f"the tile must be one of {', '.join(map(str, TILE_SPEEDS))}, got {shape}"
+    if dtype == "fp32":
+        return "fp32 leaves the tensor cores idle and has one tile; other dtypes can choose"
+    if dtype == "tf32" and shape == (128, 256):
+        return "a 128×256 tile of 4-byte results does not fit in shared memory beside its operands"
+    return None
+
+
+def _stores_through_pointers(n: int, dtype: str) -> bool:
+    return n * (4 if dtype == "tf32" else 2) % TMA_ALIGNMENT_BYTES != 0
+
+
+def shaped_tile(shape: tuple[int, int], n: int, dtype: str, capability: tuple[int, int]) -> Tile:
+    """The launch settings for a tile of this shape in a result of `n` columns."""
+    if reason := why_no_tile(shape, dtype):
+        raise ValueError(reason)
+    depth = {"tf32": 32, "fp8": 128}.get(dtype, 64)  # 128 bytes: one shared-memory swizzle row
+    area = shape[0] * shape[1]
+    if not uses_tma(dtype, capability):  # three stages fit the 99 KiB of sm_86 and sm_89
+        return Tile(*shape, depth, 8 if area >= 128 * 128 else 4, 3)
+    if area == 128 * 128:  # a store through pointers needs the registers of more warps
+        return Tile(*shape, depth, 8 if _stores_through_pointers(n, dtype) else 4, 4)
+    return Tile(*shape, depth, 8, 3) if area > 128 * 128 else Tile(*shape, depth, 4, 6)
+
+
 def matmul_tile(m: int, n: int, dtype: str, sm_count: int, capability: tuple[int, int]) -> Tile:
     """The tile that finishes an m × n output soonest. `dtype` is fp32, tf32, fp16, bf16 or fp8."""
     if dtype == "fp32":
         return Tile(64, 128, 16, 4, 3)
-    depth = {"tf32": 32, "fp8": 128}.get(dtype, 64)  # 128 bytes: one shared-memory swizzle row
     if not uses_tma(dtype, capability):
-        return Tile(128, 128, depth, 8, 3)  # fits the 99 KiB of shared memory on sm_86 and sm_89
+        return shaped_tile((128, 128), n, dtype, capability)
 
-    # Each tile with its speed relative to the first: small tiles reload their operands more often.
-    speeds = {
-        Tile(128, 256, depth, 8, 3): 1.0,
-        Tile(128, 128, depth, 4, 4): 0.9,
-        Tile(64, 128, depth, 4, 6): 0.72,
-        Tile(64, 64, depth, 4, 6): 0.45,
-    }
-    if dtype == "tf32":  # a 128 × 256 tile of 4-byte results does not fit beside its operands
-        del speeds[Tile(128, 256, depth, 8, 3)]
+    def duration(shape: tuple[int, int]) -> float:
+        tiles = -(-m // shape[0]) * -(-n // shape[1])
+        return -(-tiles // sm_count) * shape[0] * shape[1] / TILE_SPEEDS[shape]
 
-    def duration(tile: Tile) -> float:
-        tiles = -(-m // tile.m) * -(-n // tile.n)
-        return -(-tiles // sm_count) * tile.m * tile.n / speeds[tile]
-
-    return min(speeds, key=duration)
+    shapes = [shape for shape in TILE_SPEEDS if not why_no_tile(shape, dtype)]
+    if _stores_through_pointers(n, dtype):  # the widest tile's addresses would spill
+        shapes = [shape for shape in shapes if shape != (128, 256)]
+    return shaped_tile(min(shapes, key=duration), n, dtype, capability)

@@ -1,4 +1,5 @@
 import os
+import sys
 
 import pytest
 
@@ -23,3 +24,9 @@ def home(tmp_path_factory):
         patch.setenv("PERFCORE_HOME", str(folder))
         yield folder
     sources.shut_down()
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    if torch := sys.modules.get("torch"):
+        torch.manual_seed(0)

@@ -1,0 +1,7 @@
+"""Sizes that the quantised linear layer is built around.
+
+Free of torch and Triton: the cost model reads the same ones that the kernels do.
+"""
+
+GROUP = 128  # weights that share a scale
+MOST_SINGLE_TOKENS = 4  # up to here, the one-token kernel run for each is the faster

@@ -1,0 +1,101 @@
+"""Compile every kernel for one card, with no GPU: `python tests/compile_kernels.py 89 [all]`.
+
+The real launchers run on CPU tensors, so what is compiled is what they would choose on that card.
+Each line of output is a JSON list of the case, the kernel and its bytes of shared memory. Without
+`all`, it takes a quarter of the time, and covers each kernel in its largest bf16 blocks.
+"""
+
+import json
+import sys
+from contextlib import nullcontext
+from functools import partial
+from types import SimpleNamespace
+
+import torch
+import triton
+from triton.backends.compiler import GPUTarget
+
+from perfcore.kernels import _launch
+
+CAPABILITY = divmod(int(sys.argv[1]), 10)
+ALL = sys.argv[2:] == ["all"]
+_launch.launching = lambda *args, **options: nullcontext()
+_launch.hardware = lambda tensor: (132, CAPABILITY)
+triton.runtime.driver.set_active(
+    SimpleNamespace(
+        get_current_device=lambda: 0,
+        get_current_stream=lambda device: 0,
+        get_current_target=lambda: GPUTarget("cuda", int(sys.argv[1]), 32),
+    )
+)
+compiled, launch = [], triton.JITFunction.run
+triton.JITFunction.run = lambda *args, **options: compiled.append(
+    launch(*args, **options | {"warmup": True})
+)
+
+
+def ones(*shape, dtype=torch.bfloat16):
+    return torch.ones(shape).to(dtype)
+
+
+def matmuls():
+    from perfcore.kernels.matmul import matmul
+    from perfcore.kernels.tiles import TILE_SPEEDS, why_no_tile
+
+    dtypes = {"bf16": torch.bfloat16, "tf32": torch.float32}
+    dtypes |= {"fp8": torch.float8_e4m3fn} if CAPABILITY >= (8, 9) else {}
+    for name, dtype in dtypes.items():
+        tiles = [tile for tile in TILE_SPEEDS if not why_no_tile(tile, name)]
+        for tile in tiles if ALL else tiles[:1]:
+            a = ones(256, 256, dtype=dtype)
+            for layout, b in {"nt": a.T, "nn": a}.items() if ALL else [("nt", a.T)]:
+                yield f"matmul {name} {tile} {layout}", partial(matmul, a, b, tf32=True, tile=tile)
+    yield "matmul misaligned", partial(matmul, ones(2049, 77), ones(2049, 77).T)
+    yield "matmul fp32", partial(matmul, *[ones(256, 256, dtype=torch.float32)] * 2)
+
+
+def attentions():
+    from perfcore.kernels.attention import attention
+
+    def both_passes(head_dim, dtype, **options):
+        q, kv = (ones(1, heads, 256, head_dim, dtype=dtype).requires_grad_() for heads in (2, 1))
+        attention(q, kv, kv, True, **options).sum().backward()
+
+    for head_dim in (64, 128, 256):
+        yield f"attention {head_dim}", partial(both_passes, head_dim, torch.bfloat16)
+    if ALL:
+        yield "attention fp32", partial(both_passes, 256, torch.float32)
+        yield "attention packed", partial(both_passes, 128, torch.bfloat16, lengths=[100, 156])
+
+
+def decodes():
+    from perfcore.kernels.decode import decode_attention
+
+    shapes = [(64, torch.bfloat16), (256, torch.bfloat16), (256, torch.float32)] if ALL else []
+    for head_dim, dtype in [(128, torch.bfloat16), *shapes]:
+        q, cache = ones(1, 4, head_dim, dtype=dtype), ones(1, 1, 1024, head_dim, dtype=dtype)
+        name, pool = f"decode {head_dim} {dtype}", cache.view(64, 1, 16, head_dim)
+        pages = ones(1, 64, dtype=torch.int32)
+        yield name, partial(decode_attention, q, cache, cache)
+        yield f"{name} paged", partial(decode_attention, q, pool, pool, pages=pages)
+
+
+def others():
+    from perfcore.kernels import gelu, linear, quantize, rmsnorm, sincos, softmax
+
+    x = ones(1, 4096)
+    for kernel in (gelu.gelu, sincos.sincos, softmax.softmax):
+        yield kernel.__name__, partial(kernel, x)
+    yield "rmsnorm", partial(rmsnorm.rmsnorm, x, x[0])
+    for bits, tokens in [(4, 1), (8, 64), *([(8, 1), (4, 8), (4, 64)] if ALL else [])]:
+        for dtype in (torch.bfloat16, torch.float32) if ALL else [torch.bfloat16]:
+            weight = quantize.quantize(ones(64, 4096, dtype=dtype), bits)
+            x = ones(tokens, 4096, dtype=dtype)
+            yield f"linear int{bits} {tokens} {dtype}", partial(linear.linear, x, weight)
+
+
+for case, call in (*matmuls(), *attentions(), *decodes(), *others()):
+    call()
+    while compiled:
+        kernel = compiled.pop(0)
+        print(json.dumps([case, kernel.name, kernel.metadata.shared]), flush=True)

@@ -1,0 +1,143 @@
+from functools import partial
+
+import pytest
+import torch
+import torch.nn.functional as F
+from kernel_helpers import BF16, ON_GPU, TOLERANCE, assert_near, dtypes, error, halves, quiet, randn
+
+from perfcore.kernels.attention import attention
+
+pytestmark = quiet
+masks = pytest.mark.parametrize("causal", [False, True])
+paths = pytest.mark.parametrize("tma", [True, False])
+
+
+def library(q, k, v, causal=False):
+    if q.dtype == torch.float32 and q.is_cuda:  # its fused fp32 backend has no grouped queries
+        k, v = (t.repeat_interleave(q.shape[1] // t.shape[1], dim=1) for t in (k, v))
+    return F.scaled_dot_product_attention(q, k, v, is_causal=causal, enable_gqa=True)
+
+
+def operands(heads, kv_heads, seq, head_dim, dtype, spread=4):
+    """Q, K, V and dO, with Q and dO strided as a transformer's are."""
+    q, d_out = (randn(2, seq, heads, head_dim, dtype=dtype).transpose(1, 2) for _ in range(2))
+    return q * spread, *(randn(2, kv_heads, seq, head_dim, dtype=dtype) for _ in "kv"), d_out
+
+
+def passes(function, tensors):
+    """O, dQ, dK and dV."""
+    leaves = [tensor.detach().requires_grad_() for tensor in tensors[:3]]
+    out = function(*leaves)
+    return out.detach(), *torch.autograd.grad(out, leaves, tensors[3])
+
+
+def assert_within_twice_pytorchs_error(tensors, causal, tma=True):
+    reference = partial(library, causal=causal)
+    exact = passes(reference, [tensor.double() for tensor in tensors])
+    ours = passes(partial(attention, causal=causal, tma=tma), tensors)
+    for name, own, theirs, expected in zip(
+        ("O", "dQ", "dK", "dV"), ours, passes(reference, tensors), exact, strict=True
+    ):
+        assert error(own, expected) <= 2 * error(theirs, expected), name
+
+
+@masks
+@pytest.mark.parametrize("dtype", [ON_GPU(torch.float32), torch.float16, BF16], ids=str)
+@pytest.mark.parametrize(
+    "shape", [(2, 1, 131, 64), ON_GPU((6, 2, 256, 40)), (1, 1, 200, 128)], ids=str
+)
+def test_output_and_gradients(shape, dtype, causal):
+    assert_within_twice_pytorchs_error(operands(*shape, dtype), causal)
+
+
+@masks
+@halves
+@pytest.mark.parametrize("shape", [(4, 2, 70, 64), ON_GPU((1, 1, 200, 128))], ids=str)
+def test_as_on_a_card_without_tma(shape, dtype, causal):
+    assert_within_twice_pytorchs_error(operands(*shape, dtype), causal, tma=False)
+
+
+@paths
+@pytest.mark.parametrize("head_dim", [8, 256])
+def test_the_smallest_and_largest_heads(head_dim, tma):
+    assert_within_twice_pytorchs_error(operands(1, 1, 70, head_dim, torch.float16), True, tma)
+
+
+@dtypes
+def test_large_logits(dtype):
+    assert_within_twice_pytorchs_error(operands(2, 1, 50, 64, dtype, spread=100), True)
+
+
+@pytest.mark.gpu
+@masks
+@paths
+@pytest.mark.parametrize("shape", [(8, 2, 3001, 64), (4, 4, 4096, 128)], ids=str)
+def test_long_sequences(shape, tma, causal):
+    assert_within_twice_pytorchs_error(operands(*shape, torch.bfloat16, spread=1), causal, tma)
+
+
+@masks
+@dtypes
+def test_one_token_returns_its_value(dtype, causal):
+    tensors = operands(1, 1, 1, 64, dtype)
+    out, dq, dk, dv = passes(partial(attention, causal=causal), tensors)
+    assert_near(out, tensors[2].double())
+    assert_near(dv, tensors[3].double())
+    assert max(dq.abs().max(), dk.abs().max()) < 10 * TOLERANCE[dtype]
+
+
+def test_heads_that_tma_cannot_address_and_no_autograd():
+    q, k, v, _ = operands(3, 1, 77, 13, torch.float16)
+    assert_near(attention(q, k, v, True), library(q.double(), k.double(), v.double(), True))
+    shifted = randn(1 + 77 * 64, dtype=torch.float16)[1:].view(1, 1, 77, 64)
+    assert_near(attention(*[shifted] * 3), library(*[shifted.double()] * 3))
+
+
+@masks
+@halves
+def test_packed_sequences_attend_only_to_themselves(dtype, causal):
+    lengths = [70, 1, 0, 29]
+
+    def one_by_one(*qkv):
+        pieces = zip(*(t.split(lengths, dim=2) for t in qkv), strict=True)
+        return torch.cat([library(*each, causal) for each in pieces if each[0].numel()], dim=2)
+
+    tensors = operands(2, 1, sum(lengths), 64, dtype, spread=1)
+    packed = partial(attention, causal=causal, lengths=lengths)
+    exact = passes(one_by_one, [tensor.double() for tensor in tensors])
+    for own, expected in zip(passes(packed, tensors), exact, strict=True):
+        assert_near(own, expected)
+    for tensor in tensors:
+        tensor[:, :, 70] = torch.nan
+    for own, expected in zip(passes(packed, tensors), exact, strict=True):
+        assert_near(own[:, :, :70], expected[:, :, :70])
+        assert_near(own[:, :, 71:], expected[:, :, 71:])
+
+
+def test_a_summed_output_and_one_leaf():
+    q, k, v, _ = operands(2, 1, 20, 16, torch.float32)
+    exact = v.double().requires_grad_()
+    attention(q, k, v.requires_grad_()).sum().backward()
+    library(q.double(), k.double(), exact).sum().backward()
+    assert_near(v.grad, exact.grad)
+
+
+def test_no_tokens():
+    assert [t.numel() for t in passes(attention, operands(2, 1, 0, 16, torch.float16))] == [0] * 4
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        (lambda: attention(randn(1, 3, 4, 16), *[randn(1, 2, 4, 16)] * 2), "divide heads"),
+        (lambda: attention(randn(1, 1, 4, 16), *[randn(1, 1, 5, 16)] * 2), "kv_heads, seq"),
+        (lambda: attention(*[randn(1, 1, 4, 512)] * 3), "head_dim ≤ 256"),
+        (lambda: attention(*[randn(1, 1, 4, 16).double()] * 3), "got torch.float64"),
+        (lambda: attention(*[randn(1, 1, 4, 16)] * 3, lengths=[1, 2]), "add up to 3"),
+        (lambda: attention(*[randn(1, 1, 4, 16)] * 3, lengths=[5, -1]), "the least is -1"),
+        (lambda: attention(*[randn(1, 1, 4, 16)] * 3, lengths=[1.5, 2.5]), "whole numbers"),
+    ],
+)
+def test_unsupported_input_is_refused_with_the_cause(call, cause):
+    with pytest.raises(ValueError, match=cause):
+        call()

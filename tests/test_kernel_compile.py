@@ -1,0 +1,48 @@
+"""Every kernel compiles for Ampere, Ada and Hopper, and fits that card's shared memory."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from perfcore.kernels.gelu_cuda import _compiled
+
+# The most that one block may use, from the CUDA programming guide's table of compute capabilities.
+SHARED_BYTES = {80: 163 * 1024, 89: 99 * 1024, 90: 227 * 1024}
+TESTS = Path(__file__).parent
+
+
+def compile_for(target):
+    command = [sys.executable, str(TESTS / "compile_kernels.py"), str(target)]
+    command += ["all"] if target == 89 else []  # it has the least room
+    environment = os.environ | {"TRITON_INTERPRET": "0"}
+    return subprocess.run(command, env=environment, capture_output=True, text=True)
+
+
+@pytest.fixture(scope="module")
+def runs():
+    with ThreadPoolExecutor() as pool:
+        return dict(zip(SHARED_BYTES, pool.map(compile_for, SHARED_BYTES), strict=True))
+
+
+@pytest.mark.parametrize("target", SHARED_BYTES)
+def test_triton_kernels(runs, target):
+    assert runs[target].returncode == 0, runs[target].stderr[-3000:]
+    compiled = [json.loads(line) for line in runs[target].stdout.splitlines()]
+    assert [each for each in compiled if each[2] > SHARED_BYTES[target]] == []
+    source = "".join(path.read_text("utf-8") for path in TESTS.parent.glob("kernels/*.py"))
+    left_out = set(re.findall(r"def (_\w+_kernel)\(", source)) - {each[1] for each in compiled}
+    assert left_out == (set() if target == 90 else {"_matmul_tma_kernel", "_pad_kernel"})
+
+
+@pytest.mark.parametrize("target", SHARED_BYTES)
+@pytest.mark.parametrize("dtype", ["fp32", "fp16", "bf16"])
+def test_the_cuda_kernel(dtype, target):
+    name = f"gelu_kernel<{dtype}>"
+    cubin = _compiled(name, divmod(target, 10))
+    assert cubin.symbol_mapping[name] in bytes(cubin.code)
