@@ -12,6 +12,8 @@ def main() -> None:
         st.Page("pages/fusion.py", title="Fusion"),
         st.Page("pages/attention.py", title="Attention"),
         st.Page("pages/kv_cache.py", title="KV cache"),
+        st.Page("pages/decode.py", title="Decode"),
+        st.Page("pages/linear.py", title="Int8/4"),
         st.Page("pages/training.py", title="Training"),
         st.Page("pages/inference.py", title="Inference"),
         st.Page("pages/profiler.py", title="Profiler"),

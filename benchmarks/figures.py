@@ -1,4 +1,4 @@
-"""The timer's, memory model's and kernels' figures on the local GPU.
+"""The timer's and the memory model's figures on the local GPU.
 
 python benchmarks/figures.py [REFERENCE.csv]
 
@@ -81,20 +81,6 @@ def _attention_memory() -> None:
     print(f"attention memory: the worst of {len(rows)} predictions is off by {worst:.2%}")
 
 
-def _kernels() -> None:
-    # The same bytes as 2²⁸ bf16 elements, read and written.
-    (copy_s,) = _times_s(_measure("ceilings", ["copy"], [{"elements": 2**27}]))
-    (gelu_s,) = _times_s(_measure("fusion", ["triton"], [{"elements": 2**28}]))
-    print(f"Triton GeLU on 2^28 elements: {copy_s / gelu_s:.1%} of copy bandwidth")
-    cublas_s, ours_s = _times_s(_measure("matmul", ["torch", "triton"], [{}]))
-    print(f"Triton matmul at 4096^3: {cublas_s / ours_s:.2f}× cuBLAS")
-    flash_s, cudnn_s, ours_s = _times_s(_measure("attention", ["flash", "cudnn", "triton"], [{}]))
-    print(
-        f"Triton attention forward at 4096: {flash_s / ours_s:.2f}× PyTorch's flash backend, "
-        f"{cudnn_s / ours_s:.2f}× cuDNN"
-    )
-
-
 def main() -> None:
     device = local.find("cuda:0")
     print(device.name, local.versions(device))
@@ -105,7 +91,6 @@ def main() -> None:
                 _timer(Path(sys.argv[1]))
             _sweep()
             _attention_memory()
-            _kernels()
         finally:
             sources.shut_down()
 

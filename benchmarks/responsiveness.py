@@ -23,7 +23,7 @@ from perfcore.hardware import local
 from perfcore.ui.page import POLL_S
 
 _APP = Path(__file__).parents[1] / "app.py"
-_PAGES = ("matmul", "fusion", "attention", "kv_cache", "profiler", "overview")
+_PAGES = ("matmul", "fusion", "attention", "kv_cache", "decode", "linear", "profiler", "overview")
 
 
 def _timed_s(action: Callable[[], object]) -> float:

@@ -6,6 +6,7 @@ from perfcore import units
 from perfcore.experiments.attention import ATTENTION
 from perfcore.experiments.rows import Row
 from perfcore.experiments.sweeps import attention_sweep, doublings
+from perfcore.ui import attention_views, softmax_steps
 from perfcore.ui.charts import Axis
 from perfcore.ui.page import Page
 from perfcore.ui.sweep_chart import MEMORY, TIME, sweep_chart
@@ -42,6 +43,8 @@ def draw(view: View) -> None:
     if not page.on_gpu:
         st.caption("PyTorch reports peak memory on GPUs only, so memory here is predicted.")
     view.formulas()
+    attention_views.show_intensity(view, sweep, SEQUENCE)
+    softmax_steps.show(view)
     view.results()
 
 

@@ -3,22 +3,23 @@
 import streamlit as st
 
 from perfcore import units
-from perfcore.experiments.fusion import FUSION
+from perfcore.experiments.fusion import FUSION, ROW_OPS
 from perfcore.experiments.rows import Row
 from perfcore.experiments.sweeps import doublings, fusion_sweep
 from perfcore.ui.bar_chart import bar_chart
 from perfcore.ui.charts import Axis
 from perfcore.ui.page import Page
 from perfcore.ui.sweep_chart import BANDWIDTH, TIME, sweep_chart
-from perfcore.ui.view import View
+from perfcore.ui.view import View, bytes_moved
 
+OPS = {"gelu": "GeLU", "sincos": "sin²+cos²", "softmax": "Softmax", "rmsnorm": "RMSNorm"}
 ELEMENTS = Axis("Elements", log=True, unit="")
 
 page = Page(FUSION, "Fusion", "What does it cost to run one formula as many kernels?")
 controls = page.controls
-op = controls.choice("op", {"gelu": "GeLU", "sincos": "sin² + cos²", "softmax": "Softmax"})
+op = controls.choice("op", OPS)
 controls.number("elements", doublings(2**10, 2**30 if page.on_gpu else 2**25))
-if op == "softmax":
+if op in ROW_OPS:
     controls.number("width", doublings(32, 32768))
 controls.storage_dtype()
 page.timing_controls()
@@ -26,9 +27,7 @@ sweep = fusion_sweep(controls.params(), page.on_gpu)
 
 
 def traffic(row: Row) -> str:
-    moved = f"{units.size(row.cost.traffic_bytes)} moved"
-    if row.time_s:
-        moved += f" at {units.bandwidth(row.cost.traffic_bytes / row.time_s)}"
+    moved = bytes_moved(row)
     noun = ("launch", "launches") if page.on_gpu else ("operator", "operators")
     if row.launches is None:
         return f"{moved}  \n{units.count(row.cost.launches, *noun)} expected"

@@ -1,7 +1,7 @@
 """Matmul: rate against size, with alignment bands and wave boundaries."""
 
 from perfcore import units
-from perfcore.experiments.matmul import MATMUL
+from perfcore.experiments.matmul import MATMUL, TILE_VARIANTS
 from perfcore.experiments.spec import Param
 from perfcore.experiments.sweeps import doublings, matmul_presets, matmul_sweep
 from perfcore.hardware import catalogue
@@ -13,7 +13,9 @@ from perfcore.ui.sweep_chart import RATE, sweep_chart
 from perfcore.ui.view import View
 
 AXES = {"square": "Square", "m": "M", "n": "N", "k": "K"}
-TILES = {"torch": "256×128", "triton": "Our kernel's"}
+TILES = {"torch": "256×128, assumed for cuBLAS", "triton": "Our kernel's own choice"}
+TILES |= {name: f"Our kernel, always {m}×{n}" for name, (m, n) in TILE_VARIANTS.items()}
+TILE_HELP = "For the wave boundaries and the picture. A fixed tile is also what our kernel runs."
 
 page = Page(MATMUL, "Matmul", "Why is one size fast and its neighbour slow?")
 controls, device = page.controls, page.source.device
@@ -37,14 +39,13 @@ else:
         controls.number(name, stops if name == axis else doublings(1, 32768))
 controls.choice("dtype")
 controls.choice("layout")
+tiles_of = controls.choice(Param("tile", "Tile", "torch", TILE_HELP, choices=(*TILES,)), TILES)
 page.timing_controls()
+if tiles_of in TILE_VARIANTS:
+    page.swap_variant("triton", tiles_of)
 
 cards = {"this": "This GPU"} if page.on_gpu else {}
 cards |= {key: sheet.label for key, sheet in catalogue.catalogue().items()}
-tiles_of = controls.choice(
-    Param("tile", "Tile", "torch", "For the wave boundaries and the picture", choices=(*TILES,)),
-    TILES,
-)
 card = controls.choice(
     Param(
         "card",

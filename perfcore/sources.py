@@ -171,7 +171,9 @@ class LiveSource(Source):
         """Probes that have not run, or that failed or shared the device."""
         return [row for row in self.rows([self.ceilings_point()]) if row.needs_timing]
 
-    def measure(self, viewer: str, rows: Sequence[Row], *, again: bool = False) -> Job:
+    def measure(
+        self, viewer: str, rows: Sequence[Row], *, again: bool = False, profile: bool = True
+    ) -> Job:
         """Queue what `rows` lack or, if `again`, all of them.
 
         A point that lacks one variant is timed whole, so that its variants are interleaved.
@@ -179,7 +181,7 @@ class LiveSource(Source):
         stale = {_point_key(row) for row in rows if again or row.needs_timing}
         to_time = [row for row in rows if row.measurable and _point_key(row) in stale]
         to_profile = [row for row in rows if row.needs_profile and _point_key(row) not in stale]
-        return self.queue.submit(viewer, _points(to_time), _points(to_profile))
+        return self.queue.submit(viewer, _points(to_time), _points(to_profile), profile=profile)
 
 
 def _point_key(row: Row) -> ResultKey:

@@ -4,14 +4,20 @@ It lists the points that the pages open on, and has `perfcore run` measure them.
 """
 
 import csv
-import subprocess
+import gzip
+import json
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
+from perfcore import sources
+from perfcore.cli import commands
+from perfcore.cli.main import parse
 from perfcore.experiments import sweeps
 from perfcore.experiments.kv_cache import sharing_schemes
+from perfcore.experiments.matmul import MATMUL, TILE_VARIANTS
 from perfcore.experiments.registry import EXPERIMENTS
 from perfcore.hardware import catalogue, local
 from perfcore.hardware.device import Device
@@ -23,6 +29,12 @@ def _along(sweep: sweeps.Sweep) -> Iterator[Params]:
     return map(sweep.at, sweep.positions())
 
 
+def _preset(preset: Params, device: Device) -> Iterator[Params]:
+    focus = MATMUL.resolve({size: preset.get(size) or preset["size"] for size in "mnk"}, device)
+    span = (preset[key] for key in ("axis", "start", "stop", "step"))
+    return _along(sweeps.matmul_sweep(focus, *span))
+
+
 def _points(name: str, device: Device) -> Iterator[Params]:
     def at(**given: object) -> Params:
         return EXPERIMENTS[name].resolve(given, device)
@@ -31,9 +43,7 @@ def _points(name: str, device: Device) -> Iterator[Params]:
         yield at()
     elif name == "matmul":
         for preset in sweeps.matmul_presets(on_gpu=True).values():
-            focus = at(**{size: preset.get(size) or preset["size"] for size in "mnk"})
-            span = (preset[key] for key in ("axis", "start", "stop", "step"))
-            yield from _along(sweeps.matmul_sweep(focus, *span))
+            yield from _preset(preset, device)
         others = [at(layout="nn"), *(at(dtype=dtype) for dtype in ("fp32", "tf32", "fp16", "fp8"))]
         for focus in others:
             yield from _along(sweeps.Sweep(focus, ("m", "n", "k"), tuple(range(512, 6657, 512))))
@@ -50,9 +60,28 @@ def _points(name: str, device: Device) -> Iterator[Params]:
         yield from sharing_schemes(at()).values()
         for axis in ("context", "batch"):
             yield from _along(sweeps.kv_cache_sweep(at(), axis, on_gpu=True))
+    elif name == "decode":
+        for axis in ("context", "batch"):
+            yield from _along(sweeps.decode_sweep(at(), axis, on_gpu=True))
+    elif name == "linear":
+        yield from _along(sweeps.linear_sweep(at(), on_gpu=True))
+        yield at(n=4096, k=14336)
     else:
         yield from (at(op=op) for op in EXPERIMENTS[name].param("op").choices)
         yield at(op="matmul", size=128)
+
+
+def _run(name: str, points: Iterable[Params], variants: Sequence[str] | None = None) -> Any:
+    """The document that `perfcore run` writes. In this process, all runs share their workers."""
+    with tempfile.TemporaryDirectory() as scratch:
+        table, out = Path(scratch, f"{name}.csv"), Path(scratch, "run.json")
+        with table.open("w", newline="") as file:
+            writer = csv.writer(file)
+            writer.writerow(param.name for param in EXPERIMENTS[name].params)
+            writer.writerows(dict.fromkeys(tuple(params.values()) for params in points))
+        chosen = ["--variants", ",".join(variants)] if variants else []
+        commands.run(parse(["run", name, "--points", str(table), "--out", str(out), *chosen]))
+        return json.loads(out.read_text("utf-8"))
 
 
 def main() -> None:
@@ -62,15 +91,16 @@ def main() -> None:
         sys.exit(f"{device.name} is not in the catalogue")
     folder = Path(sys.argv[1] if len(sys.argv) > 1 else FOLDER) / sheet.key
     folder.mkdir(parents=True, exist_ok=True)
-    for name, experiment in EXPERIMENTS.items():
-        with tempfile.TemporaryDirectory() as scratch:
-            points = Path(scratch, f"{name}.csv")
-            with points.open("w", newline="") as file:
-                writer = csv.writer(file)
-                writer.writerow(param.name for param in experiment.params)
-                writer.writerows(dict.fromkeys(tuple(p.values()) for p in _points(name, device)))
-            options = ["--points", str(points), "--out", str(folder / f"{name}.json.gz")]
-            subprocess.run([sys.executable, "-m", "perfcore", "run", name, *options], check=True)
+    try:
+        for name in EXPERIMENTS:
+            document = _run(name, _points(name, device))
+            if name == "matmul":
+                cliffs = _preset(sweeps.matmul_presets(on_gpu=True)["Wave cliffs"], device)
+                document["rows"] += _run(name, cliffs, list(TILE_VARIANTS))["rows"]
+            data = gzip.compress(json.dumps(document).encode(), mtime=0)
+            (folder / f"{name}.json.gz").write_bytes(data)
+    finally:
+        sources.shut_down()
 
 
 if __name__ == "__main__":

@@ -39,7 +39,7 @@ def refusal(capsys):
 def test_list(cli, capsys):
     listing = cli("list")
     names = [experiment["name"] for experiment in listing["experiments"]]
-    assert names == ["ceilings", "matmul", "fusion", "attention", "kv_cache", "profiler"]
+    assert " ".join(names) == "ceilings matmul fusion attention kv_cache profiler decode linear"
     assert main(["list"]) == 0
     assert "a100-sxm-40gb" in capsys.readouterr().out
     for name in names:
@@ -64,9 +64,11 @@ def test_the_roofline_uses_the_dense_datasheet(cli):
 
 
 def test_rows_that_are_not_ok_say_why_and_exit_0(cli):
-    rows = cli("predict", "attention", "seq=32768", "direction=backward", *H100)["rows"]
-    assert [row["status"] for row in rows] == ["out_of_memory", "ok", "ok", "unsupported"]
-    assert "GB" in rows[0]["reason"] and "forward pass only" in rows[3]["reason"]
+    rows = cli("predict", "attention", "seq=32768", "direction=backward", "head_dim=100", *H100)[
+        "rows"
+    ]
+    assert [row["status"] for row in rows] == ["out_of_memory", "unsupported", "unsupported", "ok"]
+    assert "GB" in rows[0]["reason"] and "multiple of 8" in rows[1]["reason"]
     assert len({row["flops"] for row in rows}) == 1
     rows = cli("predict", "matmul", "dtype=fp16,bf16", "--gpu", "t4", "--variants", "torch")["rows"]
     assert [row["status"] for row in rows] == ["ok", "unsupported"]
@@ -91,7 +93,7 @@ def test_a_readable_table_and_a_csv(capsys, tmp_path):
     table = capsys.readouterr().out
     assert "predicted for H100 SXM" in table and "no single operator" in table
     rows = list(csv.DictReader(out.open()))
-    assert [row["source"] for row in rows] == ["predicted"] * 4
+    assert [row["source"] for row in rows] == ["predicted"] * 5
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """The measuring paths that only a GPU has, through the real workers."""
 
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -66,11 +67,14 @@ def test_matmul(gpu, dtype, size, layout):
     assert rows["triton"].peak_memory_bytes == rows["triton"].predicted_memory_bytes
 
 
-@pytest.mark.parametrize(("op", "launches"), [("gelu", 9), ("sincos", 5), ("softmax", 5)])
+@pytest.mark.parametrize(
+    ("op", "launches"), [("gelu", 9), ("sincos", 5), ("softmax", 5), ("rmsnorm", 6)]
+)
 def test_fusion_launches_come_from_a_profile(gpu, op, launches):
     rows = measured(gpu, "fusion", op=op, elements=2**22)
     assert set(statuses(rows).values()) == {"ok"}
     assert [rows[name].launches for name in ("eager", "compiled", "triton")] == [launches, 1, 1]
+    assert rows["cuda"].launches == (1 if op == "gelu" else None)
 
 
 @pytest.mark.parametrize("direction", ["forward", "backward"])
@@ -78,11 +82,63 @@ def test_fusion_launches_come_from_a_profile(gpu, op, launches):
 def test_attention_memory_is_predicted_within_two_percent(gpu, kv_heads, seq, causal, direction):
     given = {"kv_heads": kv_heads, "seq": seq, "causal": causal, "direction": direction}
     rows = measured(gpu, "attention", batch=1, heads=8, **given)
-    assert len(statuses(rows)) == (4 if direction == "forward" else 3)
+    assert len(statuses(rows)) == 4
     for name, status in statuses(rows).items():
         assert status == "ok"
         row = rows[name]
         assert row.predicted_memory_bytes == pytest.approx(row.peak_memory_bytes, rel=0.02)
+
+
+@pytest.mark.parametrize(("batch", "context"), [(1, 3001), (16, 200)])
+def test_decode_attention(gpu, batch, context):
+    rows = measured(gpu, "decode", batch=batch, context=context)
+    assert list(statuses(rows).values()) == ["ok"] * 4
+    for name in ("flash", "triton", "triton_paged"):
+        row = rows[name]
+        assert row.predicted_memory_bytes == pytest.approx(row.peak_memory_bytes, rel=0.02)
+
+
+@pytest.mark.parametrize("tokens", [1, 40])
+def test_quantised_weights(gpu, tokens):
+    rows = measured(gpu, "linear", tokens=tokens, n=1001, k=777)
+    assert list(statuses(rows).values()) == ["ok"] * 3
+    errors = [rows[name].measurement.details["rounding_error"] for name in ("int8", "int4")]
+    assert errors[1] / errors[0] == pytest.approx(127 / 7, rel=0.1)
+
+
+def test_new_sizes_compile_nothing_and_a_new_tile_says_so(gpu):
+    child = Child("perfcore.runner.worker", {})
+
+    def compiles(experiment, variants, **given):
+        stages, case = [], point(experiment, gpu.device, variants, **given)
+        results = child.call("time_point", case, gpu.device, on_stage=stages.append)
+        assert all(result.ok for result in results)
+        return sum("compiling" in stage for stage in stages)
+
+    def sizes(size):
+        return [
+            compiles("matmul", ["triton_64x128"], m=size, n=size, k=size),
+            compiles("attention", ["triton"], batch=1, seq=size, direction="backward"),
+            compiles("decode", ["triton", "triton_paged"], batch=1, context=size),
+            compiles("linear", ["int4"], n=size),
+            compiles("fusion", ["triton", "cuda"], elements=size),
+        ]
+
+    try:
+        assert all(sizes(1001))
+        assert not any(count for size in (1003, 1501, 2207) for count in sizes(size))
+        assert compiles("matmul", ["triton_64x64"], m=1001, n=1001, k=1001) == 1
+    finally:
+        child.stop()
+
+
+def test_bench_sets_kernels_against_their_peers(tmp_path):
+    out = tmp_path / "bench.json"
+    command = [sys.executable, "-m", "perfcore", "bench", "gelu", "linear", "--out", str(out)]
+    printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    rows = json.loads(out.read_text())["rows"]
+    assert [row["ours"] for row in rows] == ["triton", "triton", "cuda", "int8", "int4"]
+    assert all(f"{row['speedup']:.3f}×" in printed for row in rows)
 
 
 def test_running_out_of_memory_costs_that_variant_only(gpu):

@@ -36,6 +36,10 @@ def run(experiment, variants=None, /, **given):
         ("fusion", {"elements": 1}),
         ("fusion", {"op": "sincos", "elements": 1001}),
         ("fusion", {"op": "softmax", "elements": 5000, "width": 777}),
+        ("fusion", {"op": "rmsnorm", "elements": 5000, "width": 777}),
+        ("decode", {"context": 1, "heads": 3}),
+        ("decode", {"context": 37, "batch": 2}),
+        ("linear", {"tokens": 3, "n": 5, "k": 7}),
         ("attention", {"seq": 1, "direction": "backward"}),
         ("attention", {"seq": 37, "kv_heads": 2, "causal": True}),
         ("attention", {"seq": 37, "kv_heads": 1, "causal": True, "direction": "backward"}),
@@ -56,6 +60,22 @@ def test_every_variant_passes_its_check_on_awkward_shapes(experiment, given, dty
     assert all(
         0 < r.time_low_s <= r.time_s <= r.time_high_s and r.timing == "host" for r in results
     )
+
+
+@pytest.mark.skipif(bool(local.gpus()), reason="test_gpu.py runs these for real")
+@pytest.mark.parametrize(
+    ("experiment", "variants", "given"),
+    [
+        ("matmul", ["triton_64x64", "triton_pointers"], {"m": 70, "n": 9, "k": 9}),
+        ("fusion", ["triton", "copy"], {"op": "rmsnorm", "elements": 99}),
+        ("attention", ["triton"], {"heads": 1, "seq": 9, "direction": "backward"}),
+        ("decode", ["triton", "triton_paged"], {"batch": 2, "context": 37}),
+        ("linear", ["int8", "int4"], {"n": 5, "k": 130}),
+    ],
+)
+def test_our_variants_pass_their_check_in_the_interpreter(experiment, variants, given):
+    results = run(experiment, variants, **given, dtype="fp16")
+    assert [(result.variant, result.reason) for result in results] == [(v, None) for v in variants]
 
 
 def _one_nan(product):

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 from helpers import settle
+from streamlit.dataframe_util import convert_arrow_bytes_to_pandas_df
 from streamlit.testing.v1 import AppTest
 
 from perfcore import sources
@@ -13,7 +14,7 @@ from perfcore.hardware.device import Device
 from perfcore.results.recorded import recorded_gpus
 
 APP = str(Path(__file__).parents[1] / "app.py")
-PAGES = ["overview", "matmul", "fusion", "attention", "kv_cache", "profiler"]
+PAGES = ["overview", "matmul", "fusion", "attention", "kv_cache", "decode", "linear", "profiler"]
 TINY_SWEEP = {"start": 32, "stop": 64, "step": 32, "size": 64, "variants": "torch"}
 
 
@@ -100,6 +101,37 @@ def test_presets(preset, gpu, expected):
     assert expected in text(app)
 
 
+def marks(app, kind, chart=0):
+    data = convert_arrow_bytes_to_pandas_df(app.get("vega_lite_chart")[chart].proto.data.data)
+    return data[data.kind == kind]
+
+
+@pytest.mark.parametrize(("tile", "cliff"), [("128x256", 2049), ("128x128", 1409)])
+def test_a_chosen_tile_moves_the_boundary_and_both_drop_there(tile, cliff):
+    app = visit("matmul", source="recorded-h200-sxm")
+    next(button for button in app.button if button.label == "Wave cliffs").click().run()
+    app.selectbox("matmul.tile").set_value(f"triton_{tile}").run()
+    assert marks(app, "boundary").x.min() == cliff
+    for kind in ("predicted", "measured"):
+        rates = marks(app, kind).query(f"variant == 'triton_{tile}'").set_index("x").y
+        assert rates[cliff + 31] < 0.75 * rates[cliff - 1]
+
+
+def test_the_online_softmax_agrees_with_the_ordinary_one_at_every_step():
+    app = visit("attention", source="predicted-h100-sxm")
+    for block, says in enumerate(["sets the maximum", "grew", "held", "grew"], start=1):
+        app.segmented_control("softmax.block").set_value(block).run()
+        output = next(t.value for t in app.text if "rescale" in t.value).split()[-1]
+        assert says in text(app) and f"gives **{output}**" in text(app)
+
+
+def test_fused_attentions_intensity_grows_and_naives_levels_off():
+    lines = marks(visit("attention", source="predicted-h100-sxm"), "line", chart=2)
+    intensity = lines.set_index(["series", "x"]).y
+    assert intensity["fused", 4096] == 4096 / 2  # 4·S²·d FLOPs over 4·S·d elements of 2 bytes
+    assert intensity["naive", 65536] == pytest.approx(128 / 2, rel=0.01)  # over 4·S² elements
+
+
 def test_results_are_reused_until_asked_for_again():
     first = settle(visit("matmul", **TINY_SWEEP))
     second = visit("matmul", **TINY_SWEEP)
@@ -163,7 +195,7 @@ def test_impossible_settings_get_one_line_and_keep_the_controls(page, query, com
 
 
 @pytest.mark.parametrize(
-    ("page", "query"), [("matmul", {"m": 1793}), ("fusion", {"variants": "cuda"})]
+    ("page", "query"), [("matmul", {"m": 1793}), ("fusion", {"variants": "copy"})]
 )
 def test_a_link_setting_that_the_view_lacks_is_not_dropped_silently(page, query):
     (warning,) = visit(page, source="predicted-h100-sxm", **query).warning

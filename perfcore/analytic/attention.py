@@ -1,6 +1,6 @@
 """Self-attention, with the S × S scores stored (naive) or kept on chip (fused)."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from perfcore.analytic.fusion import pointwise_step
 from perfcore.analytic.roofline import DTYPE_BYTES, Cost, Step
@@ -91,3 +91,14 @@ def fused_cost(shape: AttentionShape, workspace_bytes: int, *, backward: bool) -
         input_bytes, output_bytes = operand_bytes, shape.query_bytes
     step = Step("fused attention", flops, input_bytes + output_bytes, shape.dtype)
     return Cost(flops, shape.dtype, (step,), input_bytes, output_bytes + workspace_bytes)
+
+
+def two_pass_backward_cost(shape: AttentionShape) -> Cost:
+    """One kernel for dQ and one for dK and dV. Both recompute the scores: seven products in all."""
+    product = shape.flops(backward=False) / 2
+    query, key, row_values = shape.query_bytes, shape.key_bytes, 4 * shape.query_rows
+    steps = (
+        Step("dQ", 3 * product, 4 * query + 2 * key + 2 * row_values, shape.dtype),
+        Step("dK and dV", 4 * product, 2 * query + 4 * key + 2 * row_values, shape.dtype),
+    )
+    return replace(fused_cost(shape, row_values, backward=True), steps=steps)

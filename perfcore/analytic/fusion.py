@@ -10,8 +10,8 @@ class _Chain(NamedTuple):
     live_tensors: int  # the most temporaries alive at once, output included
 
 
-# Every operator counts as one FLOP per element, tanh and sin too. The per-row maxima and sums of
-# softmax are left out of the traffic: they are 1/width of a pass.
+# Every operator counts as one FLOP per element, tanh and sin too. Per-row values, such as softmax's
+# sums, are 1/width of a pass and are left out. So are RMSNorm's weights, which are one row.
 _CHAINS = {
     "gelu": _Chain(
         (
@@ -33,6 +33,10 @@ _CHAINS = {
     "softmax": _Chain(
         (("row max", 1), ("subtract", 2), ("exp", 2), ("row sum", 1), ("divide", 2)), live_tensors=2
     ),
+    "rmsnorm": _Chain(
+        (("x²", 2), ("row mean", 1), ("+ ε", 0), ("1/√", 0), ("scale", 2), ("· weight", 2)),
+        live_tensors=2,
+    ),
 }
 
 
@@ -50,9 +54,12 @@ def whole_rows(elements: int, width: int) -> tuple[int, int]:
 def fusion_cost(op: str, elements: int, dtype: str, *, fused: bool) -> Cost:
     chain = _CHAINS[op]
     tensor_bytes = elements * DTYPE_BYTES[dtype]
-    flops = len(chain.passes) * elements
+    flops = sum(elements for _, passes in chain.passes if passes)
     if fused:
         step = Step(f"fused {op}", flops, 2 * tensor_bytes)
         return Cost(flops, "fp32", (step,), tensor_bytes, tensor_bytes)
-    steps = tuple(pointwise_step(name, elements, passes, dtype) for name, passes in chain.passes)
+    steps = tuple(
+        pointwise_step(name, elements if passes else 0, passes, dtype)
+        for name, passes in chain.passes
+    )
     return Cost(flops, "fp32", steps, tensor_bytes, chain.live_tensors * tensor_bytes)

@@ -1,7 +1,7 @@
 """Matrix products: work, traffic, alignment, and how tiles fall onto SMs."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 
 from perfcore.analytic.roofline import DTYPE_BYTES, Cost, Step
 
@@ -31,21 +31,20 @@ def matmul_cost(m: int, n: int, k: int, dtype: str) -> Cost:
     return Cost(step.flops, dtype, (step,), input_bytes, m * n * output_bytes_per_element(dtype))
 
 
-def padded_matmul_cost(m: int, n: int, k: int, dtype: str, layout: str, row_bytes: int) -> Cost:
-    """A product that first copies each matrix whose rows are not a multiple of `row_bytes`."""
+def tiled_matmul_cost(m: int, n: int, k: int, dtype: str, efficiency: float) -> Cost:
+    """A product whose tiles reach `efficiency` of the peak, padding and idle SMs counted."""
     plain = matmul_cost(m, n, k, dtype)
-    b_shape = (n, k) if layout == "nt" else (k, n)
-    matrices = {
-        "pad A": (m, k, DTYPE_BYTES[dtype]),
-        "pad B": (*b_shape, DTYPE_BYTES[dtype]),
-        "unpad C": (m, n, output_bytes_per_element(dtype)),
-    }
-    steps, memory_bytes = list(plain.steps), plain.memory_bytes
-    for name, (rows, cols, element_bytes) in matrices.items():
-        if cols * element_bytes % row_bytes:
-            steps.append(Step(name, 0, 2 * rows * cols * element_bytes))
-            memory_bytes += rows * round_up(cols * element_bytes, row_bytes)
-    return Cost(plain.flops, dtype, tuple(steps), plain.input_bytes, memory_bytes)
+    return replace(plain, steps=(replace(plain.steps[0], efficiency=efficiency),))
+
+
+def with_padding(cost: Cost, operands: Mapping[str, tuple[int, int]], padded_bytes: int) -> Cost:
+    """`cost` after copying operands, each (rows, columns), into rows of whole `padded_bytes`."""
+    steps, memory_bytes = list(cost.steps), cost.memory_bytes
+    for name, (rows, cols) in operands.items():
+        row_bytes = cols * DTYPE_BYTES[cost.unit]
+        steps.append(Step(f"pad {name}", 0, 2 * rows * row_bytes))
+        memory_bytes += rows * round_up(row_bytes, padded_bytes)
+    return replace(cost, steps=tuple(steps), memory_bytes=memory_bytes)
 
 
 def alignment(*sizes: int) -> int:

@@ -15,6 +15,7 @@ class Step:
     traffic_bytes: float
     unit: str = "fp32"  # the dtype whose peak applies; pointwise arithmetic is always fp32
     count: int = 1
+    efficiency: float = 1.0  # the share of that peak which its tiles and waves can reach
 
 
 @dataclass(frozen=True)
@@ -112,7 +113,7 @@ def predict(cost: Cost, ceilings: Ceilings, *, eager: bool = False) -> Predictio
             return None
         starting_s = step.count * ceilings.launch_s
         moving_s = step.count * step.traffic_bytes / ceilings.bandwidth_bytes_per_s
-        computing_s = step.count * step.flops / peak
+        computing_s = step.count * step.flops / (peak * step.efficiency)
         launch_s += starting_s
         if computing_s > moving_s:
             compute_s += computing_s

@@ -2,23 +2,16 @@
 
 import argparse
 import json
-import sys
-from collections.abc import Sequence
 from dataclasses import asdict
 
 from perfcore import sources
-from perfcore.cli import output
+from perfcore.cli import jobs, output
 from perfcore.cli.points import parameter_sets
-from perfcore.errors import PerfcoreError
 from perfcore.experiments import registry
-from perfcore.experiments.rows import Row
 from perfcore.hardware import catalogue, local
 from perfcore.hardware.device import Device
 from perfcore.results.export import FORMAT_VERSION
-from perfcore.results.types import Measurement, Point, Profile
-from perfcore.runner.queue import Job
-
-_VIEWER = "command line"
+from perfcore.results.types import Point
 
 
 def serve(arguments: argparse.Namespace) -> None:
@@ -74,57 +67,19 @@ def predict(arguments: argparse.Namespace) -> None:
     output.emit(source.predict(_points(arguments, source.device)), source, arguments, "predicted")
 
 
-def _wait(job: Job, what: str, quiet: bool) -> None:
-    """Show progress until the job ends. Ctrl-C ends it early and keeps what has finished."""
-    shown, interactive = "", sys.stderr.isatty()
-    try:
-        while not job.finished.wait(0.1):
-            line = f"{what}: {job.done}/{job.total}" + (f", {job.stage}" if interactive else "")
-            if line != shown and not quiet:
-                print(
-                    f"\r\033[K{line}" if interactive else line,
-                    end="" if interactive else "\n",
-                    file=sys.stderr,
-                    flush=True,
-                )
-                shown = line
-    except KeyboardInterrupt:
-        job.cancelled = True
-    if shown and interactive:
-        print("\r\033[K", end="", file=sys.stderr, flush=True)
-
-
-def _attach(rows: Sequence[Row], job: Job) -> None:
-    """Only this run's results: an earlier success must not stand in for a failure now."""
-    results = list(job.results)
-    measurements = {r.key: r for r in results if isinstance(r, Measurement)}
-    profiles = {r.key: r for r in results if isinstance(r, Profile)}
-    for row in rows:
-        row.attach(measurements, profiles)
-        if row.measurable and row.measurement is None:
-            row.status, row.reason = "failed", "the run stopped before this point"
-
-
-def _raise_if_stopped(job: Job) -> None:
-    if job.error:
-        raise PerfcoreError(job.error)
-    if job.cancelled:
-        raise KeyboardInterrupt
-
-
 def run(arguments: argparse.Namespace) -> None:
     device = local.find(arguments.device)
     points = _points(arguments, device, "sustained" if arguments.sustained else "burst")
     source = sources.live(device)
     if (lacking := source.lacking_ceilings()) and points != [source.ceilings_point()]:
-        job = source.measure(_VIEWER, lacking)
-        _wait(job, "measuring this device's ceilings first", arguments.json)
-        _raise_if_stopped(job)
+        job = source.measure(jobs.VIEWER, lacking)
+        jobs.wait(job, "measuring this device's ceilings first", arguments.json)
+        jobs.raise_if_stopped(job)
     planned = source.predict(points, to_measure=True)
-    job = source.measure(_VIEWER, planned, again=True)
-    _wait(job, points[0].experiment, arguments.json)
+    job = source.measure(jobs.VIEWER, planned, again=True)
+    jobs.wait(job, points[0].experiment, arguments.json)
     if job.results or not (job.error or job.cancelled):
         rows = source.predict(points, to_measure=True)  # the run may have been of the ceilings
-        _attach(rows, job)
+        jobs.attach(rows, job)
         output.emit(rows, source, arguments, "live")
-    _raise_if_stopped(job)
+    jobs.raise_if_stopped(job)

@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import NoReturn
 
 from perfcore import __version__, sources
-from perfcore.cli import commands, model, trace_options
+from perfcore.cli import bench, commands, model, trace_options
 from perfcore.errors import InputError, PerfcoreError
+from perfcore.experiments.bench import GROUPS
 from perfcore.models.load import presets
 
 
@@ -77,6 +78,17 @@ def _parser() -> _Parser:
     predict.add_argument("--gpu", metavar="NAME", help="default: the local card, else h100-sxm")
     predict.set_defaults(command=commands.predict)
 
+    racing = subparsers.add_parser(
+        "bench", help="time our kernels against cuBLAS, cuDNN and others"
+    )
+    racing.add_argument(
+        "values", nargs="*", default=[], metavar="GROUP", help=f"default: {' '.join(GROUPS)}"
+    )
+    racing.add_argument("--device", metavar="D", help="cuda:N; default: the first GPU")
+    racing.add_argument("--out", type=Path, metavar="FILE", help=".json, .json.gz, .csv or .md")
+    racing.add_argument("--json", action="store_true", help="print JSON instead of tables")
+    racing.set_defaults(command=bench.bench)
+
     sizing = subparsers.add_parser(
         "model",
         help="a language model's size, cache and FLOPs",
@@ -98,7 +110,7 @@ def _parser() -> _Parser:
     return parser
 
 
-def _parse(argv: Sequence[str]) -> argparse.Namespace:
+def parse(argv: Sequence[str]) -> argparse.Namespace:
     if not argv or (argv[0].startswith("-") and argv[0] not in ("-h", "--help", "--version")):
         argv = ["serve", *argv]
     arguments, extra = _parser().parse_known_args(argv)
@@ -114,7 +126,7 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
 def main(argv: Sequence[str] | None = None) -> int:
     """Exit 0 if the command ran, 2 for bad input, 1 for another fault and 130 on Ctrl-C."""
     try:
-        arguments = _parse(sys.argv[1:] if argv is None else argv)
+        arguments = parse(sys.argv[1:] if argv is None else argv)
         arguments.command(arguments)
         sys.stdout.flush()
     except PerfcoreError as error:

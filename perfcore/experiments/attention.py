@@ -1,7 +1,12 @@
 """Attention: storing the S × S scores against never writing them."""
 
 from perfcore import units
-from perfcore.analytic.attention import AttentionShape, fused_cost, naive_cost
+from perfcore.analytic.attention import (
+    AttentionShape,
+    fused_cost,
+    naive_cost,
+    two_pass_backward_cost,
+)
 from perfcore.analytic.attention_workspace import cudnn_workspace_bytes, flash_workspace_bytes
 from perfcore.analytic.roofline import Cost
 from perfcore.experiments.spec import (
@@ -11,6 +16,8 @@ from perfcore.experiments.spec import (
     Finding,
     Param,
     Variant,
+    kernel_files,
+    needs_fused_backend,
     needs_storage_dtype,
     needs_triton,
     validate_groups,
@@ -21,10 +28,16 @@ def _shape(case: Case) -> AttentionShape:
     return AttentionShape(**{k: v for k, v in case.params.items() if k != "direction"})
 
 
+def _two_pass(case: Case) -> bool:
+    return case.variant.startswith("triton") and case.params["direction"] == "backward"
+
+
 def _cost(case: Case) -> Cost:
     shape, backward = _shape(case), case.params["direction"] == "backward"
     if case.variant == "naive":
         return naive_cost(shape, backward=backward)
+    if _two_pass(case):
+        return two_pass_backward_cost(shape)
     workspace_bytes = 0
     if case.variant == "flash" and case.device.is_gpu:
         workspace_bytes = flash_workspace_bytes(shape, case.device.sm_count, backward=backward)
@@ -34,26 +47,11 @@ def _cost(case: Case) -> Cost:
 
 
 def _unsupported(case: Case) -> str | None:
-    params, variant, device = case
-    if reason := needs_storage_dtype(params["dtype"]):
+    if reason := needs_storage_dtype(case.params["dtype"]):
         return reason
-    if variant == "triton" and params["direction"] == "backward":
-        return "our Triton kernel has a forward pass only"
-    if variant == "triton":
-        return needs_triton(device)
-    if variant == "cudnn" and not device.is_gpu:
-        return "cuDNN needs an NVIDIA GPU"
-    if variant == "naive" or not device.is_gpu:
-        return None
-    if device.capability < (8, 0):
-        return f"the {variant} backend needs compute capability 8.0, and {device.name} is older"
-    if params["dtype"] == "fp32":
-        return f"the {variant} backend takes fp16 and bf16 only"
-    if params["head_dim"] % 8:
-        return f"the {variant} backend needs head_dim to be a multiple of 8"
-    if variant == "cudnn" and params["seq"] == 1:
-        return "the cudnn backend needs at least two tokens"
-    return None
+    if case.variant.startswith("triton"):
+        return needs_triton(case.device)
+    return None if case.variant == "naive" else needs_fused_backend(case)
 
 
 def _diagnose(case: Case, limit: str, gap: float | None) -> Finding | None:
@@ -64,6 +62,12 @@ def _diagnose(case: Case, limit: str, gap: float | None) -> Finding | None:
             limit,
             f"It stores {units.size(_shape(case).score_bytes)} of scores, four times more at each "
             "doubling of the sequence; a fused variant never writes them.",
+        )
+    if limit == "compute" and _two_pass(case):
+        return Finding(
+            limit,
+            "Its two kernels both recompute the scores, so it runs seven S × S products where "
+            "five are useful, and the exponentials take turns with them.",
         )
     if limit == "compute" and gap is not None and gap > 1.15:
         older = case.variant == "flash" and case.device.capability >= (9, 0)
@@ -86,6 +90,12 @@ def _formula(case: Case) -> list[str]:
     ]
     if case.variant == "naive":
         return [*lines, f"scores = B·H·S² elements = {units.size(shape.score_bytes)}"]
+    if _two_pass(case):
+        return [
+            *lines,
+            "bytes = 6·Q + 6·K and row sums, as both kernels read Q, K, V and dO",
+            f"FLOPs run = 7/5 of the useful ones = {units.work(_cost(case).executed_flops)}",
+        ]
     return [
         *lines,
         "bytes = Q + K + V + O" + (", their gradients and row sums" if backward else ""),
@@ -122,11 +132,15 @@ ATTENTION = Experiment(
         Variant("naive", "softmax(Q·Kᵀ)·V in PyTorch operators"),
         Variant("flash", "PyTorch's flash backend"),
         Variant("cudnn", "PyTorch's cuDNN backend", compiles=True, setup_s=0.3),
-        Variant("triton", "Our Triton flash kernel, forward only", compiles=True),
+        Variant("triton", "Our Triton flash kernel"),
+        Variant("triton_pointers", "Our kernel as it runs on cards without TMA", default=False),
     ),
     cost=_cost,
     formula=_formula,
-    code=("workloads/attention.py", "kernels/attention.py"),
+    code=(
+        "workloads/attention.py",
+        *kernel_files("attention", "_attention_backward", "_attention_blocks", "_online_softmax"),
+    ),
     unsupported=_unsupported,
     diagnose=_diagnose,
     validate=validate_groups,

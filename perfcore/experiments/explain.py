@@ -53,7 +53,8 @@ def explain(row: Row) -> Finding:
     diagnosed = row.experiment.diagnose(row.case, limit, gap)
     finding = diagnosed or Finding(limit, "")
     remainder = _unexplained(row, gap) if gap and finding.limit == limit else ""
-    if finding.limit != limit and gap is None:
+    waves_priced = finding.limit == "partial wave" and row.cost.steps[0].efficiency < 1
+    if finding.limit != limit and gap is None and not waves_priced:
         remainder = "The prediction leaves part of this cost out."
     if measured and measured.throttle and gap and gap > _THROTTLED_GAPS[0]:
         note = f"NVML reported a lowered clock ({', '.join(measured.throttle)}) while it ran."

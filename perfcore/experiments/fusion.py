@@ -10,15 +10,17 @@ from perfcore.experiments.spec import (
     Finding,
     Param,
     Variant,
+    kernel_files,
     needs_storage_dtype,
     needs_triton,
 )
 
+ROW_OPS = ("softmax", "rmsnorm")
 _NEAR_CEILING = 1.1  # measured over predicted
 
 
 def _elements(case: Case) -> int:
-    if case.params["op"] != "softmax":
+    if case.params["op"] not in ROW_OPS:
         return int(case.params["elements"])
     rows, width = whole_rows(case.params["elements"], case.params["width"])
     return rows * width
@@ -32,8 +34,10 @@ def _cost(case: Case) -> Cost:
 def _unsupported(case: Case) -> str | None:
     if reason := needs_storage_dtype(case.params["dtype"]):
         return reason
-    if case.variant == "cuda":
-        return "this version has no CUDA C++ kernel; use the triton variant"
+    if case.variant == "cuda" and case.params["op"] != "gelu":
+        return "only GeLU has a CUDA C++ kernel"
+    if case.variant == "cuda" and case.device.capability < (8, 0):
+        return "the CUDA C++ kernel needs an NVIDIA GPU of compute capability 8.0"
     if case.variant == "builtin" and case.params["op"] == "sincos":
         return "PyTorch has no single operator for sin² + cos²"
     if case.variant == "triton" or (case.variant == "compiled" and case.device.is_gpu):
@@ -80,31 +84,33 @@ def _formula(case: Case) -> list[str]:
         f"bytes = {_passes(case)} passes · {elements:,} · {DTYPE_BYTES[case.params['dtype']]} B",
     ]
     if elements != case.params["elements"]:
-        lines.append(f"(softmax takes whole rows, so {elements:,} of the elements)")
+        lines.append(f"({case.params['op']} takes whole rows, so {elements:,} of the elements)")
     return lines
 
 
 FUSION = Experiment(
     name="fusion",
-    summary="GeLU, sin² + cos² and softmax, as many kernels or as one",
+    summary="GeLU, sin² + cos², softmax and RMSNorm, as many kernels or as one",
     params=(
-        Param("op", "Operation", "gelu", "The function", choices=("gelu", "sincos", "softmax")),
+        Param("op", "Operation", "gelu", "The function", choices=("gelu", "sincos", *ROW_OPS)),
         Param("elements", "Elements", 2**26, "Size of the tensor", 2**36, cpu_default=2**20),
         DTYPE,
-        Param("width", "Row width", 4096, "Softmax only: elements in a row", 32768),
+        Param("width", "Row width", 4096, "Softmax and RMSNorm only: elements in a row", 32768),
     ),
     variants=(
         Variant("eager", "The formula written out in PyTorch operators"),
         Variant("builtin", "PyTorch's single operator"),
         Variant("compiled", "The eager formula under torch.compile", compiles=True, setup_s=2.0),
-        Variant("triton", "Our fused Triton kernel", compiles=True),
-        Variant("cuda", "Reserved for a CUDA C++ kernel; reports unsupported", default=False),
+        Variant("triton", "Our fused Triton kernel"),
+        Variant("cuda", "Our GeLU in CUDA C++, compiled at run time by NVRTC"),
+        Variant("copy", "Not the function: one read and one write of as many bytes", default=False),
     ),
     cost=_cost,
     formula=_formula,
     code=(
         "workloads/fusion.py",
-        *(f"kernels/{name}.py" for name in ("gelu", "sincos", "softmax", "_pointwise")),
+        "kernels/gelu.cu",
+        *kernel_files("gelu", "gelu_cuda", "sincos", "softmax", "rmsnorm", "_pointwise", "_rows"),
     ),
     unsupported=_unsupported,
     diagnose=_diagnose,

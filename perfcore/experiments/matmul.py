@@ -5,8 +5,9 @@ from perfcore.analytic.matmul import (
     alignment,
     matmul_cost,
     output_bytes_per_element,
-    padded_matmul_cost,
     round_up,
+    tiled_matmul_cost,
+    with_padding,
 )
 from perfcore.analytic.roofline import DTYPE_BYTES, Cost
 from perfcore.experiments.spec import (
@@ -16,11 +17,21 @@ from perfcore.experiments.spec import (
     Finding,
     Param,
     Variant,
+    kernel_files,
     needs_triton,
 )
-from perfcore.kernels.tiles import TMA_ALIGNMENT_BYTES, matmul_tile, uses_tma
+from perfcore.kernels.tiles import (
+    PADDED_ROW_BYTES,
+    TILE_SPEEDS,
+    TMA_ALIGNMENT_BYTES,
+    WITHOUT_TMA,
+    matmul_tile,
+    uses_tma,
+    why_no_tile,
+)
 from perfcore.results.types import Params
 
+TILE_VARIANTS = {f"triton_{m}x{n}": (m, n) for m, n in TILE_SPEEDS}
 _MAX_SIZE = 2**20
 _ASSUMED_TILE = (256, 128)  # cuBLAS chooses its own; this is its usual one for large products
 _NOTABLE_GAP = 1.15  # measured over predicted, above which a cause is worth naming
@@ -44,31 +55,57 @@ def row_alignment(params: Params) -> int:
     return alignment(*(length for length, _ in _row_lengths(params).values()))
 
 
+def _is_ours(case: Case) -> bool:
+    return case.variant != "torch"
+
+
+def _capability(case: Case) -> tuple[int, int]:
+    return WITHOUT_TMA if case.variant == "triton_pointers" else case.device.capability
+
+
 def tiling(case: Case) -> Tiling:
     """The Triton kernel's real tiles, or the assumed ones for torch."""
-    params, device = case.params, case.device
-    tile = _ASSUMED_TILE
-    if case.variant == "triton":
-        tile = matmul_tile(
-            params["m"], params["n"], params["dtype"], device.sm_count, device.capability
-        )[:2]
-    return Tiling(params["m"], params["n"], *tile, device.sm_count)
+    m, n, sms = case.params["m"], case.params["n"], case.device.sm_count
+    if not _is_ours(case):
+        return Tiling(m, n, *_ASSUMED_TILE, sms)
+    by_rule = matmul_tile(m, n, case.params["dtype"], sms, _capability(case))
+    return Tiling(m, n, *TILE_VARIANTS.get(case.variant, by_rule[:2]), sms)
 
 
-def _pads(case: Case) -> bool:
-    return case.variant == "triton" and uses_tma(case.params["dtype"], case.device.capability)
+def _uses_tma(case: Case) -> bool:
+    return _is_ours(case) and uses_tma(case.params["dtype"], _capability(case))
+
+
+def _padded_operands(case: Case) -> dict[str, tuple[int, int]]:
+    """Those that our kernel copies, as they lie in memory."""
+    m, n, k, dtype, layout = (case.params[name] for name in ("m", "n", "k", "dtype", "layout"))
+    operands = {"A": (m, k), "B": (n, k) if layout == "nt" else (k, n)} if _uses_tma(case) else {}
+    return {
+        name: shape
+        for name, shape in operands.items()
+        if shape[1] * DTYPE_BYTES[dtype] % TMA_ALIGNMENT_BYTES
+    }
+
+
+def _tile_speed(case: Case) -> float:
+    """Known only for the TMA kernel."""
+    tiles = tiling(case)
+    return TILE_SPEEDS[tiles.tile_m, tiles.tile_n] if _uses_tma(case) else 1.0
 
 
 def _cost(case: Case) -> Cost:
-    m, n, k, dtype, layout = (case.params[name] for name in ("m", "n", "k", "dtype", "layout"))
-    if _pads(case):
-        return padded_matmul_cost(m, n, k, dtype, layout, TMA_ALIGNMENT_BYTES)
-    return matmul_cost(m, n, k, dtype)
+    m, n, k, dtype = (case.params[name] for name in ("m", "n", "k", "dtype"))
+    if not (_is_ours(case) and case.device.is_gpu):
+        return matmul_cost(m, n, k, dtype)
+    product = tiled_matmul_cost(m, n, k, dtype, tiling(case).utilisation * _tile_speed(case))
+    return with_padding(product, _padded_operands(case), PADDED_ROW_BYTES)
 
 
 def _unsupported(case: Case) -> str | None:
     params = case.params
-    if case.variant == "triton":
+    if shape := TILE_VARIANTS.get(case.variant):
+        return needs_triton(case.device) or why_no_tile(shape, params["dtype"])
+    if _is_ours(case):
         return needs_triton(case.device)
     if params["dtype"] == "fp8" and params["layout"] != "nt":
         return "cuBLAS multiplies fp8 only in layout nt"
@@ -87,11 +124,11 @@ def _misalignment(case: Case) -> Finding | None:
         return None
     sizes = " and ".join(f"{name} = {length}" for name, length in odd.items())
     padded = " and ".join(f"{name} to {round_up(length, 64)}" for name, length in odd.items())
-    effect = (
-        "our kernel first copies them into padded buffers"
-        if _pads(case)
-        else "the kernel falls back to narrow loads"
-    )
+    effect = "the kernel falls back to narrow loads"
+    if _padded_operands(case):
+        effect = "our kernel first copies its operands into padded rows"
+    elif _uses_tma(case):
+        effect = "our kernel stores its result one element at a time"
     return Finding(
         "alignment",
         f"With {sizes}, rows do not start on 16-byte boundaries and {effect}. Pad {padded}.",
@@ -108,7 +145,7 @@ def _partial_wave(case: Case, gap: float | None) -> Finding | None:
             f"Tiles of {tiles.tile_m}×{tiles.tile_n} would use only {tiles.utilisation:.0%} of SM "
             "time, so at this rate cuBLAS has chosen others, which are less efficient.",
         )
-    whose = "Our kernel's" if case.variant == "triton" else "Assuming cuBLAS's usual tile, the"
+    whose = "Our kernel's" if _is_ours(case) else "Assuming cuBLAS's usual tile, the"
     return Finding(
         "partial wave",
         f"{whose} {tiles.tiles} tiles of {tiles.tile_m}×{tiles.tile_n} leave "
@@ -123,10 +160,20 @@ def _diagnose(case: Case, limit: str, gap: float | None) -> Finding | None:
         return Finding(limit, "Batch several such products into one call.")
     if case.device.is_gpu:
         slow = gap is None or gap > _NOTABLE_GAP
-        if (slow or _pads(case)) and (finding := _misalignment(case)):
+        if (slow or _uses_tma(case)) and (finding := _misalignment(case)):
             return finding
-        if slow and limit == "compute" and (finding := _partial_wave(case, gap)):
+        if (
+            limit == "compute"
+            and (slow or _is_ours(case))
+            and (finding := _partial_wave(case, gap))
+        ):
             return finding
+        if limit == "compute" and (speed := _tile_speed(case)) < _POOR_UTILISATION:
+            return Finding(
+                limit,
+                f"A tile this small reloads its operands more often, and runs at {speed:.0%} of "
+                "the widest one's rate.",
+            )
     if limit == "memory":
         smallest = min("mnk", key=case.params.__getitem__).upper()
         return Finding(limit, f"A larger {smallest} reuses each loaded element more often.")
@@ -137,11 +184,20 @@ def _diagnose(case: Case, limit: str, gap: float | None) -> Finding | None:
 
 def _formula(case: Case) -> list[str]:
     m, n, k, dtype = (case.params[name] for name in ("m", "n", "k", "dtype"))
-    return [
+    lines = [
         f"FLOPs = 2·M·N·K = 2 · {m} · {n} · {k}",
         f"bytes = (M·K + K·N) · {DTYPE_BYTES[dtype]} B + M·N · {output_bytes_per_element(dtype)} B"
         + (", plus padding copies" if len(_cost(case).steps) > 1 else ""),
     ]
+    if _is_ours(case) and case.device.is_gpu:
+        tiles = tiling(case)
+        lines += [
+            f"useful share = M·N / (waves · SMs · tile) = {m} · {n} / ({tiles.waves} · "
+            f"{tiles.sm_count} · {tiles.tile_m} · {tiles.tile_n}) = {tiles.utilisation:.1%}",
+            f"the prediction's peak is scaled by that and by the tile's relative rate, "
+            f"{_tile_speed(case):.0%}",
+        ]
+    return lines
 
 
 MATMUL = Experiment(
@@ -162,11 +218,18 @@ MATMUL = Experiment(
     ),
     variants=(
         Variant("torch", "torch.mm: cuBLAS on a GPU", setup_s=0.03),
-        Variant("triton", "Our tiled Triton kernel", compiles=True, setup_s=0.03),
+        Variant("triton", "Our tiled Triton kernel", setup_s=0.03),
+        Variant("triton_pointers", "Our kernel as it runs on cards without TMA", default=False),
+        *(
+            Variant(
+                name, f"Our kernel with {m}×{n} tiles at every size", setup_s=0.03, default=False
+            )
+            for name, (m, n) in TILE_VARIANTS.items()
+        ),
     ),
     cost=_cost,
     formula=_formula,
-    code=("workloads/matmul.py", "kernels/matmul.py", "kernels/tiles.py"),
+    code=("workloads/matmul.py", *kernel_files("matmul", "tiles", "_padding")),
     unsupported=_unsupported,
     diagnose=_diagnose,
 )

@@ -7,13 +7,17 @@ from pathlib import Path
 from perfcore.errors import InputError, quoted
 from perfcore.experiments.attention import ATTENTION
 from perfcore.experiments.ceilings import CEILINGS
+from perfcore.experiments.decode import DECODE
 from perfcore.experiments.fusion import FUSION
 from perfcore.experiments.kv_cache import KV_CACHE
+from perfcore.experiments.linear import LINEAR
 from perfcore.experiments.matmul import MATMUL
 from perfcore.experiments.profiler import PROFILER
 from perfcore.experiments.spec import Experiment
 
-EXPERIMENTS = {e.name: e for e in (CEILINGS, MATMUL, FUSION, ATTENTION, KV_CACHE, PROFILER)}
+EXPERIMENTS = {
+    e.name: e for e in (CEILINGS, MATMUL, FUSION, ATTENTION, KV_CACHE, PROFILER, DECODE, LINEAR)
+}
 _SHARED_CODE = ("measure/timer.py", "measure/point.py", "workloads/base.py", "kernels/_launch.py")
 
 

@@ -79,7 +79,7 @@ class Variant:
     name: str
     help: str
     timing: str = "graph"  # or "eager" or "host"; on a CPU everything is timed by the host clock
-    compiles: bool = False  # its first call may run a compiler
+    compiles: bool = False  # a library compiles it for each new shape
     setup_s: float = 0.05  # typical cost of a point beyond its timed calls, for time estimates
     default: bool = True
 
@@ -149,6 +149,26 @@ def needs_triton(device: Device) -> str | None:
     if device.capability < (8, 0):
         return f"Triton needs compute capability 8.0, and {device.name} is older"
     return None
+
+
+def needs_fused_backend(case: Case) -> str | None:
+    """What PyTorch's flash and cuDNN attention backends, named by the variant, ask for."""
+    params, variant, device = case
+    if not device.is_gpu:
+        return "cuDNN needs an NVIDIA GPU" if variant == "cudnn" else None
+    if device.capability < (8, 0):
+        return f"the {variant} backend needs compute capability 8.0, and {device.name} is older"
+    if params["dtype"] == "fp32":
+        return f"the {variant} backend takes fp16 and bf16 only"
+    if params["head_dim"] % 8:
+        return f"the {variant} backend needs head_dim to be a multiple of 8"
+    if variant == "cudnn" and params.get("seq", params.get("context")) == 1:
+        return "the cudnn backend needs at least two tokens"
+    return None
+
+
+def kernel_files(*names: str) -> tuple[str, ...]:
+    return tuple(f"kernels/{name}.py" for name in names)
 
 
 def needs_storage_dtype(dtype: str) -> str | None:

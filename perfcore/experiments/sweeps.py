@@ -65,6 +65,7 @@ def matmul_sweep(focus: Params, axis: str, start: int, stop: int, step: int) -> 
 
 def matmul_presets(on_gpu: bool) -> dict[str, Params]:
     """Settings for the Matmul page. The first is its default."""
+    cliffs = {"size": 2080, "start": 1024, "stop": 3072, "step": 32, "tile": "triton_128x256"}
     if on_gpu:
         overview, tokens = {"size": 4096, "start": 256, "stop": 6656, "step": 128}, 8192
     else:
@@ -74,7 +75,7 @@ def matmul_presets(on_gpu: bool) -> dict[str, Params]:
         "1792 to 1793": {"axis": "square", "size": 1793, "start": 1784, "stop": 1800, "step": 1},
         "Vocabulary 50257": {"axis": "n", "m": tokens, "n": 50257, "k": 768}
         | {"start": 50240, "stop": 50320, "step": 8},
-    }
+    } | ({"Wave cliffs": {"axis": "square", **cliffs}} if on_gpu else {})
 
 
 def fusion_sweep(focus: Params, on_gpu: bool) -> Sweep:
@@ -89,3 +90,13 @@ def kv_cache_sweep(focus: Params, axis: str, on_gpu: bool) -> Sweep:
     if axis == "batch":
         return Sweep(focus, (axis,), tuple(doublings(1, 128 if on_gpu else 16)))
     return Sweep(focus, (axis,), tuple(doublings(128, 16384) if on_gpu else doublings(16, 1024)))
+
+
+def decode_sweep(focus: Params, axis: str, on_gpu: bool) -> Sweep:
+    if axis == "batch":
+        return Sweep(focus, (axis,), tuple(doublings(1, 256 if on_gpu else 16)))
+    return Sweep(focus, (axis,), tuple(doublings(128, 65536 if on_gpu else 4096)))
+
+
+def linear_sweep(focus: Params, on_gpu: bool) -> Sweep:
+    return Sweep(focus, ("tokens",), tuple(doublings(1, 1024 if on_gpu else 128)))

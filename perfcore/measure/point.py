@@ -11,6 +11,7 @@ from perfcore.errors import first_line
 from perfcore.experiments import registry
 from perfcore.experiments.spec import Case
 from perfcore.hardware.device import Device
+from perfcore.kernels._compiles import listening
 from perfcore.measure import timer
 from perfcore.measure.check import check
 from perfcore.measure.memory import with_peak_bytes
@@ -97,7 +98,8 @@ def _measure_together(
     for variant in variants:
         blank = _blank(point, variant, device)
         try:
-            prepared.append(_prepare(blank, device, report, alone=len(variants) == 1))
+            with listening(lambda kernel: report(f"compiling the {kernel}")):
+                prepared.append(_prepare(blank, device, report, alone=len(variants) == 1))
         except timer.CaptureError:
             raise  # torch's allocator and generator may be left in capture mode: start afresh
         except Exception as error:

@@ -26,6 +26,7 @@ class Job:
 
     waiting: dict[str, deque[Point]]
     total: int
+    profile: bool = True
     done: int = 0
     stage: str = "waiting for its turn"
     results: list[Measurement | Profile] = field(default_factory=list)
@@ -59,11 +60,16 @@ class Queue:
             thread.start()
 
     def submit(
-        self, viewer: str, to_time: Sequence[Point], to_profile: Sequence[Point] = ()
+        self,
+        viewer: str,
+        to_time: Sequence[Point],
+        to_profile: Sequence[Point] = (),
+        *,
+        profile: bool = True,
     ) -> Job:
-        """Replace the viewer's older request. What is timed is then profiled, where declared."""
+        """Replace the viewer's older request. If `profile`, declared profiles follow timings."""
         waiting = {_TIMING: deque(to_time), _PROFILING: deque(to_profile)}
-        job = Job(waiting, len(to_time) + len(to_profile))
+        job = Job(waiting, len(to_time) + len(to_profile), profile)
         with self._changed:
             self.cancel(viewer)
             if job.total:
@@ -151,7 +157,7 @@ class Queue:
         timed = tuple(r.variant for r in results if isinstance(r, Measurement) and r.ok)
         with self._changed:
             job.results.extend(results)
-            if timed and registry.find(point.experiment).profile:
+            if timed and job.profile and registry.find(point.experiment).profile:
                 job.waiting[_PROFILING].append(replace(point, variants=timed))
                 job.total += 1
                 self._changed.notify_all()

@@ -15,15 +15,17 @@ Spec = dict[str, Any]
 
 GREY = "#8a9099"  # readable on both themes
 BLUE, ORANGE, GREEN, PURPLE, RED = "#2f7ed8", "#e8710a", "#1b9e77", "#9c6ade", "#d6455d"
+GOLD, TEAL, BROWN = "#c9a227", "#17a9c7", "#a0694b"
 PALETTE = (BLUE, ORANGE, GREEN, PURPLE, RED)
 DASH = [6, 4]
 LEGEND = alt.Legend(
     orient="bottom", titleOrient="left", symbolOpacity=1, symbolSize=70, offset=6, padding=0
 )
 
-# Ours is always orange, the library's blue, and the slow way purple.
+# Ours is always orange, a second one of ours red, the library's blue, and the slow way purple.
 _VARIANT_COLOURS = {
-    "triton": ORANGE,
+    "int8": ORANGE,
+    **dict.fromkeys(("cuda", "triton_paged", "triton_pointers", "int4"), RED),
     **dict.fromkeys(("eager", "naive", "uncached"), PURPLE),
     **dict.fromkeys(("compiled", "cudnn", "cached_eager"), GREEN),
 }
@@ -76,7 +78,10 @@ def colour_by(
 
 
 def variant_colour(variants: Sequence[str]) -> alt.Color:
-    colours = [_VARIANT_COLOURS.get(name, BLUE) for name in variants]
+    colours = [
+        _VARIANT_COLOURS.get(name, ORANGE if name.startswith("triton") else BLUE)
+        for name in variants
+    ]
     return colour_by("variant", variants, colours)
 
 

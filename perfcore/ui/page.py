@@ -71,6 +71,10 @@ class Page:
         if self.on_gpu and self.source.kind != "predicted":
             self._load = self.controls.choice(_LOAD)
 
+    def swap_variant(self, usual: str, other: str) -> None:
+        """Where `usual` is chosen, run `other` in its place."""
+        self._variants = tuple(other if name == usual else name for name in self._variants)
+
     def point(self, params: Params, variants: Sequence[str] | None = None) -> Point:
         return Point(self.experiment.name, params, tuple(variants or self._variants), self._load)
 

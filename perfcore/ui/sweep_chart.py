@@ -16,7 +16,7 @@ from perfcore.ui.charts import DASH, GREY, RED, Axis, Chart, Spec, marks
 
 _COLUMNS = ["kind", "x", "y", "low", "high", "band", "label", "variant", "at"]
 _COLUMNS += ["measured", "predicted", "roofline"]
-_SHAPES = ("circle", "diamond", "square", "triangle-up")
+_SHAPES = ("circle", "diamond", "square", "triangle-up", "triangle-down")
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,13 @@ def source_label(source: Source) -> str:
     return f"{source.kind.capitalize()} {'for' if source.kind == 'predicted' else 'on'} {name}"
 
 
+def bytes_moved(row: Row) -> str:
+    moved = f"{units.size(row.cost.traffic_bytes)} moved"
+    if row.time_s:
+        moved += f" at {units.bandwidth(row.cost.traffic_bytes / row.time_s)}"
+    return moved
+
+
 class View:
     """`points` starts with the selected one."""
 

@@ -55,6 +55,16 @@ def _why_refused(variant: str, operands: Tensors, causal: bool) -> str:
     return f"PyTorch's {variant} backend refuses this case. {' '.join(reasons)}".strip()
 
 
+def backend_attention(variant: str, operands: Tensors, causal: bool) -> torch.Tensor:
+    """Through the flash or cuDNN backend and no other."""
+    try:
+        return _through_backend(variant, operands, causal)
+    except RuntimeError as error:
+        if "No available kernel" not in str(error):
+            raise
+    raise UnsupportedError(_why_refused(variant, operands, causal))
+
+
 class Attention(Workload):
     tolerance_factor = 3.0
 
@@ -79,14 +89,9 @@ class Attention(Workload):
         (q, k, v), causal = inputs[:3], self.params["causal"]
         if self.variant == "naive":
             return _naive(q, k, v, inputs[-1] if causal else None)
-        if self.variant == "triton":
-            return attention(q, k, v, causal)
-        try:
-            return _through_backend(self.variant, (q, k, v), causal)
-        except RuntimeError as error:
-            if "No available kernel" not in str(error):
-                raise
-        raise UnsupportedError(_why_refused(self.variant, (q, k, v), causal))
+        if self.variant.startswith("triton"):
+            return attention(q, k, v, causal, tma=self.variant == "triton")
+        return backend_attention(self.variant, (q, k, v), causal)
 
     def bind(self, inputs: Tensors) -> Call:
         if not self._backward:

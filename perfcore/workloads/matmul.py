@@ -4,6 +4,7 @@ import math
 
 import torch
 
+from perfcore.experiments.matmul import TILE_VARIANTS
 from perfcore.kernels.matmul import matmul
 from perfcore.workloads.base import Call, Comparison, Tensors, Workload
 
@@ -25,8 +26,9 @@ class Matmul(Workload):
 
     def bind(self, inputs: Tensors) -> Call:
         a, b = inputs
-        if self.variant == "triton":
-            return lambda: matmul(a, b, tf32=self.dtype_name == "tf32")
+        if self.variant != "torch":
+            tile, tma = TILE_VARIANTS.get(self.variant), self.variant != "triton_pointers"
+            return lambda: matmul(a, b, tf32=self.dtype_name == "tf32", tile=tile, tma=tma)
         if self.dtype_name == "fp8":
             one = torch.ones((), device=self.device)
             return lambda: torch._scaled_mm(a, b, one, one, out_dtype=torch.bfloat16)

@@ -7,8 +7,10 @@ from perfcore.experiments.spec import Case
 from perfcore.workloads.attention import Attention
 from perfcore.workloads.base import Workload
 from perfcore.workloads.ceilings import ceiling_probe
+from perfcore.workloads.decode import DecodeAttention
 from perfcore.workloads.fusion import Fusion
 from perfcore.workloads.kv_cache import Decode
+from perfcore.workloads.linear import Linear
 from perfcore.workloads.matmul import Matmul
 from perfcore.workloads.profiler import Add, Mlp
 
@@ -26,6 +28,8 @@ _WORKLOADS: dict[str, Callable[[Case], Workload]] = {
     "attention": Attention,
     "kv_cache": Decode,
     "profiler": _profiled,
+    "decode": DecodeAttention,
+    "linear": Linear,
 }
 
 

@@ -1,0 +1,42 @@
+"""Quantised weights: a linear layer's time against the tokens that share each weight."""
+
+import streamlit as st
+
+from perfcore import units
+from perfcore.experiments.linear import LINEAR
+from perfcore.experiments.rows import Row
+from perfcore.experiments.sweeps import doublings, linear_sweep
+from perfcore.ui.charts import Axis
+from perfcore.ui.page import Page
+from perfcore.ui.sweep_chart import BANDWIDTH, TIME, sweep_chart
+from perfcore.ui.view import View, bytes_moved
+
+TOKENS = Axis("Tokens", log=True, base=2)
+
+page = Page(LINEAR, "Int8 and int4", "What do smaller weights buy, and up to how many tokens?")
+controls = page.controls
+controls.number("tokens", doublings(1, 4096))
+controls.number("n", doublings(256, 131072))
+controls.number("k", doublings(256, 65536))
+controls.storage_dtype()
+page.timing_controls()
+sweep = linear_sweep(controls.params(), page.on_gpu)
+
+
+def traffic_and_rounding(row: Row) -> str:
+    rounding = row.measurement.details.get("rounding_error") if row.measurement else None
+    cost = f"  \nrounding moves random weights by {units.percent(rounding)}" if rounding else ""
+    return bytes_moved(row) + cost
+
+
+def draw(view: View) -> None:
+    view.headline(note=traffic_and_rounding)
+    for metric, column in zip((TIME, BANDWIDTH), st.columns(2), strict=True):
+        with column:
+            view.chart(sweep_chart(view.swept, sweep, TOKENS, metric))
+    view.explanation()
+    view.formulas()
+    view.results()
+
+
+page.show(sweep, draw)

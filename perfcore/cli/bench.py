@@ -1,0 +1,99 @@
+"""`perfcore bench`: every kernel against its library peers."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from tabulate import tabulate
+
+from perfcore import sources, units
+from perfcore.cli import jobs, output
+from perfcore.errors import InputError
+from perfcore.experiments import bench as benchmark
+from perfcore.experiments.spec import needs_triton
+from perfcore.hardware import local
+from perfcore.results import export
+
+_Record = dict[str, Any]
+_VERDICTS = {True: "met", False: "MISSED", None: ""}
+
+
+def _times(value: float | None) -> str:
+    return units.UNKNOWN if value is None else f"{value:.3f}×"
+
+
+def _group_table(name: str, records: Sequence[_Record]) -> str:
+    """One line for each case, with every variant's time and every pairing's ratio."""
+    given = benchmark.GROUPS[name].cases
+    table = {key: [str(case[key]) for case in given] for key in given[0]}
+    for record in records:
+        for side in ("ours", "peer"):
+            table[record[side]] = [units.duration(case[f"{side}_s"]) for case in record["cases"]]
+    for record in records:
+        ratios = [_times(case["speedup"]) for case in record["cases"]]
+        table[f"{record['ours']}\nto {record['peer']}"] = ratios
+    reasons = [case["reason"] for record in records for case in record["cases"] if case["reason"]]
+    return "\n".join(
+        [name, tabulate(table, "keys", disable_numparse=True), *dict.fromkeys(reasons)]
+    )
+
+
+def _report(records: Sequence[_Record], source: sources.Source) -> str:
+    versions = ", ".join(f"{name} {version}" for name, version in source.versions.items())
+    parts = [f"measured on {source.device.name} in bf16; {versions}"]
+    for name in dict.fromkeys(record["group"] for record in records):
+        parts.append(_group_table(name, [record for record in records if record["group"] == name]))
+    lines = [
+        [record[key] for key in ("group", "ours", "peer")]
+        + [_times(record[key]) for key in ("speedup", "lowest", "highest")]
+        + [f"{record['target']:.2f}× {_VERDICTS[record['met']]}" if record["target"] else ""]
+        for record in records
+    ]
+    parts.append(tabulate(lines, ["group", "ours", "peer", "mean", "lowest", "highest", "target"]))
+    parts.append(
+        "A ratio is the peer's time over ours, so above 1 we are faster. Means are geometric."
+    )
+    if any(case["contended"] for record in records for case in record["cases"]):
+        parts.append("Another process was computing on the GPU, so those groups are not judged.")
+    return "\n\n".join(parts)
+
+
+def _emit(
+    records: Sequence[_Record], source: sources.Source, arguments: argparse.Namespace
+) -> None:
+    groups = list(dict.fromkeys(record["group"] for record in records))
+    provenance = source.provenance("bench", {"groups": groups, "load": "burst"})
+    flat = [
+        {key: record[key] for key in ("group", "ours", "peer")}
+        | case
+        | {"params": " ".join(f"{name}={value}" for name, value in case["params"].items())}
+        for record in records
+        for case in record["cases"]
+    ]
+    as_json = export.to_json(records, provenance)
+    try:
+        if arguments.out:
+            output.save(arguments.out, flat, provenance, lambda: as_json)
+    finally:  # a full disk does not cost the results
+        sys.stdout.write(as_json if arguments.json else _report(records, source) + "\n")
+
+
+def bench(arguments: argparse.Namespace) -> None:
+    names, device = benchmark.choose(arguments.values), local.find(arguments.device)
+    if reason := needs_triton(device):
+        cause = f": {local.why_no_gpu()}" if not local.gpus() else ""
+        raise InputError(f"bench times our kernels, and {reason}{cause}")
+    if arguments.out:
+        output.check_destination(arguments.out)
+    source, records = sources.live(device), []
+    for name in names:
+        rows = source.predict(benchmark.GROUPS[name].points(device), to_measure=True)
+        job = source.measure(jobs.VIEWER, rows, again=True, profile=False)
+        jobs.wait(job, name, arguments.json)
+        jobs.attach(rows, job)
+        records += benchmark.compare(name, rows)
+        if job.error or job.cancelled:
+            break
+    _emit(records, source, arguments)
+    jobs.raise_if_stopped(job)

@@ -1,0 +1,129 @@
+"""Decode attention: one new token against a cache, contiguous or in pages."""
+
+from dataclasses import fields, replace
+
+from perfcore import units
+from perfcore.analytic.attention_workspace import flash_forward_bytes
+from perfcore.analytic.decode import DecodeShape, decode_attention_cost
+from perfcore.analytic.matmul import round_up
+from perfcore.analytic.roofline import Cost
+from perfcore.experiments.spec import (
+    DTYPE,
+    Case,
+    Experiment,
+    Finding,
+    Param,
+    Variant,
+    kernel_files,
+    needs_fused_backend,
+    needs_storage_dtype,
+    needs_triton,
+    validate_groups,
+)
+from perfcore.kernels.splits import decode_splits
+
+_NEAR_CEILING = 1.15  # measured over predicted
+
+
+def _shape(case: Case) -> DecodeShape:
+    return DecodeShape(*(case.params[field.name] for field in fields(DecodeShape)))
+
+
+def _page_size(case: Case) -> int:
+    return int(case.params["page_size"]) if case.variant == "triton_paged" else 0
+
+
+def _splits(case: Case) -> int:
+    """Our kernel's. The libraries' are not modelled."""
+    if not (case.variant.startswith("triton") and case.device.is_gpu):
+        return 1
+    shape = _shape(case)
+    capacity = round_up(shape.context, _page_size(case) or 1)
+    return decode_splits(shape.batch, shape.heads, shape.kv_heads, capacity, case.device.sm_count)
+
+
+def _cost(case: Case) -> Cost:
+    shape = _shape(case)
+    cost = decode_attention_cost(shape, _splits(case), _page_size(case))
+    if case.variant != "flash" or not case.device.is_gpu:
+        return cost
+    # For one token, flash treats a group's query heads as the rows of one head.
+    sizes = (shape.batch * shape.kv_heads, shape.heads // shape.kv_heads, shape.context)
+    workspace_bytes = flash_forward_bytes(*sizes, shape.head_dim, case.device.sm_count)
+    return replace(cost, memory_bytes=cost.memory_bytes + workspace_bytes)
+
+
+def _unsupported(case: Case) -> str | None:
+    if reason := needs_storage_dtype(case.params["dtype"]):
+        return reason
+    if case.variant.startswith("triton"):
+        return needs_triton(case.device)
+    return needs_fused_backend(case)
+
+
+def _diagnose(case: Case, limit: str, gap: float | None) -> Finding | None:
+    if limit == "launch":
+        return Finding(limit, "The cache is too small to keep the memory busy; batch more of them.")
+    if limit != "memory":
+        return Finding(limit, "So many query heads share each key that arithmetic comes first.")
+    how = f"It reads the {units.size(_shape(case).cache_bytes)} cache once"
+    if (splits := _splits(case)) > 1:
+        how += f", split {splits} ways to occupy the SMs"
+    if page_size := _page_size(case):
+        how += f", looking up a page for every {units.count(page_size, 'token')}"
+    if gap is not None and gap > _NEAR_CEILING:
+        return Finding(limit, f"{how}, but at {1 / gap:.0%} of the speed predicted from a copy.")
+    return Finding(limit, f"{how}; only fewer KV heads or a narrower dtype read less.")
+
+
+def _formula(case: Case) -> list[str]:
+    shape = _shape(case)
+    lines = [
+        f"FLOPs = 4·B·H·T·d = 4 · {shape.batch} · {shape.heads} · {shape.context} · "
+        f"{shape.head_dim}",
+        f"cache = 2·B·KV·T·d = 2 · {shape.batch} · {shape.kv_heads} · {shape.context} · "
+        f"{shape.head_dim} elements = {units.size(shape.cache_bytes)}",
+        "bytes = cache + Q + O" + (" + the page table" if _page_size(case) else ""),
+    ]
+    if (splits := _splits(case)) > 1:
+        partial = units.size(shape.partial_bytes(splits))
+        lines[-1] += f" + {splits} splits' results ({partial}), written and read"
+    return lines
+
+
+DECODE = Experiment(
+    name="decode",
+    summary="Attention of one new token to a cache, contiguous or paged",
+    params=(
+        Param("batch", "Batch", 16, "Sequences", 4096, cpu_default=1),
+        Param("heads", "Heads", 32, "Query heads", 256, cpu_default=8),
+        Param(
+            "kv_heads",
+            "KV heads",
+            8,
+            "Key and value heads; a quarter of heads unless given",
+            256,
+            follows=lambda params: params["heads"] // (1 if params["heads"] % 4 else 4),
+        ),
+        Param("context", "Context", 4096, "Tokens in each cache", 2**22, cpu_default=1024),
+        Param("head_dim", "Head size", 128, "Elements in a head", 256, cpu_default=64),
+        Param("page_size", "Page size", 16, "Tokens in a page of the paged cache", 4096),
+        DTYPE,
+    ),
+    variants=(
+        Variant("flash", "PyTorch's flash backend"),
+        Variant("cudnn", "PyTorch's cuDNN backend", compiles=True, setup_s=0.3),
+        Variant("triton", "Our Triton kernel, which splits the context among SMs"),
+        Variant("triton_paged", "The same kernel, on a cache in shuffled pages"),
+    ),
+    cost=_cost,
+    formula=_formula,
+    code=(
+        "workloads/decode.py",
+        "workloads/attention.py",
+        *kernel_files("decode", "splits", "_online_softmax"),
+    ),
+    unsupported=_unsupported,
+    diagnose=_diagnose,
+    validate=validate_groups,
+)

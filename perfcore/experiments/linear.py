@@ -1,0 +1,97 @@
+"""A linear layer with its weights in the activations' dtype, in int8 or in int4."""
+
+from perfcore import units
+from perfcore.analytic.decode import linear_cost, quantized_weight_bytes
+from perfcore.analytic.roofline import DTYPE_BYTES, Cost
+from perfcore.experiments.spec import (
+    DTYPE,
+    Case,
+    Experiment,
+    Finding,
+    Param,
+    Variant,
+    kernel_files,
+    needs_storage_dtype,
+    needs_triton,
+)
+from perfcore.kernels.groups import GROUP, MOST_SINGLE_TOKENS
+
+BITS = {"int8": 8, "int4": 4}
+_MAX_SIZE = 2**20
+_NEAR_CEILING = 1.15  # measured over predicted
+
+
+def weight_bytes(case: Case) -> int:
+    n, k, dtype = case.params["n"], case.params["k"], case.params["dtype"]
+    if case.variant in BITS:
+        return quantized_weight_bytes(n, k, BITS[case.variant], GROUP, dtype)
+    return int(n * k * DTYPE_BYTES[dtype])
+
+
+def _cost(case: Case) -> Cost:
+    tokens, n, k, dtype = (case.params[name] for name in ("tokens", "n", "k", "dtype"))
+    return linear_cost(tokens, n, k, dtype, weight_bytes(case))
+
+
+def _unsupported(case: Case) -> str | None:
+    if reason := needs_storage_dtype(case.params["dtype"]):
+        return reason
+    return needs_triton(case.device) if case.variant in BITS else None
+
+
+def _diagnose(case: Case, limit: str, gap: float | None) -> Finding | None:
+    if limit == "launch":
+        return Finding(limit, "The layer is too small to keep the memory busy.")
+    if limit == "compute":
+        return Finding(limit, "So many tokens reuse each weight that smaller weights cannot help.")
+    tokens, size = case.params["tokens"], units.size(weight_bytes(case))
+    if case.variant not in BITS:
+        return Finding(limit, f"It reads {size} of weights, so narrower ones should be faster.")
+    if tokens > MOST_SINGLE_TOKENS:
+        return Finding(
+            "compute",
+            f"Above {MOST_SINGLE_TOKENS} tokens it unpacks its {size} of weights for the tensor "
+            "cores, which takes longer than reading them.",
+        )
+    if tokens > 1:
+        return Finding("compute", f"It unpacks its {size} of weights once for each token.")
+    if gap is not None and gap > _NEAR_CEILING:
+        return Finding(
+            limit,
+            f"It reads only {size} of weights, so starting up and unpacking them begin to count.",
+        )
+    return Finding(limit, f"It reads only {size} of weights, scales included.")
+
+
+def _formula(case: Case) -> list[str]:
+    tokens, n, k, dtype = (case.params[name] for name in ("tokens", "n", "k", "dtype"))
+    each = f"{DTYPE_BYTES[dtype]} B"
+    if case.variant in BITS:
+        each = f"({BITS[case.variant]} bits + a scale of {each} for every {GROUP})"
+    return [
+        f"FLOPs = 2·tokens·N·K = 2 · {tokens} · {n} · {k}",
+        f"weights = {n} · {k} · {each} = {units.size(weight_bytes(case))}",
+        f"bytes = weights + tokens·(N + K) · {DTYPE_BYTES[dtype]} B",
+    ]
+
+
+LINEAR = Experiment(
+    name="linear",
+    summary="A linear layer with full, int8 or int4 weights",
+    params=(
+        Param("tokens", "Tokens", 1, "Rows of the input; one when decoding one sequence", 2**16),
+        Param("n", "N", 14336, "Output features", _MAX_SIZE, cpu_default=2048),
+        Param("k", "K", 4096, "Input features", _MAX_SIZE, cpu_default=1024),
+        DTYPE,
+    ),
+    variants=(
+        Variant("torch", "F.linear on weights in the input's dtype: cuBLAS on a GPU"),
+        Variant("int8", "Our Triton kernel on 8-bit weights"),
+        Variant("int4", "Our Triton kernel on 4-bit weights, packed eight to a word"),
+    ),
+    cost=_cost,
+    formula=_formula,
+    code=("workloads/linear.py", *kernel_files("linear", "quantize", "groups")),
+    unsupported=_unsupported,
+    diagnose=_diagnose,
+)

@@ -1,0 +1,90 @@
+"""The benchmark's arithmetic and output, with times that the tests make up."""
+
+import csv
+import json
+
+import pytest
+
+from perfcore import sources
+from perfcore.cli.main import main
+from perfcore.experiments import bench
+from perfcore.hardware import catalogue, local
+from perfcore.results.types import Measurement
+from perfcore.runner.queue import Queue
+
+TIMES_S = {"torch": [8, 8], "int8": [2, 8], "int4": [4, 4]}  # at the linear group's two cases
+
+
+def pretend(monkeypatch, gpu="h100-sxm", **changes):
+    """A card whose worker answers with TIMES_S. `changes` alter int8's last result."""
+    card = catalogue.by_key(gpu).as_device()
+
+    def answer(self, lane, job, point):
+        last = point.params["n"] == 4096
+        return [
+            Measurement(
+                point.experiment,
+                variant,
+                point.params,
+                "burst",
+                **(
+                    {"status": "ok", "time_s": TIMES_S[variant][last]}
+                    | (changes if last and variant == "int8" else {})
+                ),
+            )
+            for variant in point.variants
+        ]
+
+    monkeypatch.setattr(local, "gpus", lambda: (card,))
+    monkeypatch.setattr(Queue, "_run", answer)
+
+
+def rows_of(capsys):
+    assert main(["bench", "linear", "--json"]) == 0
+    return json.loads(capsys.readouterr().out)["rows"]
+
+
+@pytest.mark.parametrize("name", bench.GROUPS)
+def test_every_case_can_run_on_hopper(name):
+    source = sources.predicted("h100-sxm")
+    rows = source.predict(bench.GROUPS[name].points(source.device), to_measure=True)
+    assert {(row.status, row.case.params["dtype"]) for row in rows} == {("ok", "bf16")}
+
+
+def test_a_target_is_judged_on_the_geometric_mean(monkeypatch, capsys):
+    pretend(monkeypatch)
+    int8, int4 = rows_of(capsys)
+    assert (int8["speedup"], int8["lowest"], int8["highest"]) == pytest.approx((2, 1, 4))
+    assert (int8["met"], int4["met"]) == (True, False)
+
+
+def test_the_table_names_a_miss_and_the_file_has_every_case(monkeypatch, capsys, tmp_path):
+    pretend(monkeypatch)
+    assert main(["bench", "LINEAR", "--out", str(tmp_path / "bench.csv")]) == 0
+    printed = capsys.readouterr().out
+    assert "1.60× met" in printed and "2.30× MISSED" in printed
+    lines = csv.DictReader((tmp_path / "bench.csv").read_text("utf-8-sig").splitlines())
+    assert [float(line["speedup"]) for line in lines] == [4, 1, 2, 2]
+
+
+def test_a_failed_case_leaves_no_mean(monkeypatch, capsys):
+    pretend(monkeypatch, status="wrong_result", reason="far off", time_s=None)
+    int8, int4 = rows_of(capsys)
+    assert (int8["speedup"], int8["met"], int4["met"]) == (None, None, False)
+    assert int8["cases"][1]["reason"] == "int8: far off"
+
+
+@pytest.mark.parametrize("setting", [{"contended": True}, {"gpu": "a100-sxm-40gb"}])
+def test_a_shared_card_or_another_one_is_not_judged(monkeypatch, capsys, setting):
+    pretend(monkeypatch, **setting)
+    int8, _ = rows_of(capsys)
+    assert (int8["speedup"], int8["met"]) == (pytest.approx(2), None)
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"), [(["fast"], "no group 'fast'"), (["--device", "cpu"], "need an NVIDIA GPU")]
+)
+def test_bad_input_gets_one_line(capsys, words, cause):
+    assert main(["bench", *words]) == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert cause in line
