@@ -13,7 +13,7 @@ import triton
 import triton.language as tl
 from triton.tools.tensor_descriptor import TensorDescriptor
 
-_BAND_BYTES = 32 * 2**20  # of keys and values: about what stays in L2
+_BAND_BYTES = 16 * 2**20  # of keys and values: about what stays in L2
 
 
 class Blocks(NamedTuple):
@@ -24,13 +24,14 @@ class Blocks(NamedTuple):
 
 
 # By the bytes in a head's row, up to that many: the forward pass, the pass for dQ, and the pass for
-# dK and dV. Hopper's are tuned. They are small enough for two or three programs to share an SM, so
+# dK and dV. Hopper's are tuned. Most are small enough for two or three programs to share an SM, so
 # that one's exponentials run during another's products.
 _TMA_BLOCKS = {
-    128: (Blocks(64, 128, 4, 2), Blocks(128, 64, 8, 3), Blocks(64, 64, 4, 3)),
-    256: (Blocks(64, 128, 4, 1), Blocks(128, 64, 8, 3), Blocks(64, 64, 4, 2)),
+    128: (Blocks(64, 128, 4, 2), Blocks(128, 64, 8, 3), Blocks(32, 64, 4, 3)),
+    256: (Blocks(64, 128, 4, 1), Blocks(128, 64, 8, 3), Blocks(32, 64, 4, 3)),
     512: (Blocks(64, 64, 4, 1), Blocks(64, 32, 4, 2), Blocks(32, 32, 4, 2)),
 }
+_TMA_CAUSAL_BLOCKS = _TMA_BLOCKS | {256: (Blocks(128, 64, 4, 2), *_TMA_BLOCKS[256][1:])}
 # These fit the 99 KiB of shared memory on sm_86 and sm_89.
 _POINTER_BLOCKS = {
     128: (Blocks(64, 64, 4, 3), Blocks(64, 64, 4, 2), Blocks(32, 64, 4, 3)),
@@ -50,7 +51,8 @@ class Plan(NamedTuple):
     def blocks(self, q: torch.Tensor) -> tuple[Blocks, Blocks, Blocks]:
         if q.dtype == torch.float32:
             return _FP32_BLOCKS
-        table = _TMA_BLOCKS if self.tma else _POINTER_BLOCKS
+        tuned = _TMA_CAUSAL_BLOCKS if self.causal else _TMA_BLOCKS
+        table = tuned if self.tma else _POINTER_BLOCKS
         return table[max(128, triton.next_power_of_2(2 * q.shape[3]))]
 
     def rows_of(self, x: torch.Tensor, rows: int) -> torch.Tensor | TensorDescriptor:

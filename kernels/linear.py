@@ -115,13 +115,13 @@ def _many_tokens_kernel(
 def _one_token_settings(bits: int, n: int) -> tuple[int, int, int, int]:
     """Rows and words in a block, stages and warps. Few rows need more warps to fill the SMs."""
     if bits == 8:
-        return (4, 256, 1, 2) if n >= 8192 else (8, 512, 1, 4)
-    return (8, 128, 1, 1) if n >= 8192 else (8, 256, 3, 2)
+        return 8, 512, 1, 4
+    return (16, 128, 2, 1) if n >= 8192 else (8, 256, 3, 2)
 
 
 def _many_tokens_settings(m: int, element_bytes: int) -> tuple[int, int, int, int]:
     """Tokens and rows in a block, stages and warps."""
-    return (16, 32, 3, 4) if m <= 32 or element_bytes == 4 else (64, 64, 3, 4)
+    return (16, 16, 4, 2) if m <= 32 or element_bytes == 4 else (64, 64, 3, 4)
 
 
 def linear(x: torch.Tensor, weight: QuantizedWeight) -> torch.Tensor:

@@ -10,8 +10,8 @@ TMA_ALIGNMENT_BYTES = 16
 PADDED_ROW_BYTES = 128  # a whole cache line: rows padded to only 16 bytes multiply 12% slower
 
 # Each shape's rate on full waves, relative to the first: a small tile reloads its operands more
-# often. Measured on Hopper in bf16, at 8192 × 8448 × 4096.
-TILE_SPEEDS = {(128, 256): 1.0, (128, 128): 0.94, (64, 128): 0.72, (64, 64): 0.45}
+# often. Measured on Hopper in bf16.
+TILE_SPEEDS = {(128, 256): 1.0, (128, 128): 0.9, (64, 128): 0.76, (64, 64): 0.46}
 
 
 class Tile(NamedTuple):
@@ -40,10 +40,6 @@ def why_no_tile(shape: tuple[int, int], dtype: str) -> str | None:
     return None
 
 
-def _stores_through_pointers(n: int, dtype: str) -> bool:
-    return n * (4 if dtype == "tf32" else 2) % TMA_ALIGNMENT_BYTES != 0
-
-
 def shaped_tile(shape: tuple[int, int], n: int, dtype: str, capability: tuple[int, int]) -> Tile:
     """The launch settings for a tile of this shape in a result of `n` columns."""
     if reason := why_no_tile(shape, dtype):
@@ -53,7 +49,8 @@ def shaped_tile(shape: tuple[int, int], n: int, dtype: str, capability: tuple[in
     if not uses_tma(dtype, capability):  # three stages fit the 99 KiB of sm_86 and sm_89
         return Tile(*shape, depth, 8 if area >= 128 * 128 else 4, 3)
     if area == 128 * 128:  # a store through pointers needs the registers of more warps
-        return Tile(*shape, depth, 8 if _stores_through_pointers(n, dtype) else 4, 4)
+        ragged = n * (4 if dtype == "tf32" else 2) % TMA_ALIGNMENT_BYTES
+        return Tile(*shape, depth, 8, 4) if ragged else Tile(*shape, depth, 4, 5)
     return Tile(*shape, depth, 8, 3) if area > 128 * 128 else Tile(*shape, depth, 4, 6)
 
 
@@ -69,6 +66,4 @@ def matmul_tile(m: int, n: int, dtype: str, sm_count: int, capability: tuple[int
         return -(-tiles // sm_count) * shape[0] * shape[1] / TILE_SPEEDS[shape]
 
     shapes = [shape for shape in TILE_SPEEDS if not why_no_tile(shape, dtype)]
-    if _stores_through_pointers(n, dtype):  # the widest tile's addresses would spill
-        shapes = [shape for shape in shapes if shape != (128, 256)]
     return shaped_tile(min(shapes, key=duration), n, dtype, capability)

@@ -50,7 +50,9 @@ def matmuls():
             a = ones(256, 256, dtype=dtype)
             for layout, b in {"nt": a.T, "nn": a}.items() if ALL else [("nt", a.T)]:
                 yield f"matmul {name} {tile} {layout}", partial(matmul, a, b, tf32=True, tile=tile)
-    yield "matmul misaligned", partial(matmul, ones(2049, 77), ones(2049, 77).T)
+            if ALL or name == "bf16":
+                a = ones(257, 77, dtype=dtype)
+                yield f"matmul {name} {tile} ragged", partial(matmul, a, a.T, tf32=True, tile=tile)
     yield "matmul fp32", partial(matmul, *[ones(256, 256, dtype=torch.float32)] * 2)
 
 

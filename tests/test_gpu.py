@@ -1,9 +1,9 @@
 """The measuring paths that only a GPU has, through the real workers."""
 
 import json
+import os
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 from helpers import finish, measured, point
@@ -201,7 +201,7 @@ def test_sustained_load_is_stored_apart_from_bursts(gpu):
     ("fault", "reason"), [("sync", "could not be captured"), ("assert", "device-side assert")]
 )
 def test_a_poisoned_worker_is_reported_and_replaced(gpu, fault, reason):
-    child = Child("faulty_worker", {"PYTHONPATH": str(Path(__file__).parent)})
+    child = Child("faulty_worker", {"PYTHONPATH": os.pathsep.join(sys.path)})
     small = point("matmul", gpu.device, ["torch"], m=64, n=64, k=64)
     try:
         with pytest.raises(ChildDiedError, match=reason):

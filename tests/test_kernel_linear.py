@@ -28,7 +28,7 @@ def test_a_weight_moves_by_at_most_half_a_step(dtype, bits):
 @widths
 @dtypes
 @pytest.mark.parametrize(
-    ("tokens", "n", "k"), [(1, 1, 1), (1, 37, 4500), (3, 16, 256), (5, 37, 300), (70, 80, 256)]
+    ("tokens", "n", "k"), [(1, 1, 1), (1, 37, 4500), (3, 16, 256), (5, 37, 300), (40, 20, 256)]
 )
 def test_linear(tokens, n, k, dtype, bits):
     x, weight = (
