@@ -46,7 +46,7 @@ def _store_tile(
 ) -> None:
     if isinstance(c, tl.tensor):
         rows, cols = tl.arange(0, acc.shape[0])[:, None], tl.arange(0, acc.shape[1])[None, :]
-        pointers = c + (row.to(tl.int64) * n + col) + cols + rows.to(tl.int64) * n
+        pointers = c + (row.to(tl.int64) + rows) * n + (col + cols)
         tl.store(pointers, acc.to(c.dtype.element_ty), mask=(rows < m - row) & (cols < n - col))
     else:
         c.store([row, col], acc.to(c.dtype))

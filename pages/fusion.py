@@ -12,12 +12,12 @@ from perfcore.ui.page import Page
 from perfcore.ui.sweep_chart import BANDWIDTH, TIME, sweep_chart
 from perfcore.ui.view import View, bytes_moved
 
-OPS = {"gelu": "GeLU", "sincos": "sin²+cos²", "softmax": "Softmax", "rmsnorm": "RMSNorm"}
+OPS = {"gelu": "GeLU", "sincos": "sin² + cos²", "softmax": "Softmax", "rmsnorm": "RMSNorm"}
 ELEMENTS = Axis("Elements", log=True, unit="")
 
 page = Page(FUSION, "Fusion", "What does it cost to run one formula as many kernels?")
 controls = page.controls
-op = controls.choice("op", OPS)
+op = controls.choice("op", OPS, menu=True)
 controls.number("elements", doublings(2**10, 2**30 if page.on_gpu else 2**25))
 if op in ROW_OPS:
     controls.number("width", doublings(32, 32768))

@@ -47,7 +47,7 @@ def show_intensity(view: View, sweep: Sweep, x_axis: Axis) -> None:
     )
     if ridge := _ridge_flops_per_byte(view, sweep.focus["dtype"]):
         marks.append(plots.level(ridge, f"compute-bound above {units.number(ridge)}"))
-        text += f" Below {units.number(ridge)}, this device waits for memory."
+        text += f" Below {units.number(ridge)} FLOP/byte, this device waits for memory."
     axes = (x_axis, Axis("FLOP per byte", log=True))
     key = "Useful FLOPs over the least traffic of each algorithm."
     chart = plots.curves("Arithmetic intensity", key, axes, _COLOURS, marks)

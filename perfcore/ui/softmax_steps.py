@@ -16,7 +16,7 @@ from perfcore.ui.view import View
 _SCORES = (0.5, 1.2, -0.3, 0.9, 2.0, 0.1, 1.1, -1.0, 0.4, 1.6, -0.5, 0.8, 0.2, 3.0, 1.4, 0.6)
 _VALUES = (2, -1, 4, 0, 3, 1, -2, 5, 1, 2, 0, -3, 4, 1, -1, 2)
 _BLOCK = 4
-_STATES = {"earlier blocks": BLUE, "this block": ORANGE, "not read yet": "#8a909966"}
+_STATES = {"earlier blocks": BLUE, "this block": ORANGE}
 
 
 @cache
@@ -42,7 +42,7 @@ def _chart(last: State, now: State) -> Chart:
     for key, (score, value) in enumerate(zip(_SCORES, _VALUES, strict=True)):
         weight = math.exp(score - now.maximum) if key < now.seen else 0.0
         before = weight / now.rescale if key < last.seen and now.rescale < 1 else None
-        state = [*_STATES][(key >= last.seen) + (key >= now.seen)]
+        state = [*_STATES][key >= last.seen]
         records.append(
             {"key": key + 1, "score": score, "value": value, "weight": weight, "state": state}
             | {"before": before, "top": before or weight}
@@ -56,6 +56,8 @@ def _arithmetic(last: State, now: State) -> str:
     rescale = f"{now.rescale:.3f}"
     return "\n".join(
         [
+            f"scores  = {scores}",
+            f"values  = {', '.join(map(str, _VALUES[last.seen : now.seen]))}",
             f"m       = max({last.maximum:g}, {scores}) = {now.maximum:g}",
             f"rescale = exp({last.maximum:g} − {now.maximum:g}) = {rescale}",
             f"sum     = {last.total:.3f} · {rescale} + {now.block_sum:.3f} = {now.total:.3f}",
