@@ -172,7 +172,7 @@ class LiveSource(Source):
         return [row for row in self.rows([self.ceilings_point()]) if row.needs_timing]
 
     def measure(
-        self, viewer: str, rows: Sequence[Row], *, again: bool = False, profile: bool = True
+        self, viewer: str, rows: Sequence[Row], *, again: bool = False, profile: bool | None = None
     ) -> Job:
         """Queue what `rows` lack or, if `again`, all of them.
 

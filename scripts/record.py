@@ -8,7 +8,7 @@ import gzip
 import json
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -22,17 +22,16 @@ from perfcore.experiments.registry import EXPERIMENTS
 from perfcore.hardware import catalogue, local
 from perfcore.hardware.device import Device
 from perfcore.results.recorded import FOLDER
-from perfcore.results.types import Params
+from perfcore.results.types import Params, result_key
 
 
 def _along(sweep: sweeps.Sweep) -> Iterator[Params]:
     return map(sweep.at, sweep.positions())
 
 
-def _preset(preset: Params, device: Device) -> Iterator[Params]:
+def _preset(preset: Params, device: Device) -> sweeps.Sweep:
     focus = MATMUL.resolve({size: preset.get(size) or preset["size"] for size in "mnk"}, device)
-    span = (preset[key] for key in ("axis", "start", "stop", "step"))
-    return _along(sweeps.matmul_sweep(focus, *span))
+    return sweeps.matmul_sweep(focus, *(preset[key] for key in ("axis", "start", "stop", "step")))
 
 
 def _points(name: str, device: Device) -> Iterator[Params]:
@@ -43,7 +42,7 @@ def _points(name: str, device: Device) -> Iterator[Params]:
         yield at()
     elif name == "matmul":
         for preset in sweeps.matmul_presets(on_gpu=True).values():
-            yield from _preset(preset, device)
+            yield from _along(_preset(preset, device))
         others = [at(layout="nn"), *(at(dtype=dtype) for dtype in ("fp32", "tf32", "fp16", "fp8"))]
         for focus in others:
             yield from _along(sweeps.Sweep(focus, ("m", "n", "k"), tuple(range(512, 6657, 512))))
@@ -60,6 +59,8 @@ def _points(name: str, device: Device) -> Iterator[Params]:
         yield from sharing_schemes(at()).values()
         for axis in ("context", "batch"):
             yield from _along(sweeps.kv_cache_sweep(at(), axis, on_gpu=True))
+    elif name == "bmm":
+        yield from (at(batch=batch) for batch in sweeps.doublings(1, 1024, 4))
     elif name == "decode":
         for axis in ("context", "batch"):
             yield from _along(sweeps.decode_sweep(at(), axis, on_gpu=True))
@@ -71,7 +72,7 @@ def _points(name: str, device: Device) -> Iterator[Params]:
         yield at(op="matmul", size=128)
 
 
-def _run(name: str, points: Iterable[Params], variants: Sequence[str] | None = None) -> Any:
+def _run(name: str, points: Iterable[Params], *options: str) -> Any:
     """The document that `perfcore run` writes. In this process, all runs share their workers."""
     with tempfile.TemporaryDirectory() as scratch:
         table, out = Path(scratch, f"{name}.csv"), Path(scratch, "run.json")
@@ -79,9 +80,17 @@ def _run(name: str, points: Iterable[Params], variants: Sequence[str] | None = N
             writer = csv.writer(file)
             writer.writerow(param.name for param in EXPERIMENTS[name].params)
             writer.writerows(dict.fromkeys(tuple(params.values()) for params in points))
-        chosen = ["--variants", ",".join(variants)] if variants else []
-        commands.run(parse(["run", name, "--points", str(table), "--out", str(out), *chosen]))
+        commands.run(parse(["run", name, "--points", str(table), "--out", str(out), *options]))
         return json.loads(out.read_text("utf-8"))
+
+
+def _with_tiles(rows: list[Any], device: Device) -> list[Any]:
+    """Add the fixed tiles' sweeps, and the kernels that run at each preset's selected point."""
+    presets = {name: _preset(p, device) for name, p in sweeps.matmul_presets(on_gpu=True).items()}
+    fixed = _run("matmul", _along(presets["Wave cliffs"]), "--variants", ",".join(TILE_VARIANTS))
+    named = _run("matmul", [sweep.focus for sweep in presets.values()], "--profile")
+    everything = (*rows, *fixed["rows"], *named["rows"])
+    return list({result_key(row["variant"], row["params"]): row for row in everything}.values())
 
 
 def main() -> None:
@@ -95,8 +104,7 @@ def main() -> None:
         for name in EXPERIMENTS:
             document = _run(name, _points(name, device))
             if name == "matmul":
-                cliffs = _preset(sweeps.matmul_presets(on_gpu=True)["Wave cliffs"], device)
-                document["rows"] += _run(name, cliffs, list(TILE_VARIANTS))["rows"]
+                document["rows"] = _with_tiles(document["rows"], device)
             data = gzip.compress(json.dumps(document).encode(), mtime=0)
             (folder / f"{name}.json.gz").write_bytes(data)
     finally:

@@ -39,7 +39,7 @@ def refusal(capsys):
 def test_list(cli, capsys):
     listing = cli("list")
     names = [experiment["name"] for experiment in listing["experiments"]]
-    assert " ".join(names) == "ceilings matmul fusion attention kv_cache profiler decode linear"
+    assert " ".join(names) == "ceilings matmul fusion attention kv_cache profiler decode linear bmm"
     assert main(["list"]) == 0
     assert "a100-sxm-40gb" in capsys.readouterr().out
     for name in names:

@@ -33,6 +33,7 @@ def run(experiment, variants=None, /, **given):
     [
         ("matmul", {"m": 1, "n": 1, "k": 1}),
         ("matmul", {"m": 33, "n": 65, "k": 17, "layout": "nn"}),
+        ("bmm", {"batch": 3, "m": 5, "n": 7, "k": 9}),
         ("fusion", {"elements": 1}),
         ("fusion", {"op": "sincos", "elements": 1001}),
         ("fusion", {"op": "softmax", "elements": 5000, "width": 777}),

@@ -25,10 +25,12 @@ def matmul_step(name: str, m: int, n: int, k: int, dtype: str, count: int = 1) -
     return Step(name, 2 * m * n * k, traffic_bytes, dtype, count)
 
 
-def matmul_cost(m: int, n: int, k: int, dtype: str) -> Cost:
-    step = matmul_step("matmul", m, n, k, dtype)
-    input_bytes = (m * k + k * n) * DTYPE_BYTES[dtype]
-    return Cost(step.flops, dtype, (step,), input_bytes, m * n * output_bytes_per_element(dtype))
+def matmul_cost(m: int, n: int, k: int, dtype: str, batch: int = 1) -> Cost:
+    one = matmul_step("matmul", m, n, k, dtype)
+    step = Step(one.name, batch * one.flops, batch * one.traffic_bytes, dtype)
+    input_bytes = batch * (m * k + k * n) * DTYPE_BYTES[dtype]
+    output_bytes = batch * m * n * output_bytes_per_element(dtype)
+    return Cost(step.flops, dtype, (step,), input_bytes, output_bytes)
 
 
 def tiled_matmul_cost(m: int, n: int, k: int, dtype: str, efficiency: float) -> Cost:

@@ -76,7 +76,7 @@ def run(arguments: argparse.Namespace) -> None:
         jobs.wait(job, "measuring this device's ceilings first", arguments.json)
         jobs.raise_if_stopped(job)
     planned = source.predict(points, to_measure=True)
-    job = source.measure(jobs.VIEWER, planned, again=True)
+    job = source.measure(jobs.VIEWER, planned, again=True, profile=arguments.profile or None)
     jobs.wait(job, points[0].experiment, arguments.json)
     if job.results or not (job.error or job.cancelled):
         rows = source.predict(points, to_measure=True)  # the run may have been of the ceilings

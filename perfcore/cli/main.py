@@ -71,6 +71,7 @@ def _parser() -> _Parser:
         "--device", metavar="D", help="cuda:N or cpu; default: the first GPU, else cpu"
     )
     run.add_argument("--sustained", action="store_true", help="time under load, not in bursts")
+    run.add_argument("--profile", action="store_true", help="also find which kernels ran")
     run.set_defaults(command=commands.run)
 
     predict = subparsers.add_parser("predict", help="predict without measuring")

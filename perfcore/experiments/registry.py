@@ -6,6 +6,7 @@ from pathlib import Path
 
 from perfcore.errors import InputError, quoted
 from perfcore.experiments.attention import ATTENTION
+from perfcore.experiments.bmm import BMM
 from perfcore.experiments.ceilings import CEILINGS
 from perfcore.experiments.decode import DECODE
 from perfcore.experiments.fusion import FUSION
@@ -16,7 +17,8 @@ from perfcore.experiments.profiler import PROFILER
 from perfcore.experiments.spec import Experiment
 
 EXPERIMENTS = {
-    e.name: e for e in (CEILINGS, MATMUL, FUSION, ATTENTION, KV_CACHE, PROFILER, DECODE, LINEAR)
+    e.name: e
+    for e in (CEILINGS, MATMUL, FUSION, ATTENTION, KV_CACHE, PROFILER, DECODE, LINEAR, BMM)
 }
 _SHARED_CODE = ("measure/timer.py", "measure/point.py", "workloads/base.py", "kernels/_launch.py")
 

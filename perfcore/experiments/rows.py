@@ -106,7 +106,7 @@ class Row:
 
     def record(self) -> dict[str, Any]:
         """The row as a table's line: parameters spread into columns, nothing nested."""
-        nested = ("params", "details", "kernels")
+        nested = ("params", "details", "kernels", "grids")
         flat = {name: value for name, value in self._fields().items() if name not in nested}
         return {
             "experiment": self.experiment.name,
@@ -143,6 +143,7 @@ class Row:
             **{name: getattr(self.measurement, name, None) for name in _MEASURED_FIELDS},
             "launches": self.launches,
             "kernels": profile.kernels if profile and profile.ok else None,
+            "grids": profile.grids if profile and profile.ok else None,
             "profile_failure": profile.reason if profile else None,
         }
 

@@ -19,6 +19,7 @@ from perfcore.traces.reader import read_text
 from perfcore.workloads import registry as workloads
 from perfcore.workloads.base import Call
 
+_ON_GPU = ("kernel", "gpu_memcpy", "gpu_memset")
 _PRIVATE_KEYS = ("traceName", "host_name")  # a temporary path and this machine's name
 
 
@@ -62,6 +63,11 @@ def _key_averages(profiler: torch.profiler.profile) -> list[dict[str, Any]]:
     ]
 
 
+def _grids(trace: str) -> list[list[int]]:
+    events = [event for event in json.loads(trace)["traceEvents"] if event.get("cat") in _ON_GPU]
+    return [event["args"].get("grid", []) for event in sorted(events, key=lambda e: e["ts"])]
+
+
 def _profile_variant(blank: Profile, device: Device) -> Profile:
     keep_trace = registry.find(blank.experiment).profile == "trace"
     calls = PROFILED_CALLS if keep_trace else 1
@@ -78,6 +84,7 @@ def _profile_variant(blank: Profile, device: Device) -> Profile:
         kernels[: len(kernels) // calls],
         trace if keep_trace else None,
         _key_averages(profiler) if keep_trace else None,
+        grids=_grids(trace)[: len(kernels) // calls] if device.is_gpu else None,
     )
 
 

@@ -37,7 +37,11 @@ def _recording(document: dict[str, Any]) -> Recording:
         if row["kernels"] is not None:
             trace = json.dumps(row["trace"]) if "trace" in row else None
             case = (experiment, row["variant"], row["params"])
-            profiles.append(Profile(*case, row["kernels"], trace, row.get("key_averages")))
+            profiles.append(
+                Profile(
+                    *case, row["kernels"], trace, row.get("key_averages"), grids=row.get("grids")
+                )
+            )
     device = document["device"] | {"capability": tuple(document["device"]["capability"])}
     return Recording(
         Device(**device),

@@ -66,6 +66,7 @@ class Profile:
     trace: str | None = None  # Chrome trace JSON
     key_averages: list[dict[str, Any]] | None = None
     reason: str | None = None
+    grids: list[list[int]] | None = None  # of the kernels, on a GPU; a copy has an empty one
 
     @property
     def ok(self) -> bool:

@@ -26,7 +26,7 @@ class Job:
 
     waiting: dict[str, deque[Point]]
     total: int
-    profile: bool = True
+    profile: bool | None = None  # whether a profile follows each timing; None as declared
     done: int = 0
     stage: str = "waiting for its turn"
     results: list[Measurement | Profile] = field(default_factory=list)
@@ -65,9 +65,9 @@ class Queue:
         to_time: Sequence[Point],
         to_profile: Sequence[Point] = (),
         *,
-        profile: bool = True,
+        profile: bool | None = None,
     ) -> Job:
-        """Replace the viewer's older request. If `profile`, declared profiles follow timings."""
+        """Replace the viewer's older request."""
         waiting = {_TIMING: deque(to_time), _PROFILING: deque(to_profile)}
         job = Job(waiting, len(to_time) + len(to_profile), profile)
         with self._changed:
@@ -155,9 +155,10 @@ class Queue:
 
     def _complete(self, job: Job, point: Point, results: Sequence[Measurement | Profile]) -> None:
         timed = tuple(r.variant for r in results if isinstance(r, Measurement) and r.ok)
+        declared = registry.find(point.experiment).profile
         with self._changed:
             job.results.extend(results)
-            if timed and job.profile and registry.find(point.experiment).profile:
+            if timed and (declared if job.profile is None else job.profile):
                 job.waiting[_PROFILING].append(replace(point, variants=timed))
                 job.total += 1
                 self._changed.notify_all()

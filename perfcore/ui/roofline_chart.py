@@ -24,7 +24,7 @@ def _spec() -> Spec:
     x = Axis("Arithmetic intensity (FLOP per byte)", log=True).encode(alt.X, "x")
     y = Axis("FLOP/s", log=True, unit="").encode(alt.Y, "y")
     roof = {"detail": "label:N", "opacity": alt.Opacity("weight:Q", scale=None)}
-    colour = charts.colour_by("experiment", list(EXPERIMENTS), [GOLD, *PALETTE, TEAL, BROWN])
+    colour = charts.colour_by("experiment", list(EXPERIMENTS), [GOLD, *PALETTE, TEAL, BROWN, GREY])
     return charts.to_spec(
         [
             marks("selected").mark_rule(color=GREY, strokeWidth=7, opacity=0.25).encode(x),

@@ -13,7 +13,7 @@ def _mm_tf32(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
     settings = torch.backends.cuda.matmul
     previous, settings.fp32_precision = settings.fp32_precision, "tf32"
     try:
-        return torch.mm(a, b)
+        return a @ b
     finally:
         settings.fp32_precision = previous
 
@@ -43,3 +43,20 @@ class Matmul(Workload):
         rows, cols = self.spread(a.shape[0], most), self.spread(b.shape[1], most)
         expected = a[rows].double() @ b[:, cols].double()
         return [Comparison(output[rows[:, None], cols], expected, math.sqrt(self.params["k"]))]
+
+
+class BatchedMatmul(Matmul):
+    def inputs(self) -> Tensors:
+        batch, m, n, k = (self.params[name] for name in ("batch", *"mnk"))
+        nt = self.params["layout"] == "nt"
+        return self.random(batch, m, k), self.random(batch, n, k).mT if nt else self.random(
+            batch, k, n
+        )
+
+    def bind(self, inputs: Tensors) -> Call:
+        return lambda: (_mm_tf32 if self.dtype_name == "tf32" else torch.bmm)(*inputs)
+
+    def compare(self, inputs: Tensors, output: torch.Tensor) -> list[Comparison]:
+        """The first and the last product."""
+        one = super().compare
+        return [one(tuple(t[end] for t in inputs), output[end])[0] for end in (0, -1)]

@@ -11,7 +11,7 @@ from perfcore.workloads.decode import DecodeAttention
 from perfcore.workloads.fusion import Fusion
 from perfcore.workloads.kv_cache import Decode
 from perfcore.workloads.linear import Linear
-from perfcore.workloads.matmul import Matmul
+from perfcore.workloads.matmul import BatchedMatmul, Matmul
 from perfcore.workloads.profiler import Add, Mlp
 
 
@@ -30,6 +30,7 @@ _WORKLOADS: dict[str, Callable[[Case], Workload]] = {
     "profiler": _profiled,
     "decode": DecodeAttention,
     "linear": Linear,
+    "bmm": BatchedMatmul,
 }
 
 

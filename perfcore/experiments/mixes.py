@@ -1,0 +1,101 @@
+"""Random cases of each kind, as calibration and the accuracy check draw them."""
+
+import math
+from collections.abc import Callable
+from random import Random
+
+from perfcore.results.types import Params
+
+Mix = Callable[[Random], Params]
+
+# Hidden and MLP widths of published language models.
+_WIDTHS = (
+    768,
+    1024,
+    1536,
+    2048,
+    2560,
+    3072,
+    3584,
+    4096,
+    5120,
+    7168,
+    8192,
+    11008,
+    12288,
+    14336,
+    18944,
+)
+
+
+def _size(rng: Random, low: int, high: int, multiple: int = 1) -> int:
+    """Evenly spread on a log scale."""
+    return max(1, round(low * (high / low) ** rng.random() / multiple)) * multiple
+
+
+def llm(rng: Random) -> Params:
+    """A linear layer, from one token to 8192."""
+    return {"m": 2 ** rng.randint(0, 13), "n": rng.choice(_WIDTHS), "k": rng.choice(_WIDTHS)}
+
+
+def aligned(rng: Random) -> Params:
+    return {name: _size(rng, 128, 16384, rng.choice((8, 8, 16, 64, 128))) for name in "mnk"}
+
+
+def ragged(rng: Random) -> Params:
+    return {name: _size(rng, 128, 8192, rng.choice((1, 2, 4))) for name in "mnk"}
+
+
+def products(rng: Random, dtype: str, layout: str) -> Params:
+    """Two llm shapes and two aligned ones to each ragged one."""
+    while True:
+        shape = rng.choice((llm, llm, aligned, aligned, ragged))(rng)
+        # cuBLAS refuses other fp8 shapes, and a large fp32 one would take most of the time.
+        refused = dtype == "fp8" and (shape["n"] % 16 or shape["k"] % 16)
+        if not refused and (dtype != "fp32" or math.prod(shape.values()) < 1e11):
+            return shape | {"dtype": dtype, "layout": layout}
+
+
+def other_products(rng: Random) -> Params:
+    """Any dtype and layout but bf16 in nt."""
+    pairs = [(dtype, layout) for dtype in ("fp16", "tf32", "fp32") for layout in ("nt", "nn")]
+    return products(rng, *rng.choice([*pairs, ("bf16", "nn"), ("fp8", "nt")]))
+
+
+def batches(rng: Random) -> Params:
+    shape = {name: _size(rng, 32, 2048, rng.choice((8, 32, 64))) for name in "mnk"}
+    return shape | {"batch": _size(rng, 2, 256), "layout": rng.choice(("nt", "nn"))}
+
+
+def pointwise(rng: Random) -> Params:
+    elements = 2 ** rng.randint(10, 30) if rng.random() < 0.5 else _size(rng, 2**10, 2**30, 128)
+    op, dtype = rng.choice(("gelu", "sincos", "softmax", "rmsnorm")), rng.choice(("bf16", "fp32"))
+    return {"op": op, "elements": elements, "dtype": dtype}
+
+
+def _heads(rng: Random) -> Params:
+    heads = rng.choice((8, 12, 16, 24, 32, 40, 64))
+    return {
+        "heads": heads,
+        "kv_heads": heads // rng.choice((1, 1, 4)),
+        "head_dim": rng.choice((64, 128)),
+    }
+
+
+def attention(rng: Random, direction: str) -> Params:
+    """From 256 to 32k tokens a batch, in sequences of 256 to 16k."""
+    seq = _size(rng, 256, 16384, rng.choice((1, 128, 256)))
+    shape = {"seq": seq, "batch": _size(rng, 1, min(32, 32768 // seq)), **_heads(rng)}
+    return shape | {"causal": rng.random() < 0.5, "direction": direction}
+
+
+def decode(rng: Random) -> Params:
+    """Up to 512k cached tokens a batch."""
+    context = _size(rng, 512, 65536, rng.choice((1, 256, 512)))
+    heads = rng.choice((16, 32, 32, 64))
+    shape = {
+        "heads": heads,
+        "kv_heads": rng.choice((4, 8, 8)),
+        "head_dim": rng.choice((64, 128, 128)),
+    }
+    return shape | {"context": context, "batch": _size(rng, 1, min(128, 2**19 // context))}
