@@ -142,7 +142,7 @@ def attention(
 
     k and v may have fewer heads (grouped queries). With `lengths`, seq holds that many sequences
     packed end to end, and each attends only to itself. `tma=False` takes the path of cards
-    without TMA. Strided inputs are copied first.
+    without TMA. Strided inputs are copied first. Scores, Q·Kᵀ / √d, must stay below 10⁷.
     """
     _check_shapes(q, k, v)
     packed = None if lengths is None else _checked_lengths(lengths, q.shape[2])

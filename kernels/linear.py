@@ -125,7 +125,11 @@ def _many_tokens_settings(m: int, element_bytes: int) -> tuple[int, int, int, in
 
 
 def linear(x: torch.Tensor, weight: QuantizedWeight) -> torch.Tensor:
-    """`F.linear(x, weight.dequantize())` in x's dtype, for activations and scales below 2⁴³."""
+    """`F.linear(x, weight.dequantize())` in x's dtype.
+
+    Activations must lie between 2⁻⁶² and 2⁴³ in size, or be negligible, and scales below 2⁶⁴. The
+    error follows the largest activation: 10⁶ times the others, it costs a few percent.
+    """
     if not isinstance(weight, QuantizedWeight):
         raise ValueError(f"linear needs a weight from quantize, got {type(weight).__name__}")
     (n, groups), k = weight.scales.shape, weight.in_features

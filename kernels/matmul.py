@@ -171,7 +171,7 @@ def matmul(
         if tile is None:
             chosen = matmul_tile(m, n, dtype, sms, capability)
         else:
-            chosen = shaped_tile((*tile,), n, dtype, capability)
+            chosen = shaped_tile((*tile,) if isinstance(tile, list) else tile, n, dtype, capability)
         c = a.new_empty(m, n, dtype=a.dtype if a.dtype in FLOATS else torch.bfloat16)
         if 0 in (m, n, k):
             return c.zero_()

@@ -58,10 +58,9 @@ def _shifts(bits: int, device: torch.device) -> torch.Tensor:
 def _pack(rows: torch.Tensor, bits: int) -> tuple[torch.Tensor, torch.Tensor]:
     top, groups = 2 ** (bits - 1) - 1, -(-rows.shape[1] // GROUP)
     values = F.pad(rows.float(), (0, -rows.shape[1] % GROUP)).unflatten(1, (groups, GROUP))
-    # The floor keeps a group of zeros from dividing by zero, and a small fp16 scale from vanishing.
-    limits = torch.finfo(rows.dtype)
-    floor = limits.tiny * (limits.eps if rows.dtype == torch.float16 else 1)
-    scales = (values.abs().amax(-1) / top).clamp(min=floor).to(rows.dtype)
+    # One step up from the nearest scale: never zero, and never so small that a weight is clipped.
+    scales = (values.abs().amax(-1) / top).to(rows.dtype)
+    scales = scales.nextafter(torch.full_like(scales, torch.inf))
     fields = (values / scales.float()[..., None]).round().clamp(-top, top).int() + top + 1
     shifted = fields.unflatten(2, (32 // bits, -1)) << _shifts(bits, rows.device)
     return shifted.sum(2, dtype=torch.int32).flatten(1), scales

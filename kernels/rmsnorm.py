@@ -35,4 +35,6 @@ def rmsnorm(x: torch.Tensor, weight: torch.Tensor, eps: float = 1e-6) -> torch.T
             "rmsnorm needs one weight for each element of a row, "
             f"got {tuple(x.shape)} and {tuple(weight.shape)}"
         )
+    if not isinstance(eps, int | float):
+        raise ValueError(f"rmsnorm needs eps as a number, got {eps!r}")
     return launch_rows("rmsnorm", _rmsnorm_kernel, x, weight.contiguous(), float(eps))

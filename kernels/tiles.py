@@ -31,7 +31,7 @@ def uses_tma(dtype: str, capability: tuple[int, int]) -> bool:
 
 def why_no_tile(shape: tuple[int, int], dtype: str) -> str | None:
     """Why the kernel cannot be given this tile shape, if it cannot."""
-    if shape not in TILE_SPEEDS:
+    if shape not in list(TILE_SPEEDS):
         return f"the tile must be one of {', '.join(map(str, TILE_SPEEDS))}, got {shape}"
     if dtype == "fp32":
         return "fp32 leaves the tensor cores idle and has one tile; other dtypes can choose"
@@ -45,6 +45,7 @@ def shaped_tile(shape: tuple[int, int], n: int, dtype: str, capability: tuple[in
     if reason := why_no_tile(shape, dtype):
         raise ValueError(reason)
     depth = {"tf32": 32, "fp8": 128}.get(dtype, 64)  # 128 bytes: one shared-memory swizzle row
+    shape = int(shape[0]), int(shape[1])
     area = shape[0] * shape[1]
     if not uses_tma(dtype, capability):  # three stages fit the 99 KiB of sm_86 and sm_89
         return Tile(*shape, depth, 8 if area >= 128 * 128 else 4, 3)

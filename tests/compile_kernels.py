@@ -59,13 +59,14 @@ def matmuls():
 def attentions():
     from perfcore.kernels.attention import attention
 
-    def both_passes(head_dim, dtype, **options):
+    def both_passes(head_dim, dtype, causal=True, **options):
         q, kv = (ones(1, heads, 256, head_dim, dtype=dtype).requires_grad_() for heads in (2, 1))
-        attention(q, kv, kv, True, **options).sum().backward()
+        attention(q, kv, kv, causal, **options).sum().backward()
 
     for head_dim in (64, 128, 256):
         yield f"attention {head_dim}", partial(both_passes, head_dim, torch.bfloat16)
     if ALL:
+        yield "attention unmasked", partial(both_passes, 128, torch.bfloat16, causal=False)
         yield "attention fp32", partial(both_passes, 256, torch.float32)
         yield "attention packed", partial(both_passes, 128, torch.bfloat16, lengths=[100, 156])
 

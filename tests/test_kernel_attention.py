@@ -5,6 +5,7 @@ import torch
 import torch.nn.functional as F
 from kernel_helpers import BF16, ON_GPU, TOLERANCE, assert_near, dtypes, error, halves, quiet, randn
 
+from perfcore.kernels import _attention_blocks
 from perfcore.kernels.attention import attention
 
 pytestmark = quiet
@@ -66,6 +67,20 @@ def test_the_smallest_and_largest_heads(head_dim, tma):
 @dtypes
 def test_large_logits(dtype):
     assert_within_twice_pytorchs_error(operands(2, 1, 50, 64, dtype, spread=100), True)
+
+
+@halves
+def test_logits_in_the_millions(dtype):
+    q, k, v, _ = operands(2, 1, 50, 64, dtype, spread=1000)
+    assert_near(
+        attention(q, k * 1000, v, True), library(q.double(), (k * 1000).double(), v.double(), True)
+    )
+
+
+def test_heads_in_several_bands_and_a_short_last_one(monkeypatch):
+    tensors = operands(4, 4, 70, 16, torch.float16)
+    monkeypatch.setattr(_attention_blocks, "_BAND_BYTES", 3 * 2 * tensors[1][0, 0].nbytes)
+    assert_within_twice_pytorchs_error(tensors, True)
 
 
 @pytest.mark.gpu

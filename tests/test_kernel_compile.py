@@ -19,7 +19,7 @@ TESTS = Path(__file__).parent
 
 def compile_for(target):
     command = [sys.executable, str(TESTS / "compile_kernels.py"), str(target)]
-    command += ["all"] if target == 89 else []  # it has the least room
+    command += ["all"] if target != 80 else []  # sm_80 runs what sm_89 does, with more room
     environment = os.environ | {"TRITON_INTERPRET": "0"}
     return subprocess.run(command, env=environment, capture_output=True, text=True)
 

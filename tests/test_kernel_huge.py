@@ -54,13 +54,13 @@ def test_matmul(m, n, k, tma):
 def test_attention_and_its_gradients(tma):
     x = randn(2**14 + 1, 4, 256, 128).requires_grad_()
     last = x[-1:].detach().double().requires_grad_()
-    q = x * 0.25
+    q, last_q = x * 0.25, last * 0.25
     out = attention(q, x, x, True, tma=tma)
-    expected = F.scaled_dot_product_attention(last * 0.25, last, last, is_causal=True)
+    expected = F.scaled_dot_product_attention(last_q, last, last, is_causal=True)
     assert_near(out[-1:], expected.detach())
-    dq, dx = torch.autograd.grad(out, (q, x), x.detach())
-    assert dq[-1].isfinite().all()
-    assert_near(dx[-1:], torch.autograd.grad(expected, last, last.detach())[0])
+    exact = torch.autograd.grad(expected, (last_q, last), last.detach())
+    for own, gradient in zip(torch.autograd.grad(out, (q, x), x.detach()), exact, strict=True):
+        assert_near(own[-1:], gradient, 0.05)
 
 
 def test_decode_attention():

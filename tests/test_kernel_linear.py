@@ -15,12 +15,12 @@ widths = pytest.mark.parametrize("bits", [4, 8])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16], ids=str)
 def test_a_weight_moves_by_at_most_half_a_step(dtype, bits):
     weight = randn(5, 300, dtype=dtype)
-    weight[0], weight[1] = 0, weight[1] / 100
+    weight[0], weight[1] = 0, weight[1] / 1e5
     packed = quantize(weight, bits)
     steps = packed.scales.float().repeat_interleave(128, dim=1)[:, :300]
     assert ((packed.dequantize() - weight).abs() <= 0.501 * steps).all()
     assert steps[2, 0].item() == pytest.approx(
-        weight[2, :128].abs().max().item() / (2 ** (bits - 1) - 1), rel=0.01
+        weight[2, :128].abs().max().item() / (2 ** (bits - 1) - 1), rel=0.02
     )
     assert packed.words.nbytes == 5 * 384 * bits // 8
 

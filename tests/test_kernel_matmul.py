@@ -64,7 +64,7 @@ def test_an_empty_sum_is_zero():
         (lambda: matmul(randn(2, 3), randn(4, 2)), r"\(m, k\) and \(k, n\)"),
         (lambda: matmul(randn(2, 2), randn(2, 2, dtype=torch.float16)), "one dtype"),
         (lambda: matmul(randn(1, 1).expand(2**31, 1), randn(1, 1)), "at most 2,147,483,392"),
-        (lambda: matmul(randn(2, 2), randn(2, 2), tile=(100, 100)), "tile must be one of"),
+        (lambda: matmul(randn(2, 2), randn(2, 2), tile=128), "tile must be one of"),
         (lambda: matmul(randn(2, 2), randn(2, 2), tile=(64, 64)), "has one tile"),
         (lambda: matmul(randn(2, 2), randn(2, 2), tf32=True, tile=(128, 256)), "shared memory"),
     ],
