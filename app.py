@@ -17,6 +17,7 @@ def main() -> None:
         st.Page("pages/training.py", title="Training"),
         st.Page("pages/inference.py", title="Inference"),
         st.Page("pages/profiler.py", title="Profiler"),
+        st.Page("pages/accuracy.py", title="Accuracy"),
     ]
     st.navigation(pages, position="top").run()
 

@@ -11,7 +11,7 @@ import triton
 import triton.language as tl
 
 from perfcore.kernels._launch import aligned, launching
-from perfcore.kernels.groups import GROUP, MOST_SINGLE_TOKENS
+from perfcore.kernels.groups import GROUP, MOST_SINGLE_TOKENS, token_block
 from perfcore.kernels.quantize import QuantizedWeight
 
 _GROUP = tl.constexpr(GROUP)
@@ -119,11 +119,6 @@ def _one_token_settings(bits: int, n: int) -> tuple[int, int, int, int]:
     return (16, 128, 2, 1) if n >= 8192 else (8, 256, 3, 2)
 
 
-def _many_tokens_settings(m: int, element_bytes: int) -> tuple[int, int, int, int]:
-    """Tokens and rows in a block, stages and warps."""
-    return (16, 16, 4, 2) if m <= 32 or element_bytes == 4 else (64, 64, 3, 4)
-
-
 def linear(x: torch.Tensor, weight: QuantizedWeight) -> torch.Tensor:
     """`F.linear(x, weight.dequantize())` in x's dtype.
 
@@ -148,9 +143,10 @@ def linear(x: torch.Tensor, weight: QuantizedWeight) -> torch.Tensor:
                 enable_fp_fusion=True,
             )
         elif m:
-            block_m, block_n, stages, warps = _many_tokens_settings(m, x.element_size())
-            _many_tokens_kernel[(triton.cdiv(m, block_m) * triton.cdiv(n, block_n),)](
-                *(*tensors, m, n, k, groups, weight.bits, block_m, block_n),
+            block = token_block(m, x.element_size())
+            stages, warps = (4, 2) if block == 16 else (3, 4)
+            _many_tokens_kernel[(triton.cdiv(m, block) * triton.cdiv(n, block),)](
+                *(*tensors, m, n, k, groups, weight.bits, block, block),
                 num_stages=stages,
                 num_warps=warps,
                 enable_fp_fusion=True,

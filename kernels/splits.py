@@ -8,12 +8,15 @@ from functools import lru_cache
 MAX_SPLITS = 64
 QUERY_BLOCK = 16  # query heads that one program serves: the fewest rows that tensor cores take
 _SHORTEST_SPLIT = 256  # tokens; merging a shorter one costs more than sharing it out saves
+_START_TOKENS = 165  # what a program could have read in the time that it takes to start and end
 
 
 @lru_cache(maxsize=1024)
 def decode_splits(batch: int, heads: int, kv_heads: int, context: int, sm_count: int) -> int:
-    """The fewest splits that fill their waves of programs nearly as well as any number does."""
+    """The number of splits whose waves of programs finish soonest."""
     programs = batch * kv_heads * -(-heads // kv_heads // QUERY_BLOCK)
-    most = max(1, min(MAX_SPLITS, context // _SHORTEST_SPLIT))
-    filled = {n: programs * n / -(-programs * n // sm_count) for n in range(1, most + 1)}
-    return next(n for n, sms in filled.items() if sms >= 0.95 * max(filled.values()))
+
+    def duration(splits: int) -> float:
+        return -(-programs * splits // sm_count) * (context / splits + _START_TOKENS)
+
+    return min(range(1, max(1, min(MAX_SPLITS, context // _SHORTEST_SPLIT)) + 1), key=duration)

@@ -5,13 +5,15 @@ import streamlit as st
 from perfcore import units
 from perfcore.experiments.attention import ATTENTION
 from perfcore.experiments.rows import Row
+from perfcore.experiments.spec import Param
 from perfcore.experiments.sweeps import attention_sweep, doublings
-from perfcore.ui import attention_views, softmax_steps
+from perfcore.ui import attention_views, softmax_steps, why
 from perfcore.ui.charts import Axis
 from perfcore.ui.page import Page
 from perfcore.ui.sweep_chart import MEMORY, TIME, sweep_chart
 from perfcore.ui.view import View
 
+TMA = Param("tma", "TMA in our kernel", True, "Off, it loads as on cards before Hopper")
 SEQUENCE = Axis("Sequence length", log=True, base=2)
 
 page = Page(ATTENTION, "Attention", "What do the S × S scores cost, and when do they stop fitting?")
@@ -24,6 +26,8 @@ controls.flag("causal")
 controls.choice("direction")
 controls.storage_dtype()
 page.timing_controls()
+if page.on_gpu and not controls.flag(TMA):
+    page.swap_variant("triton", "triton_pointers")
 sweep = attention_sweep(controls.params(), page.on_gpu)
 
 
@@ -43,6 +47,7 @@ def draw(view: View) -> None:
     if not page.on_gpu:
         st.caption("PyTorch reports peak memory on GPUs only, so memory here is predicted.")
     view.formulas()
+    why.show(view)
     attention_views.show_intensity(view, sweep, SEQUENCE)
     softmax_steps.show(view)
     view.results()

@@ -5,6 +5,7 @@ import streamlit as st
 from perfcore.experiments.decode import DECODE
 from perfcore.experiments.spec import Param
 from perfcore.experiments.sweeps import decode_sweep, doublings
+from perfcore.ui import why
 from perfcore.ui.charts import Axis
 from perfcore.ui.page import Page
 from perfcore.ui.sweep_chart import BANDWIDTH, TIME, sweep_chart
@@ -32,6 +33,7 @@ def draw(view: View) -> None:
             view.chart(sweep_chart(view.swept, sweep, Axis(AXES[axis], log=True, base=2), metric))
     view.explanation()
     view.formulas()
+    why.show(view)
     view.results()
 
 

@@ -6,6 +6,7 @@ from perfcore import units
 from perfcore.experiments.fusion import FUSION, ROW_OPS
 from perfcore.experiments.rows import Row
 from perfcore.experiments.sweeps import doublings, fusion_sweep
+from perfcore.ui import why
 from perfcore.ui.bar_chart import bar_chart
 from perfcore.ui.charts import Axis
 from perfcore.ui.page import Page
@@ -39,6 +40,7 @@ def draw(view: View) -> None:
     view.chart(bar_chart(view.focus))
     view.explanation()
     view.formulas()
+    why.show(view)
     for metric, column in zip((TIME, BANDWIDTH), st.columns(2), strict=True):
         with column:
             view.chart(sweep_chart(view.swept, sweep, ELEMENTS, metric))

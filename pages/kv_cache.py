@@ -9,7 +9,7 @@ from perfcore.experiments.kv_cache import KV_CACHE, sharing_schemes
 from perfcore.experiments.rows import Row
 from perfcore.experiments.spec import Param
 from perfcore.experiments.sweeps import doublings, kv_cache_sweep
-from perfcore.ui import kv_model, kv_views
+from perfcore.ui import kv_model, kv_views, why
 from perfcore.ui.charts import Axis
 from perfcore.ui.page import Page
 from perfcore.ui.sweep_chart import TIME, sweep_chart
@@ -52,6 +52,7 @@ def draw(view: View) -> None:
         view.chart(kv_views.cache_chart(view, sweep, x_axis, schemes))
     view.explanation()
     view.formulas()
+    why.show(view)
     kv_views.show_tokens(view)
     kv_views.show_schemes(view, schemes)
     view.results()

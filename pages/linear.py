@@ -6,6 +6,7 @@ from perfcore import units
 from perfcore.experiments.linear import LINEAR
 from perfcore.experiments.rows import Row
 from perfcore.experiments.sweeps import doublings, linear_sweep
+from perfcore.ui import why
 from perfcore.ui.charts import Axis
 from perfcore.ui.page import Page
 from perfcore.ui.sweep_chart import BANDWIDTH, TIME, sweep_chart
@@ -36,6 +37,7 @@ def draw(view: View) -> None:
             view.chart(sweep_chart(view.swept, sweep, TOKENS, metric))
     view.explanation()
     view.formulas()
+    why.show(view)
     view.results()
 
 

@@ -1,11 +1,14 @@
 """Matmul: rate against size, with alignment bands and wave boundaries."""
 
+import streamlit as st
+
 from perfcore import units
 from perfcore.experiments.matmul import MATMUL, TILE_VARIANTS
 from perfcore.experiments.spec import Param
 from perfcore.experiments.sweeps import doublings, matmul_presets, matmul_sweep
 from perfcore.hardware import catalogue
-from perfcore.ui import matmul_views
+from perfcore.kernels.tiles import why_no_tile
+from perfcore.ui import matmul_views, why
 from perfcore.ui.charts import Axis
 from perfcore.ui.page import Page
 from perfcore.ui.shell import one_line_errors
@@ -13,8 +16,9 @@ from perfcore.ui.sweep_chart import RATE, sweep_chart
 from perfcore.ui.view import View
 
 AXES = {"square": "Square", "m": "M", "n": "N", "k": "K"}
-TILES = {"torch": "256×128, assumed for cuBLAS", "triton": "Our kernel's own choice"}
+TILES = {"torch": "256×128, common in cuBLAS", "triton": "Our kernel's own choice"}
 TILES |= {name: f"Our kernel, always {m}×{n}" for name, (m, n) in TILE_VARIANTS.items()}
+TILES["triton_pointers"] = "Our kernel, as without TMA"
 TILE_HELP = "For the wave boundaries and the picture. A fixed tile is also what our kernel runs."
 
 page = Page(MATMUL, "Matmul", "Why is one size fast and its neighbour slow?")
@@ -37,11 +41,18 @@ if axis == "square":
 else:
     for name in "mnk":
         controls.number(name, stops if name == axis else doublings(1, 32768))
-controls.choice("dtype")
+dtype = controls.choice("dtype")
 controls.choice("layout")
 tiles_of = controls.choice(Param("tile", "Tile", "torch", TILE_HELP, choices=(*TILES,)), TILES)
 page.timing_controls()
-if tiles_of in TILE_VARIANTS:
+if (
+    page.on_gpu
+    and tiles_of in TILE_VARIANTS
+    and (why_not := why_no_tile(TILE_VARIANTS[tiles_of], dtype))
+):
+    st.info(f"Our kernel keeps its own tile here: {why_not}.")
+    tiles_of = "triton"
+if tiles_of != "torch":
     page.swap_variant("triton", tiles_of)
 
 cards = {"this": "This GPU"} if page.on_gpu else {}
@@ -73,6 +84,7 @@ def draw(view: View) -> None:
     )
     view.explanation()
     view.formulas()
+    why.show(view)
     pictured = device if card == "this" else catalogue.by_key(card).as_device()
     matmul_views.show_tiles(view, tiles_of, pictured)
     view.results()

@@ -1,15 +1,18 @@
 """Where rows come from: a device in this machine, a shipped recording, or the model alone."""
 
+import copy
 import threading
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, Self
 
 from perfcore import __version__
 from perfcore.analytic.roofline import Ceilings
+from perfcore.experiments import basis, registry
 from perfcore.experiments import ceilings as ceilings_experiment
-from perfcore.experiments import registry
+from perfcore.experiments.basis import Basis
 from perfcore.experiments.ceilings import CEILINGS
 from perfcore.experiments.rows import Row, predicted_row
 from perfcore.experiments.spec import Case
@@ -17,6 +20,7 @@ from perfcore.hardware import catalogue, local
 from perfcore.hardware.catalogue import Datasheet
 from perfcore.hardware.device import Device
 from perfcore.results import recorded, store
+from perfcore.results.calibrations import Calibration
 from perfcore.results.types import Measurement, Point, Profile, ResultKey, result_key
 from perfcore.runner import analysis
 from perfcore.runner.queue import Job, Queue
@@ -31,6 +35,13 @@ class Source:
 
     def __init__(self, device: Device, sheet: Datasheet | None) -> None:
         self.device, self.sheet = device, sheet
+        self._calibration: Calibration | None = None
+
+    def using(self, calibration: Calibration) -> Self:
+        """The same measurements, predicted from this calibration and the datasheets alone."""
+        other = copy.copy(self)
+        other._calibration = calibration
+        return other
 
     @property
     def gpu(self) -> str:
@@ -70,9 +81,17 @@ class Source:
             return self._ceilings_from(recording.measurements, "recorded")
         return ceilings_experiment.from_datasheet(self.sheet)
 
+    def basis(self) -> Basis:
+        device, sheet, live = self.device, self.sheet, self.kind == "live"
+        versions = self.versions if live else {}
+        if self._calibration is None:
+            return basis.usual(device, sheet, self.ceilings(), versions, live=live)
+        stated = ceilings_experiment.from_datasheet(sheet) if sheet else None
+        return basis.from_calibration(self._calibration, device, sheet, stated, versions)
+
     def predict(self, points: Iterable[Point], *, to_measure: bool = False) -> list[Row]:
         """Rows without measurements: point by point, variants in the order given."""
-        ceilings = self.ceilings()
+        ceilings, card = self.ceilings(), self.basis().card
         return [
             predicted_row(
                 registry.find(point.experiment),
@@ -81,6 +100,7 @@ class Source:
                 ceilings,
                 point.load,
                 live=to_measure,
+                card=card,
             )
             for point in points
             for variant in point.variants
@@ -111,6 +131,7 @@ class Source:
             "perfcore_version": __version__,
             "versions": dict(self.versions),
             "ceilings": asdict(ceilings) if ceilings else None,
+            "calibration": self.basis().record(),
             "settings": dict(settings),
             "created_at": datetime.now(UTC).isoformat(timespec="seconds"),
         }
@@ -136,6 +157,14 @@ class RecordedSource(Source):
     def profiles(self, experiment: str) -> Mapping[ResultKey, Profile]:
         recording = recorded.load(self.gpu, experiment)
         return recording.profiles if recording else {}
+
+    def accuracy_rows(self) -> list[tuple[str, Row]]:
+        """The random cases that were recorded on this card, with today's predictions."""
+        cases = recorded.accuracy_cases(self.gpu)
+        rows = self.predict(Point(m.experiment, m.params, (m.variant,)) for _, m in cases)
+        for row, (_, measurement) in zip(rows, cases, strict=True):
+            row.attach({measurement.key: measurement}, {})
+        return [(family, row) for (family, _), row in zip(cases, rows, strict=True)]
 
 
 class LiveSource(Source):
@@ -182,6 +211,21 @@ class LiveSource(Source):
         to_time = [row for row in rows if row.measurable and _point_key(row) in stale]
         to_profile = [row for row in rows if row.needs_profile and _point_key(row) not in stale]
         return self.queue.submit(viewer, _points(to_time), _points(to_profile), profile=profile)
+
+    def profile(self, viewer: str, rows: Sequence[Row]) -> Job:
+        """Find which kernels `rows` run."""
+        return self.queue.submit(viewer, [], _points(rows))
+
+
+def attach_results(rows: Sequence[Row], job: Job) -> None:
+    """Only this job's results: an earlier success must not stand in for a failure now."""
+    results: dict[tuple[str, type], dict[ResultKey, Any]] = defaultdict(dict)
+    for result in list(job.results):
+        results[result.experiment, type(result)][result.key] = result
+    for row in rows:
+        row.attach(results[row.experiment.name, Measurement], results[row.experiment.name, Profile])
+        if row.measurable and row.measurement is None:
+            row.status, row.reason = "failed", "the run stopped before this point"
 
 
 def _point_key(row: Row) -> ResultKey:

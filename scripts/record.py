@@ -107,6 +107,8 @@ def main() -> None:
                 document["rows"] = _with_tiles(document["rows"], device)
             data = gzip.compress(json.dumps(document).encode(), mtime=0)
             (folder / f"{name}.json.gz").write_bytes(data)
+        checking = parse(["accuracy", "--cases", "450", "--out", str(folder / "accuracy.json.gz")])
+        checking.command(checking)
     finally:
         sources.shut_down()
 

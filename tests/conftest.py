@@ -1,7 +1,9 @@
 import os
 import sys
+from functools import partial
 
 import pytest
+from pretend_gpu import PretendGpu
 
 from perfcore import sources
 from perfcore.hardware import local
@@ -30,3 +32,10 @@ def home(tmp_path_factory):
 def seeded():
     if torch := sys.modules.get("torch"):
         torch.manual_seed(0)
+
+
+@pytest.fixture
+def pretend(monkeypatch, tmp_path):
+    """Makes a PretendGpu, with a store of its own."""
+    yield partial(PretendGpu, monkeypatch, tmp_path / "home")
+    sources.shut_down()

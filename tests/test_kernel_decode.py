@@ -97,9 +97,10 @@ def test_a_graph_follows_the_lengths():
 
 
 @pytest.mark.parametrize(
-    ("batch", "context", "splits"), [(1, 100, 1), (1, 4096, 16), (16, 4096, 1), (17, 4096, 9)]
+    ("batch", "context", "splits"),
+    [(1, 100, 1), (1, 4096, 16), (16, 4096, 1), (17, 4096, 5), (38, 768, 1)],
 )
-def test_splits_fill_the_sms(batch, context, splits):
+def test_splits_fill_the_sms_unless_they_get_too_short(batch, context, splits):
     assert decode_splits(batch, 32, 8, context, 132) == splits
 
 

@@ -10,7 +10,7 @@ def _padded_dim(head_dim: int) -> int:
     return round_up(head_dim, 32 if head_dim <= 128 else 64)
 
 
-def _flash_splits(programs: int, keys: int, head_dim: int, sm_count: int) -> int:
+def flash_splits(programs: int, keys: int, head_dim: int, sm_count: int) -> int:
     """How many ways FlashAttention-2 splits the keys when the queries alone cannot fill the SMs.
 
     It takes the fewest splits that fill their waves at least 85% as well as the best choice does.
@@ -29,7 +29,7 @@ def _flash_splits(programs: int, keys: int, head_dim: int, sm_count: int) -> int
 
 def flash_forward_bytes(heads: int, queries: int, keys: int, head_dim: int, sm_count: int) -> int:
     """Each query's log-sum-exp, and the splits' partial results. `heads` spans the batch."""
-    splits = _flash_splits(heads * ceil_div(queries, 64), keys, head_dim, sm_count)
+    splits = flash_splits(heads * ceil_div(queries, 64), keys, head_dim, sm_count)
     partial = splits * (_padded_dim(head_dim) + 1) if splits > 1 else 0
     return 4 * heads * queries * (1 + partial)
 

@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 
-from perfcore.analytic.attention_workspace import flash_forward_bytes
+from perfcore.analytic.attention_workspace import flash_forward_bytes, flash_splits
 from perfcore.analytic.fusion import pointwise_step
 from perfcore.analytic.matmul import matmul_step
 from perfcore.analytic.roofline import DTYPE_BYTES, Cost, Step
+from perfcore.analytic.timing.kernels import Attend, Decode
 
 VOCABULARY = 4096
 MLP_RATIO = 4
@@ -70,9 +71,17 @@ def decode_cost(
     query_bytes = batch * shape.width * element_bytes
     attend_flops = 4 * batch * context * shape.width
     layer_cache_bytes = shape.cache_bytes(context, batch) // layers
+    to_cache = to_all = None  # flash has no fp32, and the backend that does is not modelled
+    if sm_count and dtype != "fp32":
+        programs = batch * shape.kv_heads
+        splits = flash_splits(programs, context, shape.head_dim, sm_count)
+        to_cache = Decode("flash", programs, context, shape.head_dim, splits)
+        to_all = Attend("flash", False, batch * shape.heads, 1, context, shape.head_dim, True)
     attention = [
         pointwise_step("append to the cache", batch * shape.kv_width, 2, dtype, 2 * layers),
-        Step("attention", attend_flops, layer_cache_bytes + 2 * query_bytes, dtype, layers),
+        Step(
+            "attention", attend_flops, layer_cache_bytes + 2 * query_bytes, dtype, layers, to_cache
+        ),
     ]
     steps = _steps(shape, batch, 1, attention)
     flops = sum(step.flops * step.count for step in steps)
@@ -93,7 +102,9 @@ def decode_cost(
         )
 
     stream_bytes = query_bytes * context
-    attention = [Step("attention", attend_flops * context / 2, 4 * stream_bytes, dtype, layers)]
+    attention = [
+        Step("attention", attend_flops * context / 2, 4 * stream_bytes, dtype, layers, to_all)
+    ]
     if shape.kv_heads < shape.heads:
         copy_bytes = layer_cache_bytes // 2 + stream_bytes
         attention.insert(0, Step("repeat K and V", 0, copy_bytes, count=2 * layers))

@@ -3,6 +3,8 @@
 from typing import NamedTuple
 
 from perfcore.analytic.roofline import DTYPE_BYTES, Cost, Step
+from perfcore.analytic.timing.fitted import TRAITS
+from perfcore.analytic.timing.kernels import Stream
 
 
 class _Chain(NamedTuple):
@@ -40,9 +42,22 @@ _CHAINS = {
 }
 
 
+# The operators that cost more than a copy. Broadcasting ones cannot use wide loads.
+_KINDS = {"tanh": "tanh", "sin": "sin", "cos": "sin", "exp": "exp", "row max": "row max"}
+_KINDS |= dict.fromkeys(("row sum", "row mean"), "row sum")
+_KINDS |= dict.fromkeys(("subtract", "divide", "scale", "· weight"), "broadcast")
+
+
 def pointwise_step(name: str, elements: int, passes: int, dtype: str, count: int = 1) -> Step:
     """One FLOP per element, over `passes` tensors read or written."""
-    return Step(name, elements, passes * elements * DTYPE_BYTES[dtype], "fp32", count)
+    traffic_bytes = passes * elements * DTYPE_BYTES[dtype]
+    return Step(name, elements, traffic_bytes, "fp32", count, Stream("copy", elements))
+
+
+def builtin_softmax(elements: int, width: int) -> Stream:
+    """PyTorch has a kernel for short rows, one that keeps a row in registers, and one for long."""
+    size = " narrow" if width <= 2048 else " wide" if width > 9216 else ""
+    return Stream(f"builtin softmax{size}", elements, width)
 
 
 def whole_rows(elements: int, width: int) -> tuple[int, int]:
@@ -51,15 +66,27 @@ def whole_rows(elements: int, width: int) -> tuple[int, int]:
     return elements // width, width
 
 
-def fusion_cost(op: str, elements: int, dtype: str, *, fused: bool) -> Cost:
+def _fused_kernel(op: str, maker: str, elements: int, width: int) -> Stream | None:
+    if (maker, op) == ("builtin", "softmax"):
+        return builtin_softmax(elements, width)
+    kind = "copy" if maker == "copy" else f"{maker} {op}"
+    return Stream(kind, elements, width) if kind in TRAITS.streams else None
+
+
+def fusion_cost(
+    op: str, elements: int, dtype: str, *, fused: bool, maker: str = "triton", width: int = 0
+) -> Cost:
+    """`maker` names whose fused kernel it is. `width` is a row's, for row-wise operations."""
     chain = _CHAINS[op]
     tensor_bytes = elements * DTYPE_BYTES[dtype]
     flops = sum(elements for _, passes in chain.passes if passes)
     if fused:
-        step = Step(f"fused {op}", flops, 2 * tensor_bytes)
+        kernel = _fused_kernel(op, maker, elements, width)
+        step = Step(f"fused {op}", flops, 2 * tensor_bytes, kernel=kernel)
         return Cost(flops, "fp32", (step,), tensor_bytes, tensor_bytes)
-    steps = tuple(
-        pointwise_step(name, elements if passes else 0, passes, dtype)
-        for name, passes in chain.passes
-    )
-    return Cost(flops, "fp32", steps, tensor_bytes, chain.live_tensors * tensor_bytes)
+    steps: list[Step] = []
+    for name, passes in chain.passes:
+        count, kind = elements if passes else 0, _KINDS.get(name, "copy")
+        kernel = Stream(kind, count, width if passes == 1 else 0, tensor_bytes if steps else 0)
+        steps.append(Step(name, count, passes * tensor_bytes, kernel=kernel))
+    return Cost(flops, "fp32", (*steps,), tensor_bytes, chain.live_tensors * tensor_bytes)

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from perfcore.analytic.roofline import DTYPE_BYTES, Cost, Step
+from perfcore.analytic.timing.kernels import Product, Stream
 
 
 def ceil_div(value: int, divisor: int) -> int:
@@ -19,32 +20,39 @@ def output_bytes_per_element(dtype: str) -> int:
     return max(DTYPE_BYTES[dtype], 2)
 
 
-def matmul_step(name: str, m: int, n: int, k: int, dtype: str, count: int = 1) -> Step:
+def product_step(name: str, product: Product, count: int = 1) -> Step:
     """A multiply and an add per (m, n, k); both operands read once, the result written once."""
+    m, n, k, dtype, _, batch, _, _ = product
     traffic_bytes = (m * k + k * n) * DTYPE_BYTES[dtype] + m * n * output_bytes_per_element(dtype)
-    return Step(name, 2 * m * n * k, traffic_bytes, dtype, count)
+    return Step(name, 2 * batch * m * n * k, batch * traffic_bytes, dtype, count, product)
 
 
-def matmul_cost(m: int, n: int, k: int, dtype: str, batch: int = 1) -> Cost:
-    one = matmul_step("matmul", m, n, k, dtype)
-    step = Step(one.name, batch * one.flops, batch * one.traffic_bytes, dtype)
-    input_bytes = batch * (m * k + k * n) * DTYPE_BYTES[dtype]
-    output_bytes = batch * m * n * output_bytes_per_element(dtype)
-    return Cost(step.flops, dtype, (step,), input_bytes, output_bytes)
+def matmul_step(name: str, m: int, n: int, k: int, dtype: str, count: int = 1) -> Step:
+    return product_step(name, Product(m, n, k, dtype), count)
 
 
-def tiled_matmul_cost(m: int, n: int, k: int, dtype: str, efficiency: float) -> Cost:
-    """A product whose tiles reach `efficiency` of the peak, padding and idle SMs counted."""
-    plain = matmul_cost(m, n, k, dtype)
-    return replace(plain, steps=(replace(plain.steps[0], efficiency=efficiency),))
+def product_cost(product: Product) -> Cost:
+    step = product_step("matmul", product)
+    output_bytes = product.batch * product.m * product.n * output_bytes_per_element(product.dtype)
+    return Cost(
+        step.flops, step.unit, (step,), int(step.traffic_bytes) - output_bytes, output_bytes
+    )
+
+
+def matmul_cost(m: int, n: int, k: int, dtype: str) -> Cost:
+    return product_cost(Product(m, n, k, dtype))
 
 
 def with_padding(cost: Cost, operands: Mapping[str, tuple[int, int]], padded_bytes: int) -> Cost:
     """`cost` after copying operands, each (rows, columns), into rows of whole `padded_bytes`."""
+    if not operands:
+        return cost
     steps, memory_bytes = list(cost.steps), cost.memory_bytes
     for name, (rows, cols) in operands.items():
         row_bytes = cols * DTYPE_BYTES[cost.unit]
-        steps.append(Step(f"pad {name}", 0, 2 * rows * row_bytes))
+        steps.append(
+            Step(f"pad {name}", 0, 2 * rows * row_bytes, kernel=Stream("pad", rows * cols))
+        )
         memory_bytes += rows * round_up(row_bytes, padded_bytes)
     return replace(cost, steps=tuple(steps), memory_bytes=memory_bytes)
 

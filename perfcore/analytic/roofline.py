@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from perfcore.analytic.timing.kernels import Kernel
+
 DTYPE_BYTES = {"fp32": 4, "tf32": 4, "fp16": 2, "bf16": 2, "fp8": 1}
 
 
@@ -15,7 +17,7 @@ class Step:
     traffic_bytes: float
     unit: str = "fp32"  # the dtype whose peak applies; pointwise arithmetic is always fp32
     count: int = 1
-    efficiency: float = 1.0  # the share of that peak which its tiles and waves can reach
+    kernel: Kernel | None = None  # for the calibrated model
 
 
 @dataclass(frozen=True)
@@ -67,8 +69,10 @@ class Prediction:
     launch_s: float
     memory_s: float  # spent in memory-bound steps
     compute_s: float  # spent in compute-bound steps
-    low_s: float  # launch, traffic and arithmetic all overlap
-    high_s: float  # none of them overlap
+    # The calibrated model's 90% range. Without one: launch, traffic and arithmetic all
+    # overlapping, and none of them.
+    low_s: float
+    high_s: float
 
     @property
     def time_s(self) -> float:
@@ -113,7 +117,7 @@ def predict(cost: Cost, ceilings: Ceilings, *, eager: bool = False) -> Predictio
             return None
         starting_s = step.count * ceilings.launch_s
         moving_s = step.count * step.traffic_bytes / ceilings.bandwidth_bytes_per_s
-        computing_s = step.count * step.flops / (peak * step.efficiency)
+        computing_s = step.count * step.flops / peak
         launch_s += starting_s
         if computing_s > moving_s:
             compute_s += computing_s

@@ -11,7 +11,7 @@ from perfcore import sources, units
 from perfcore.cli import jobs, output
 from perfcore.errors import InputError
 from perfcore.experiments import bench as benchmark
-from perfcore.experiments.spec import needs_triton
+from perfcore.experiments.spec import chosen_names, needs_triton
 from perfcore.hardware import local
 from perfcore.results import export
 
@@ -80,7 +80,8 @@ def _emit(
 
 
 def bench(arguments: argparse.Namespace) -> None:
-    names, device = benchmark.choose(arguments.values), local.find(arguments.device)
+    names = chosen_names(arguments.values, benchmark.GROUPS, "bench has no group")
+    device = local.find(arguments.device)
     if reason := needs_triton(device):
         cause = f": {local.why_no_gpu()}" if not local.gpus() else ""
         raise InputError(f"bench times our kernels, and {reason}{cause}")
@@ -91,7 +92,7 @@ def bench(arguments: argparse.Namespace) -> None:
         rows = source.predict(benchmark.GROUPS[name].points(device), to_measure=True)
         job = source.measure(jobs.VIEWER, rows, again=True, profile=False)
         jobs.wait(job, name, arguments.json)
-        jobs.attach(rows, job)
+        sources.attach_results(rows, job)
         records += benchmark.compare(name, rows)
         if job.error or job.cancelled:
             break

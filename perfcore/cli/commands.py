@@ -7,7 +7,7 @@ from dataclasses import asdict
 from perfcore import sources
 from perfcore.cli import jobs, output
 from perfcore.cli.points import parameter_sets
-from perfcore.experiments import registry
+from perfcore.experiments import basis, registry
 from perfcore.hardware import catalogue, local
 from perfcore.hardware.device import Device
 from perfcore.results.export import FORMAT_VERSION
@@ -64,6 +64,8 @@ def predict(arguments: argparse.Namespace) -> None:
         source = sources.predicted(
             catalogue.DEFAULT_GPU if arguments.gpu is None else arguments.gpu
         )
+    if arguments.calibration:
+        source = source.using(basis.named(arguments.calibration))
     output.emit(source.predict(_points(arguments, source.device)), source, arguments, "predicted")
 
 
@@ -71,15 +73,13 @@ def run(arguments: argparse.Namespace) -> None:
     device = local.find(arguments.device)
     points = _points(arguments, device, "sustained" if arguments.sustained else "burst")
     source = sources.live(device)
-    if (lacking := source.lacking_ceilings()) and points != [source.ceilings_point()]:
-        job = source.measure(jobs.VIEWER, lacking)
-        jobs.wait(job, "measuring this device's ceilings first", arguments.json)
-        jobs.raise_if_stopped(job)
+    if points != [source.ceilings_point()]:
+        jobs.measure_ceilings(source, arguments.json)
     planned = source.predict(points, to_measure=True)
     job = source.measure(jobs.VIEWER, planned, again=True, profile=arguments.profile or None)
     jobs.wait(job, points[0].experiment, arguments.json)
     if job.results or not (job.error or job.cancelled):
         rows = source.predict(points, to_measure=True)  # the run may have been of the ceilings
-        jobs.attach(rows, job)
+        sources.attach_results(rows, job)
         output.emit(rows, source, arguments, "live")
     jobs.raise_if_stopped(job)

@@ -1,45 +1,48 @@
 """Following a measuring job from a terminal."""
 
 import sys
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable
 
 from perfcore.errors import PerfcoreError
-from perfcore.experiments.rows import Row
-from perfcore.results.types import Measurement, Profile
 from perfcore.runner.queue import Job
+from perfcore.sources import LiveSource
 
 VIEWER = "command line"
 
 
-def wait(job: Job, what: str, quiet: bool) -> None:
-    """Show progress until the job ends. Ctrl-C ends it early and keeps what has finished."""
+def follow(finished: threading.Event, describe: Callable[[bool], str], quiet: bool) -> bool:
+    """Show progress until `finished`; False on Ctrl-C. A log gets `describe`'s brief form."""
     shown, interactive = "", sys.stderr.isatty()
     try:
-        while not job.finished.wait(0.1):
-            line = f"{what}: {job.done}/{job.total}" + (f", {job.stage}" if interactive else "")
-            if line != shown and not quiet:
-                print(
-                    f"\r\033[K{line}" if interactive else line,
-                    end="" if interactive else "\n",
-                    file=sys.stderr,
-                    flush=True,
-                )
+        while not finished.wait(0.1):
+            if (line := describe(not interactive)) != shown and not quiet:
+                sys.stderr.write(f"\r\033[K{line}" if interactive else f"{line}\n")
+                sys.stderr.flush()
                 shown = line
     except KeyboardInterrupt:
+        return False
+    finally:
+        if shown and interactive:
+            print("\r\033[K", end="", file=sys.stderr, flush=True)
+    return True
+
+
+def wait(job: Job, what: str, quiet: bool) -> None:
+    """Ctrl-C ends the job early and keeps what has finished."""
+
+    def describe(brief: bool) -> str:
+        return f"{what}: {job.done}/{job.total}" + ("" if brief else f", {job.stage}")
+
+    if not follow(job.finished, describe, quiet):
         job.cancelled = True
-    if shown and interactive:
-        print("\r\033[K", end="", file=sys.stderr, flush=True)
 
 
-def attach(rows: Sequence[Row], job: Job) -> None:
-    """Only this run's results: an earlier success must not stand in for a failure now."""
-    results = list(job.results)
-    measurements = {r.key: r for r in results if isinstance(r, Measurement)}
-    profiles = {r.key: r for r in results if isinstance(r, Profile)}
-    for row in rows:
-        row.attach(measurements, profiles)
-        if row.measurable and row.measurement is None:
-            row.status, row.reason = "failed", "the run stopped before this point"
+def measure_ceilings(source: LiveSource, quiet: bool) -> None:
+    if lacking := source.lacking_ceilings():
+        job = source.measure(VIEWER, lacking)
+        wait(job, "measuring this device's ceilings first", quiet)
+        raise_if_stopped(job)
 
 
 def raise_if_stopped(job: Job) -> None:

@@ -6,13 +6,16 @@ import sys
 import textwrap
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from perfcore import __version__, sources
-from perfcore.cli import bench, commands, model, trace_options
+from perfcore.cli import accuracy, bench, calibrate, commands, model, trace_options
 from perfcore.errors import InputError, PerfcoreError
+from perfcore.experiments.accuracy import CASES, FAMILIES
 from perfcore.experiments.bench import GROUPS
 from perfcore.models.load import presets
+
+_CALIBRATION_HELP = "predict from this shipped calibration or file, scaled if it is another card's"
 
 
 class _Parser(argparse.ArgumentParser):
@@ -34,8 +37,38 @@ def _add_experiment_arguments(parser: argparse.ArgumentParser) -> None:
         "--ignore-extra-columns", action="store_true", help="skip columns that name no parameter"
     )
     parser.add_argument("--variants", metavar="a,b", help="default: the experiment's usual ones")
+    parser.add_argument(
+        "--explain", action="store_true", help="add each row's waterfall and advice"
+    )
     parser.add_argument("--out", type=Path, metavar="FILE", help=".json, .json.gz, .csv or .md")
     parser.add_argument("--json", action="store_true", help="print JSON instead of a table")
+
+
+def _add_card_commands(subparsers: Any) -> None:
+    """The commands that take a whole card."""
+    fitting = subparsers.add_parser(
+        "calibrate", help="fit the model to this GPU, in under a minute"
+    )
+    fitting.add_argument("--out", type=Path, metavar="FILE", help="also write it here, as JSON")
+    fitting.set_defaults(command=calibrate.calibrate)
+
+    scoring = subparsers.add_parser("accuracy", help="the model's error on fresh random cases")
+    scoring.add_argument("--cases", metavar="N", help=f"default: {CASES.default}, about a minute")
+    scoring.add_argument("--seed", metavar="N", help="default: a new one")
+    scoring.add_argument("--gpu", metavar="NAME", help="score that card's recorded cases instead")
+    scoring.add_argument("--calibration", metavar="NAME", help=_CALIBRATION_HELP)
+    scoring.set_defaults(command=accuracy.accuracy)
+
+    racing = subparsers.add_parser("bench", help="time our kernels against cuBLAS and cuDNN")
+    racing.set_defaults(command=bench.bench)
+
+    for parser, noun, names in ((scoring, "FAMILY", FAMILIES), (racing, "GROUP", GROUPS)):
+        every = f"default: {' '.join(names)}"
+        parser.add_argument("values", nargs="*", default=[], metavar=noun, help=every)
+        parser.add_argument("--out", type=Path, metavar="FILE", help=".json, .json.gz, .csv or .md")
+    for parser in (fitting, scoring, racing):
+        parser.add_argument("--device", metavar="D", help="cuda:N; default: the first GPU")
+        parser.add_argument("--json", action="store_true", help="print JSON instead of tables")
 
 
 def _parser() -> _Parser:
@@ -77,18 +110,10 @@ def _parser() -> _Parser:
     predict = subparsers.add_parser("predict", help="predict without measuring")
     _add_experiment_arguments(predict)
     predict.add_argument("--gpu", metavar="NAME", help="default: the local card, else h100-sxm")
+    predict.add_argument("--calibration", metavar="NAME", help=_CALIBRATION_HELP)
     predict.set_defaults(command=commands.predict)
 
-    racing = subparsers.add_parser(
-        "bench", help="time our kernels against cuBLAS, cuDNN and others"
-    )
-    racing.add_argument(
-        "values", nargs="*", default=[], metavar="GROUP", help=f"default: {' '.join(GROUPS)}"
-    )
-    racing.add_argument("--device", metavar="D", help="cuda:N; default: the first GPU")
-    racing.add_argument("--out", type=Path, metavar="FILE", help=".json, .json.gz, .csv or .md")
-    racing.add_argument("--json", action="store_true", help="print JSON instead of tables")
-    racing.set_defaults(command=bench.bench)
+    _add_card_commands(subparsers)
 
     sizing = subparsers.add_parser(
         "model",

@@ -6,13 +6,16 @@ import os
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 from tabulate import tabulate
 
 from perfcore import units
 from perfcore.errors import InputError, PerfcoreError
 from perfcore.experiments import registry
-from perfcore.experiments.explain import explain
+from perfcore.experiments.advice import advise
+from perfcore.experiments.causes import assumed_tile, real_kernel, waterfall_s
+from perfcore.experiments.explain import explain, tile_sentence
 from perfcore.experiments.rows import Row
 from perfcore.hardware import catalogue
 from perfcore.results import export
@@ -72,16 +75,34 @@ def _operator_table(row: Row) -> str:
     )
 
 
-def _report(rows: Sequence[Row], source: Source, kind: str) -> str:
+def basis_lines(source: Source) -> str:
+    basis = source.basis()
+    return "\n".join([f"predictions use {basis.label}", *basis.notes])
+
+
+def _why(row: Row, source: Source) -> str:
+    """The row's waterfall on one line, then its tile and what to change."""
+    terms = (f"{name} {units.duration(s)}" for name, s in waterfall_s(row).items() if abs(s) > 1e-9)
+    lines = [f"{row.variant}: {', '.join(terms)}", tile_sentence(row)]
+    return "\n  ".join(filter(None, lines + [each.text for each in advise(row, source.predict)]))
+
+
+def _explained(row: Row, source: Source) -> dict[str, Any]:
+    assumed, real = assumed_tile(row), real_kernel(row)
+    return {
+        "waterfall_s": waterfall_s(row),
+        "assumed_tile": assumed and assumed._asdict(),
+        "real_kernel": real and real._asdict(),
+        "advice": [each.record() for each in advise(row, source.predict)],
+    }
+
+
+def _report(rows: Sequence[Row], source: Source, kind: str, explain_all: bool) -> str:
     first = rows[0].case.params
     varying = [name for name in first if any(r.case.params[name] != first[name] for r in rows)]
     fixed = " ".join(f"{name}={value}" for name, value in first.items() if name not in varying)
-    ceilings = source.ceilings()
-    basis = f"{ceilings.origin} ceilings" if ceilings else "nothing: run `perfcore run ceilings`"
     verb = "measured on" if kind == "live" else "predicted for"
-    title = (
-        f"{rows[0].experiment.name} {fixed}\n{verb} {source.device.name}; predictions use {basis}"
-    )
+    title = f"{rows[0].experiment.name} {fixed}\n{verb} {source.device.name}; {basis_lines(source)}"
 
     table = {name: [str(row.case.params[name]) for row in rows] for name in varying}
     table["variant"] = [row.variant for row in rows]
@@ -99,6 +120,10 @@ def _report(rows: Sequence[Row], source: Source, kind: str) -> str:
     if len(rows) <= _MOST_EXPLAINED_ROWS and rows[0].experiment.name != "ceilings":
         notes += [explain(row).text for row in rows if row.status == "ok"]
     parts = [title, tabulate(table, "keys", disable_numparse=True), "\n".join(dict.fromkeys(notes))]
+    if explain_all or (len(rows) <= _MOST_EXPLAINED_ROWS and rows[0].experiment.name != "ceilings"):
+        for row in filter(waterfall_s, rows):
+            case = "".join(f"{name}={row.case.params[name]} " for name in varying)
+            parts.append(case + _why(row, source))
     parts += [_operator_table(row) for row in rows if row.profile and row.profile.trace]
     return "\n\n".join(filter(None, parts))
 
@@ -120,9 +145,13 @@ def save(
     flat = {".csv": export.to_csv, ".md": export.to_markdown}.get(
         Path(name.removesuffix(".gz")).suffix
     )
-    data = (flat(records, provenance) if flat else as_json()).encode(errors="replace")
+    write(path, flat(records, provenance) if flat else as_json())
+
+
+def write(path: Path, text: str) -> None:
+    data = text.encode(errors="replace")
     try:
-        path.write_bytes(gzip.compress(data, mtime=0) if name.endswith(".gz") else data)
+        path.write_bytes(gzip.compress(data, mtime=0) if path.suffix.lower() == ".gz" else data)
     except OSError as error:
         raise PerfcoreError(f"cannot write {path}: {error.strerror}") from error
 
@@ -137,7 +166,10 @@ def emit(rows: Sequence[Row], source: Source, arguments: argparse.Namespace, kin
     provenance = source.provenance(rows[0].experiment.name, settings) | {"source": kind}
 
     def as_json() -> str:
-        return export.to_json([row.to_json() for row in rows], provenance)
+        records = [
+            row.to_json() | (_explained(row, source) if arguments.explain else {}) for row in rows
+        ]
+        return export.to_json(records, provenance)
 
     try:
         if arguments.out:
@@ -146,4 +178,4 @@ def emit(rows: Sequence[Row], source: Source, arguments: argparse.Namespace, kin
         if arguments.json:
             sys.stdout.write(as_json())
         else:
-            print(_report(rows, source, kind))
+            print(_report(rows, source, kind, arguments.explain))

@@ -37,13 +37,13 @@ def _cost(case: Case) -> Cost:
     if case.variant == "naive":
         return naive_cost(shape, backward=backward)
     if _two_pass(case):
-        return two_pass_backward_cost(shape)
+        return two_pass_backward_cost(shape, case.variant)
     workspace_bytes = 0
     if case.variant == "flash" and case.device.is_gpu:
         workspace_bytes = flash_workspace_bytes(shape, case.device.sm_count, backward=backward)
     elif case.variant == "cudnn":
         workspace_bytes = cudnn_workspace_bytes(shape, backward=backward)
-    return fused_cost(shape, workspace_bytes, backward=backward)
+    return fused_cost(shape, workspace_bytes, backward=backward, backend=case.variant)
 
 
 def _unsupported(case: Case) -> str | None:
@@ -143,5 +143,6 @@ ATTENTION = Experiment(
     ),
     unsupported=_unsupported,
     diagnose=_diagnose,
+    size_blocks={"seq": 128},
     validate=validate_groups,
 )

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from itertools import product
 from typing import Any, NamedTuple
 
-from perfcore.errors import InputError, quoted
 from perfcore.experiments import registry
 from perfcore.experiments.rows import Row
 from perfcore.hardware.device import Device
@@ -99,14 +98,6 @@ GROUPS = {
         [Pairing("int8", "torch", 1.6), Pairing("int4", "torch", 2.3)],
     ),
 }
-
-
-def choose(names: Sequence[str]) -> list[str]:
-    """The named groups, or all of them."""
-    chosen = [part.strip().lower() for name in names for part in name.split(",")]
-    if unknown := [name for name in chosen if name not in GROUPS]:
-        raise InputError(f"bench has no group {quoted(unknown[0])}; choose {', '.join(GROUPS)}")
-    return list(dict.fromkeys(chosen or GROUPS))
 
 
 def _case(ours: Row, peer: Row) -> dict[str, Any]:

@@ -1,7 +1,8 @@
 """Batched matmul: many products of one shape in a single launch."""
 
-from perfcore.analytic.matmul import matmul_cost
+from perfcore.analytic.matmul import product_cost
 from perfcore.analytic.roofline import DTYPE_BYTES, Cost
+from perfcore.analytic.timing.kernels import Product
 from perfcore.experiments.matmul import MATMUL
 from perfcore.experiments.spec import DTYPE, Case, Experiment, Param, Variant
 
@@ -9,8 +10,7 @@ _MAX_SIZE = 2**16
 
 
 def _cost(case: Case) -> Cost:
-    m, n, k, dtype, batch = (case.params[name] for name in ("m", "n", "k", "dtype", "batch"))
-    return matmul_cost(m, n, k, dtype, batch)
+    return product_cost(Product(**case.params))
 
 
 def _formula(case: Case) -> list[str]:
@@ -37,4 +37,5 @@ BMM = Experiment(
     formula=_formula,
     code=("workloads/matmul.py",),
     unsupported=lambda case: "torch.bmm has no fp8" if case.params["dtype"] == "fp8" else None,
+    size_blocks=MATMUL.size_blocks,
 )

@@ -3,10 +3,11 @@
 from dataclasses import fields, replace
 
 from perfcore import units
-from perfcore.analytic.attention_workspace import flash_forward_bytes
+from perfcore.analytic.attention_workspace import flash_forward_bytes, flash_splits
 from perfcore.analytic.decode import DecodeShape, decode_attention_cost
-from perfcore.analytic.matmul import round_up
+from perfcore.analytic.matmul import ceil_div, round_up
 from perfcore.analytic.roofline import Cost
+from perfcore.analytic.timing.kernels import Decode
 from perfcore.experiments.spec import (
     DTYPE,
     Case,
@@ -20,9 +21,9 @@ from perfcore.experiments.spec import (
     needs_triton,
     validate_groups,
 )
-from perfcore.kernels.splits import decode_splits
+from perfcore.kernels.splits import QUERY_BLOCK, decode_splits
 
-_NEAR_CEILING = 1.15  # measured over predicted
+_NEAR_CEILING = 1.15  # over the time at the ceilings
 
 
 def _shape(case: Case) -> DecodeShape:
@@ -42,9 +43,23 @@ def _splits(case: Case) -> int:
     return decode_splits(shape.batch, shape.heads, shape.kv_heads, capacity, case.device.sm_count)
 
 
+def _programs(shape: DecodeShape) -> int:
+    return shape.batch * shape.kv_heads * ceil_div(shape.heads // shape.kv_heads, QUERY_BLOCK)
+
+
+def _kernel(case: Case) -> Decode:
+    shape, splits = _shape(case), 0 if case.variant == "cudnn" else _splits(case)
+    programs = (
+        _programs(shape) if case.variant.startswith("triton") else shape.batch * shape.kv_heads
+    )
+    if case.variant == "flash" and case.device.is_gpu:
+        splits = flash_splits(programs, shape.context, shape.head_dim, case.device.sm_count)
+    return Decode(case.variant, programs, shape.context, shape.head_dim, splits)
+
+
 def _cost(case: Case) -> Cost:
     shape = _shape(case)
-    cost = decode_attention_cost(shape, _splits(case), _page_size(case))
+    cost = decode_attention_cost(shape, _kernel(case), _splits(case), _page_size(case))
     if case.variant != "flash" or not case.device.is_gpu:
         return cost
     # For one token, flash treats a group's query heads as the rows of one head.
@@ -67,12 +82,17 @@ def _diagnose(case: Case, limit: str, gap: float | None) -> Finding | None:
     if limit != "memory":
         return Finding(limit, "So many query heads share each key that arithmetic comes first.")
     how = f"It reads the {units.size(_shape(case).cache_bytes)} cache once"
+    if (
+        case.variant.startswith("triton")
+        and case.params["heads"] > QUERY_BLOCK * case.params["kv_heads"]
+    ):
+        how += f" for every {QUERY_BLOCK} query heads, mostly from L2"
     if (splits := _splits(case)) > 1:
         how += f", split {splits} ways to occupy the SMs"
     if page_size := _page_size(case):
         how += f", looking up a page for every {units.count(page_size, 'token')}"
     if gap is not None and gap > _NEAR_CEILING:
-        return Finding(limit, f"{how}, but at {1 / gap:.0%} of the speed predicted from a copy.")
+        return Finding(limit, f"{how}, but at {1 / gap:.0%} of the speed of a plain copy.")
     return Finding(limit, f"{how}; only fewer KV heads or a narrower dtype read less.")
 
 

@@ -1,15 +1,24 @@
 """Sentences and formulas computed from a row's numbers."""
 
+from collections.abc import Mapping
+
 from perfcore import units
-from perfcore.analytic.roofline import Ceilings
+from perfcore.analytic.matmul import Tiling
+from perfcore.analytic.roofline import Ceilings, Prediction
+from perfcore.experiments.causes import assumed_tile, product_of, real_kernel, waterfall_s
 from perfcore.experiments.rows import Row
 from perfcore.experiments.spec import Finding
 from perfcore.hardware.catalogue import Datasheet
 
 _LIMIT_NAMES = {"partial wave": "a partial wave", "launch": "launch cost"}
 _AGREEMENT = 0.10  # a measurement this close to its prediction needs no further cause
-_THROTTLED_GAPS = (1.05, 1.35)  # the slowdowns that a lowered clock can account for
+_THROTTLED_SHARE = 0.05
+_NOTABLE_SHARE = 0.2  # of the predicted time
 _NOISY_SPREAD = 0.10  # quartile range over median
+
+
+def range_text(prediction: Prediction) -> str:
+    return f"{units.duration(prediction.low_s)} to {units.duration(prediction.high_s)}"
 
 
 def _numbers(row: Row) -> str:
@@ -25,14 +34,61 @@ def _numbers(row: Row) -> str:
     return ", ".join(parts)
 
 
-def _unexplained(row: Row, gap: float) -> str:
-    if abs(gap - 1) <= _AGREEMENT:
+def _unexplained(row: Row) -> str:
+    """Said of a measurement outside the calibrated range, or far from a plain prediction."""
+    prediction, time_s = row.prediction, row.time_s
+    if prediction is None or time_s is None:
+        return ""
+    gap = time_s / prediction.time_s
+    if abs(gap - 1) <= _AGREEMENT or (row.card and prediction.low_s <= time_s <= prediction.high_s):
         return ""
     if gap > 1:
         return f"The model misses {1 - 1 / gap:.0%} of the time."
-    if row.prediction and row.prediction.limit == "memory":
+    if row.card:
+        return f"It is {1 - gap:.0%} quicker than the model can explain."
+    if prediction.limit == "memory":
         return "It beats the prediction, which assumes that no byte is served from cache."
     return "It beats the prediction, which assumes that launches and work never overlap."
+
+
+def _tile_finding(row: Row, causes_s: Mapping[str, float]) -> Finding | None:
+    """The largest of a matmul's three tiling costs, if it is large."""
+    product, plan = product_of(row), assumed_tile(row)
+    if product is None or plan is None or row.predicted_s is None:
+        return None
+    cause = max(("misalignment", "partial wave", "tile padding"), key=causes_s.__getitem__)
+    if (share := causes_s[cause] / row.predicted_s) < _NOTABLE_SHARE:
+        return None
+    whose = "Our kernel's" if product.tile else "Assuming cuBLAS's best choice, the"
+    tiles = Tiling(product.m * product.batch, product.n, *plan[:2], row.case.device.sm_count)
+    shape, cost = f"{plan.tile_m}×{plan.tile_n}", f"which costs {share:.0%} of the predicted time"
+    if cause == "misalignment":
+        return Finding("alignment", f"Its rows start inside a cache line, {cost}.")
+    if cause == "tile padding":
+        return Finding(cause, f"{whose} tiles of {shape} reach past the matrices' edges, {cost}.")
+    if product.batch > 1 or plan.split > 1:
+        return Finding(cause, f"{whose} tiles of {shape} leave SMs idle, {cost}.")
+    idle = f"{tiles.sm_count - tiles.last_wave_tiles} of {tiles.sm_count} SMs idle in the last wave"
+    return Finding(
+        cause, f"{whose} {units.count(tiles.tiles, 'tile')} of {shape} leave {idle}, {cost}."
+    )
+
+
+def _finding(row: Row, causes_s: Mapping[str, float]) -> Finding:
+    """An experiment judges its result against the plain ceilings. The waterfall adds the rest."""
+    assert row.prediction is not None
+    plain = row.plain or row.prediction
+    time_s = row.time_s or (row.predicted_s if row.card else None)
+    finding = row.experiment.diagnose(row.case, plain.limit, time_s and time_s / plain.time_s)
+    if finding and finding.limit in ("alignment", "launch"):
+        return finding
+    if time_s and causes_s.get("throttling", 0) > _THROTTLED_SHARE * time_s:
+        return Finding(
+            "power", f"A lowered clock costs {causes_s['throttling'] / time_s:.0%} of the time."
+        )
+    if row.card and row.prediction.launch_s > row.prediction.time_s / 2:
+        return Finding("launch", "Starting and ending its kernels takes longer than their work.")
+    return _tile_finding(row, causes_s) or finding or Finding(plain.limit, "")
 
 
 def explain(row: Row) -> Finding:
@@ -48,29 +104,46 @@ def explain(row: Row) -> Finding:
     if row.prediction is None:
         return Finding("none", f"{row.variant} has no prediction until the ceilings are measured.")
 
-    measured, limit = row.measurement, row.prediction.limit
+    measured, finding, remainder = (
+        row.measurement,
+        _finding(row, waterfall_s(row)),
+        _unexplained(row),
+    )
     gap = row.time_s / row.prediction.time_s if row.time_s else None
-    diagnosed = row.experiment.diagnose(row.case, limit, gap)
-    finding = diagnosed or Finding(limit, "")
-    remainder = _unexplained(row, gap) if gap and finding.limit == limit else ""
-    waves_priced = finding.limit == "partial wave" and row.cost.steps[0].efficiency < 1
-    if finding.limit != limit and gap is None and not waves_priced:
-        remainder = "The prediction leaves part of this cost out."
-    if measured and measured.throttle and gap and gap > _THROTTLED_GAPS[0]:
-        note = f"NVML reported a lowered clock ({', '.join(measured.throttle)}) while it ran."
-        if limit == "compute" and diagnosed is None and gap <= _THROTTLED_GAPS[1]:
-            finding, remainder = Finding("power", note), ""
-        else:
-            remainder += f" {note}"
+    if not row.card and finding.limit != row.prediction.limit:
+        remainder = "" if gap else "The prediction leaves part of this cost out."
+    if measured and measured.throttle and gap and gap > 1 + _THROTTLED_SHARE:
+        remainder += (
+            f" NVML reported a lowered clock ({', '.join(measured.throttle)}) while it ran."
+        )
     if measured and measured.time_s and measured.time_high_s and measured.time_low_s:
         spread = (measured.time_high_s - measured.time_low_s) / measured.time_s
         if spread > _NOISY_SPREAD:
             remainder += f" The samples spread by {spread:.0%}; other work may be running."
     limit_name = _LIMIT_NAMES.get(finding.limit, finding.limit)
     # Where most of the time is unexplained, the model's limit is no more than an expectation.
-    verb = "should be" if finding.limit == limit and (gap is None or gap > 2) else "is"
+    verb = (
+        "should be"
+        if gap is None or (gap > 2 and (row.card or finding.limit == row.prediction.limit))
+        else "is"
+    )
     lead = f"{row.variant} {verb} limited by {limit_name}: {_numbers(row)}."
     return Finding(finding.limit, " ".join(f"{lead} {finding.text} {remainder}".split()))
+
+
+def tile_sentence(row: Row) -> str:
+    """A matmul's assumed tile and, once it has been profiled, its real one."""
+    product, plan, real = product_of(row), assumed_tile(row), real_kernel(row)
+    parts = []
+    if product and plan:
+        split = f", with K split {plan.split} ways" if plan.split > 1 else ""
+        whose = "Our kernel's tile is" if product.tile else "The model assumes a tile of"
+        parts.append(f"{whose} {plan.tile_m}×{plan.tile_n}{split}.")
+    if real:
+        tile = f"a tile of {real.tile[0]}×{real.tile[1]}" if real.tile else "no tile in its name"
+        split, grid = ", K split" if real.splits_k else "", "×".join(map(str, real.grid))
+        parts.append(f"The kernel that ran has {tile}{split}, and a grid of {grid}.")
+    return " ".join(parts)
 
 
 def formula(row: Row, sheet: Datasheet | None, ceilings: Ceilings | None) -> list[str]:
@@ -92,7 +165,18 @@ def formula(row: Row, sheet: Datasheet | None, ceilings: Ceilings | None) -> lis
         ]
     else:
         lines.append("roofline   = none: the catalogue has no datasheet figure for this device")
-    if ceilings and (prediction := row.prediction):
+    if row.card and (prediction := row.prediction):
+        causes_s = waterfall_s(row)
+        if row.time_s:  # these two come from the measurement
+            del causes_s["unexplained"]
+            causes_s["throttling"] *= row.load == "sustained"
+        terms = [f"{units.duration(s)} {cause}" for cause, s in causes_s.items() if abs(s) > 1e-9]
+        total = " + ".join(terms).replace("+ -", "− ")
+        lines += [
+            f"prediction = {total} = {units.duration(prediction.time_s)}",
+            f"90% range  = {range_text(prediction)}",
+        ]
+    elif ceilings and (prediction := row.prediction):
         lines += [
             f"prediction = Σ over {units.count(cost.launches, 'kernel')} of "
             "launch + max(FLOPs / peak, bytes / bandwidth)",

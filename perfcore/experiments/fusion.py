@@ -16,7 +16,7 @@ from perfcore.experiments.spec import (
 )
 
 ROW_OPS = ("softmax", "rmsnorm")
-_NEAR_CEILING = 1.1  # measured over predicted
+_NEAR_CEILING = 1.1  # over the time at the ceilings
 
 
 def _elements(case: Case) -> int:
@@ -28,7 +28,9 @@ def _elements(case: Case) -> int:
 
 def _cost(case: Case) -> Cost:
     op, dtype = case.params["op"], case.params["dtype"]
-    return fusion_cost(op, _elements(case), dtype, fused=case.variant != "eager")
+    width = whole_rows(case.params["elements"], case.params["width"])[1] if op in ROW_OPS else 0
+    fused = case.variant != "eager"
+    return fusion_cost(op, _elements(case), dtype, fused=fused, maker=case.variant, width=width)
 
 
 def _unsupported(case: Case) -> str | None:
@@ -67,8 +69,7 @@ def _diagnose(case: Case, limit: str, gap: float | None) -> Finding | None:
     if case.params["op"] == "sincos" and gap > 1.5:
         return Finding(
             "compute",
-            "The model prices sin and cos at one FLOP, but each takes many instructions, which "
-            "here outlast the traffic.",
+            "Each sin and cos takes many instructions, which here outlast the traffic.",
         )
     return Finding(
         limit,

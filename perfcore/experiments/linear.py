@@ -2,7 +2,9 @@
 
 from perfcore import units
 from perfcore.analytic.decode import linear_cost, quantized_weight_bytes
+from perfcore.analytic.matmul import ceil_div, round_up
 from perfcore.analytic.roofline import DTYPE_BYTES, Cost
+from perfcore.analytic.timing.kernels import Kernel, Product, Stream
 from perfcore.experiments.spec import (
     DTYPE,
     Case,
@@ -14,11 +16,11 @@ from perfcore.experiments.spec import (
     needs_storage_dtype,
     needs_triton,
 )
-from perfcore.kernels.groups import GROUP, MOST_SINGLE_TOKENS
+from perfcore.kernels.groups import GROUP, MOST_SINGLE_TOKENS, token_block
 
 BITS = {"int8": 8, "int4": 4}
 _MAX_SIZE = 2**20
-_NEAR_CEILING = 1.15  # measured over predicted
+_NEAR_CEILING = 1.15  # over the time at the ceilings
 
 
 def weight_bytes(case: Case) -> int:
@@ -30,7 +32,13 @@ def weight_bytes(case: Case) -> int:
 
 def _cost(case: Case) -> Cost:
     tokens, n, k, dtype = (case.params[name] for name in ("tokens", "n", "k", "dtype"))
-    return linear_cost(tokens, n, k, dtype, weight_bytes(case))
+    kernel: Kernel = Product(tokens, n, k, dtype)
+    if case.variant in BITS and tokens <= MOST_SINGLE_TOKENS:
+        kernel = Stream(case.variant, tokens * n * k)
+    elif case.variant in BITS:  # each block of tokens unpacks all of the weights again
+        block = token_block(tokens, DTYPE_BYTES[dtype])
+        kernel = Stream(f"unpack {block}", ceil_div(tokens, block) * n * k, k * block)
+    return linear_cost(tokens, n, k, dtype, weight_bytes(case), kernel)
 
 
 def _unsupported(case: Case) -> str | None:
@@ -42,35 +50,31 @@ def _unsupported(case: Case) -> str | None:
 def _diagnose(case: Case, limit: str, gap: float | None) -> Finding | None:
     if limit == "launch":
         return Finding(limit, "The layer is too small to keep the memory busy.")
-    if limit == "compute":
-        return Finding(limit, "So many tokens reuse each weight that smaller weights cannot help.")
     tokens, size = case.params["tokens"], units.size(weight_bytes(case))
-    if case.variant not in BITS:
-        return Finding(limit, f"It reads {size} of weights, so narrower ones should be faster.")
-    if tokens > MOST_SINGLE_TOKENS:
+    if case.variant in BITS and tokens > MOST_SINGLE_TOKENS:
         return Finding(
             "compute",
             f"Above {MOST_SINGLE_TOKENS} tokens it unpacks its {size} of weights for the tensor "
             "cores, which takes longer than reading them.",
         )
-    if tokens > 1:
+    if case.variant in BITS and tokens > 1:
         return Finding("compute", f"It unpacks its {size} of weights once for each token.")
-    if gap is not None and gap > _NEAR_CEILING:
-        return Finding(
-            limit,
-            f"It reads only {size} of weights, so starting up and unpacking them begin to count.",
-        )
-    return Finding(limit, f"It reads only {size} of weights, scales included.")
+    if limit == "compute":
+        return Finding(limit, "So many tokens reuse each weight that reading it is not the limit.")
+    if case.variant in BITS and gap is not None and gap > _NEAR_CEILING:
+        return Finding(limit, f"It reads {size} of weights so soon that unpacking begins to count.")
+    return Finding(limit, f"Its time goes into reading {size} of weights.")
 
 
 def _formula(case: Case) -> list[str]:
     tokens, n, k, dtype = (case.params[name] for name in ("tokens", "n", "k", "dtype"))
-    each = f"{DTYPE_BYTES[dtype]} B"
+    each, stored = f"{DTYPE_BYTES[dtype]} B", k
     if case.variant in BITS:
+        stored = round_up(k, GROUP)
         each = f"({BITS[case.variant]} bits + a scale of {each} for every {GROUP})"
     return [
         f"FLOPs = 2·tokens·N·K = 2 · {tokens} · {n} · {k}",
-        f"weights = {n} · {k} · {each} = {units.size(weight_bytes(case))}",
+        f"weights = {n} · {stored} · {each} = {units.size(weight_bytes(case))}",
         f"bytes = weights + tokens·(N + K) · {DTYPE_BYTES[dtype]} B",
     ]
 

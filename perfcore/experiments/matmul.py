@@ -1,15 +1,17 @@
 """Matmul: how size, alignment and the last wave of tiles set the rate."""
 
+from dataclasses import replace
+
 from perfcore.analytic.matmul import (
     Tiling,
     alignment,
-    matmul_cost,
     output_bytes_per_element,
+    product_cost,
     round_up,
-    tiled_matmul_cost,
     with_padding,
 )
 from perfcore.analytic.roofline import DTYPE_BYTES, Cost
+from perfcore.analytic.timing.kernels import Product
 from perfcore.experiments.spec import (
     DTYPE,
     Case,
@@ -33,9 +35,8 @@ from perfcore.results.types import Params
 
 TILE_VARIANTS = {f"triton_{m}x{n}": (m, n) for m, n in TILE_SPEEDS}
 _MAX_SIZE = 2**20
-_ASSUMED_TILE = (256, 128)  # cuBLAS chooses its own; this is its usual one for large products
-_NOTABLE_GAP = 1.15  # measured over predicted, above which a cause is worth naming
-_POOR_UTILISATION = 0.85
+_ASSUMED_TILE = (256, 128)  # for the picture: cuBLAS's usual one for large products
+_NOTABLE_GAP = 1.15  # over the time at the ceilings, above which a cause is worth naming
 
 
 def _row_lengths(params: Params) -> dict[str, tuple[int, int]]:
@@ -87,18 +88,17 @@ def _padded_operands(case: Case) -> dict[str, tuple[int, int]]:
     }
 
 
-def _tile_speed(case: Case) -> float:
-    """Known only for the TMA kernel."""
-    tiles = tiling(case)
-    return TILE_SPEEDS[tiles.tile_m, tiles.tile_n] if _uses_tma(case) else 1.0
-
-
 def _cost(case: Case) -> Cost:
-    m, n, k, dtype = (case.params[name] for name in ("m", "n", "k", "dtype"))
     if not (_is_ours(case) and case.device.is_gpu):
-        return matmul_cost(m, n, k, dtype)
-    product = tiled_matmul_cost(m, n, k, dtype, tiling(case).utilisation * _tile_speed(case))
-    return with_padding(product, _padded_operands(case), PADDED_ROW_BYTES)
+        return product_cost(Product(**case.params))
+    tiles, padded = tiling(case), _padded_operands(case)
+    sizes = dict(case.params)
+    if "A" in padded:
+        sizes["k"] = round_up(sizes["k"], PADDED_ROW_BYTES // DTYPE_BYTES[sizes["dtype"]])
+    kernel = Product(**sizes, tile=(tiles.tile_m, tiles.tile_n), tma=_uses_tma(case))
+    plain = product_cost(Product(**case.params))
+    cost = replace(plain, steps=(replace(plain.steps[0], kernel=kernel),))
+    return with_padding(cost, padded, PADDED_ROW_BYTES)
 
 
 def _unsupported(case: Case) -> str | None:
@@ -135,45 +135,12 @@ def _misalignment(case: Case) -> Finding | None:
     )
 
 
-def _partial_wave(case: Case, gap: float | None) -> Finding | None:
-    tiles = tiling(case)
-    if tiles.utilisation >= _POOR_UTILISATION:
-        return None
-    if case.variant == "torch" and gap is not None and 1 / gap > tiles.utilisation:
-        return Finding(
-            "compute",
-            f"Tiles of {tiles.tile_m}×{tiles.tile_n} would use only {tiles.utilisation:.0%} of SM "
-            "time, so at this rate cuBLAS has chosen others, which are less efficient.",
-        )
-    whose = "Our kernel's" if _is_ours(case) else "Assuming cuBLAS's usual tile, the"
-    return Finding(
-        "partial wave",
-        f"{whose} {tiles.tiles} tiles of {tiles.tile_m}×{tiles.tile_n} leave "
-        f"{tiles.sm_count - tiles.last_wave_tiles} of {tiles.sm_count} SMs idle in the last wave, "
-        f"so {tiles.utilisation:.0%} of SM time is useful. Choose a size just below a wave "
-        "boundary.",
-    )
-
-
 def _diagnose(case: Case, limit: str, gap: float | None) -> Finding | None:
     if limit == "launch":
         return Finding(limit, "Batch several such products into one call.")
-    if case.device.is_gpu:
-        slow = gap is None or gap > _NOTABLE_GAP
-        if (slow or _uses_tma(case)) and (finding := _misalignment(case)):
-            return finding
-        if (
-            limit == "compute"
-            and (slow or _is_ours(case))
-            and (finding := _partial_wave(case, gap))
-        ):
-            return finding
-        if limit == "compute" and (speed := _tile_speed(case)) < _POOR_UTILISATION:
-            return Finding(
-                limit,
-                f"A tile this small reloads its operands more often, and runs at {speed:.0%} of "
-                "the widest one's rate.",
-            )
+    slow = gap is None or gap > _NOTABLE_GAP or _uses_tma(case)
+    if case.device.is_gpu and slow and (finding := _misalignment(case)):
+        return finding
     if limit == "memory":
         smallest = min("mnk", key=case.params.__getitem__).upper()
         return Finding(limit, f"A larger {smallest} reuses each loaded element more often.")
@@ -184,20 +151,11 @@ def _diagnose(case: Case, limit: str, gap: float | None) -> Finding | None:
 
 def _formula(case: Case) -> list[str]:
     m, n, k, dtype = (case.params[name] for name in ("m", "n", "k", "dtype"))
-    lines = [
+    return [
         f"FLOPs = 2·M·N·K = 2 · {m} · {n} · {k}",
         f"bytes = (M·K + K·N) · {DTYPE_BYTES[dtype]} B + M·N · {output_bytes_per_element(dtype)} B"
         + (", plus padding copies" if len(_cost(case).steps) > 1 else ""),
     ]
-    if _is_ours(case) and case.device.is_gpu:
-        tiles = tiling(case)
-        lines += [
-            f"useful share = M·N / (waves · SMs · tile) = {m} · {n} / ({tiles.waves} · "
-            f"{tiles.sm_count} · {tiles.tile_m} · {tiles.tile_n}) = {tiles.utilisation:.1%}",
-            f"the prediction's peak is scaled by that and by the tile's relative rate, "
-            f"{_tile_speed(case):.0%}",
-        ]
-    return lines
 
 
 MATMUL = Experiment(
@@ -232,4 +190,5 @@ MATMUL = Experiment(
     code=("workloads/matmul.py", *kernel_files("matmul", "tiles", "_padding")),
     unsupported=_unsupported,
     diagnose=_diagnose,
+    size_blocks=dict.fromkeys("mnk", 64),
 )

@@ -8,6 +8,8 @@ from typing import Any
 from perfcore import units
 from perfcore.analytic.model_memory import RUNTIME_BYTES
 from perfcore.analytic.roofline import Ceilings, Cost, Prediction, predict, roofline_s
+from perfcore.analytic.timing.card import Card
+from perfcore.analytic.timing.predict import predict_on
 from perfcore.experiments.spec import Case, Experiment
 from perfcore.hardware.catalogue import Datasheet
 from perfcore.hardware.device import Device
@@ -41,6 +43,22 @@ class Row:
     measurement: Measurement | None = None
     profile: Profile | None = None
     measurable: bool = False
+    ceilings: Ceilings | None = None
+    card: Card | None = None  # the calibrated model, where one made the prediction
+
+    @property
+    def eager(self) -> bool:
+        """Whether Python's launches count."""
+        return self.case.device.is_gpu and self.experiment.variant(self.variant).timing != "graph"
+
+    @property
+    def plain(self) -> Prediction | None:
+        """What the ceilings and launch cost alone predict."""
+        return predict(self.cost, self.ceilings, eager=self.eager) if self.ceilings else None
+
+    @property
+    def plain_s(self) -> float | None:
+        return plain.time_s if (plain := self.plain) else None
 
     @property
     def variant(self) -> str:
@@ -156,9 +174,10 @@ def predicted_row(
     load: str,
     *,
     live: bool = False,
+    card: Card | None = None,
 ) -> Row:
     """The analytic part of a row. If `live`, also whether the case may be sent to a worker."""
-    row = Row(experiment, case, load, experiment.cost(case))
+    row = Row(experiment, case, load, experiment.cost(case), ceilings=ceilings, card=card)
     cost, device = row.cost, case.device
     if sheet and (peak := sheet.peak_flops_per_s.get(cost.unit)):
         row.roofline_s = roofline_s(
@@ -175,9 +194,10 @@ def predicted_row(
         )
         row.measurable = live and device.is_gpu  # a GPU refuses safely, which tests the prediction
         return row
-    if ceilings:
-        eager = device.is_gpu and experiment.variant(case.variant).timing != "graph"
-        row.prediction = predict(cost, ceilings, eager=eager)
+    if card:
+        row.prediction = predict_on(cost, card, eager=row.eager, sustained=load == "sustained")
+    else:
+        row.prediction = row.plain
     limit_s = _LONGEST_CALL_S[device.kind]
     if live and (row.predicted_s or 0) > limit_s:
         row.status = "unsupported"

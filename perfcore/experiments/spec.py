@@ -1,8 +1,8 @@
 """The shape of an experiment's declaration."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any, NamedTuple, TypeVar
 
@@ -107,10 +107,11 @@ class Experiment:
     formula: Callable[[Case], list[str]]  # how the FLOPs and bytes arise, with the numbers in
     code: tuple[str, ...]  # source files whose change makes stored timings stale
     unsupported: Callable[[Case], str | None] = lambda case: None
-    # Advice, given the model's limit and measured over predicted time (None before measuring).
+    # A cause, given the limit at the plain ceilings and the time over theirs (None if unknown).
     diagnose: Callable[[Case, str, float | None], Finding | None] = lambda case, limit, gap: None
     validate: Callable[[Params], None] = lambda params: None
     profile: str | None = None  # "launches" or "trace": what follows the timing
+    size_blocks: Mapping[str, int] = field(default_factory=dict)  # what advice may pad sizes to
 
     def param(self, name: str) -> Param:
         return _named(self.params, name, f"{self.name} has no parameter")
@@ -141,6 +142,14 @@ def _named(items: Iterable[_Named], name: str, complaint: str) -> _Named:
         if item.name == name.strip().lower():
             return item
     raise InputError(f"{complaint} {quoted(name)}; choose {', '.join(i.name for i in items)}")
+
+
+def chosen_names(words: Iterable[str], names: Collection[str], complaint: str) -> list[str]:
+    """The names that `words` give, separated by spaces or commas; all of them if none."""
+    chosen = [part.strip().lower() for word in words for part in word.split(",")]
+    if unknown := [name for name in chosen if name not in names]:
+        raise InputError(f"{complaint} {quoted(unknown[0])}; choose {', '.join(names)}")
+    return list(dict.fromkeys(chosen or names))
 
 
 def needs_triton(device: Device) -> str | None:

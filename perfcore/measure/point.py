@@ -88,7 +88,7 @@ def _prepare(blank: Measurement, device: Device, report: Report, alone: bool) ->
     measurement = replace(
         blank, check_error=check_error, details=details, peak_memory_bytes=peak_bytes, cache=cache
     )
-    return _Prepared(measurement, timer.Burst(calls, call_s, timing))
+    return _Prepared(measurement, timer.Burst(calls, call_s, timing, warm=cache == "warm"))
 
 
 def _measure_together(

@@ -105,6 +105,7 @@ class Burst:
     calls: Sequence[Call]  # one per input set; a graph does not keep its inputs alive, these do
     call_s: float  # a first estimate
     timing: str
+    warm: bool = False  # its sets do not outgrow L2
     samples_s: list[float] = field(default_factory=list)
     throttle: set[str] | None = None
 
@@ -161,6 +162,10 @@ def sample_bursts(bursts: Sequence[Burst], device: Device) -> None:
     for turn in range(max(wanted, default=0)):
         for burst, samples in zip(bursts, wanted, strict=True):
             if turn < samples:
+                if (
+                    burst.warm
+                ):  # otherwise its time would depend on which variants it takes turns with
+                    burst.run()
                 _rest(burst.sample(device), device)
 
 

@@ -29,6 +29,7 @@ def provenance_text(provenance: Provenance) -> dict[str, str]:
         "source": provenance["source"],
         "device": provenance["device"]["name"],
         "versions": _text({"perfcore": provenance["perfcore_version"], **provenance["versions"]}),
+        **({"predictions": basis["label"]} if (basis := provenance.get("calibration")) else {}),
         "settings": _text(provenance["settings"]),
         "created_at": provenance["created_at"],
     }

@@ -26,21 +26,26 @@ def recorded_gpus() -> list[str]:
     return sorted(path.parent.name for path in FOLDER.glob("*/ceilings.json.gz"))
 
 
+def _measurement(experiment: str, row: dict[str, Any]) -> Measurement:
+    names = [field.name for field in fields(Measurement) if field.name != "experiment"]
+    return Measurement(experiment, **{name: row[name] for name in names})
+
+
+def _document(gpu: str, name: str) -> Any:
+    path = FOLDER / gpu / f"{name}.json.gz"
+    return json.loads(gzip.decompress(path.read_bytes())) if path.exists() else None
+
+
 def _recording(document: dict[str, Any]) -> Recording:
     experiment, measurements, profiles = document["experiment"], [], []
-    names = [field.name for field in fields(Measurement) if field.name != "experiment"]
     for row in document["rows"]:
         if row["measured_at"] is not None:
-            measurements.append(
-                Measurement(experiment, **{name: row[name] for name in names if name in row})
-            )
+            measurements.append(_measurement(experiment, row))
         if row["kernels"] is not None:
             trace = json.dumps(row["trace"]) if "trace" in row else None
             case = (experiment, row["variant"], row["params"])
             profiles.append(
-                Profile(
-                    *case, row["kernels"], trace, row.get("key_averages"), grids=row.get("grids")
-                )
+                Profile(*case, row["kernels"], trace, row.get("key_averages"), grids=row["grids"])
             )
     device = document["device"] | {"capability": tuple(document["device"]["capability"])}
     return Recording(
@@ -54,5 +59,11 @@ def _recording(document: dict[str, Any]) -> Recording:
 
 @cache
 def load(gpu: str, experiment: str) -> Recording | None:
-    path = FOLDER / gpu / f"{experiment}.json.gz"
-    return _recording(json.loads(gzip.decompress(path.read_bytes()))) if path.exists() else None
+    return _recording(document) if (document := _document(gpu, experiment)) else None
+
+
+@cache
+def accuracy_cases(gpu: str) -> list[tuple[str, Measurement]]:
+    """What `perfcore accuracy` measured on that card, each with its family."""
+    rows = document["rows"] if (document := _document(gpu, "accuracy")) else []
+    return [(row["family"], _measurement(row["experiment"], row)) for row in rows if row["time_s"]]

@@ -177,6 +177,10 @@ class Controls:
                 del self._chosen[name]
             self._chosen.update(st.session_state.get(f"{prefix}.carried", {}))
 
+    def put(self, name: str, value: object) -> None:
+        """Change a setting from a button's callback."""
+        self._chosen[name] = value
+
     def unset(self, name: str, value: str) -> None:
         """Drop a setting if it has a value that only another view of this page offers."""
         if self._chosen.get(name) == value:

@@ -72,7 +72,9 @@ def show_tiles(view: View, variant: str, device: Device) -> None:
     origin = f"Computed for the {tiles.sm_count} SMs of {device.name}"
     key = f"The first {skipped:,} waves are not drawn." if skipped else "One row is one wave."
     view.chart(Chart("Tiles on SMs", key, _tiles_spec(tiles.waves - skipped), cells, origin))
-    whose = "assumed: cuBLAS picks its own per size" if variant == "torch" else "our kernel's tile"
+    whose = (
+        "a common one: cuBLAS picks its own per size" if variant == "torch" else "our kernel's tile"
+    )
     st.markdown(
         f"A {tiles.m}×{tiles.n} result is **{units.count(tiles.tiles, 'tile')}** of "
         f"{tiles.tile_m}×{tiles.tile_n} ({whose}). On {tiles.sm_count} SMs that is "

@@ -34,9 +34,12 @@ def _cheap(rows: Sequence[Row], focus: Params) -> list[Row]:
 
 
 class Measuring:
-    """`points` are the page's own, the selected one first."""
+    """`points` are the page's own, the selected one first. Cheap ones may start `by_itself`."""
 
-    def __init__(self, source: LiveSource, points: Sequence[Point]) -> None:
+    def __init__(
+        self, source: LiveSource, points: Sequence[Point], *, by_itself: bool = True
+    ) -> None:
+        self._by_itself = by_itself
         self._source, self._points = source, points
         self._viewer: str = st.session_state.setdefault("viewer", uuid.uuid4().hex)
 
@@ -50,6 +53,12 @@ class Measuring:
 
     def _start(self, rows: Sequence[Row], *, again: bool = False) -> None:
         st.session_state["job"] = self._source.measure(self._viewer, rows, again=again)
+
+    def measure_now(self, rows: Sequence[Row]) -> None:
+        self._start(rows, again=True)
+
+    def profile_now(self, rows: Sequence[Row]) -> None:
+        st.session_state["job"] = self._source.profile(self._viewer, rows)
 
     def start_what_is_cheap(self) -> None:
         """Once per change of settings, so that a cancelled or failed job stays stopped."""
@@ -67,7 +76,7 @@ class Measuring:
         st.session_state.update(request=request, queue=source.queue)
         # A probe that failed or was contended gets one more try for each new viewer.
         rows = source.lacking_ceilings() if new_device or not source.has_ceilings else []
-        if source.has_ceilings:
+        if source.has_ceilings and self._by_itself:
             rows += _cheap(source.rows(points), points[0].params)
         self._start(rows)
 
@@ -105,7 +114,7 @@ class Measuring:
             st.button(
                 label, type="primary", key="measure", on_click=self._on_measure, args=(False,)
             )
-        if len(self._points) == 1:
+        if len(self._points) == 1 or not self._by_itself:
             st.button("Measure again", on_click=self._on_measure, args=(True,))
             return
         with st.popover("Measure again"):

@@ -7,6 +7,7 @@ import streamlit as st
 from perfcore.experiments.spec import Experiment, Param
 from perfcore.experiments.sweeps import Sweep
 from perfcore.hardware import local
+from perfcore.results.calibrations import Calibration
 from perfcore.results.types import LOADS, Params, Point
 from perfcore.sources import LiveSource, RecordedSource, Source
 from perfcore.ui import model_picker
@@ -14,7 +15,7 @@ from perfcore.ui.controls import OWN_CHOICE
 from perfcore.ui.experiment_controls import ExperimentControls
 from perfcore.ui.measuring import Measuring
 from perfcore.ui.planning import Plan
-from perfcore.ui.shell import one_line_errors, open_page, show_heading
+from perfcore.ui.shell import literal, one_line_errors, open_page, show_heading
 from perfcore.ui.view import View, source_label
 
 POLL_S = 0.25
@@ -50,9 +51,20 @@ class Page:
         self._actions.empty()  # a fragment may write only to a container that is already in use
         self._title, self._heading, self._caption = title, heading.empty(), st.empty()
         show_heading(self._heading, title, source_label(self.source), _BADGES[self.source.kind])
-        self._caption.caption(f"{question} {_source_note(self.source)}")
+        self._question = question
+        self._show_caption()
         self.controls = ExperimentControls(experiment, self.source.device)
         self._variants, self._load = experiment.choose_variants(), "burst"
+
+    def _show_caption(self) -> None:
+        basis = self.source.basis()
+        using = f"Predictions use {basis.label}." if self.on_gpu else ""
+        notes = " ".join(map(literal, basis.notes))
+        self._caption.caption(f"{self._question} {_source_note(self.source)} {using} {notes}")
+
+    def predict_from(self, calibration: Calibration) -> None:
+        self.source = self.source.using(calibration)
+        self._show_caption()
 
     def pick_model(self, own_label: str, question: str) -> Plan | None:
         """Offer models beside the experiment. Choosing one makes this a page of predictions."""
@@ -87,7 +99,20 @@ class Page:
         selected = self.point(focus.focus if isinstance(focus, Sweep) else focus)
         swept = [self.point(sweep.at(value)) for value in sweep.positions()] if sweep else []
         points = [selected, *also, *(point for point in swept if point != selected)]
-        measuring = Measuring(self.source, points) if isinstance(self.source, LiveSource) else None
+        self.show_points(points, draw, sweep)
+
+    @one_line_errors()
+    def show_points(
+        self,
+        points: Sequence[Point],
+        draw: Callable[[View], None],
+        sweep: Sweep | None = None,
+        *,
+        by_itself: bool = True,
+    ) -> None:
+        measuring = None
+        if isinstance(self.source, LiveSource):
+            measuring = Measuring(self.source, points, by_itself=by_itself)
         if measuring:
             measuring.start_what_is_cheap()
         polling = measuring is not None and measuring.running
@@ -97,7 +122,7 @@ class Page:
         def results() -> None:
             if measuring and measuring.running != polling:
                 st.rerun()  # only a full run starts or stops the polling
-            view = View(self.source, points, sweep, dict(self.controls.values))
+            view = View(self.source, points, sweep, dict(self.controls.values), measuring)
             if measuring:
                 measuring.bar(view.requested, self._actions)
             elif self.source.kind == "recorded" and not any(row.measurement for row in view.focus):

@@ -123,6 +123,7 @@ def _key(kinds: set[str]) -> str:
     meanings = {
         "measured": "Points: measured.",
         "predicted": "Lines: predicted.",
+        "range": "Bands: 90% range.",
         "roofline": "Dashed: roofline.",
         "boundary": "Dotted: a new wave.",
         "failure": "×: out of memory.",
@@ -166,5 +167,6 @@ def sweep_chart(
         )
     variants = tuple(dict.fromkeys(row.variant for row in rows if row.status != "unsupported"))
     kinds = {record["kind"] for record in records}
+    kinds |= {"range"} if metric.of_time and any(row.card for row in rows) else set()
     spec = _spec(x_axis, metric.axis, variants, bands if "measured" in kinds else None, height)
     return Chart(metric.title, _key(kinds), spec, pd.DataFrame(records, columns=_COLUMNS))

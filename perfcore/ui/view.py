@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import streamlit as st
 
 from perfcore import units
-from perfcore.experiments.explain import explain, formula
+from perfcore.experiments.explain import explain, formula, range_text
 from perfcore.experiments.rows import Row
 from perfcore.experiments.sweeps import Sweep
 from perfcore.results.export import Provenance, Records
@@ -14,6 +14,7 @@ from perfcore.sources import Source
 from perfcore.ui import blocks, tables
 from perfcore.ui.blocks import Card, show_cards
 from perfcore.ui.charts import Chart
+from perfcore.ui.measuring import Measuring
 from perfcore.ui.shell import literal
 
 _MOST_REASONS = 4
@@ -41,8 +42,10 @@ class View:
         points: Sequence[Point],
         sweep: Sweep | None,
         settings: Params,
+        measuring: Measuring | None = None,
     ) -> None:
-        self.source, self._settings = source, settings
+        self.source, self._settings, self.measuring = source, settings, measuring
+        self.measured = "recorded" if source.kind == "recorded" else "measured"
         self._selected = selected = points[0]
         self.requested = source.rows(points)
         self.focus = self.requested[: len(selected.variants)]
@@ -74,15 +77,22 @@ class View:
     ) -> None:
         """Cards for the selected point. `value` turns a time into the figure shown."""
         rows = [row for row in self.focus if row.status != "unsupported"] or self.focus
-        measured = "recorded" if self.source.kind == "recorded" else "measured"
-        cards = []
+        measured, cards = self.measured, []
+        caveat = " (uncalibrated)" if self.source.basis().kind == "uncalibrated" else ""
         for row in rows:
             predicted = value(row, row.predicted_s) if row.predicted_s else units.UNKNOWN
             if row.time_s:
                 kind, figure = measured, value(row, row.time_s)
                 lines = [f"predicted {predicted}, error {units.percent(row.error)}", note(row)]
             elif row.status == "ok":
-                kind, figure, lines = "predicted", predicted, [f"not {measured}", note(row)]
+                spread = (
+                    f"90% range {range_text(row.prediction)}" if row.card and row.prediction else ""
+                )
+                kind, figure, lines = (
+                    f"predicted{caveat}",
+                    predicted,
+                    [spread or f"not {measured}", note(row)],
+                )
             else:
                 kind = measured if row.measurement else "predicted"
                 figure, lines = row.status.replace("_", " "), ["the reason is under the chart"]

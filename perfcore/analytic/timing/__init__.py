@@ -1,0 +1,1 @@
+"""The calibrated model: how long one kernel takes on one card, and why."""

@@ -1,0 +1,54 @@
+"""From the roofline to the predicted time, one cause after another."""
+
+from dataclasses import replace
+
+from perfcore.analytic.roofline import Cost, Prediction, Step
+from perfcore.analytic.timing.card import Card
+from perfcore.analytic.timing.kernels import Stream, Upto
+from perfcore.analytic.timing.predict import predict_on
+
+CAUSES = {
+    "attainable ceiling": "The card's real rates are below its datasheet's",
+    "launch": "Launching, and the latencies at a kernel's start and end",
+    "kernel limits": "Loads from L2, instructions, and work beyond the useful",
+    "tile padding": "Tiles that reach past an edge are computed whole",
+    "partial wave": "SMs that are idle in the last wave",
+    "misalignment": "Rows that do not start on a boundary take more or narrower loads, or a copy",
+    "throttling": "A clock lowered by the power cap or by heat",
+    "unexplained": "What the model misses, or overcounts",
+}
+
+
+def _is_padding(step: Step) -> bool:
+    return isinstance(step.kernel, Stream) and step.kernel.kind == "pad"
+
+
+def modelled_causes_s(cost: Cost, card: Card, *, eager: bool, sustained: bool) -> dict[str, float]:
+    """Times that add up to the prediction. The first is the whole time at the attainable rates.
+
+    Each later one is what the model gains when that cause is switched on, after those before it.
+    """
+
+    def predicted(of: Cost, upto: Upto, capped: bool = False) -> Prediction:
+        prediction = predict_on(of, card, eager=eager, sustained=capped, upto=upto)
+        assert prediction is not None, "only a predicted case has a waterfall"
+        return prediction
+
+    unpadded = replace(cost, steps=tuple(step for step in cost.steps if not _is_padding(step)))
+    even, padded, whole = (
+        predicted(unpadded, upto) for upto in (Upto.KERNEL, Upto.PADDING, Upto.WAVES)
+    )
+    burst, final = (predicted(cost, Upto.MISALIGNMENT, capped) for capped in (False, sustained))
+    known = card.constants
+    written_bytes = min(cost.memory_bytes * cost.launches, cost.traffic_bytes / 2)
+    memory_s = card.dram_s(cost.traffic_bytes - written_bytes, written_bytes)
+    ceiling_s = max(cost.flops / known[f"{cost.unit}_flops_per_s"], memory_s)
+    return {
+        "attainable ceiling": ceiling_s,
+        "launch": even.launch_s,
+        "kernel limits": even.time_s - even.launch_s - ceiling_s,
+        "tile padding": padded.time_s - even.time_s,
+        "partial wave": whole.time_s - padded.time_s,
+        "misalignment": burst.time_s - whole.time_s,
+        "throttling": final.time_s - burst.time_s,
+    }

@@ -1,0 +1,45 @@
+"""`perfcore calibrate`."""
+
+import argparse
+import sys
+
+from tabulate import tabulate
+
+from perfcore import calibrate as calibrating
+from perfcore import sources
+from perfcore.cli import jobs, output
+from perfcore.errors import PerfcoreError
+from perfcore.experiments.basis import constant_records
+from perfcore.hardware import local
+from perfcore.results import calibrations
+
+
+def calibrate(arguments: argparse.Namespace) -> None:
+    source = sources.live(local.find(arguments.device))
+    if arguments.out:
+        output.check_destination(arguments.out)
+    run = calibrating.start(source)
+
+    def describe(brief: bool) -> str:
+        stage = run.progress[1]
+        return f"calibrating: {stage.partition(':')[0] if brief else stage}"
+
+    if not (finished := jobs.follow(run.finished, describe, arguments.json)):
+        run.cancel()
+        run.finished.wait()
+    if (made := run.calibration) is None:
+        complaint = f"nothing was stored, as {run.failure}; predictions use {source.basis().label}"
+        if finished:
+            raise PerfcoreError(complaint)
+        print(f"perfcore: {complaint}", file=sys.stderr)
+        raise KeyboardInterrupt
+    if arguments.json:
+        sys.stdout.write(made.to_json())
+    else:
+        print(f"calibrated {made.device.name} in {made.took_s:.0f} s\n")
+        print(tabulate(constant_records(made.card), "keys", disable_numparse=True))
+        print(f"\nstored in {calibrations.own_path(made.device)}")
+    for flaw in made.flaws:
+        print(f"perfcore: kept for lack of a good one, but flawed: {flaw}", file=sys.stderr)
+    if arguments.out:
+        output.write(arguments.out, made.to_json())

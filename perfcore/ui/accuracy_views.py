@@ -1,0 +1,121 @@
+"""Predicted against measured on random cases: the picture, the scores and the worst of them."""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+
+import altair as alt
+import pandas as pd
+import streamlit as st
+
+from perfcore import units
+from perfcore.experiments import accuracy
+from perfcore.experiments.basis import constant_records
+from perfcore.experiments.rows import Row
+from perfcore.results.export import Provenance, Records
+from perfcore.sources import Source
+from perfcore.ui import blocks, charts, tables
+from perfcore.ui.blocks import Card
+from perfcore.ui.charts import BROWN, DASH, GOLD, GREY, PALETTE, TEAL, Axis, Chart, Spec, marks
+from perfcore.ui.view import source_label
+
+_Rows = Sequence[tuple[str, Row]]
+_MOST_POINTS = 4000
+
+
+@cache
+def _spec(title: str) -> Spec:
+    x = Axis("Measured", log=True, unit="s").encode(alt.X, "x")
+    y = Axis(title, log=True, unit="s").encode(alt.Y, "y")
+    colour = charts.colour_by(
+        "family", list(accuracy.FAMILIES), [*PALETTE, GOLD, TEAL, BROWN, GREY]
+    )
+    legend = alt.Legend(orient="bottom", columns=5, symbolOpacity=1, offset=6, padding=0)
+    points = marks("result").mark_circle(size=30, opacity=0.7)
+    return charts.to_spec(
+        [
+            marks("equal").mark_line(color=GREY, strokeDash=DASH, strokeWidth=1).encode(x, y),
+            points.encode(x, y, colour.legend(legend), tooltip=["family:N", *charts.ROW_TOOLTIP]),
+        ],
+        height=440,
+    )
+
+
+def _scatter(rows: _Rows, title: str, time_of: Callable[[Row], float | None]) -> Chart:
+    records = [
+        charts.row_tooltip(row, accuracy.command(row))
+        | {"kind": "result", "family": family, "x": row.time_s, "y": time_of(row)}
+        for family, row in rows[:: 1 + len(rows) // _MOST_POINTS]
+    ]
+    # Both charts span the same times, so that they can be compared by eye.
+    every = [s for _, row in rows for s in (row.time_s, row.predicted_s) if s]
+    records += [{"kind": "equal", "x": end, "y": end} for end in (min(every), max(every))]
+    key = "A point below the dashed line ran slower than this said."
+    return Chart(f"{title} against measured", key, _spec(title), pd.DataFrame(records))
+
+
+def _cards(overall: dict[str, float]) -> list[Card]:
+    timings = units.count(int(overall["timings"]), "timing")
+    return [
+        Card(
+            "**Mean error**",
+            units.percent(overall["mean_error"]),
+            [f"over {timings}"],
+            "|predicted − measured| / measured",
+        ),
+        Card(
+            "**In the 90% range**",
+            units.percent(overall["in_range_share"]),
+            ["should be 85% to 95%"],
+        ),
+        Card(
+            "**The roofline's error**",
+            units.percent(overall["roofline_error"]),
+            ["from the datasheet alone"],
+        ),
+    ]
+
+
+def _table(title: str, records: Records, provenance: Callable[[], Provenance]) -> None:
+    blocks.show_table(title, tables.frame(records), lambda: records, provenance)
+
+
+def show_scores(rows: _Rows, source: Source, provenance: Callable[[], Provenance]) -> None:
+    scored = [pair for pair in rows if accuracy.is_scored(pair[1])]
+    if not scored:
+        st.info("None of these cases has been measured yet. The button above measures them.")
+        return
+    scores = accuracy.scores(rows)
+    blocks.show_cards(_cards(scores[-1]))
+    ours, plain = st.columns(2)
+    with ours:
+        chart = _scatter(scored, "Predicted", lambda row: row.predicted_s)
+        blocks.show_chart(chart, source_label(source), provenance)
+    with plain:
+        chart = _scatter(scored, "Roofline", lambda row: row.roofline_s)
+        if source.sheet:
+            blocks.show_chart(chart, source_label(source), provenance)
+        else:
+            st.caption("This card is not in the catalogue, so it has no roofline.")
+    if missed := [
+        s["family"] for s in scores if s["mean_error"] > (s["target_error"] or float("inf"))
+    ]:
+        st.markdown(f"Over their targets here: **{', '.join(missed)}**.")
+    if left_out := sum(bool(row.measurement) for _, row in rows) - len(scored):
+        st.caption(f"{units.count(left_out, 'timing')} failed or shared the GPU, and are left out.")
+    _table("Error by family", scores, provenance)
+    _table("The worst cases", accuracy.worst(rows), provenance)
+    every = st.expander("Every case", icon=":material/list:", on_change="rerun")
+    if every.open:
+        with every:
+            shown = tables.results_frame([row for _, row in rows])
+            blocks.show_table(
+                "Cases",
+                shown,
+                lambda: [{"family": f} | row.record() for f, row in rows],
+                provenance,
+            )
+
+
+def show_constants(source: Source, provenance: Callable[[], Provenance]) -> None:
+    if card := source.basis().card:
+        _table("The model's constants", constant_records(card), provenance)

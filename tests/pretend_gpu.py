@@ -1,0 +1,54 @@
+"""A card that is not there. Its worker answers from a model whose constants the test chooses."""
+
+import random
+from dataclasses import replace
+
+from perfcore import sources
+from perfcore.analytic.timing import fitted
+from perfcore.analytic.timing.card import Card
+from perfcore.analytic.timing.predict import predict_on
+from perfcore.experiments import registry
+from perfcore.experiments.spec import Case
+from perfcore.hardware import local, telemetry
+from perfcore.hardware.device import Device
+from perfcore.results.types import Measurement, Profile
+from perfcore.runner.queue import Queue
+
+KERNEL = "nvjet_sm90_tst_256x128_64x4_1x2_h_bz_coopA_TNT"
+
+
+class PretendGpu:
+    """`changes` alter every measurement, and `before` is called ahead of each point."""
+
+    def __init__(self, monkeypatch, home, name="NVIDIA H100 80GB HBM3", **constants):
+        self.device = Device("cuda", name, 80 * 2**30, 132, (9, 0), 50 * 2**20, "GPU-pretend")
+        self.card = Card(132, self.device.l2_bytes, True, fitted.CONSTANTS | constants)
+        self.changes, self.before = {}, lambda job: None
+        self.versions = {"torch": "2.11.0"}
+        self._noise = random.Random(0)
+        sources.shut_down()
+        monkeypatch.setenv("PERFCORE_HOME", str(home))
+        monkeypatch.setattr(local, "gpus", lambda: (self.device,))
+        monkeypatch.setattr(local, "versions", lambda device: self.versions)
+        monkeypatch.setattr(telemetry, "read", lambda device: None)
+        monkeypatch.setattr(Queue, "_run", lambda queue, *turn: self._answer(*turn))
+
+    @property
+    def source(self):
+        return sources.live(self.device)
+
+    def _answer(self, lane, job, point):
+        self.before(job)
+        cases = [(point.experiment, variant, point.params) for variant in point.variants]
+        if lane == "profile_point":
+            return [Profile(*case, [KERNEL], grids=[[2, 66, 1]]) for case in cases]
+        return [replace(self._measure(*case, point.load), **self.changes) for case in cases]
+
+    def _measure(self, name, variant, params, load):
+        experiment = registry.find(name)
+        cost = experiment.cost(Case(params, variant, self.device))
+        eager = experiment.variant(variant).timing != "graph"
+        time_s = predict_on(cost, self.card, eager=eager, sustained=load == "sustained").time_s
+        time_s *= self._noise.lognormvariate(0, 0.01)
+        taken = {"time_s": time_s, "contended": False, "throttle": [], "measured_at": "2026-01-01"}
+        return Measurement(name, variant, params, load, "ok", **taken)
