@@ -17,6 +17,7 @@ def decode_splits(batch: int, heads: int, kv_heads: int, context: int, sm_count:
     programs = batch * kv_heads * -(-heads // kv_heads // QUERY_BLOCK)
 
     def duration(splits: int) -> float:
-        return -(-programs * splits // sm_count) * (context / splits + _START_TOKENS)
+        waves, merges = -(-programs * splits // sm_count), splits > 1
+        return waves * context / splits + (waves + merges) * _START_TOKENS
 
     return min(range(1, max(1, min(MAX_SPLITS, context // _SHORTEST_SPLIT)) + 1), key=duration)
