@@ -122,12 +122,13 @@ def _fit(card: Card, samples: list[Sample], left: dict[Key, float]) -> Card:
 
 
 def _spreads(samples: list[Sample], card: Card) -> dict[str, float]:
+    """The 93rd percentile of these errors, which is about the 90th of unseen cases'."""
     errors = defaultdict(list)
     for sample, error in zip(samples, log_errors(samples, card), strict=True):
         errors[family_of(sample.cost, card)].append(abs(error))
     errors.pop("unmodelled", None)
     return dict(card.traits.spreads) | {
-        family: round(math.exp(statistics.quantiles(sizes, n=10)[-1]), 2)
+        family: round(math.exp(statistics.quantiles(sizes, n=14)[-1]), 2)
         for family, sizes in errors.items()
     }
 

@@ -66,10 +66,11 @@ def whole_rows(elements: int, width: int) -> tuple[int, int]:
     return elements // width, width
 
 
-def _fused_kernel(op: str, maker: str, elements: int, width: int) -> Stream | None:
+def _fused_kernel(op: str, maker: str, elements: int, width: int, dtype: str) -> Stream | None:
     if (maker, op) == ("builtin", "softmax"):
         return builtin_softmax(elements, width)
     kind = "copy" if maker == "copy" else f"{maker} {op}"
+    kind = f"{kind} {dtype}" if f"{kind} {dtype}" in TRAITS.streams else kind
     return Stream(kind, elements, width) if kind in TRAITS.streams else None
 
 
@@ -81,12 +82,13 @@ def fusion_cost(
     tensor_bytes = elements * DTYPE_BYTES[dtype]
     flops = sum(elements for _, passes in chain.passes if passes)
     if fused:
-        kernel = _fused_kernel(op, maker, elements, width)
+        kernel = _fused_kernel(op, maker, elements, width, dtype)
         step = Step(f"fused {op}", flops, 2 * tensor_bytes, kernel=kernel)
         return Cost(flops, "fp32", (step,), tensor_bytes, tensor_bytes)
     steps: list[Step] = []
     for name, passes in chain.passes:
         count, kind = elements if passes else 0, _KINDS.get(name, "copy")
+        kind = "copy" if kind == "broadcast" and width == elements else kind
         kernel = Stream(kind, count, width if passes == 1 else 0, tensor_bytes if steps else 0)
         steps.append(Step(name, count, passes * tensor_bytes, kernel=kernel))
     return Cost(flops, "fp32", (*steps,), tensor_bytes, chain.live_tensors * tensor_bytes)

@@ -51,7 +51,8 @@ class Card:
 
     def missed(self, traffic_bytes: float) -> float:
         """The share of its inputs that a timed kernel finds in DRAM. Tiny ones stay in L2."""
-        return min(max((_ROTATED_SETS * traffic_bytes / self.l2_bytes - 0.35) / 0.8, 0.0), 1.0)
+        beyond = _ROTATED_SETS * traffic_bytes / self.l2_bytes - self.traits.first_miss_share
+        return min(max(beyond / self.traits.miss_span_share, 0.0), 1.0)
 
     def start_s(self, traffic_bytes: float) -> float:
         known = self.constants

@@ -14,6 +14,7 @@ from perfcore.analytic.timing.predict import predict_on, step_timing
 _Key = TypeVar("_Key")
 
 _NOISE = 0.04  # log errors beyond this count less, so that one odd choice of kernel moves nothing
+_PULL = 0.3  # a constant that few probes depend on stays near where the ceilings put it
 _FEWEST_FOR_A_SPREAD = 20
 _MEASURED_DIRECTLY = ("eager_launch_s", "sustained_share")
 
@@ -73,7 +74,7 @@ def fit_card(start: Card, samples: Sequence[Sample]) -> Card:
         return replace(start, constants={**start.constants, **values})
 
     free = {name: v for name, v in start.constants.items() if name not in _MEASURED_DIRECTLY}
-    card = card_with(minimise(lambda values: log_errors(samples, card_with(values)), free, 0.1))
+    card = card_with(minimise(lambda values: log_errors(samples, card_with(values)), free, _PULL))
     errors = defaultdict(list)
     for sample, error in zip(samples, log_errors(samples, card), strict=True):
         errors[family_of(sample.cost, card)].append(abs(error))

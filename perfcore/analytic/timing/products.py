@@ -35,9 +35,11 @@ def _alignment(row_bytes: int) -> int:
 
 def path(product: Product, card: Card, *, aligned: bool = False) -> str:
     """Which family of kernels runs it: a key of `Traits.paths`."""
-    _, n, k, dtype, _, _, tile, tma = product
+    m, n, k, dtype, _, _, tile, tma = product
     if tile and tma:
         return "ours"
+    if min(m, n) == 1 and dtype in ("fp32", "tf32") and not tile:
+        return "vector"
     if dtype == "fp32":
         return "our fp32" if tile else "fp32"
     in_bytes, out_bytes = _BYTES[dtype]
@@ -82,6 +84,8 @@ def _plans(product: Product, name: str, sms: int) -> Iterable[Plan]:
     m, n, k, dtype, _, batch, tile, _ = product
     if tile:
         return [Plan(*tile, 1)]
+    if name == "vector":
+        return [Plan(min(m, 8), min(n, 8), 1)]
     k_steps = -(-k * _BYTES[dtype][0] // _STEP_BYTES)
     if name == "flexible":
         return _flexible_plans(m, n, k_steps, batch, sms)

@@ -27,10 +27,11 @@ def stream_timing(stream: Stream, traffic_bytes: float, card: Card, upto: Upto) 
         rows = elements // width
         turns = -(-rows // card.sm_count) if upto >= Upto.WAVES else rows / card.sm_count
         sm_cycles = turns * max(width * own.element_cycles, own.row_cycles)
-        latency_cycles *= width / _USUAL_WIDTH
+        along_cycles = own.row_latency_cycles * width / _USUAL_WIDTH
         if kind in ("row max", "row sum"):
             serial = min(rows / _SERIAL_ROWS, 1) if width < _SERIAL_WIDTH else 0
-            latency_cycles *= max(serial, 1 / _SERIAL_ROWS)
+            along_cycles *= max(serial, 1 / _SERIAL_ROWS)
+        latency_cycles += along_cycles
     sm_s = card.cycles_s(sm_cycles)
     # Latency is shorter where the bytes are in L2, and shortest where nothing ever leaves it.
     missed = card.missed(traffic_bytes)

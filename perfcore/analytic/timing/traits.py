@@ -29,6 +29,7 @@ class Streaming(NamedTuple):
     element_cycles: float  # of one SM
     bandwidth_share: float  # of a copy's
     row_cycles: float  # the least that a row takes, however short
+    row_latency_cycles: float  # more latency, for each 4096 elements in a row
 
 
 class Attending(NamedTuple):
@@ -66,6 +67,8 @@ class Traits:
     stream_overlap: float
     latency_overlap: float
     l2_kept_share: float  # the size of tensor, in L2s, of which half is still there
+    first_miss_share: float  # of L2: where the timer's rotating inputs begin to miss it
+    miss_span_share: float  # and how much further until they all do
     hit_saving: float  # of the DRAM latency, for such a tensor
     warm_saving: float  # of a kernel's own latency, where all of its data stays in L2
     attention: Mapping[str, Attending]
