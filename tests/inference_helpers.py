@@ -8,9 +8,10 @@ from perfcore.models import load
 LINK = Link(450e9, 1e-6)
 
 
-def deploy(model, gpu="h100-sxm", **settings):
+def deploy(model, gpu="h100-sxm", recorded=False, **settings):
     source = sources.predicted(gpu)
-    card = Gpu(gpu, source.device.memory_bytes, source.ceilings(), from_datasheet(source.sheet))
+    stated = from_datasheet(source.sheet)
+    card = Gpu(gpu, source.device.memory_bytes, source.ceilings() if recorded else stated, stated)
     layers = load.from_preset(model).model if isinstance(model, str) else model
     return Deployment(layers, card, LINK, **settings)
 

@@ -22,10 +22,11 @@ def square(size, variant="torch", gpu="a100-sxm-40gb"):
 @pytest.mark.parametrize(
     ("row", "limit", "words"),
     [
-        (timed(square(1793), 4), "alignment", "Pad N to 1856 and K to 1856"),
-        (timed(square(1793), 1), "compute", "is limited by compute"),  # no cliff on this card
-        (timed(square(1856), 2.2), "partial wave", "96 of 108 SMs idle"),
-        (timed(square(1856), 1.3), "compute", "cuBLAS has chosen others"),
+        (timed(square(1793), 1), "alignment", "Pad N to 1856 and K to 1856"),
+        (timed(square(1793), 0.2), "compute", "quicker than the model can explain"),  # no cliff
+        (square(2112, "triton_128x256", "h100-sxm"), "partial wave", "111 of 132 SMs idle"),
+        (predicted("matmul", "torch", m=1024, n=4096, k=10584), "alignment", "inside a cache line"),
+        (predicted("matmul", "torch", m=1), "memory", "A larger M"),
         (timed(square(32), 1), "launch", "Batch several"),
         (timed(square(8192), 1.15, throttle=["power cap"]), "power", "power cap"),
         (timed(square(8192), 3, throttle=["power cap"]), "compute", "misses 67% of the time"),

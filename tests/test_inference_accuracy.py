@@ -34,7 +34,7 @@ def decoder(layers, heads, kv_heads, head_dim):
     width = heads * head_dim
     mlp = Mlp(width, MLP_RATIO * width, gated=False)
     layer = Layer(GroupedAttention(width, heads, kv_heads, head_dim), mlp)
-    return deploy(Model(width, VOCABULARY, (layer,) * layers, tied=False), GPU)
+    return deploy(Model(width, VOCABULARY, (layer,) * layers, tied=False), GPU, recorded=True)
 
 
 def kernel_s(deployment, feed, name):
@@ -57,7 +57,7 @@ def test_the_recorded_decoder(variant, feed):
 @pytest.mark.parametrize("backend", ["CUDNN_ATTENTION", "FLASH_ATTENTION"])
 def test_decode_attention(backend):
     cases = json.loads((MEASURED / "h200.json").read_text())["decode_attention"]
-    llama = deploy("llama-3.1-8b", GPU)
+    llama = deploy("llama-3.1-8b", GPU, recorded=True)
     pairs = [
         (kernel_s(llama, decode(case["batch"], case["context"]), "attention"), case["us"] * 1e-6)
         for case in cases
@@ -73,7 +73,7 @@ def test_linear_layers():
         if row["kind"] == "llm" and row["dtype"] == "bf16":
             m, n, k, measured_us = int(row["m"]), int(row["n"]), int(row["k"]), float(row["us"])
             model = Model(k, 1, (Layer(None, Mlp(k, n, gated=False)),), tied=False)
-            predicted_s = kernel_s(deploy(model, GPU), decode(m, 1), "MLP up")
+            predicted_s = kernel_s(deploy(model, GPU, recorded=True), decode(m, 1), "MLP up")
             group = list(groups.values())[(measured_us >= 20) + (measured_us >= 100)]
             group.append((predicted_s, measured_us * 1e-6))
     small, medium, large = (score(f"linear, {name}", pairs) for name, pairs in groups.items())

@@ -1,6 +1,7 @@
 """The check and the timer, in this process, on the CPU."""
 
 import time
+from functools import partial
 
 import pytest
 import torch
@@ -157,3 +158,14 @@ def test_profile_tables_agree_with_key_averages(op):
     trace = read_text(result.trace)
     assert len(trace.host) and disagreements(trace, result.key_averages) == []
     assert "traceName" not in result.trace
+
+
+def test_a_burst_that_fits_in_cache_is_rerun_before_each_sample():
+    calls = []
+    cold, warm = (
+        timer.Burst([partial(calls.append, name)], 1.0, "host", warm=name == "warm")
+        for name in ("cold", "warm")
+    )
+    timer.sample_bursts([cold, warm], CPU)
+    assert calls == ["cold", "warm", *["cold", "warm", "warm"] * 9]
+    assert len(cold.samples_s) == len(warm.samples_s) == 9

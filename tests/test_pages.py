@@ -126,7 +126,7 @@ def test_the_online_softmax_agrees_with_the_ordinary_one_at_every_step():
 
 
 def test_fused_attentions_intensity_grows_and_naives_levels_off():
-    lines = marks(visit("attention", source="predicted-h100-sxm"), "line", chart=2)
+    lines = marks(visit("attention", source="predicted-h100-sxm"), "line", chart=3)
     intensity = lines.set_index(["series", "x"]).y
     assert intensity["fused", 4096] == 4096 / 2  # 4·S²·d FLOPs over 4·S·d elements of 2 bytes
     assert intensity["naive", 65536] == pytest.approx(128 / 2, rel=0.01)  # over 4·S² elements

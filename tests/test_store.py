@@ -4,6 +4,7 @@ from dataclasses import replace
 import pytest
 
 from perfcore.errors import PerfcoreError
+from perfcore.experiments.registry import EXPERIMENTS
 from perfcore.hardware.device import Device
 from perfcore.results import recorded
 from perfcore.results.store import SCHEMA_VERSION, Scope, Store, versions_key
@@ -61,5 +62,15 @@ def test_a_damaged_store_is_refused_untouched(tmp_path):
 
 
 def test_the_recordings_stay_under_two_megabytes():
-    assert "h200-sxm" in recorded.recorded_gpus()
+    assert recorded.recorded_gpus() == ["h100-sxm", "h200-sxm"]
     assert sum(path.stat().st_size for path in recorded.FOLDER.rglob("*.gz")) < 2_000_000
+
+
+@pytest.mark.parametrize("gpu", recorded.recorded_gpus())
+@pytest.mark.parametrize("experiment", EXPERIMENTS)
+def test_every_experiment_is_recorded_alone_on_the_card_and_without_a_failure(gpu, experiment):
+    results = recorded.load(gpu, experiment).measurements.values()
+    assert {result.status for result in results} <= {"ok", "out_of_memory"}
+    assert not any(result.contended for result in results)
+    timed = {result.variant for result in results if result.ok}
+    assert timed >= set(EXPERIMENTS[experiment].choose_variants())

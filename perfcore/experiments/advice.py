@@ -23,7 +23,7 @@ _LABELS = {"m": "M", "n": "N", "k": "K"}
 
 
 class Advice(NamedTuple):
-    kind: str  # shape, dtype or variant
+    kind: str  # pad, trim, dtype or variant
     change: str
     speedup: float  # predicted
     point: Point
@@ -83,7 +83,7 @@ def _shapes(row: Row) -> Iterator[tuple[str, Params]]:
 
 def _options(row: Row) -> Iterator[tuple[str, str, Params, str]]:
     for change, sizes in _shapes(row):
-        yield "shape", change, sizes, row.variant
+        yield change.partition(" ")[0], change, sizes, row.variant
     for dtype in _NARROWER.get(row.case.params.get("dtype", ""), ()):
         yield "dtype", f"use {dtype}", {"dtype": dtype}, row.variant
     for name in row.experiment.choose_variants():
@@ -117,4 +117,6 @@ def advise(row: Row, predict: Callable[[Sequence[Point]], list[Row]]) -> list[Ad
             continue
         if speedup >= (_AS_GOOD * best[kind].speedup if kind in best else _WORTHWHILE):
             best[kind] = Advice(kind, change, speedup, point, _caveat(kind, row, other))
+    if {"pad", "trim"} <= best.keys() and best["trim"].speedup < _WORTHWHILE * best["pad"].speedup:
+        del best["trim"]  # padding loses nothing
     return sorted(best.values(), key=lambda advice: -advice.speedup)

@@ -1,0 +1,71 @@
+"""The offer to calibrate, advice and its check, and the Accuracy page.
+
+They run on the real card where there is one, and otherwise on a pretend one.
+"""
+
+import pytest
+from helpers import settle
+from test_pages import labels, text, visit
+
+from perfcore import calibrate, sources
+from perfcore.hardware import local
+
+VOCABULARY = {"axis": "n", "m": 8192, "n": 50257, "k": 768, "start": 50240, "stop": 50240}
+
+
+@pytest.fixture
+def source(pretend):
+    return sources.live(local.find()) if local.gpus() else pretend().source
+
+
+def press(app, label):
+    next(button for button in app.button if button.label.startswith(label)).click()
+    return settle(app)
+
+
+def test_the_first_launch_offers_to_calibrate(source):
+    app = settle(visit("overview"))
+    app.button("calibrate").click().run()
+    assert calibrate.latest(source).finished.wait(300)
+    assert "Calibrated in" in app.run().success[0].value
+    assert "this card's calibration" in text(app)
+    assert "Calibrate" not in [button.label for button in app.button]
+
+
+def test_advice_is_checked_and_the_real_kernel_found(source):
+    app = settle(visit("matmul", **VOCABULARY, variants="torch"))
+    assert "Pad N from 50257 to 50304: predicted" in text(app)
+    assert "Measured:" not in text(app) and "The kernel that ran" not in text(app)
+    assert "× faster**, from" in text(press(app, "Check it"))
+    assert "The kernel that ran has a tile of 128×256" in text(press(app, "Find the real kernel"))
+
+
+def test_accuracy_waits_for_its_button_and_draws_new_cases(source):
+    app = settle(visit("accuracy", cases=9))
+    assert not app.metric and "None of these cases" in app.info[0].value
+    assert labels(press(app, "Measure "))[0] == "**Mean error**"
+    assert "all" in list(app.dataframe[0].value["family"])
+    assert not press(app, "Draw new cases").metric and "seed" in app.query_params
+
+
+def test_recorded_accuracy_and_another_cards_calibration():
+    own = visit("accuracy", source="recorded-h200-sxm")
+    other = visit("accuracy", source="recorded-h200-sxm", calibration="h100-sxm")
+    assert "uncalibrated" in text(other) and "uncalibrated" not in text(own)
+    assert not own.dataframe[0].value.equals(other.dataframe[0].value)
+
+
+def test_without_measurements_accuracy_leads_to_a_recording():
+    app = visit("accuracy", source="predicted-t4")
+    assert not app.metric
+    next(button for button in app.button if button.label == "H100 SXM").click().run()
+    assert app.metric and app.query_params["source"] == "recorded-h100-sxm"
+
+
+def test_an_uncalibrated_card_is_labelled():
+    assert labels(visit("matmul", source="predicted-t4"))[0].endswith("predicted (uncalibrated)")
+
+
+def test_a_tile_that_the_dtype_cannot_have_leaves_our_kernel_its_own():
+    app = visit("matmul", source="predicted-h100-sxm", dtype="fp32", tile="triton_64x64")
+    assert "has one tile" in app.info[0].value and labels(app)[1].startswith("**triton**")
