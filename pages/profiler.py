@@ -6,6 +6,7 @@ from perfcore import units
 from perfcore.experiments.profiler import PROFILER
 from perfcore.experiments.rows import Row
 from perfcore.experiments.sweeps import doublings
+from perfcore.ui import why
 from perfcore.ui.bar_chart import bar_chart
 from perfcore.ui.page import Page
 from perfcore.ui.trace import built_in, opening, own
@@ -47,6 +48,7 @@ def draw(view: View) -> None:
         view.chart(bar_chart(view.focus))
     view.explanation()
     view.formulas()
+    why.show(view)
     if profile and profile.trace:
         built_in.show_tables(view, profile)
     else:

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 
 from perfcore.errors import InputError, PerfcoreError, first_line
 from perfcore.experiments import probes
+from perfcore.experiments.ceilings import from_measurements
 from perfcore.experiments.rows import Row
 from perfcore.hardware import local, telemetry
 from perfcore.results import calibrations
@@ -47,7 +48,7 @@ class Run:
 
     def _measure(self, phase: str, rows: Sequence[Row]) -> None:
         self._phase = phase
-        self._job = job = self._source.measure(_VIEWER, rows, again=True, profile=False)
+        self._job = job = self._source.probe(_VIEWER, rows)
         if self._cancelled:
             self.cancel()
         job.finished.wait()
@@ -63,11 +64,11 @@ class Run:
         self._measure("ceilings", peaks)
         if lost := [row for row in peaks if row.measurable and not row.time_s]:
             raise PerfcoreError(f"its {lost[0].variant} ceiling gave no time: {lost[0].reason}")
-        ceilings = source.ceilings()
+        results = (row.measurement for row in peaks if row.measurement)
+        ceilings = from_measurements(results, device, "measured")
         assert ceilings is not None, "they have just been measured"
-        rows = list(
-            filter(probes.is_quick, source.predict(probes.probe_points(device), to_measure=True))
-        )
+        rows = source.predict(probes.probe_points(device), to_measure=True)
+        rows = [row for row in rows if probes.is_quick(row, ceilings)]
         rows += source.predict([probes.sustained_point(device)], to_measure=True)
         self._measure("probes", rows)
 

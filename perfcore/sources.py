@@ -212,6 +212,11 @@ class LiveSource(Source):
         to_profile = [row for row in rows if row.needs_profile and _point_key(row) not in stale]
         return self.queue.submit(viewer, _points(to_time), _points(to_profile), profile=profile)
 
+    def probe(self, viewer: str, rows: Sequence[Row]) -> Job:
+        """Time `rows` and store nothing, so that a disturbed run leaves no trace."""
+        points = _points([row for row in rows if row.measurable])
+        return self.queue.submit(viewer, points, profile=False, keep=False)
+
     def profile(self, viewer: str, rows: Sequence[Row]) -> Job:
         """Find which kernels `rows` run."""
         return self.queue.submit(viewer, [], _points(rows))

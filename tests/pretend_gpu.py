@@ -48,7 +48,10 @@ class PretendGpu:
         experiment = registry.find(name)
         cost = experiment.cost(Case(params, variant, self.device))
         eager = experiment.variant(variant).timing != "graph"
-        time_s = predict_on(cost, self.card, eager=eager, sustained=load == "sustained").time_s
+        python_s = self.card.constants["eager_launch_s"] * eager
+        time_s = predict_on(
+            cost, self.card, python_s=python_s, sustained=load == "sustained"
+        ).time_s
         time_s *= self._noise.lognormvariate(0, 0.01)
         taken = {"time_s": time_s, "contended": False, "throttle": [], "measured_at": "2026-01-01"}
         return Measurement(name, variant, params, load, "ok", **taken)

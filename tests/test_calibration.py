@@ -1,7 +1,10 @@
 """Calibrating and checking accuracy, from the command line, on a pretend card."""
 
+import gzip
 import json
 from dataclasses import replace
+from functools import partial
+from operator import methodcaller
 
 import pytest
 from helpers import point
@@ -59,6 +62,14 @@ def test_a_disturbed_calibration_says_so_and_replaces_nothing(calibrated, capsys
         assert main(["calibrate", "--json"]) == 1
         assert cause in capsys.readouterr().err
 
+    def disturb(job, last_probe):
+        calibrated.changes = last_probe if job.done == job.total - 1 > 1 else {}
+
+    for last_probe in ({"contended": True}, {"status": "failed", "reason": "x", "time_s": None}):
+        calibrated.before = partial(disturb, last_probe=last_probe)
+        assert main(["calibrate", "--json"]) == 1
+    assert calibrated.source.measurements("ceilings") == {}
+
     calibrated.changes = {}
     calibrated.before = lambda job: job.done == 50 and calibrate.latest(calibrated.source).cancel()
     assert main(["calibrate", "--json"]) == 1
@@ -82,8 +93,11 @@ def test_a_flawed_one_is_kept_only_for_lack_of_a_good_one(pretend, capsys):
         (lambda text: text[:500], "not a usable calibration"),
         (lambda text: "[]", "not a usable calibration"),
         (lambda text: text.replace('"format_version": 1', '"format_version": 2'), "newer version"),
-        (lambda text: text.replace('"clock_hz": ', '"clock_hz": -'), "clock_hz is not a positive"),
-        (lambda text: text.replace('"spreads"', '"other"'), "no 'spreads'"),
+        (lambda text: text.replace('"clock_hz": ', '"clock_hz": -'), "no GPU comes near"),
+        (lambda text: text.replace('"spreads"', '"other"'), "field `spreads`"),
+        (lambda text: text.replace('"flaws": []', '"flaws": "bad"'), "flaws"),
+        (lambda text: text.replace('"bf16_flops_per_s"', '"other"'), "no bf16_flops_per_s"),
+        (lambda text: text, "another card's"),
     ],
 )
 def test_an_unreadable_file_is_named_ignored_and_never_overwritten(pretend, damage, cause):
@@ -97,6 +111,21 @@ def test_an_unreadable_file_is_named_ignored_and_never_overwritten(pretend, dama
     calibrations.save(replace(calibrations.shipped("h100-sxm"), device=gpu.device))
     assert gpu.source.basis().kind == "calibrated"
     assert [aside.read_text() for aside in path.parent.glob("*.unreadable-*")] == [text]
+
+
+@pytest.mark.parametrize(
+    ("name", "save"),
+    [
+        ("a.json.gz", lambda text: gzip.compress(text.encode())),
+        ("b.cal", methodcaller("encode", "utf-16")),
+    ],
+)
+def test_a_named_file_is_used_and_labelled(capsys, tmp_path, name, save):
+    (tmp_path / name).write_bytes(save((calibrations.SHIPPED / "h100-sxm.json").read_text()))
+    used = document(
+        capsys, "predict", "matmul", "--gpu", "h100-sxm", "--calibration", str(tmp_path / name)
+    )
+    assert used["calibration"]["kind"] == "file" and name in used["calibration"]["label"]
 
 
 def test_drawn_cases_are_seeded_distinct_and_never_a_probe(pretend):

@@ -46,7 +46,7 @@ def any_row(draw):
     return source, source.predict([Point(experiment.name, params, (variant,), load)])[0]
 
 
-@settings(max_examples=600, derandomize=True, deadline=None)
+@settings(max_examples=1500, derandomize=True, deadline=None)
 @given(any_row())
 def test_any_case_on_any_card_has_a_sound_prediction_and_waterfall(drawn):
     source, row = drawn
@@ -57,7 +57,7 @@ def test_any_case_on_any_card_has_a_sound_prediction_and_waterfall(drawn):
     assert 0 < prediction.low_s < prediction.time_s < prediction.high_s < math.inf
     assert sum(causes_s.values()) == pytest.approx(prediction.time_s)
     # Only a chain whose tensors stay in L2 can beat the bound.
-    assert prediction.time_s > row.roofline_s or len(row.cost.steps) > 1
+    assert prediction.time_s > row.roofline_s or causes_s["served from L2"] < 0
     assert all(advice.speedup >= 1.1 for advice in advise(row, source.predict))
     assert formula(row, source.sheet, source.ceilings())
 
@@ -205,8 +205,10 @@ def test_on_independent_timings(gpu):
     for case in others["gelu"]:
         variant = {"manual": "eager", "neg": "copy"}.get(case["variant"], case["variant"])
         dtype = case["dtype"].removeprefix("torch.")
-        score("gelu", case["us"], "fusion", variant, elements=case["n"], dtype=dtype)
+        score("pointwise", case["us"], "fusion", variant, elements=case["n"], dtype=dtype)
+    for case in others["ceilings"]["copy"]:
+        score("pointwise", case["cold_us"], "fusion", "copy", elements=case["bytes"] // 4)
     means = {family: fmean(each) for family, each in errors.items()}
     print(gpu, {family: f"{mean:.1%} of {len(errors[family])}" for family, mean in means.items()})
-    targets = {"llm": 0.05, "aligned": 0.07, "ragged": 0.15, "gelu": 0.05}
+    targets = {"llm": 0.05, "aligned": 0.07, "ragged": 0.15, "pointwise": 0.05}
     assert [family for family, mean in means.items() if mean > targets.get(family, 0.08)] == []

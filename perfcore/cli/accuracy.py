@@ -20,6 +20,10 @@ from perfcore.results import export, recorded
 _Rows = Sequence[tuple[str, Row]]
 
 
+def _scores(rows: _Rows, source: sources.Source) -> list[dict[str, object]]:
+    return scoring.scores(rows, scaled=source.basis().kind == "uncalibrated")
+
+
 def _report(rows: _Rows, source: sources.Source, origin: str) -> str:
     def shown(record: dict[str, object]) -> dict[str, object]:
         cells = {}
@@ -30,7 +34,7 @@ def _report(rows: _Rows, source: sources.Source, origin: str) -> str:
         return cells
 
     parts = [f"{origin}\n{output.basis_lines(source)}"]
-    parts.append(tabulate(list(map(shown, scoring.scores(rows))), "keys", disable_numparse=True))
+    parts.append(tabulate(list(map(shown, _scores(rows, source))), "keys", disable_numparse=True))
     parts.append("the worst cases\n" + tabulate(list(map(shown, scoring.worst(rows, 5))), "keys"))
     if left_out := [row for _, row in rows if row.measurable and not scoring.is_scored(row)]:
         why = left_out[0].reason or "another process was computing on the GPU"
@@ -42,7 +46,7 @@ def _emit(rows: _Rows, source: sources.Source, arguments: argparse.Namespace, or
     settings = {"families": list(dict.fromkeys(f for f, _ in rows)), "seed": arguments.seed}
     provenance = source.provenance("accuracy", settings)
     records = [{"family": f, "experiment": row.experiment.name} | row.to_json() for f, row in rows]
-    as_json = export.to_json(records, provenance | {"scores": scoring.scores(rows)})
+    as_json = export.to_json(records, provenance | {"scores": _scores(rows, source)})
     try:
         if arguments.out:
             flat = [{"family": family} | row.record() for family, row in rows]

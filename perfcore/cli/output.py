@@ -15,7 +15,7 @@ from perfcore.errors import InputError, PerfcoreError
 from perfcore.experiments import registry
 from perfcore.experiments.advice import advise
 from perfcore.experiments.causes import assumed_tile, real_kernel, waterfall_s
-from perfcore.experiments.explain import explain, tile_sentence
+from perfcore.experiments.explain import explain, range_text, tile_sentence
 from perfcore.experiments.rows import Row
 from perfcore.hardware import catalogue
 from perfcore.results import export
@@ -84,6 +84,8 @@ def _why(row: Row, source: Source) -> str:
     """The row's waterfall on one line, then its tile and what to change."""
     terms = (f"{name} {units.duration(s)}" for name, s in waterfall_s(row).items() if abs(s) > 1e-9)
     lines = [f"{row.variant}: {', '.join(terms)}", tile_sentence(row)]
+    if row.card and row.prediction:
+        lines.insert(1, f"The prediction's 90% range is {range_text(row.prediction)}.")
     return "\n  ".join(filter(None, lines + [each.text for each in advise(row, source.predict)]))
 
 

@@ -48,6 +48,7 @@ TARGETS = {
     "pointwise": 0.05,
     **{f"{backend} attention": 0.08 for backend in _BACKENDS},
 }
+_SCALED_TARGET = 0.12  # for every line, where the model is scaled from another card's
 LABELS = {
     "llm": "matmul: llm",
     "aligned": "matmul: aligned",
@@ -117,7 +118,7 @@ def in_range(row: Row) -> bool:
     return bool(prediction and row.time_s and prediction.low_s <= row.time_s <= prediction.high_s)
 
 
-def scores(rows: Sequence[tuple[str, Row]]) -> list[dict[str, Any]]:
+def scores(rows: Sequence[tuple[str, Row]], *, scaled: bool = False) -> list[dict[str, Any]]:
     """For each family of (family, row) pairs, and for all of them. A shared card's are left out."""
     lines: dict[str, list[Row]] = {"bf16 matmul": []}
     for family, row in rows:
@@ -137,7 +138,10 @@ def scores(rows: Sequence[tuple[str, Row]]) -> list[dict[str, Any]]:
                     "timings": len(scored),
                     "mean_error": fmean(errors),
                 }
-                | {"target_error": TARGETS.get(name), "worst_error": max(errors)}
+                | {
+                    "target_error": _SCALED_TARGET if scaled else TARGETS.get(name),
+                    "worst_error": max(errors),
+                }
                 | {"in_range_share": fmean(map(in_range, scored))}
                 | {"roofline_error": fmean(plain) if plain else None}
             )

@@ -1,6 +1,7 @@
 """What a device's predictions rest on: its own calibration, another's, or its ceilings alone."""
 
 import math
+import os
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -24,7 +25,7 @@ _ASSUMED_L2_BYTES = 6 * 2**20
 
 
 class Basis(NamedTuple):
-    kind: str  # calibrated, shipped, uncalibrated or ceilings
+    kind: str  # calibrated, shipped, file, uncalibrated or ceilings
     label: str  # completes "Predictions use ..."
     card: Card | None = None
     calibration: Calibration | None = None
@@ -61,8 +62,9 @@ def named(name: str) -> Calibration:
     key, shipped = name.strip().lower(), calibrations.shipped_gpus()
     if key in shipped and (calibration := calibrations.shipped(key)):
         return calibration
-    if key.endswith(".json") or "/" in name:
-        return calibrations.read(Path(name).expanduser())
+    path = Path(os.path.expanduser(name))  # noqa: PTH111 - Path's raises for an unknown user
+    if os.path.exists(path) or ".json" in key:  # noqa: PTH110 - and for a name that is too long
+        return replace(calibrations.read(path), file_name=path.name)
     raise InputError(f"no calibration {quoted(name)}; give a .json file, or {', '.join(shipped)}")
 
 
@@ -139,10 +141,14 @@ def from_calibration(
     """`calibration` as it is for its own card or model, and scaled for any other."""
     theirs, date = calibration.device, calibration.created_at[:10]
     notes = _notes(calibration, versions)
-    if device.uuid and theirs.uuid == device.uuid:
+    own = bool(device.uuid) and theirs.uuid == device.uuid
+    origin = catalogue.identify(theirs)
+    if calibration.file_name and (own or (sheet and origin == sheet)):
+        label = f"the calibration in {calibration.file_name}, of {date}"
+        return Basis("file", label, calibration.card, calibration, notes)
+    if own:
         label = f"this card's calibration of {date}"
         return Basis("calibrated", label, calibration.card, calibration, notes)
-    origin = catalogue.identify(theirs)
     if sheet and origin == sheet:
         label = f"the {sheet.label} calibration of {date}"
         return Basis("shipped", label, calibration.card, calibration, notes)

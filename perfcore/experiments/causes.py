@@ -26,7 +26,7 @@ def waterfall_s(row: Row) -> dict[str, float]:
         return {}
     if row.card:
         sustained = row.load == "sustained"
-        causes = modelled_causes_s(row.cost, row.card, eager=row.eager, sustained=sustained)
+        causes = modelled_causes_s(row.cost, row.card, python_s=row.python_s, sustained=sustained)
     else:
         launch_s = row.prediction.launch_s
         causes = {"attainable ceiling": row.prediction.time_s - launch_s, "launch": launch_s}

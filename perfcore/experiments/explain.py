@@ -13,7 +13,8 @@ from perfcore.hardware.catalogue import Datasheet
 _LIMIT_NAMES = {"partial wave": "a partial wave", "launch": "launch cost"}
 _AGREEMENT = 0.10  # a measurement this close to its prediction needs no further cause
 _THROTTLED_SHARE = 0.05
-_NOTABLE_SHARE = 0.2  # of the predicted time
+_NOTABLE_SHARE = 0.12  # of the predicted time
+_LAUNCH_SHARE = 0.45
 _NOISY_SPREAD = 0.10  # quartile range over median
 
 
@@ -34,11 +35,12 @@ def _numbers(row: Row) -> str:
     return ", ".join(parts)
 
 
-def _unexplained(row: Row) -> str:
+def _unexplained(row: Row, causes_s: Mapping[str, float]) -> str:
     """Said of a measurement outside the calibrated range, or far from a plain prediction."""
     prediction, time_s = row.prediction, row.time_s
     if prediction is None or time_s is None:
         return ""
+    time_s -= causes_s.get("throttling", 0) if row.load == "burst" else 0
     gap = time_s / prediction.time_s
     if abs(gap - 1) <= _AGREEMENT or (row.card and prediction.low_s <= time_s <= prediction.high_s):
         return ""
@@ -51,13 +53,13 @@ def _unexplained(row: Row) -> str:
     return "It beats the prediction, which assumes that launches and work never overlap."
 
 
-def _tile_finding(row: Row, causes_s: Mapping[str, float]) -> Finding | None:
+def _tile_finding(row: Row, shares: Mapping[str, float]) -> Finding | None:
     """The largest of a matmul's three tiling costs, if it is large."""
     product, plan = product_of(row), assumed_tile(row)
-    if product is None or plan is None or row.predicted_s is None:
+    if product is None or plan is None:
         return None
-    cause = max(("misalignment", "partial wave", "tile padding"), key=causes_s.__getitem__)
-    if (share := causes_s[cause] / row.predicted_s) < _NOTABLE_SHARE:
+    cause = max(("misalignment", "partial wave", "tile padding"), key=shares.__getitem__)
+    if (share := shares[cause]) < _NOTABLE_SHARE:
         return None
     whose = "Our kernel's" if product.tile else "Assuming cuBLAS's best choice, the"
     tiles = Tiling(product.m * product.batch, product.n, *plan[:2], row.case.device.sm_count)
@@ -80,15 +82,29 @@ def _finding(row: Row, causes_s: Mapping[str, float]) -> Finding:
     plain = row.plain or row.prediction
     time_s = row.time_s or (row.predicted_s if row.card else None)
     finding = row.experiment.diagnose(row.case, plain.limit, time_s and time_s / plain.time_s)
-    if finding and finding.limit in ("alignment", "launch"):
+    if row.card is None or time_s is None:
+        return finding or Finding(plain.limit, "")
+
+    # A cause is named only where the model gives it weight, and the measurement leaves room for it.
+    shares = {cause: cause_s / row.prediction.time_s for cause, cause_s in causes_s.items()}
+    if (
+        time_s < row.prediction.time_s * (1 - shares["misalignment"] / 2)
+        and time_s < row.prediction.low_s
+    ):
+        shares["misalignment"] = 0
+    if row.prediction.launch_s > _LAUNCH_SHARE * row.prediction.time_s:
+        general = Finding("launch", "Starting and ending its kernels takes much of the time.")
+        return finding if finding and finding.limit == "launch" else general
+    if finding and finding.limit == "alignment" and shares["misalignment"] > _NOTABLE_SHARE:
         return finding
-    if time_s and causes_s.get("throttling", 0) > _THROTTLED_SHARE * time_s:
-        return Finding(
-            "power", f"A lowered clock costs {causes_s['throttling'] / time_s:.0%} of the time."
-        )
-    if row.card and row.prediction.launch_s > row.prediction.time_s / 2:
-        return Finding("launch", "Starting and ending its kernels takes longer than their work.")
-    return _tile_finding(row, causes_s) or finding or Finding(plain.limit, "")
+    others = ("kernel limits", "tile padding", "partial wave", "misalignment", "unexplained")
+    if shares["throttling"] > max(_THROTTLED_SHARE, *(shares.get(cause, 0) for cause in others)):
+        share = causes_s["throttling"] / time_s
+        return Finding("power", f"A lowered clock costs up to {share:.0%} of the time.")
+    if finding and finding.limit in ("alignment", "launch"):
+        finding = None
+    limit = "memory" if plain.memory_s > plain.compute_s else "compute"
+    return _tile_finding(row, shares) or finding or Finding(limit, "")
 
 
 def explain(row: Row) -> Finding:
@@ -104,14 +120,13 @@ def explain(row: Row) -> Finding:
     if row.prediction is None:
         return Finding("none", f"{row.variant} has no prediction until the ceilings are measured.")
 
-    measured, finding, remainder = (
-        row.measurement,
-        _finding(row, waterfall_s(row)),
-        _unexplained(row),
-    )
+    measured, causes_s = row.measurement, waterfall_s(row)
+    finding, remainder = _finding(row, causes_s), _unexplained(row, causes_s)
     gap = row.time_s / row.prediction.time_s if row.time_s else None
     if not row.card and finding.limit != row.prediction.limit:
         remainder = "" if gap else "The prediction leaves part of this cost out."
+    if causes_s.get("served from L2", 0) < -_NOTABLE_SHARE * row.prediction.time_s:
+        remainder += " Its tensors partly stay in L2, which the roofline leaves out."
     if measured and measured.throttle and gap and gap > 1 + _THROTTLED_SHARE:
         remainder += (
             f" NVML reported a lowered clock ({', '.join(measured.throttle)}) while it ran."

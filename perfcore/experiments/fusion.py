@@ -1,6 +1,5 @@
 """Fusion: the same arithmetic as many kernels or as one."""
 
-from perfcore import units
 from perfcore.analytic.fusion import fusion_cost, whole_rows
 from perfcore.analytic.roofline import DTYPE_BYTES, Cost
 from perfcore.experiments.spec import (
@@ -54,11 +53,10 @@ def _passes(case: Case) -> int:
 def _diagnose(case: Case, limit: str, gap: float | None) -> Finding | None:
     if case.variant == "eager":
         launches = _cost(case).launches
-        gain = launches if limit == "launch" else _passes(case) / 2
         return Finding(
             limit,
-            f"Its {launches} operators make {_passes(case)} passes over the tensor where one fused "
-            f"kernel makes 2, so fusing should be about {units.number(gain)}× faster.",
+            f"Its {launches} operators make {_passes(case)} passes over the tensor, where one "
+            "fused kernel makes 2.",
         )
     if limit == "launch":
         return Finding(limit, "The tensor is too small to keep the memory busy.")

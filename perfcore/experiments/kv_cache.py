@@ -122,7 +122,12 @@ KV_CACHE = Experiment(
     ),
     variants=(
         Variant("cached", "Feed the newest token and read the rest from the cache", setup_s=0.15),
-        Variant("cached_eager", "The same from Python, without a CUDA graph", timing="eager"),
+        Variant(
+            "cached_eager",
+            "The same from Python, without a CUDA graph",
+            timing="eager",
+            python_ratio=4,
+        ),
         Variant("uncached", "Feed the whole context again", setup_s=0.3),
     ),
     cost=_cost,

@@ -98,4 +98,5 @@ LINEAR = Experiment(
     code=("workloads/linear.py", *kernel_files("linear", "quantize", "groups")),
     unsupported=_unsupported,
     diagnose=_diagnose,
+    size_blocks=dict.fromkeys("nk", 64),
 )

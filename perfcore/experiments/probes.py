@@ -1,11 +1,12 @@
 """What calibration measures, and the card that it fits to the results."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from random import Random
 
-from perfcore.analytic.roofline import Ceilings
+from perfcore.analytic.roofline import Ceilings, predict
 from perfcore.analytic.timing import fitted
 from perfcore.analytic.timing.card import Card
 from perfcore.analytic.timing.fitting import Sample, fit_card
@@ -18,7 +19,7 @@ from perfcore.results.types import Params, Point
 _LONGEST_CALL_S = 4e-3  # at the ceilings. Longer ones take time and reach the power cap
 _LARGEST_SHARE = 0.2  # of the card's memory
 _MOST_CAPPED_SHARE = 0.1  # of the probes, which are then left out
-_MOST_LOST_SHARE = 0.1
+_MOST_LOST_SHARE = 0.25  # of the probes of any one kind
 
 _MATMULS: list[tuple[mixes.Mix, int]] = [(mixes.llm, 45), (mixes.aligned, 45), (mixes.ragged, 45)]
 _MATMULS += [
@@ -57,17 +58,18 @@ def sustained_point(device: Device) -> Point:
     return Point("ceilings", params, ("fp16" if device.lacks("bf16") else "bf16",), "sustained")
 
 
-def is_quick(row: Row) -> bool:
+def is_quick(row: Row, ceilings: Ceilings) -> bool:
     """On a slow or small card, the largest probes are left out."""
     small = row.cost.footprint_bytes <= _LARGEST_SHARE * row.case.device.memory_bytes
-    return row.measurable and small and (row.plain_s or 0) <= _LONGEST_CALL_S
+    plain = predict(row.cost, ceilings)
+    return row.measurable and small and plain is not None and plain.time_s <= _LONGEST_CALL_S
 
 
 def flaws(rows: Sequence[Row]) -> list[str]:
     """Why these results do not show the card at its best."""
     measured = [row.measurement for row in rows if row.measurement and row.time_s]
     bursts, found = [each for each in measured if each.load == "burst"], []
-    if (shared := sum(bool(each.contended) for each in measured)) > 1:
+    if shared := sum(bool(each.contended) for each in measured):
         found.append(f"another process was computing on the GPU during {shared} of its timings")
     reasons = {reason for each in bursts for reason in each.throttle or ()}
     slowed = sum(bool(each.throttle) for each in bursts)
@@ -75,9 +77,14 @@ def flaws(rows: Sequence[Row]) -> list[str]:
         found.append(
             f"the card was throttled ({', '.join(sorted(reasons))}) in {slowed} of its timings"
         )
-    lost = [row for row in rows if not row.time_s and row.status != "unsupported"]
-    if len(lost) > _MOST_LOST_SHARE * len(rows):
-        found.append(f"{len(lost)} of its probes gave no time, the first with: {lost[0].reason}")
+    kinds = defaultdict(list)
+    for row in rows:
+        if row.status != "unsupported":
+            kinds[row.experiment.name, row.variant, row.load].append(row)
+    for (experiment, variant, _), alike in kinds.items():
+        if len(lost := [row for row in alike if not row.time_s]) > _MOST_LOST_SHARE * len(alike):
+            found.append(f"its {variant} {experiment} probes failed: {lost[0].reason}")
+            break
     return found
 
 
@@ -94,7 +101,7 @@ def fit(rows: Sequence[Row], device: Device, ceilings: Ceilings, clock_hz: float
             direct["sustained_share"] = min(row.cost.flops / row.time_s / burst, 1.0)
         elif row.measurement and row.time_s:
             samples.append(Sample(row.cost, row.time_s))
-            if not (row.measurement.throttle or row.measurement.contended):
+            if not row.measurement.throttle:
                 undisturbed.append(samples[-1])
     start = replace(start, constants={**start.constants, **direct})
     return fit_card(start, samples if flaws(rows) else undisturbed)

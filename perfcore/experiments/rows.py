@@ -52,13 +52,19 @@ class Row:
         return self.case.device.is_gpu and self.experiment.variant(self.variant).timing != "graph"
 
     @property
+    def python_s(self) -> float:
+        """What the calibrated model charges Python for each launch."""
+        if not (self.card and self.eager):
+            return 0.0
+        return (
+            self.card.constants["eager_launch_s"]
+            * self.experiment.variant(self.variant).python_ratio
+        )
+
+    @property
     def plain(self) -> Prediction | None:
         """What the ceilings and launch cost alone predict."""
         return predict(self.cost, self.ceilings, eager=self.eager) if self.ceilings else None
-
-    @property
-    def plain_s(self) -> float | None:
-        return plain.time_s if (plain := self.plain) else None
 
     @property
     def variant(self) -> str:
@@ -195,7 +201,9 @@ def predicted_row(
         row.measurable = live and device.is_gpu  # a GPU refuses safely, which tests the prediction
         return row
     if card:
-        row.prediction = predict_on(cost, card, eager=row.eager, sustained=load == "sustained")
+        row.prediction = predict_on(
+            cost, card, python_s=row.python_s, sustained=load == "sustained"
+        )
     else:
         row.prediction = row.plain
     limit_s = _LONGEST_CALL_S[device.kind]

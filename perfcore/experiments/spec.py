@@ -82,6 +82,7 @@ class Variant:
     compiles: bool = False  # a library compiles it for each new shape
     setup_s: float = 0.05  # typical cost of a point beyond its timed calls, for time estimates
     default: bool = True
+    python_ratio: float = 1.0  # if eager: Python's time for each launch, over the least there is
 
 
 class Finding(NamedTuple):

@@ -1,17 +1,20 @@
 """Calibrations as files: one for each of the user's cards, and those that ship."""
 
+import gzip
 import json
-import math
 import os
 import tempfile
+import zlib
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import asdict, dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from perfcore.analytic.timing.card import MEANINGS, TMA_GENERATIONS, Card
-from perfcore.analytic.timing.fitted import TRAITS
+import msgspec
+
+from perfcore.analytic.timing.card import DTYPES, TMA_GENERATIONS, Card
+from perfcore.analytic.timing.fitted import CONSTANTS, TRAITS
 from perfcore.errors import InputError, PerfcoreError
 from perfcore.hardware.device import Device
 from perfcore.results import store
@@ -19,6 +22,7 @@ from perfcore.results import store
 FORMAT_VERSION = 1
 SHIPPED = Path(__file__).with_name("shipped_calibrations")
 _MAX_BYTES = 5_000_000
+_PLAUSIBLE = 1000  # how far a constant may be from that of the card which the model was built on
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,7 @@ class Calibration:
     constants: Mapping[str, float]
     spreads: Mapping[str, float]
     probes: Sequence[Mapping[str, Any]]  # what it was fitted to; no prediction reads them
+    file_name: str = ""  # where the user named a file; not itself stored
 
     @property
     def card(self) -> Card:
@@ -39,38 +44,44 @@ class Calibration:
         return Card(device.sm_count, device.l2_bytes, has_tma, self.constants, spreads)
 
     def to_json(self) -> str:
-        return json.dumps({"format_version": FORMAT_VERSION, **asdict(self)}, indent=1) + "\n"
+        stored = {name: value for name, value in asdict(self).items() if name != "file_name"}
+        return json.dumps({"format_version": FORMAT_VERSION, **stored}, indent=1) + "\n"
 
 
-def _is_positive(value: object) -> bool:
-    return isinstance(value, int | float) and math.isfinite(value) and value > 0
+@dataclass(frozen=True)
+class _Versioned:
+    format_version: int
 
 
-def _parse(document: Any) -> Calibration:
-    if document["format_version"] > FORMAT_VERSION:
+def _check(calibration: Calibration) -> None:
+    device, known = calibration.device, calibration.constants
+    if min(device.sm_count, device.l2_bytes) <= 0:
+        raise ValueError("its card has no SMs or no L2")
+    for name, usual in CONSTANTS.items():
+        dtype = name.removesuffix("_flops_per_s")
+        if name in known and not usual / _PLAUSIBLE < known[name] < usual * _PLAUSIBLE:
+            raise ValueError(f"{name} is {known[name]:.3g}, which no GPU comes near")
+        if name not in known and not (dtype in DTYPES and device.lacks(dtype)):
+            raise ValueError(f"it has no {name}")
+    if not all(1 <= spread < _PLAUSIBLE for spread in calibration.spreads.values()):
+        raise ValueError("its spreads are not ratios of 1 or more")
+
+
+def _parse(data: bytes) -> Calibration:
+    if msgspec.json.decode(data, type=_Versioned).format_version > FORMAT_VERSION:
         raise ValueError("a newer version of perfcore wrote it")
-    device = Device(**document["device"] | {"capability": (*document["device"]["capability"],)})
-    given: dict[str, Any] = {field.name: document[field.name] for field in fields(Calibration)}
-    read = replace(Calibration(**given), device=device)
-    needed = [
-        n for n in MEANINGS if not n.endswith("_flops_per_s") or n.startswith(("fp32", "fp16"))
-    ]
-    numbers = {**dict.fromkeys(needed), **read.constants, **read.spreads}
-    numbers |= {"sm_count": device.sm_count, "l2_bytes": device.l2_bytes}
-    if bad := [name for name, value in numbers.items() if not _is_positive(value)]:
-        raise ValueError(f"{bad[0]} is not a positive number")
-    if not all(
-        isinstance(text, str) for text in (read.created_at, *read.flaws, *read.versions.values())
-    ):
-        raise ValueError("its date, flaws and versions are not text")
-    return read
+    calibration = msgspec.json.decode(data, type=Calibration)
+    _check(calibration)
+    return calibration
 
 
 @lru_cache(maxsize=32)
 def _read(path: Path, size_bytes: int, modified_ns: int) -> Calibration:
-    if size_bytes > _MAX_BYTES:
+    with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
+        data = file.read(_MAX_BYTES + 1)
+    if len(data) > _MAX_BYTES:
         raise ValueError(f"it is larger than {_MAX_BYTES // 10**6} MB")
-    return _parse(json.loads(path.read_bytes()))
+    return _parse(data.decode(json.detect_encoding(data)).encode())
 
 
 def read(path: Path) -> Calibration:
@@ -78,10 +89,10 @@ def read(path: Path) -> Calibration:
         status = path.stat()
         return _read(path, status.st_size, status.st_mtime_ns)
     except OSError as error:
-        raise InputError(f"cannot read the calibration {path}: {error.strerror}") from error
-    except KeyError as error:
-        raise InputError(f"{path} is not a calibration: it has no {error}") from error
-    except (ValueError, TypeError, AttributeError, RecursionError) as error:
+        raise InputError(
+            f"cannot read the calibration {path}: {error.strerror or error}"
+        ) from error
+    except (ValueError, EOFError, zlib.error, RecursionError, msgspec.DecodeError) as error:
         raise InputError(f"{path} is not a usable calibration: {error}") from error
 
 
@@ -102,8 +113,11 @@ def own_path(device: Device) -> Path:
 
 
 def own(device: Device) -> Calibration | None:
-    path = own_path(device)
-    return read(path) if path.exists() else None
+    if not (path := own_path(device)).exists():
+        return None
+    if (calibration := read(path)).device.uuid != device.uuid:
+        raise InputError(f"{path} is another card's")
+    return calibration
 
 
 def save(calibration: Calibration) -> Path:

@@ -22,11 +22,12 @@ _WORKER_ENVIRONMENT = {"TORCHINDUCTOR_COMPILE_THREADS": "1", "TRITON_INTERPRET":
 
 @dataclass
 class Job:
-    """One viewer's request. Results are also in the store by the time they appear here."""
+    """One viewer's request. Kept results are in the store by the time they appear here."""
 
     waiting: dict[str, deque[Point]]
     total: int
     profile: bool | None = None  # whether a profile follows each timing; None as declared
+    keep: bool = True  # whether its results go into the store
     done: int = 0
     stage: str = "waiting for its turn"
     results: list[Measurement | Profile] = field(default_factory=list)
@@ -66,10 +67,11 @@ class Queue:
         to_profile: Sequence[Point] = (),
         *,
         profile: bool | None = None,
+        keep: bool = True,
     ) -> Job:
         """Replace the viewer's older request."""
         waiting = {_TIMING: deque(to_time), _PROFILING: deque(to_profile)}
-        job = Job(waiting, len(to_time) + len(to_profile), profile)
+        job = Job(waiting, len(to_time) + len(to_profile), profile, keep)
         with self._changed:
             self.cancel(viewer)
             if job.total:
@@ -147,7 +149,7 @@ class Queue:
                 return [] if self._closed else _failures(lane, point, f"{error}, while {job.stage}")
 
     def _keep(self, job: Job, point: Point, results: Sequence[Measurement | Profile]) -> None:
-        if results:
+        if results and job.keep:
             job.run_id = job.run_id or self._store.start_run(
                 self._device, local.versions(self._device)
             )

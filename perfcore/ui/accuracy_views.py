@@ -81,10 +81,12 @@ def _table(title: str, records: Records, provenance: Callable[[], Provenance]) -
 
 def show_scores(rows: _Rows, source: Source, provenance: Callable[[], Provenance]) -> None:
     scored = [pair for pair in rows if accuracy.is_scored(pair[1])]
+    if left_out := sum(bool(row.measurement) for _, row in rows) - len(scored):
+        st.warning(f"{units.count(left_out, 'timing')} failed or shared the GPU, and are left out.")
     if not scored:
-        st.info("None of these cases has been measured yet. The button above measures them.")
+        st.info("None of these cases has a sound timing yet. The button above measures them.")
         return
-    scores = accuracy.scores(rows)
+    scores = accuracy.scores(rows, scaled=source.basis().kind == "uncalibrated")
     blocks.show_cards(_cards(scores[-1]))
     ours, plain = st.columns(2)
     with ours:
@@ -100,8 +102,6 @@ def show_scores(rows: _Rows, source: Source, provenance: Callable[[], Provenance
         s["family"] for s in scores if s["mean_error"] > (s["target_error"] or float("inf"))
     ]:
         st.markdown(f"Over their targets here: **{', '.join(missed)}**.")
-    if left_out := sum(bool(row.measurement) for _, row in rows) - len(scored):
-        st.caption(f"{units.count(left_out, 'timing')} failed or shared the GPU, and are left out.")
     _table("Error by family", scores, provenance)
     _table("The worst cases", accuracy.worst(rows), provenance)
     every = st.expander("Every case", icon=":material/list:", on_change="rerun")

@@ -78,6 +78,8 @@ def _show_advice(view: View, row: Row, advice: Advice) -> None:
             verdict = f"{times(ratio)} faster" if ratio >= 1 else f"{times(1 / ratio)} slower"
             took = f"{units.duration(before.time_s)} to {units.duration(after.time_s)}"
             st.markdown(f"**{view.measured.capitalize()}: {verdict}**, from {took}.")
+            if any(each.measurement and each.measurement.contended for each in pair):
+                st.warning("Another process was computing on the GPU, so this may be wrong.")
         elif after.measurement:
             st.caption(f"The check gave no time: {after.status.replace('_', ' ')}.")
         if view.measuring:

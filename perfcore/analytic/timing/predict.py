@@ -8,8 +8,7 @@ from perfcore.analytic.timing.products import product_timing
 from perfcore.analytic.timing.streams import stream_timing
 
 
-def step_timing(step: Step, card: Card, upto: Upto = Upto.MISALIGNMENT) -> Timing:
-    """A kernel that is not described gets its ceilings, and the widest range."""
+def _own_timing(step: Step, card: Card, upto: Upto) -> Timing:
     kernel, traffic_bytes = step.kernel, step.traffic_bytes
     if isinstance(kernel, Product):
         return product_timing(kernel, card, upto)
@@ -20,9 +19,16 @@ def step_timing(step: Step, card: Card, upto: Upto = Upto.MISALIGNMENT) -> Timin
     if isinstance(kernel, Decode):
         return decode_timing(kernel, traffic_bytes, card, upto)
     memory_s = traffic_bytes / card.constants["dram_bytes_per_s"]
+    return Timing("unmodelled", card.start_s(traffic_bytes), memory_s, True)
+
+
+def step_timing(step: Step, card: Card, upto: Upto = Upto.MISALIGNMENT) -> Timing:
+    """A kernel that is not described, or is far from its usual use, gets the card's ceilings."""
+    timing = _own_timing(step, card, upto)
     compute_s = step.flops / card.constants[f"{step.unit}_flops_per_s"]
-    work_s = max(memory_s, compute_s)
-    return Timing("unmodelled", card.start_s(traffic_bytes), work_s, memory_s >= compute_s)
+    if compute_s > timing.work_s and not isinstance(step.kernel, Product):
+        return Timing("unmodelled", timing.launch_s, compute_s, False)
+    return timing
 
 
 def _power_capped_s(step: Step, card: Card) -> float:
@@ -37,11 +43,14 @@ def predict_on(
     cost: Cost,
     card: Card,
     *,
-    eager: bool = False,
+    python_s: float = 0.0,
     sustained: bool = False,
     upto: Upto = Upto.MISALIGNMENT,
 ) -> Prediction | None:
-    """Its range is each step's, weighted by their times. None where the card lacks a dtype."""
+    """Its range is each step's, weighted by their times. None where the card lacks a dtype.
+
+    `python_s` is what Python takes for each launch, where there is no CUDA graph.
+    """
     launch_s = memory_s = compute_s = high_s = 0.0
     for step in cost.steps:
         if f"{step.unit}_flops_per_s" not in card.constants:
@@ -57,6 +66,6 @@ def predict_on(
         high_s += step.count * (starting_s + work_s) * card.spreads[family]
     time_s = launch_s + memory_s + compute_s
     spread = high_s / time_s if time_s else 1.0
-    if eager and (host_s := cost.launches * card.constants["eager_launch_s"]) > time_s:
+    if (host_s := cost.launches * python_s) > time_s:
         launch_s, time_s, spread = launch_s + host_s - time_s, host_s, card.spreads["unmodelled"]
     return Prediction(launch_s, memory_s, compute_s, time_s / spread, time_s * spread)
