@@ -45,7 +45,9 @@ def _unexplained(row: Row, causes_s: Mapping[str, float]) -> str:
     if abs(gap - 1) <= _AGREEMENT or (row.card and prediction.low_s <= time_s <= prediction.high_s):
         return ""
     if gap > 1:
-        return f"The model misses {1 - 1 / gap:.0%} of the time."
+        return (
+            f"The model misses {causes_s['unexplained'] / sum(causes_s.values()):.0%} of the time."
+        )
     if row.card:
         return f"It is {1 - gap:.0%} quicker than the model can explain."
     if prediction.limit == "memory":
