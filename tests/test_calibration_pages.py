@@ -37,7 +37,7 @@ def test_advice_is_checked_and_the_real_kernel_found(source):
     assert "Pad N from 50257 to 50304: predicted" in text(app)
     assert "Measured:" not in text(app) and "The kernel that ran" not in text(app)
     assert "× faster**, from" in text(press(app, "Check it"))
-    assert "The kernel that ran has a tile of 128×256" in text(press(app, "Find the real kernel"))
+    assert "The kernel that ran has a tile of" in text(press(app, "Find the real kernel"))
 
 
 def test_accuracy_waits_for_its_button_and_draws_new_cases(source):

@@ -62,7 +62,7 @@ class Traits:
     paths: Mapping[str, Path]
     slower_loads: Mapping[int, float]  # by the bytes that rows are aligned to
     slower_stores: Mapping[int, float]
-    slower_odd_n: float  # where only N is odd, cuBLAS takes a slower kernel than where K is too
+    slower_odd_n: float  # an observed slowdown of the 2-byte path where only N is odd
     streams: Mapping[str, Streaming]
     stream_overlap: float
     latency_overlap: float
