@@ -1,5 +1,7 @@
 """What PyTorch's fused attention backends allocate besides their results."""
 
+from functools import lru_cache
+
 from perfcore.analytic.attention import AttentionShape
 from perfcore.analytic.matmul import ceil_div, round_up
 
@@ -10,6 +12,7 @@ def _padded_dim(head_dim: int) -> int:
     return round_up(head_dim, 32 if head_dim <= 128 else 64)
 
 
+@lru_cache(maxsize=4096)
 def flash_splits(programs: int, keys: int, head_dim: int, sm_count: int) -> int:
     """How many ways FlashAttention-2 splits the keys when the queries alone cannot fill the SMs.
 
@@ -24,7 +27,8 @@ def flash_splits(programs: int, keys: int, head_dim: int, sm_count: int) -> int:
         for splits in range(1, min(128, slots, blocks) + 1)
         if splits == 1 or ceil_div(blocks, splits) != ceil_div(blocks, splits - 1)
     }
-    return next(splits for splits, share in filled.items() if share >= 0.85 * max(filled.values()))
+    enough = 0.85 * max(filled.values())
+    return next(splits for splits, share in filled.items() if share >= enough)
 
 
 def flash_forward_bytes(heads: int, queries: int, keys: int, head_dim: int, sm_count: int) -> int:

@@ -7,7 +7,7 @@ import tempfile
 import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
-from functools import lru_cache
+from functools import cache, cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -37,7 +37,7 @@ class Calibration:
     probes: Sequence[Mapping[str, Any]]  # what it was fitted to; no prediction reads them
     file_name: str = ""  # where the user named a file; not itself stored
 
-    @property
+    @cached_property
     def card(self) -> Card:
         device, spreads = self.device, {**TRAITS.spreads, **self.spreads}
         has_tma = device.capability[0] in TMA_GENERATIONS
@@ -100,6 +100,7 @@ def shipped_gpus() -> list[str]:
     return sorted(path.stem for path in SHIPPED.glob("*.json"))
 
 
+@cache
 def shipped(gpu: str) -> Calibration | None:
     """It stands for its model of card, so it belongs to no one card."""
     if not (path := SHIPPED / f"{gpu}.json").exists():

@@ -7,6 +7,7 @@ assumed to choose the tile and split that this makes fastest.
 
 import math
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 from perfcore.analytic.timing.card import Card
@@ -157,6 +158,7 @@ def assumed_plan(product: Product, card: Card) -> Plan:
     return _fastest(product, card, name, _plans(product, name, card.sm_count), Upto.MISALIGNMENT)[1]
 
 
+@lru_cache(maxsize=4096)  # a page predicts the same products at every rerun
 def product_timing(product: Product, card: Card, upto: Upto) -> Timing:
     """Short of misalignment, this is the same product in the kernel that aligned rows get."""
     name = path(product, card, aligned=upto < Upto.MISALIGNMENT)
