@@ -26,7 +26,7 @@ sweep = linear_sweep(controls.params(), page.on_gpu)
 
 def traffic_and_rounding(row: Row) -> str:
     rounding = row.measurement.details.get("rounding_error") if row.measurement else None
-    cost = f"  \nrounding moves random weights by {units.percent(rounding)}" if rounding else ""
+    cost = f"  \n{units.percent(rounding)} rounding error" if rounding else ""
     return bytes_moved(row) + cost
 
 

@@ -8,7 +8,7 @@ from perfcore.experiments.registry import EXPERIMENTS
 from perfcore.hardware.device import Device
 from perfcore.results import recorded
 from perfcore.results.store import SCHEMA_VERSION, Scope, Store, versions_key
-from perfcore.results.types import Measurement
+from perfcore.results.types import Measurement, Profile
 
 CARD = Device("cuda", "card", 1, uuid="GPU-a")
 VERSIONS = {"torch": "1"}
@@ -42,6 +42,13 @@ def test_the_newest_success_wins_and_a_failure_hides_none(store):
     failure = replace(RESULT, status="failed", time_s=None)
     add(store, failure, RESULT, replace(RESULT, time_s=2.0), failure)
     assert store.measurements(SCOPE)[RESULT.key].time_s == 2.0
+
+
+def test_a_profile_stored_without_grids_still_opens(store):
+    add(store, profile := Profile("matmul", "torch", {"m": 1}, ["kernel"]))
+    with sqlite3.connect(store.path) as db:
+        db.execute("UPDATE profiles SET data = json_remove(data, '$.grids')")
+    assert Store(store.path).profiles(SCOPE) == {profile.key: profile}
 
 
 def test_a_newer_store_is_refused_untouched(store):

@@ -16,6 +16,7 @@ _DISPLAY_UNITS = {
     "share": ("%", 100),
     "error": ("%", 100),
 }
+_UNSCROLLED_ROWS = 14
 _SCALES = {"MB": 1e-6, "GB": 1e-9, "µs": 1e6, "ms": 1e3}
 
 
@@ -83,5 +84,9 @@ def show(table: pd.DataFrame, columns: Mapping[str, Any] | None = None) -> None:
         if name.endswith(")") or name.startswith(("bytes", "longest", "largest"))
     }
     st.dataframe(
-        table, hide_index=True, column_config=formats | dict(columns or {}), placeholder="–"
+        table,
+        height="content" if len(table) <= _UNSCROLLED_ROWS else "auto",
+        hide_index=True,
+        column_config=formats | dict(columns or {}),
+        placeholder="–",
     )

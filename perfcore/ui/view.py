@@ -52,8 +52,8 @@ class View:
         self.rows = list(self.requested)
         self.swept: list[Row] = []
         if sweep:
-            # Earlier positions of the slider stay on the chart.
-            known = source.measurements(selected.experiment).values()
+            # On a live device, earlier positions of the slider stay on the chart.
+            known = source.measurements(selected.experiment).values() if measuring else ()
             positions = sweep.positions(m.params for m in known if m.load == selected.load)
             earlier = [
                 Point(selected.experiment, sweep.at(value), selected.variants, selected.load)
