@@ -1,6 +1,7 @@
 """This machine's devices and library versions, found without importing torch."""
 
 import ctypes
+import os
 import platform
 import re
 import uuid
@@ -13,7 +14,7 @@ import psutil
 
 from perfcore.errors import InputError, quoted
 from perfcore.hardware.device import Device
-from perfcore.hardware.telemetry import driver_version
+from perfcore.hardware.nvml import driver_version
 
 # CUdevice_attribute values from cuda.h.
 _SM_COUNT, _L2_BYTES, _CAPABILITY_MAJOR, _CAPABILITY_MINOR = 16, 38, 75, 76
@@ -26,20 +27,38 @@ _DISTRIBUTIONS = {
 }
 
 
+class _DriverError(Exception):
+    pass
+
+
+def _call(cuda: ctypes.CDLL, function: str, *arguments: object) -> None:
+    if not hasattr(cuda, function):
+        raise _DriverError(f"the NVIDIA driver is too old, as it lacks {function}")
+    if status := getattr(cuda, function)(*arguments):
+        message = ctypes.c_char_p()
+        cuda.cuGetErrorString(status, ctypes.byref(message))
+        raise _DriverError(
+            f"the NVIDIA driver says: {(message.value or b'error %d' % status).decode()}"
+        )
+
+
+def _integer(cuda: ctypes.CDLL, function: str, *arguments: int) -> int:
+    value = ctypes.c_int()
+    _call(cuda, function, ctypes.byref(value), *arguments)
+    return value.value
+
+
 def _describe_gpu(cuda: ctypes.CDLL, index: int) -> Device:
-    handle = ctypes.c_int()
-    cuda.cuDeviceGet(ctypes.byref(handle), index)
+    handle = _integer(cuda, "cuDeviceGet", index)
 
     def attribute(code: int) -> int:
-        value = ctypes.c_int()
-        cuda.cuDeviceGetAttribute(ctypes.byref(value), code, handle)
-        return value.value
+        return _integer(cuda, "cuDeviceGetAttribute", code, handle)
 
     name, raw_uuid = ctypes.create_string_buffer(256), ctypes.create_string_buffer(16)
     memory_bytes = ctypes.c_size_t()
-    cuda.cuDeviceGetName(name, len(name), handle)
-    cuda.cuDeviceGetUuid_v2(raw_uuid, handle)
-    cuda.cuDeviceTotalMem_v2(ctypes.byref(memory_bytes), handle)
+    _call(cuda, "cuDeviceGetName", name, len(name), handle)
+    _call(cuda, "cuDeviceGetUuid_v2", raw_uuid, handle)  # of a MIG slice its own, not its card's
+    _call(cuda, "cuDeviceTotalMem_v2", ctypes.byref(memory_bytes), handle)
     return Device(
         "cuda",
         name.value.decode(errors="replace"),
@@ -53,21 +72,40 @@ def _describe_gpu(cuda: ctypes.CDLL, index: int) -> Device:
 
 
 @cache
+def _driver() -> ctypes.CDLL | None:
+    try:
+        return ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return None
+
+
+def driver_cuda_version() -> str | None:
+    """The newest CUDA that the driver runs, or None without a driver."""
+    with suppress(_DriverError):
+        if cuda := _driver():
+            version = _integer(cuda, "cuDriverGetVersion")
+            return f"{version // 1000}.{version % 1000 // 10}"
+    return None
+
+
+@cache
 def _query_driver() -> tuple[tuple[Device, ...], str]:
     """Ask the CUDA driver, which numbers cards as torch does. NVML ignores CUDA_VISIBLE_DEVICES.
 
     This creates no context, so the asking process holds no GPU memory.
     """
-    try:
-        cuda = ctypes.CDLL("libcuda.so.1")
-    except OSError:
+    if (cuda := _driver()) is None:
         return (), "no NVIDIA driver is installed"
-    count = ctypes.c_int()
-    if status := cuda.cuInit(0) or cuda.cuDeviceGetCount(ctypes.byref(count)):
-        message = ctypes.c_char_p()
-        cuda.cuGetErrorString(status, ctypes.byref(message))
-        return (), f"the NVIDIA driver says: {(message.value or b'error %d' % status).decode()}"
-    return tuple(_describe_gpu(cuda, index) for index in range(count.value)), "none is visible"
+    found, cause = [], "none is visible"
+    try:
+        _call(cuda, "cuInit", 0)
+        for index in range(_integer(cuda, "cuDeviceGetCount")):
+            found.append(_describe_gpu(cuda, index))
+    except _DriverError as error:  # the cards before it keep their numbers, so they stay
+        cause = str(error)
+    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+        cause += f", with CUDA_VISIBLE_DEVICES={quoted(visible)}"
+    return tuple(found), cause
 
 
 def gpus() -> tuple[Device, ...]:

@@ -1,14 +1,12 @@
 """A GPU's state from NVML. Whatever the card or driver does not report is None."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
-from typing import Any
 
 import psutil
 import pynvml
 
 from perfcore.hardware.device import Device
+from perfcore.hardware.nvml import ask, handles, watts
 
 # Bits of nvmlClocksEventReasons that mean "slower than it could be". Idling is not one of them.
 _THROTTLE_BITS = {
@@ -41,35 +39,13 @@ class Telemetry:
     processes: tuple[GpuProcess, ...] | None
 
 
-def _ask(query: Callable[..., Any], *arguments: object) -> Any:
-    try:
-        return query(*arguments)
-    except pynvml.NVMLError:
-        return None
-
-
-@cache
-def _available() -> bool:
-    try:
-        pynvml.nvmlInit()
-    except pynvml.NVMLError:
-        return False
-    return True
-
-
-@cache
-def _handle(uuid: str) -> Any:
-    return _ask(pynvml.nvmlDeviceGetHandleByUUID, uuid) if _available() else None
-
-
-def driver_version() -> str | None:
-    return _ask(pynvml.nvmlSystemGetDriverVersion) if _available() else None
-
-
 def throttle_reasons(device: Device) -> tuple[str, ...] | None:
     """Why the clock is held down now. These flags react sooner than the clock and power do."""
-    handle = _handle(device.uuid) if device.is_gpu else None
-    bits = _ask(pynvml.nvmlDeviceGetCurrentClocksEventReasons, handle) if handle else None
+    if (found := handles(device)) is None:
+        return None
+    bits = ask("CurrentClocksEventReasons", found.card)
+    if bits is None:  # its name in older drivers
+        bits = ask("CurrentClocksThrottleReasons", found.card)
     if bits is None:
         return None
     return tuple(reason for bit, reason in _THROTTLE_BITS.items() if bits & bit)
@@ -85,26 +61,21 @@ def _process(pid: int, memory_bytes: int | None) -> GpuProcess:
 
 def read(device: Device) -> Telemetry | None:
     """The card's state now, or None where NVML does not know the card."""
-    handle = _handle(device.uuid) if device.is_gpu else None
-    if not handle:
+    if (found := handles(device)) is None:
         return None
-
-    def watts(query: Callable[..., Any]) -> float | None:
-        milliwatts = _ask(query, handle)
-        return None if milliwatts is None else milliwatts / 1000
-
-    memory = _ask(pynvml.nvmlDeviceGetMemoryInfo, handle, pynvml.nvmlMemory_v2)
-    running = _ask(pynvml.nvmlDeviceGetComputeRunningProcesses, handle)
+    own, card = found
+    # The second query of each pair is for older drivers.
+    memory = ask("MemoryInfo", own, pynvml.nvmlMemory_v2) or ask("MemoryInfo", own)
+    sensor = pynvml.NVML_TEMPERATURE_GPU
+    temperature_c = ask("TemperatureV", card, sensor) or ask("Temperature", card, sensor)
+    running = ask("ComputeRunningProcesses", own)
     return Telemetry(
-        _ask(pynvml.nvmlDeviceGetClockInfo, handle, pynvml.NVML_CLOCK_SM),
-        _ask(pynvml.nvmlDeviceGetMaxClockInfo, handle, pynvml.NVML_CLOCK_SM),
-        _ask(pynvml.nvmlDeviceGetClockInfo, handle, pynvml.NVML_CLOCK_MEM),
-        watts(pynvml.nvmlDeviceGetPowerUsage),
-        watts(pynvml.nvmlDeviceGetEnforcedPowerLimit),
-        _ask(pynvml.nvmlDeviceGetTemperatureV, handle, pynvml.NVML_TEMPERATURE_GPU)
-        or _ask(
-            pynvml.nvmlDeviceGetTemperatureV1, handle, pynvml.NVML_TEMPERATURE_GPU
-        ),  # old drivers
+        ask("ClockInfo", card, pynvml.NVML_CLOCK_SM),
+        ask("MaxClockInfo", card, pynvml.NVML_CLOCK_SM),
+        ask("ClockInfo", card, pynvml.NVML_CLOCK_MEM),
+        watts("PowerUsage", card),
+        watts("EnforcedPowerLimit", card),
+        temperature_c,
         None if memory is None else memory.used,
         throttle_reasons(device),
         None if running is None else tuple(_process(p.pid, p.usedGpuMemory) for p in running),

@@ -11,9 +11,10 @@ from perfcore.analytic.roofline import (
     attainable_flops_per_s,
     ridge_flops_per_byte,
 )
-from perfcore.hardware import catalogue, telemetry
+from perfcore.hardware import catalogue, nvml, telemetry
 from perfcore.sources import Source
 from perfcore.ui.blocks import Card, show_cards, show_formulas
+from perfcore.ui.shell import literal
 from perfcore.ui.view import View
 
 
@@ -103,12 +104,18 @@ def show_device(source: Source) -> telemetry.Telemetry | None:
         if state.processes is not None:
             lines["Other processes"] = str(sum(not process.ours for process in state.processes))
     lines |= {k: v for k, v in source.versions.items() if k in ("torch", "triton", "driver")}
-    text = "\n".join([device.name, "", *(f"{name:16}{value}" for name, value in lines.items())])
+    names = [device.name]
+    if source.kind == "live" and device.is_gpu:  # enough of the UUID to find it in `nvidia-smi -L`
+        names.append(f"{device.address}, {units.clipped(device.uuid, 13)}")
+    text = "\n".join([*names, "", *(f"{name:16}{value}" for name, value in lines.items())])
     st.container(border=True).text(text)
     if state:
         st.button("Refresh", icon=":material/refresh:", type="tertiary")
     elif source.kind == "live" and device.is_gpu:
-        st.caption("NVML does not report on this card.")
+        st.caption(
+            "Timings work, but clocks, power, throttling and other processes are unknown. "
+            + literal(nvml.why_silent(device) or "NVML does not report on this card")
+        )
     if device.is_gpu and source.sheet is None:
         st.caption("This card is not in the catalogue, so it has measured ceilings only.")
     if source.sheet and source.sheet.unconfirmed:

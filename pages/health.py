@@ -1,0 +1,19 @@
+"""Health: whether this card is sound, and whether this machine has what measuring needs."""
+
+import streamlit as st
+
+from perfcore.health import html
+from perfcore.ui import health_views
+from perfcore.ui.shell import one_line_errors, open_page, show_heading
+from perfcore.ui.view import source_label
+
+BADGES = {"live": "green", "recorded": "orange", "predicted": "gray"}
+
+with one_line_errors():
+    source = open_page()
+    st.html(html.style())
+    show_heading(st.container(key="heading"), "Health", source_label(source), BADGES[source.kind])
+    st.caption("Is this card sound, and does this machine have what measuring needs?")
+    health_views.show_health(source)
+    st.header("This machine's set-up", anchor=False)
+    health_views.show_doctor(source)

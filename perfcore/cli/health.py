@@ -1,0 +1,153 @@
+"""`perfcore report` and `perfcore doctor`."""
+
+import argparse
+import json
+import shutil
+import signal
+import sys
+import threading
+from collections.abc import Sequence
+from dataclasses import asdict
+from datetime import datetime
+from pathlib import Path
+
+from tabulate import tabulate
+
+from perfcore import sources, units
+from perfcore.cli import jobs, output
+from perfcore.cli.health_options import TIMEOUT
+from perfcore.errors import InputError, PerfcoreError, quoted
+from perfcore.hardware import catalogue, local
+from perfcore.health import evidence, html, ranks
+from perfcore.health.check import LABELS, Check
+from perfcore.health.doctor import examine
+from perfcore.health.report import Report, single
+from perfcore.health.run import CANCELLED, Run
+from perfcore.results.export import FORMAT_VERSION
+from perfcore.results.recorded import recorded_gpus
+
+_NOT_SOUND = 3
+_EVERY_GPU = "torchrun --standalone --nproc-per-node gpu -m perfcore report"
+
+
+def _table(checks: Sequence[Check]) -> str:
+    rows = [
+        [LABELS[c.status], c.name, " ".join(filter(None, (c.detail, c.remedy)))] for c in checks
+    ]
+    widths = [None, 24, max(40, shutil.get_terminal_size((100, 0)).columns - 40)]
+    return tabulate(rows, tablefmt="plain", maxcolwidths=widths, disable_numparse=True)
+
+
+def _summary(made: Report) -> str:
+    lines = [f"{made.verdict.title}: {made.subject}", made.origin]
+    lines += [f"- {reason}" for reason in made.verdict.reasons]
+    if made.ranks is None:
+        lines += ["", _table(made.devices[0].checks)]
+    return "\n".join(lines)
+
+
+def _destination(arguments: argparse.Namespace) -> Path | None:
+    path: Path | None = arguments.out
+    if path is None and not arguments.json:
+        path = Path(f"health-{datetime.now():%Y%m%d-%H%M%S}.html")
+    if path and Path(path.name.lower().removesuffix(".gz")).suffix not in (
+        ".html",
+        ".htm",
+        ".json",
+    ):
+        raise InputError(f"--out must end in .html or .json, got {quoted(path.name)}")
+    return path
+
+
+def _recorded(gpu: str) -> Report:
+    if (found := evidence.from_recording(catalogue.by_key(gpu).key)) is None:
+        raise InputError(f"no recording of {quoted(gpu)}; choose {', '.join(recorded_gpus())}")
+    return single(found)
+
+
+def _here(arguments: argparse.Namespace, timeout_s: int) -> Report:
+    run = Run(sources.live(local.find(arguments.device)))
+    limit = threading.Timer(timeout_s, run.cancel, [f"the time limit of {timeout_s} s passed"])
+    limit.daemon = True
+    limit.start()
+
+    def describe(brief: bool) -> str:
+        return f"checking: {run.progress[1].partition(':')[0] if brief else run.progress[1]}"
+
+    if not jobs.follow(run.finished, describe, arguments.json):
+        run.cancel()
+        run.finished.wait()
+    limit.cancel()
+    return single(run.evidence)
+
+
+def _with_team(team: ranks.Team, arguments: argparse.Namespace) -> Report | None:
+    if arguments.device is not None and arguments.device.strip().lower() not in ("cpu", "cuda"):
+        raise InputError("under torchrun each rank takes its own GPU; --device can be cuda or cpu")
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda number, frame: team.hurry(number == signal.SIGINT))
+
+    def start() -> Run:
+        first = local.find(arguments.device)
+        device = local.find(f"cuda:{team.local_rank}") if first.is_gpu else first
+        return Run(sources.live(device), team.rank)
+
+    if team.rank == 0 and not arguments.json:
+        print(f"checking {units.count(team.size, 'rank')}", file=sys.stderr)
+    return team.check(start)
+
+
+def _emit(made: Report, path: Path | None, as_json: bool) -> None:
+    try:
+        if path:
+            is_json = path.name.lower().removesuffix(".gz").endswith(".json")
+            output.write(path, made.to_json() if is_json else html.document(made))
+    finally:  # a full disk does not cost the verdict
+        sys.stdout.write(made.to_json() if as_json else _summary(made) + "\n")
+    if not as_json:
+        print(f"\nwrote {path}")
+        if made.ranks is None and made.source == "live" and len(local.gpus()) > 1:
+            print(f"to check all {len(local.gpus())} GPUs: {_EVERY_GPU}")
+    sys.stdout.flush()
+
+
+def report(arguments: argparse.Namespace) -> None:
+    path, timeout_s = _destination(arguments), TIMEOUT.parse(arguments.timeout)
+    team = ranks.Team(timeout_s) if ranks.under_torchrun() and arguments.gpu is None else None
+    if path and not (team and team.rank):  # other machines need not have the folder
+        output.check_destination(path)
+    if team is None:
+        made = _here(arguments, timeout_s) if arguments.gpu is None else _recorded(arguments.gpu)
+    elif merged := _with_team(team, arguments):
+        made = merged
+        if path and team.alone:
+            path = path.with_name(f"rank{team.rank}-{path.name}")
+    else:
+        return
+    _emit(made, path, arguments.json)
+    if made.unfinished == CANCELLED:
+        raise KeyboardInterrupt
+    if made.unfinished:
+        raise PerfcoreError(f"the report is incomplete: {made.unfinished}")
+    if arguments.strict and made.verdict.status != "sound":
+        raise SystemExit(_NOT_SOUND)
+
+
+def doctor(arguments: argparse.Namespace) -> None:
+    wanted = arguments.device
+    if not local.gpus() and wanted and wanted.strip().lower().startswith("cuda"):
+        wanted = None  # the missing GPU is for the checks to explain
+    device = local.find(wanted)
+    checks = examine(device, for_gpu=device.is_gpu or wanted is None)
+    faults = [check.name for check in checks if check.status == "fault"]
+    if arguments.json:
+        fields = ("name", "status", "detail", "remedy")
+        records = [{name: asdict(check)[name] for name in fields} for check in checks]
+        document = {"format_version": FORMAT_VERSION, "ok": not faults, "checks": records}
+        print(json.dumps(document, indent=1))
+    else:
+        closing = f"To fix: {', '.join(faults)}." if faults else "Ready to measure."
+        print(f"{_table(checks)}\n\n{closing}")
+    if faults:
+        sys.stdout.flush()
+        raise SystemExit(1)

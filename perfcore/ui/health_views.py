@@ -1,0 +1,119 @@
+"""The Health page's views: a check's button, progress and report, and the doctor's findings."""
+
+import threading
+from concurrent.futures import Future, ThreadPoolExecutor
+
+import streamlit as st
+from streamlit.delta_generator import DeltaGenerator
+
+from perfcore.hardware import local
+from perfcore.hardware.device import Device
+from perfcore.health import doctor, evidence, html, run
+from perfcore.health.check import Check
+from perfcore.health.report import Report, single
+from perfcore.results.recorded import recorded_gpus
+from perfcore.sources import LiveSource, Source
+
+_POLL_S = 0.5
+
+# An examination takes seconds, so viewers share the last one of each device.
+_examiner = ThreadPoolExecutor(max_workers=1)
+_examinations: dict[Device, Future[list[Check]]] = {}
+_lock = threading.Lock()
+
+
+def _show_report(report: Report, actions: DeltaGenerator) -> None:
+    name = f"health-{report.source}-{report.devices[0].evidence.created_at[:10]}"
+    for label, build, extension, mime in (
+        ("Download the report", lambda: html.document(report), "html", "text/html"),
+        ("JSON", report.to_json, "json", "application/json"),
+    ):
+        actions.download_button(label, build, f"{name}.{extension}", mime, on_click="ignore")
+    st.html(html.body(report))
+
+
+def _show_progress(check: run.Run) -> None:
+    @st.fragment(run_every=_POLL_S)
+    def progress() -> None:
+        if check.finished.is_set():
+            st.rerun()
+        share, stage = check.progress
+        with st.container(border=True, horizontal=True, vertical_alignment="center"):
+            st.progress(share, f"Checking: {stage}")
+            st.button("Cancel", key="cancel check", on_click=check.cancel)
+
+    progress()
+
+
+def _start(source: LiveSource) -> None:
+    run.start(source)
+
+
+def _offer_recordings() -> None:
+    with st.container(horizontal=True, vertical_alignment="center"):
+        st.caption("To see what a healthy GPU's report looks like:", width="content")
+        for gpu in recorded_gpus():
+            choice = {"source": f"recorded-{gpu}"}
+            label = f"Recorded {gpu.partition('-')[0].upper()}"
+            st.button(label, on_click=st.session_state.update, args=(choice,))
+
+
+def _show_live(source: LiveSource) -> None:
+    check = run.latest(source)
+    if check and not check.finished.is_set():
+        _show_progress(check)
+        return
+    actions = st.container(border=check is None, horizontal=True, vertical_alignment="center")
+    if check:
+        actions.button("Check again", key="check", on_click=_start, args=(source,))
+        _show_report(single(check.evidence), actions)
+        return
+    on_gpu = source.device.is_gpu
+    actions.markdown(
+        "The check times this card's ceilings and core kernels afresh, holds it at full load for "
+        "half a minute, and reads its error counts. It should take under two minutes."
+        if on_gpu
+        else "On a CPU the check takes a few seconds. It gives figures but no verdict, as there "
+        "is no healthy one to compare with.",
+        width="stretch",
+    )
+    label = f"Check this {'GPU' if on_gpu else 'CPU'}"
+    actions.button(label, key="check", type="primary", on_click=_start, args=(source,))
+
+
+def show_health(source: Source) -> None:
+    if isinstance(source, LiveSource):
+        _show_live(source)
+    elif source.kind == "recorded" and (found := evidence.from_recording(source.gpu)):
+        _show_report(single(found), st.container(horizontal=True))
+    else:
+        st.info("A prediction has no health to check. Choose a live or recorded Source.")
+    if source.kind != "recorded" and not (source.kind == "live" and source.device.is_gpu):
+        _offer_recordings()
+
+
+def _examine(device: Device, again: bool = False) -> None:
+    with _lock:
+        if device not in _examinations or (again and _examinations[device].done()):
+            _examinations[device] = _examiner.submit(doctor.examine, device, for_gpu=True)
+
+
+def show_doctor(source: Source) -> None:
+    device = source.device if source.kind == "live" and source.device.is_gpu else local.find()
+    _examine(device)
+    examination = _examinations[device]
+    waiting = not examination.done()
+
+    @st.fragment(run_every=_POLL_S if waiting else None)
+    def findings() -> None:
+        if waiting and examination.done():
+            st.rerun()
+        if waiting:
+            st.caption("Trying the driver, the libraries and the compilers…")
+        else:
+            st.html(html.checks_table(examination.result()))
+
+    with st.container(horizontal=True, vertical_alignment="center"):
+        st.caption("What measuring needs, as `perfcore doctor` checks it.", width="stretch")
+        st.button("Look again", on_click=_examine, args=(device, True), disabled=waiting)
+    findings()
