@@ -10,7 +10,7 @@ from perfcore.server.guard import Guard, Policy
 OPEN, LOCKED = Policy(), Policy("secret")
 
 
-def ask(policy, path="/", query="", kind="http", bound="127.0.0.1", **headers):
+def ask(policy, path="/", query="", kind="http", bound="127.0.0.1", method="GET", **headers):
     """The status (or a WebSocket's close code) and the response's headers."""
     sent = []
 
@@ -22,6 +22,7 @@ def ask(policy, path="/", query="", kind="http", bound="127.0.0.1", **headers):
 
     scope = {
         "type": kind,
+        **({"method": method} if kind == "http" else {}),
         "scheme": "http",
         "path": path,
         "query_string": query.encode(),
@@ -67,6 +68,26 @@ def test_nothing_is_reachable_without_the_token(path):
 
 def test_the_health_check_needs_no_token():
     assert ask(LOCKED, "/_stcore/health")[0] == 200
+    assert ask(LOCKED, "/_stcore/health", method="PUT")[0] == 401
+    assert ask(LOCKED, "/_stcore/health", kind="websocket")[0] == 1008
+
+
+@pytest.mark.parametrize(
+    ("origin", "status"),
+    [("http://localhost:8501", 200), ("http://localhost:8502", 1008), ("null", 1008)],
+)
+def test_a_site_on_another_port_of_this_machine_is_another_site(origin, status):
+    assert ask(OPEN, kind="websocket", host="localhost:8501", origin=origin)[0] == status
+
+
+def test_a_proxy_may_rewrite_the_host():
+    policy = Policy(hosts=frozenset({"gpu.example"}))
+    assert ask(policy, host="127.0.0.1:8501", origin="https://gpu.example")[0] == 200
+
+
+@pytest.mark.parametrize(("length", "status"), [("1000", 200), ("9" * 15, 413), ("9" * 5000, 413)])
+def test_an_upload_that_memory_cannot_hold_is_refused_unread(length, status):
+    assert ask(OPEN, method="PUT", **{"content-length": length})[0] == status
 
 
 def test_the_token_becomes_a_cookie_and_leaves_the_url():

@@ -47,9 +47,10 @@ def test_viewers_take_turns_point_by_point(source):
         wait_until(lambda: first.stage == "waiting for the device")
         second = source.queue.submit("b", points(21, 22))
         assert first.done == 0
+        assert second.stage == "number 2 in the queue, waiting for the device"
     finish(first), finish(second)
     order = [result.params["m"] for result in source.measurements("matmul").values()]
-    assert [size for size in order if 10 < size < 30] == [11, 12, 21, 13, 22]
+    assert [size for size in order if 10 < size < 30] == [11, 21, 12, 22, 13]
 
 
 def test_a_newer_request_replaces_the_viewers_older_one(source):

@@ -32,17 +32,21 @@ def wait(job: Job, what: str, quiet: bool) -> None:
     """Ctrl-C ends the job early and keeps what has finished."""
 
     def describe(brief: bool) -> str:
-        return f"{what}: {job.done}/{job.total}" + ("" if brief else f", {job.stage}")
+        stage = "" if brief and not job.ahead else f", {job.stage}"
+        return f"{what}: {job.done}/{job.total}{stage}"
 
     if not follow(job.finished, describe, quiet):
         job.cancelled = True
+    for notice in job.notices:
+        print(f"perfcore: {notice}", file=sys.stderr)
 
 
 def measure_ceilings(source: LiveSource, quiet: bool) -> None:
     if lacking := source.lacking_ceilings():
         job = source.measure(VIEWER, lacking)
         wait(job, "measuring this device's ceilings first", quiet)
-        raise_if_stopped(job)
+        if job.cancelled or not job.results:  # if only the store failed, the next job will say so
+            raise_if_stopped(job)
 
 
 def raise_if_stopped(job: Job) -> None:

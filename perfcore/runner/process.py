@@ -9,15 +9,20 @@ import socket
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-from perfcore.errors import PerfcoreError
+import psutil
+
+from perfcore.errors import InputError, PerfcoreError
 
 _SILENCE_LIMIT_S = 300.0
+_WATCH_S = 0.25
+_EXIT_S = 10.0  # a process that is stuck in the driver can outlast SIGKILL
 
 
 class ChildDiedError(PerfcoreError):
@@ -47,6 +52,14 @@ class Child:
     def running(self) -> bool:
         return self._process is not None and self._process.poll() is None
 
+    @property
+    def memory_bytes(self) -> int:
+        """What the process has resident."""
+        with suppress(psutil.Error):
+            if process := self._process:
+                return int(psutil.Process(process.pid).memory_info().rss)
+        return 0
+
     def start(self) -> None:
         if self.running:
             return
@@ -66,29 +79,46 @@ class Child:
             )
         self._connection = Connection(ours.detach())
         try:
-            self._reply(lambda stage: None)
+            self._reply(lambda stage: None, lambda: None, _SILENCE_LIMIT_S)
         except ChildDiedError as error:
             raise PerfcoreError(f"the worker could not start: {error}") from error
 
     def call(
-        self, function: str, *arguments: object, on_stage: Callable[[str], None] = lambda s: None
+        self,
+        function: str,
+        *arguments: object,
+        on_stage: Callable[[str], None] = lambda stage: None,
+        why_stop: Callable[[], str | None] = lambda: None,
+        silence_s: float | None = None,
     ) -> Any:
+        """The child is ended if it is silent for `silence_s`, or once `why_stop` has a reason."""
         self.start()
         with suppress(OSError):  # a child that has just died is reported by `_reply`
             self._connection.send((function, arguments))
-        return self._reply(on_stage)
+        return self._reply(on_stage, why_stop, silence_s or _SILENCE_LIMIT_S)
 
-    def _reply(self, on_stage: Callable[[str], None]) -> Any:
+    def _receive(self, why_stop: Callable[[], str | None], silence_s: float) -> tuple[str, Any]:
+        hung_at_s = time.monotonic() + silence_s
+        try:
+            while not self._connection.poll(_WATCH_S):
+                if time.monotonic() > hung_at_s:
+                    return "failed", f"the worker hung for {silence_s:.0f} s"
+                if reason := why_stop():
+                    return "failed", reason
+            kind, value = self._connection.recv()
+        except (EOFError, OSError):
+            return "failed", self._obituary()
+        return ("failed", reason) if kind == "stage" and (reason := why_stop()) else (kind, value)
+
+    def _reply(
+        self, on_stage: Callable[[str], None], why_stop: Callable[[], str | None], silence_s: float
+    ) -> Any:
         while True:
-            try:
-                if not self._connection.poll(_SILENCE_LIMIT_S):
-                    kind, value = "failed", f"the worker hung for {_SILENCE_LIMIT_S:.0f} s"
-                else:
-                    kind, value = self._connection.recv()
-            except (EOFError, OSError):
-                kind, value = "failed", self._obituary()
+            kind, value = self._receive(why_stop, silence_s)
             if kind == "done":
                 return value
+            if kind == "invalid":  # the child is sound, and stays
+                raise InputError(value)
             if kind != "stage":
                 self.stop()
                 raise (PerfcoreError if kind == "refused" else ChildDiedError)(value)
@@ -97,8 +127,10 @@ class Child:
     def _obituary(self) -> str:
         assert self._process is not None
         with suppress(subprocess.TimeoutExpired):
-            self._process.wait(10)
+            self._process.wait(_EXIT_S)
         code = self._process.returncode or 0
+        if code == -signal.SIGKILL:
+            return "the worker was killed by signal 9 (by a user, or for lack of host memory)"
         if code < 0:
             return f"the worker was killed by signal {-code} ({signal.strsignal(-code)})"
         self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - 2000))
@@ -106,15 +138,18 @@ class Child:
         return ": ".join([f"the worker exited with status {code}", *last_words])
 
     def kill(self) -> None:
-        """End the process and any compiler that it started. Safe from any thread."""
-        if (process := self._process) and process.poll() is None:
-            with suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
+        """End the process, whose sweeper then ends all that it started. Safe from any thread."""
+        if process := self._process:
+            process.kill()
 
     def stop(self) -> None:
         if self._process is not None:
             self.kill()
-            self._process.wait()
+            with suppress(subprocess.TimeoutExpired, OSError):
+                self._process.wait(_EXIT_S)
+                # The sweeper holds the other end until it has finished.
+                while self._connection.poll(_EXIT_S) and os.read(self._connection.fileno(), 2**16):
+                    pass
             self._connection.close()
             self._log.close()
             self._process = None

@@ -1,44 +1,33 @@
 """The queue of one device: viewers take turns, point by point."""
 
 import threading
+import time
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime
+from dataclasses import replace
 
+from perfcore import units
 from perfcore.errors import PerfcoreError, first_line
 from perfcore.experiments import registry
 from perfcore.hardware import local
 from perfcore.hardware.device import Device
 from perfcore.results.store import Store
 from perfcore.results.types import Measurement, Point, Profile
-from perfcore.runner.lock import device_lock
+from perfcore.runner import limits
+from perfcore.runner.faults import Attempt
+from perfcore.runner.lock import device_lock, processes_ahead
 from perfcore.runner.process import Child, ChildDiedError
+from perfcore.runner.turns import PROFILING, TIMING, WARM_UP, Job, Line, Turn, place_text
 
-_TIMING, _PROFILING = "time_point", "profile_point"  # functions of perfcore.runner.worker
+__all__ = ["Job", "Queue"]
+
+Results = Sequence[Measurement | Profile]
+
+_WORKER = "perfcore.runner.worker"
 # One compile at a time needs no pool of processes, which would take seconds to start.
 _WORKER_ENVIRONMENT = {"TORCHINDUCTOR_COMPILE_THREADS": "1", "TRITON_INTERPRET": "0"}
-
-
-@dataclass
-class Job:
-    """One viewer's request. Kept results are in the store by the time they appear here."""
-
-    waiting: dict[str, deque[Point]]
-    total: int
-    profile: bool | None = None  # whether a profile follows each timing; None as declared
-    keep: bool = True  # whether its results go into the store
-    done: int = 0
-    stage: str = "waiting for its turn"
-    results: list[Measurement | Profile] = field(default_factory=list)
-    error: str | None = None
-    cancelled: bool = False
-    finished: threading.Event = field(default_factory=threading.Event)
-    run_id: int | None = None
-
-    @property
-    def running(self) -> bool:
-        return not self.finished.is_set()
+_UNWANTED_S = 10.0  # about what a new worker takes to start, so a shorter point is left to finish
+_GRACE_S = 2.0  # for the worker's own clock to end a point, before its parent does
 
 
 class Queue:
@@ -46,13 +35,11 @@ class Queue:
 
     def __init__(self, device: Device, store: Store) -> None:
         self._device, self._store = device, store
-        self._changed = threading.Condition()
-        self._jobs: dict[str, Job] = {}  # unfinished, by viewer, in the order of their turns
+        self._idle_s = limits.idle_s()
+        limits.point_s()  # refuse a bad setting now
+        self._changed, self._line = threading.Condition(), Line()
         self._closed = self._warmed = False
-        self._workers = {
-            lane: Child("perfcore.runner.worker", _WORKER_ENVIRONMENT)
-            for lane in (_TIMING, _PROFILING)
-        }
+        self._workers = {lane: Child(_WORKER, _WORKER_ENVIRONMENT) for lane in (TIMING, PROFILING)}
         self._threads = [
             threading.Thread(target=self._serve, args=(lane,), name=lane, daemon=True)
             for lane in self._workers
@@ -69,109 +56,147 @@ class Queue:
         profile: bool | None = None,
         keep: bool = True,
     ) -> Job:
-        """Replace the viewer's older request."""
-        waiting = {_TIMING: deque(to_time), _PROFILING: deque(to_profile)}
+        """Replace the viewer's older request. A point that is running finishes and is stored."""
+        waiting = {TIMING: deque(to_time), PROFILING: deque(to_profile)}
         job = Job(waiting, len(to_time) + len(to_profile), profile, keep)
         with self._changed:
-            self.cancel(viewer)
-            if job.total:
-                self._jobs[viewer] = job
-                self._changed.notify_all()
-            else:
-                job.finished.set()
+            self._line.put(viewer, job)
+            if self._closed:
+                self._line.cancel(viewer)
+            self._changed.notify_all()
         return job
 
     def warm_up(self) -> None:
-        """Start the timing worker now, so that the first request does not wait for it."""
+        """Start the timing worker now, so that the next request does not wait for it."""
         with self._changed:
             if not self._warmed:
                 self._warmed = True
                 # A point without variants makes the worker set up its device and nothing else.
-                self.submit("warm-up", [Point("ceilings", {}, ())])
+                self.submit(WARM_UP, [Point("ceilings", {}, ())])
 
     def cancel(self, viewer: str) -> None:
-        """Drop the waiting points. One that is already running finishes and is stored."""
+        """Drop the waiting points. One that is running finishes, unless it is a long one."""
         with self._changed:
-            if job := self._jobs.get(viewer):
-                job.cancelled = True
-                self._finish(job)
+            self._line.cancel(viewer)
 
     def close(self) -> None:
         with self._changed:
             self._closed = True
-            for viewer in list(self._jobs):
-                self.cancel(viewer)
+            for viewer in list(self._line.jobs):
+                self._line.cancel(viewer)
             self._changed.notify_all()
         for worker, thread in zip(self._workers.values(), self._threads, strict=True):
             worker.kill()
             thread.join(timeout=2)
 
-    def _finish(self, job: Job) -> None:
-        self._jobs = {viewer: other for viewer, other in self._jobs.items() if other is not job}
-        job.finished.set()
-
-    def _next(self, lane: str) -> tuple[Job, Point] | None:
-        with self._changed:
-            while not self._closed:
-                for viewer, job in self._jobs.items():
-                    if job.waiting[lane]:
-                        self._jobs[viewer] = self._jobs.pop(viewer)  # to the back of the line
-                        return job, job.waiting[lane].popleft()
-                self._changed.wait()
-        return None
+    def _next(self, lane: str) -> Turn | None:
+        """Wait for a turn. An idle worker is ended, as nothing less frees its CUDA context."""
+        idle_at_s = time.monotonic() + self._idle_s
+        while True:
+            with self._changed:
+                if self._closed:
+                    return None
+                if turn := self._line.start_turn(lane):
+                    return turn
+                if (left_s := idle_at_s - time.monotonic()) > 0:
+                    self._changed.wait(left_s)
+                    continue
+                self._warmed &= lane != TIMING
+            self._workers[lane].stop()
+            idle_at_s = time.monotonic() + self._idle_s
 
     def _serve(self, lane: str) -> None:
         while turn := self._next(lane):
-            job, point = turn
-            results: Sequence[Measurement | Profile] = ()
+            job, point = turn.job, turn.point
+            results: Results = ()
             try:
                 results = self._run(lane, job, point)
                 self._keep(job, point, results)
             except Exception as error:  # no worker, lock or store: further points would fail too
                 job.error = str(error) if isinstance(error, PerfcoreError) else first_line(error)
-            self._complete(job, point, results)
+            self._complete(lane, job, point, results)
+            del turn, job, results  # an idle thread should not hold a job's traces
         self._workers[lane].stop()
 
-    def _run(self, lane: str, job: Job, point: Point) -> Sequence[Measurement | Profile]:
+    def _hold_up(self, lane: str, job: Job, reason: str, ahead: int = 0) -> None:
+        with self._changed:
+            job.ahead, job.stage = ahead, place_text(ahead, reason) if ahead else reason
+            self._line.hold_up(lane, reason)
+
+    def _run(self, lane: str, job: Job, point: Point) -> Results:
+        def wait_behind() -> None:
+            pids = processes_ahead(self._device.uuid)
+            reason = f"behind process {pids[0]}" if pids else "waiting for the device"
+            self._hold_up(lane, job, reason, len(pids))
+
+        worker, limit_s = self._workers[lane], limits.point_s(point)
+        if not worker.running:
+            name = "timing worker" if lane == TIMING else "profiler"
+            self._hold_up(lane, job, f"starting the {name}")
+            worker.start()
+        with device_lock(self._device.uuid, wait_behind):
+            self._hold_up(lane, job, "")
+            job.stage = "starting"
+            return self._attempt(lane, job, point, limit_s) if job.running else []
+
+    def _attempt(self, lane: str, job: Job, point: Point, limit_s: float) -> Results:
+        worker, attempt = self._workers[lane], Attempt(lane, point, limit_s)
+        most_bytes = limits.HOST_SHARE * local.cpu().memory_bytes
+
         def report(stage: str) -> None:
+            attempt.note(stage)
             job.stage = stage
 
-        worker = self._workers[lane]
-        if not worker.running:
-            report("starting the timing worker" if lane == _TIMING else "starting the profiler")
-            worker.start()
-        with device_lock(self._device.uuid, lambda: report("waiting for the device")):
-            if not job.running:
-                return []
-            try:
-                return list(worker.call(lane, point, self._device, on_stage=report))
-            except ChildDiedError as error:
-                return [] if self._closed else _failures(lane, point, f"{error}, while {job.stage}")
+        def why_stop() -> str | None:
+            with self._changed:
+                self._line.drop_absent()
+                job.abandoned |= not job.is_watched()
+            if job.abandoned and attempt.elapsed_s > _UNWANTED_S:
+                return "nobody is waiting for it"
+            if worker.memory_bytes > most_bytes:
+                return f"the worker was stopped for using over {units.size(most_bytes)} of the host"
+            return None
 
-    def _keep(self, job: Job, point: Point, results: Sequence[Measurement | Profile]) -> None:
+        try:
+            return list(
+                worker.call(
+                    lane,
+                    point,
+                    self._device,
+                    on_stage=report,
+                    why_stop=why_stop,
+                    silence_s=limit_s + _GRACE_S,
+                )
+            )
+        except ChildDiedError as death:
+            if self._closed or job.abandoned:
+                return []
+            reason, retries = attempt.reason(death), attempt.retries()
+        with self._changed:  # as turns of their own, so that nobody waits for them all
+            job.waiting[lane].extendleft(reversed(retries))
+            job.total += len(retries)
+        if not (losses := attempt.losses(reason)) and retries:
+            job.notices.append(f"{reason}, so that point's variants ran again one by one")
+        return losses
+
+    def _keep(self, job: Job, point: Point, results: Results) -> None:
         if results and job.keep:
             job.run_id = job.run_id or self._store.start_run(
                 self._device, local.versions(self._device)
             )
             self._store.add(job.run_id, registry.revision(point.experiment), results)
 
-    def _complete(self, job: Job, point: Point, results: Sequence[Measurement | Profile]) -> None:
+    def _complete(self, lane: str, job: Job, point: Point, results: Results) -> None:
         timed = tuple(r.variant for r in results if isinstance(r, Measurement) and r.ok)
-        declared = registry.find(point.experiment).profile
         with self._changed:
             job.results.extend(results)
-            if timed and (declared if job.profile is None else job.profile):
-                job.waiting[_PROFILING].append(replace(point, variants=timed))
+            if timed and (
+                registry.find(point.experiment).profile if job.profile is None else job.profile
+            ):
+                job.waiting[PROFILING].append(replace(point, variants=timed))
                 job.total += 1
                 self._changed.notify_all()
             job.done += 1
             if job.error or job.done == job.total:
-                self._finish(job)
-
-
-def _failures(lane: str, point: Point, reason: str) -> Sequence[Measurement | Profile]:
-    cases = [(point.experiment, variant, point.params) for variant in point.variants]
-    if lane == _PROFILING:
-        return [Profile(*case, reason=reason) for case in cases]
-    now = datetime.now(UTC).isoformat(timespec="seconds")
-    return [Measurement(*case, point.load, "failed", reason, measured_at=now) for case in cases]
+                self._line.finish(job)
+            self._line.end_turn(lane)

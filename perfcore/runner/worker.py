@@ -1,44 +1,117 @@
 """The process that imports torch and runs points on one device."""
 
+import faulthandler
 import gc
+import resource
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
 
+import psutil
 import torch
 
+from perfcore import units
 from perfcore.errors import PerfcoreError
+from perfcore.hardware import local
 from perfcore.hardware.device import Device
 from perfcore.measure.point import Report, measure
 from perfcore.measure.profiler import profile
 from perfcore.results.types import Measurement, Point, Profile
+from perfcore.runner import limits
+from perfcore.runner.faults import unmeasured
 
 gc.freeze()  # torch's modules are permanent; without them a collection takes a millisecond
+with suppress(OSError):  # a host that runs out of memory should kill this process first
+    Path("/proc/self/oom_score_adj").write_text("1000")
 
 _CPU_THREADS = max(1, torch.get_num_threads() // 2)
+_IMPORTED_BYTES = psutil.Process().memory_info().data
+_HOST_IS_FULL = ("can't allocate memory", "MemoryError", "std::bad_alloc")
 _streams: list[torch.cuda.Stream] = []
 
 
-def _select(device: Device) -> None:
-    if not device.is_gpu:
-        # Threads that share a core with the web server or a browser stall all the others.
-        torch.set_num_threads(_CPU_THREADS)
-        return
-    if _streams:
-        return
-    if not torch.cuda.is_available():
-        cause = "cannot use this driver" if torch.version.cuda else "is a build without CUDA"
-        raise PerfcoreError(f"torch {torch.__version__} {cause}; install one that suits the driver")
-    torch.cuda.set_device(device.index)
-    # A graph cannot be captured on the default stream, and autograd runs a backward pass on the
-    # stream of its forward pass. So everything but the replays runs on one side stream.
-    _streams.append(torch.cuda.Stream())
-    torch.cuda.set_stream(_streams[0])
-    torch.cuda.current_blas_handle()  # loads cuBLAS, which the first point would wait for
+def _host_limit_bytes(device: Device) -> int:
+    return int(limits.HOST_SHARE * device.memory_bytes)
+
+
+def _select_cpu(device: Device) -> None:
+    # Threads that share a core with the web server or a browser stall all the others.
+    torch.set_num_threads(_CPU_THREADS)
+    # Past this an allocation fails, as on a GPU. CUDA maps too much to run under such a limit.
+    wanted = _IMPORTED_BYTES + _host_limit_bytes(device)
+    hard = resource.getrlimit(resource.RLIMIT_DATA)[1]
+    soft = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
+    resource.setrlimit(resource.RLIMIT_DATA, (soft, hard))
+
+
+def _check_identity(index: int, device: Device) -> None:
+    """Ask the driver, as the parent did, so that both spell the UUID alike."""
+    found = {gpu.index: gpu.uuid for gpu in local.gpus()}.get(index, "missing")
+    if found != device.uuid:
+        raise PerfcoreError(
+            f"the worker's cuda:{index} is {found}, not {device.uuid}; start perfcore again, "
+            "and let no plugin change CUDA_VISIBLE_DEVICES or the current device"
+        )
+
+
+def _select_gpu(device: Device) -> None:
+    if not _streams:
+        if not torch.cuda.is_available():
+            cause = "cannot use this driver" if torch.version.cuda else "is a build without CUDA"
+            raise PerfcoreError(
+                f"torch {torch.__version__} {cause}; install one that suits the driver"
+            )
+        _check_identity(device.index, device)  # before a context is made on the wrong card
+        torch.cuda.set_device(device.index)
+        # A graph cannot be captured on the default stream, and autograd runs a backward pass on
+        # the stream of its forward pass. So everything but the replays runs on one side stream.
+        _streams.append(torch.cuda.Stream())
+        torch.cuda.set_stream(_streams[0])
+        torch.cuda.current_blas_handle()  # loads cuBLAS, which the first point would wait for
+    _check_identity(torch.cuda.current_device(), device)
+
+
+@contextmanager
+def _admitted(point: Point, device: Device) -> Iterator[dict[str, tuple[str, str]]]:
+    """Check the point, select the device and start the clock. Gives the refused variants."""
+    if point.variants:  # the warm-up has none, and no parameters
+        limits.validate(point, device)
+    # This clock is a C thread, so it ends the process even while a kernel or the GIL is stuck.
+    faulthandler.dump_traceback_later(limits.point_s(point), exit=True)
+    try:
+        (_select_gpu if device.is_gpu else _select_cpu)(device)
+        refusals = {name: limits.refusal(point, name, device) for name in point.variants}
+        yield {name: refusal for name, refusal in refusals.items() if refusal}
+    finally:
+        faulthandler.cancel_dump_traceback_later()
+
+
+def _naming_memory(result: Measurement, device: Device) -> Measurement:
+    """torch has no error type for a host that is out of memory."""
+    if result.status != "failed" or not any(s in (result.reason or "") for s in _HOST_IS_FULL):
+        return result
+    limit = "" if device.is_gpu else f"; a worker may use {units.size(_host_limit_bytes(device))}"
+    return replace(result, status="out_of_memory", reason=f"the host's memory ran out{limit}")
 
 
 def time_point(report: Report, point: Point, device: Device) -> list[Measurement]:
-    _select(device)
-    return measure(point, device, report)
+    with _admitted(point, device) as refused:
+        results = {name: unmeasured(point, name, *why) for name, why in refused.items()}
+        allowed = tuple(name for name in point.variants if name not in refused)
+        for result in measure(replace(point, variants=allowed), device, report):
+            results[result.variant] = _naming_memory(result, device)
+    return [results[name] for name in point.variants]
 
 
 def profile_point(report: Report, point: Point, device: Device) -> list[Profile]:
-    _select(device)
-    return profile(point, device, report)
+    profiles = []
+    with _admitted(point, device) as refused:
+        for name in point.variants:
+            if name in refused:
+                profiles += [Profile(point.experiment, name, point.params, reason=refused[name][1])]
+                continue
+            profiles += profile(replace(point, variants=(name,)), device, report)
+            if device.is_gpu:
+                torch.cuda.synchronize()  # raises if this variant has poisoned the context
+    return profiles

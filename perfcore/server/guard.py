@@ -4,17 +4,23 @@ import hashlib
 import hmac
 import ipaddress
 import os
+import re
 import secrets
 from collections.abc import Callable
 from dataclasses import dataclass
 from urllib.parse import urlencode, urlsplit
 
+import psutil
 from starlette.requests import HTTPConnection
 from starlette.responses import HTMLResponse, PlainTextResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 from starlette.websockets import WebSocketClose
 
+from perfcore import units
+from perfcore.hardware import local
+
 _HEALTH_PATH = "/_stcore/health"
+_UPLOAD_SHARE = 0.25  # of the free memory: Streamlit holds an upload whole, and a page copies it
 _SIGN_IN = """<!doctype html><meta charset="utf-8"><title>GPU Performance Explorer</title>
 <meta name="color-scheme" content="light dark">
 <form style="font-family: sans-serif; max-width: 30em; margin: 15vh auto">
@@ -61,6 +67,25 @@ def _hostname(url: str) -> str:
         return ""
 
 
+def _is_own_origin(origin: str, host_header: str, policy: Policy) -> bool:
+    """Another port of this machine may be another user's site, and gets the same cookies."""
+    if _hostname(origin) in policy.hosts:
+        return True
+    if re.search(r":[0-9]+$", host_header):  # a proxy may leave the port out
+        return origin.lower().partition("://")[2] == host_header.lower()
+    return _hostname(origin) == _hostname("//" + host_header)
+
+
+def _too_large(request: HTTPConnection) -> Response | None:
+    length = request.headers.get("content-length", "")
+    if not (length.isascii() and length.isdigit()):
+        return None
+    room_bytes = _UPLOAD_SHARE * min(psutil.virtual_memory().available, local.cpu().memory_bytes)
+    if float(length) <= room_bytes:
+        return None
+    return PlainTextResponse(f"This server has room for {units.size(room_bytes)} now.", 413)
+
+
 def _token_response(request: HTTPConnection, token: str) -> Response | None:
     expected = _digest(token)
     cookie = f"perfcore_{expected[:8]}"  # cookies ignore ports: keep two servers' apart
@@ -82,19 +107,19 @@ def _token_response(request: HTTPConnection, token: str) -> Response | None:
 
 def _interception(request: HTTPConnection, policy: Policy) -> Response | None:
     """The response that replaces the app's, if the request may not pass."""
-    host = _hostname("//" + request.headers.get("host", ""))
-    if not policy.accepts_host(host):
+    host_header = request.headers.get("host", "")
+    if not policy.accepts_host(_hostname("//" + host_header)):
         return PlainTextResponse("Unknown host name: add it to PERFCORE_ALLOWED_HOSTS.", 400)
     origin = request.headers.get("origin")
-    if origin is not None and _hostname(origin) not in {host, *policy.hosts}:
+    if origin is not None and not _is_own_origin(origin, host_header, policy):
         return PlainTextResponse("Requests from other sites are refused.", 403)
-    if request.scope["path"] == _HEALTH_PATH:
+    if request.scope["path"] == _HEALTH_PATH and request.scope.get("method") in ("GET", "HEAD"):
         return None
     if policy.token:
-        return _token_response(request, policy.token)
+        return _token_response(request, policy.token) or _too_large(request)
     if not is_loopback((request.scope.get("server") or ("",))[0]):  # bound by another launcher
         return PlainTextResponse("Beyond loopback this server needs PERFCORE_TOKEN.", 403)
-    return None
+    return _too_large(request)
 
 
 class Guard:

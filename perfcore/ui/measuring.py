@@ -2,9 +2,12 @@
 
 import uuid
 from collections.abc import Sequence
+from functools import partial
 
 import streamlit as st
+from streamlit import runtime
 from streamlit.delta_generator import DeltaGenerator
+from streamlit.runtime.scriptrunner import get_script_run_ctx
 
 from perfcore import units
 from perfcore.experiments.rows import Row
@@ -33,6 +36,13 @@ def _cheap(rows: Sequence[Row], focus: Params) -> list[Row]:
     return chosen
 
 
+def follow_viewer(job: Job) -> Job:
+    """Have `job` stop once this browser tab is closed or loses its connection."""
+    if (context := get_script_run_ctx()) and runtime.exists():
+        job.is_watched = partial(runtime.get_instance().is_active_session, context.session_id)
+    return job
+
+
 class Measuring:
     """`points` are the page's own, the selected one first. Cheap ones may start `by_itself`."""
 
@@ -52,13 +62,15 @@ class Measuring:
         return self.job is not None and self.job.running
 
     def _start(self, rows: Sequence[Row], *, again: bool = False) -> None:
-        st.session_state["job"] = self._source.measure(self._viewer, rows, again=again)
+        st.session_state["job"] = follow_viewer(
+            self._source.measure(self._viewer, rows, again=again)
+        )
 
     def measure_now(self, rows: Sequence[Row]) -> None:
         self._start(rows, again=True)
 
     def profile_now(self, rows: Sequence[Row]) -> None:
-        st.session_state["job"] = self._source.profile(self._viewer, rows)
+        st.session_state["job"] = follow_viewer(self._source.profile(self._viewer, rows))
 
     def start_what_is_cheap(self) -> None:
         """Once per change of settings, so that a cancelled or failed job stays stopped."""
@@ -104,6 +116,10 @@ class Measuring:
                 self._buttons(rows)
         if job and job.error:
             st.error(f"Measuring stopped: {literal(job.error)}")
+        if job and job.viewer_left:
+            st.info("Measuring stopped when this page lost its connection. Its results are kept.")
+        if job and job.notices:
+            st.warning(f"The measuring was disturbed: {literal(job.notices[-1])}")
         if job and (lost := self._failed_repeats(job, rows)):
             st.warning(f"A repeat failed, so the earlier result is shown: {literal(lost[0])}")
 
