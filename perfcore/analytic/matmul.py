@@ -22,7 +22,7 @@ def output_bytes_per_element(dtype: str) -> int:
 
 def product_step(name: str, product: Product, count: int = 1) -> Step:
     """A multiply and an add per (m, n, k); both operands read once, the result written once."""
-    m, n, k, dtype, _, batch, _, _ = product
+    m, n, k, dtype, _, batch, *_ = product
     traffic_bytes = (m * k + k * n) * DTYPE_BYTES[dtype] + m * n * output_bytes_per_element(dtype)
     return Step(name, 2 * batch * m * n * k, batch * traffic_bytes, dtype, count, product)
 

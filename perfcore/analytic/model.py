@@ -4,6 +4,7 @@ FLOPs are those of the products in a forward pass. Norms, activations, softmax a
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from perfcore.analytic.blocks import Attention, Experts, Matrix, Mlp, Recurrent
 
@@ -34,7 +35,7 @@ class Model:
     def head(self) -> Matrix:
         return Matrix("logits", self.width, self.vocabulary)
 
-    @property
+    @cached_property
     def layer_matrices(self) -> tuple[Matrix, ...]:
         return tuple(matrix for layer in self.layers for matrix in layer.matrices)
 

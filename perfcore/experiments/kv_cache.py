@@ -5,6 +5,7 @@ from bisect import bisect_right
 from perfcore import units
 from perfcore.analytic.decoder import DecoderShape, decode_cost
 from perfcore.analytic.roofline import DTYPE_BYTES, Cost
+from perfcore.analytic.timing.predict import MODEL_PYTHON_RATIO
 from perfcore.errors import InputError
 from perfcore.experiments.rows import capacity_bytes
 from perfcore.experiments.spec import (
@@ -126,7 +127,7 @@ KV_CACHE = Experiment(
             "cached_eager",
             "The same from Python, without a CUDA graph",
             timing="eager",
-            python_ratio=4,
+            python_ratio=MODEL_PYTHON_RATIO,
         ),
         Variant("uncached", "Feed the whole context again", setup_s=0.3),
     ),

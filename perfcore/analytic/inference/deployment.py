@@ -8,7 +8,9 @@ from perfcore.analytic.inference.precision import HALF_BYTES, Precision, precisi
 from perfcore.analytic.inference.sharding import shard
 from perfcore.analytic.inference.steps import Feed, Kernels
 from perfcore.analytic.model import Model
-from perfcore.analytic.roofline import Ceilings, Cost, Prediction, Step, predict
+from perfcore.analytic.roofline import Ceilings, Cost, Prediction, Step
+from perfcore.analytic.timing.card import Card
+from perfcore.analytic.timing.predict import predict_sustained
 from perfcore.errors import InputError
 
 
@@ -18,6 +20,7 @@ class Gpu:
     memory_bytes: int
     ceilings: Ceilings  # for the prediction
     datasheet: Ceilings | None  # for the roofline
+    card: Card | None = None  # the calibrated model, which takes the place of the ceilings
 
 
 @dataclass(frozen=True)
@@ -84,14 +87,16 @@ class Deployment:
 
     @cached_property
     def kernels(self) -> Kernels:
-        return Kernels(shard(self.model, self.ranks), self.precision)
+        sm_count = self.gpu.card.sm_count if self.gpu.card else 0
+        return Kernels(shard(self.model, self.ranks), self.precision, sm_count)
 
     @cached_property
     def memory(self) -> Memory:
         return Memory(self.kernels, self.model.vocabulary, self.gpu.memory_bytes)
 
     def predict(self, *steps: Step) -> Prediction:
-        prediction = predict(_cost(steps, self.precision.half), self.gpu.ceilings)
+        cost = _cost(steps, self.precision.half)
+        prediction = predict_sustained(cost, self.gpu.ceilings, self.gpu.card)
         if prediction is None:
             missing = {step.unit for step in steps} - set(self.gpu.ceilings.peak_flops_per_s)
             raise InputError(f"{self.gpu.name} has no ceiling for {', '.join(sorted(missing))}")

@@ -64,13 +64,16 @@ class Memory:
         widest = max(map(_live_elements, self.kernels.blocks))
         return (2 * self.kernels.model.width + widest) * HALF_BYTES
 
+    def activation_bytes(self, tokens: int, batch: int) -> int:
+        return tokens * self._activation_bytes_per_token + batch * self.vocabulary * _LOGIT_BYTES
+
     def footprint(self, batch: int, context: int) -> Footprint:
         fed = max(batch, min(batch * context, CHUNK_TOKENS))
         return Footprint(
             self.weight_bytes,
             self.cache.kv_bytes(context, batch, self.kernels.precision.cache),
             batch * self.cache.state_bytes,
-            fed * self._activation_bytes_per_token + batch * self.vocabulary * _LOGIT_BYTES,
+            self.activation_bytes(fed, batch),
         )
 
     def fits(self, batch: int, context: int) -> bool:

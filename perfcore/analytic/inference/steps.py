@@ -7,13 +7,17 @@ only, so the other kernels have traffic and a launch.
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from perfcore.analytic.blocks import Attention, Experts, GroupedAttention, Matrix, Mlp, Recurrent
+from perfcore.analytic.decode import DecodeShape, decode_attention_cost
 from perfcore.analytic.inference.precision import HALF_BYTES, Precision
+from perfcore.analytic.matmul import ceil_div
 from perfcore.analytic.model import Model, copies_read, reach
 from perfcore.analytic.roofline import DTYPE_BYTES, Step
+from perfcore.analytic.timing.kernels import Attend, Decode, Product, Stream
+from perfcore.kernels.splits import QUERY_BLOCK, decode_splits
 
 Block = Attention | Recurrent | Mlp | Experts
 
@@ -58,8 +62,15 @@ def decode(batch: int, context: int, drafted: int = 0) -> Feed:
     return Feed(batch, 1 + drafted, context + drafted, decoding=True)
 
 
+def _streaming(name: str, traffic_bytes: float) -> Step:
+    """Its input, about half of its traffic, is what the kernel before it has just written."""
+    half_bytes = round(traffic_bytes / 2)
+    kernel = Stream("copy", half_bytes // HALF_BYTES, 0, half_bytes)
+    return Step(name, 0, traffic_bytes, kernel=kernel)
+
+
 def _moving(name: str, elements: float) -> Step:
-    return Step(name, 0, elements * HALF_BYTES)
+    return _streaming(name, elements * HALF_BYTES)
 
 
 def _linear(matrix: Matrix, tokens: int, precision: Precision) -> Iterator[Step]:
@@ -68,13 +79,36 @@ def _linear(matrix: Matrix, tokens: int, precision: Precision) -> Iterator[Step]
     input_bytes = rows * matrix.inputs * DTYPE_BYTES[unit]
     if unit == "fp8":
         distinct = tokens if matrix.name == "expert MLP up" else rows  # experts share that input
-        yield Step(f"to fp8 for {matrix.name}", 0, distinct * matrix.inputs * (HALF_BYTES + 1))
-    weight_bytes = precision.matrix_bytes(matrix) * copies_read(matrix, tokens)
-    traffic_bytes = weight_bytes + input_bytes + rows * matrix.outputs * HALF_BYTES
-    yield Step(matrix.name, tokens * matrix.flops_per_token, traffic_bytes, unit)
+        yield _streaming(f"to fp8 for {matrix.name}", distinct * matrix.inputs * (HALF_BYTES + 1))
+    stored_bytes, copies = precision.matrix_bytes(matrix), copies_read(matrix, tokens)
+    traffic_bytes = stored_bytes * copies + input_bytes + rows * matrix.outputs * HALF_BYTES
+    reached = round(copies)
+    product = Product(ceil_div(rows, reached), matrix.outputs, matrix.inputs, unit, batch=reached)
+    if (share := stored_bytes / (matrix.inputs * matrix.outputs * DTYPE_BYTES[unit])) < 1:
+        product = product._replace(stored_share=share)
+    yield Step(matrix.name, tokens * matrix.flops_per_token, traffic_bytes, unit, kernel=product)
 
 
-def _attention(block: Attention, feed: Feed, precision: Precision) -> Iterator[Step]:
+def _attending(step: Step, block: Attention, feed: Feed, sm_count: int) -> Iterator[Step]:
+    """`step` as this project's own kernels would run it."""
+    kv_heads = block.kv_heads if isinstance(block, GroupedAttention) else 1
+    head_dim = block.flops_per_pair(decoding=feed.decoding) // (4 * block.heads)
+    if not feed.decoding:
+        share = feed.pairs(block.window) / prefill(feed.batch, feed.context).pairs(None)
+        sizes = (feed.batch * block.heads, block.heads // kv_heads, feed.context, head_dim)
+        yield replace(step, kernel=Attend("triton", False, *sizes, True, share))
+        return
+    queries, keys = block.heads * feed.fed, feed.keys_read(block.window) // feed.batch
+    splits = decode_splits(feed.batch, queries, kv_heads, keys, sm_count) if sm_count else 1
+    programs = feed.batch * kv_heads * ceil_div(queries // kv_heads, QUERY_BLOCK)
+    kernel = Decode("triton", programs, keys, head_dim, splits)
+    yield replace(step, kernel=kernel)
+    shape = DecodeShape(feed.batch, queries, kv_heads, keys, head_dim, step.unit)
+    for merge in decode_attention_cost(shape, kernel, splits).steps[1:]:
+        yield replace(merge, name=f"merge {step.name}")
+
+
+def _attention(block: Attention, feed: Feed, precision: Precision, sm_count: int) -> Iterator[Step]:
     cached = block.cache_elements_per_token
     key_bytes = cached_bytes = cached * DTYPE_BYTES[precision.cache]
     if isinstance(block, GroupedAttention):
@@ -85,14 +119,15 @@ def _attention(block: Attention, feed: Feed, precision: Precision) -> Iterator[S
         query, result = block.content_dim + block.rotary_dim, block.value_dim
         rotated, key_bytes = block.rotary_dim, block.heads * (query + result) * HALF_BYTES
     token_bytes = (2 * block.heads * rotated + cached) * HALF_BYTES + cached_bytes
-    yield Step("rotate and store", 0, feed.tokens * token_bytes)
+    yield _streaming("rotate and store", feed.tokens * token_bytes)
     own_bytes = feed.tokens * block.heads * (query + result) * HALF_BYTES
-    yield Step(
+    step = Step(
         f"attention, window {block.window:,}" if block.window else "attention",
         feed.pairs(block.window) * block.flops_per_pair(decoding=feed.decoding),
         feed.keys_read(block.window) * key_bytes + own_bytes,
         precision.half,
     )
+    yield from _attending(step, block, feed, sm_count)
 
 
 def _recurrence(block: Recurrent, feed: Feed) -> Iterator[Step]:
@@ -112,7 +147,7 @@ def _activation(name: str, mlp: Mlp, rows: int) -> Step:
     return _moving(name, rows * mlp.hidden * (2 + mlp.gated))
 
 
-def _block(block: Block, feed: Feed, precision: Precision) -> Iterator[Step]:
+def _block(block: Block, feed: Feed, precision: Precision, sm_count: int) -> Iterator[Step]:
     for matrix in block.matrices:
         yield from _linear(matrix, feed.tokens, precision)
     if isinstance(block, Mlp):
@@ -127,7 +162,7 @@ def _block(block: Block, feed: Feed, precision: Precision) -> Iterator[Step]:
     elif isinstance(block, Recurrent):
         yield from _recurrence(block, feed)
     else:
-        yield from _attention(block, feed, precision)
+        yield from _attention(block, feed, precision, sm_count)
 
 
 @dataclass(frozen=True)
@@ -136,6 +171,7 @@ class Kernels:
 
     model: Model
     precision: Precision
+    sm_count: int = 0  # where it is known, decode attention is split to occupy them
 
     @cached_property
     def blocks(self) -> Counter[Block]:
@@ -165,10 +201,13 @@ class Kernels:
         model, stream = self.model, feed.tokens * self.model.width
         # Of a table, only the rows looked up are read.
         counts = Counter([_moving("embedding", stream * (2 + bool(model.learned_positions)))])
-        counts[_moving("residual and norm", 4 * stream + model.width)] = self._norms
+        norm_bytes = (4 * stream + model.width) * HALF_BYTES
+        norm = Stream("triton rmsnorm", stream, model.width, 2 * stream * HALF_BYTES)
+        counts[Step("residual and norm", 0, norm_bytes, kernel=norm)] = self._norms
         for block, layers in self.blocks.items():
-            for step in _block(block, feed, self.precision):
+            for step in _block(block, feed, self.precision, self.sm_count):
                 counts[step] += layers
         counts.update(_linear(model.head, feed.scored_tokens, self.precision))
-        counts[_moving("pick the token", feed.scored_tokens * model.vocabulary)] = 1
-        return tuple(Step(s.name, s.flops, s.traffic_bytes, s.unit, n) for s, n in counts.items())
+        logits = Stream("row max", feed.scored_tokens * model.vocabulary, model.vocabulary)
+        counts[Step("pick the token", 0, logits.elements * HALF_BYTES, kernel=logits)] = 1
+        return tuple(replace(step, count=count) for step, count in counts.items())

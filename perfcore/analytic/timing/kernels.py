@@ -15,6 +15,7 @@ class Product(NamedTuple):
     batch: int = 1
     tile: tuple[int, int] | None = None
     tma: bool = False  # our kernel's TMA path, which pads misaligned operands first
+    stored_share: float = 1.0  # of B's bytes, where it is kept narrower and widened on chip
 
 
 class Stream(NamedTuple):

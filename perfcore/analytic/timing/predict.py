@@ -1,11 +1,15 @@
 """A call's time from the calibrated model: each step by the model that suits its kernel."""
 
-from perfcore.analytic.roofline import Cost, Prediction, Step
+from perfcore.analytic.roofline import Ceilings, Cost, Prediction, Step, predict
 from perfcore.analytic.timing.attention import attend_timing, decode_timing
 from perfcore.analytic.timing.card import Card
 from perfcore.analytic.timing.kernels import Attend, Decode, Product, Stream, Timing, Upto
 from perfcore.analytic.timing.products import product_timing
 from perfcore.analytic.timing.streams import stream_timing
+
+# What a model's code takes in Python for each kernel, over one bare operator's launch. It is the
+# KV cache experiment's decoder's, and varies by half with the host.
+MODEL_PYTHON_RATIO = 4
 
 
 def _own_timing(step: Step, card: Card, upto: Upto) -> Timing:
@@ -69,3 +73,8 @@ def predict_on(
     if (host_s := cost.launches * python_s) > time_s:
         launch_s, time_s, spread = launch_s + host_s - time_s, host_s, card.spreads["unmodelled"]
     return Prediction(launch_s, memory_s, compute_s, time_s / spread, time_s * spread)
+
+
+def predict_sustained(cost: Cost, ceilings: Ceilings, card: Card | None) -> Prediction | None:
+    """The kernels of a card that never rests: by its calibration or, lacking one, its ceilings."""
+    return predict_on(cost, card, sustained=True) if card else predict(cost, ceilings)

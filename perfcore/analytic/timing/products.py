@@ -36,7 +36,7 @@ def _alignment(row_bytes: int) -> int:
 
 def path(product: Product, card: Card, *, aligned: bool = False) -> str:
     """Which family of kernels runs it: a key of `Traits.paths`."""
-    m, n, k, dtype, _, _, tile, tma = product
+    m, n, k, dtype, _, _, tile, tma, _ = product
     if tile and tma:
         return "ours"
     if min(m, n) == 1 and dtype in ("fp32", "tf32") and not tile:
@@ -82,7 +82,7 @@ def _fixed_plans(m: int, n: int, k_steps: int, batch: int, sms: int, name: str) 
 
 
 def _plans(product: Product, name: str, sms: int) -> Iterable[Plan]:
-    m, n, k, dtype, _, batch, tile, _ = product
+    m, n, k, dtype, _, batch, tile, *_ = product
     if tile:
         return [Plan(*tile, 1)]
     if name == "vector":
@@ -97,7 +97,7 @@ def _element_times_s(
     product: Product, card: Card, name: str, upto: Upto
 ) -> tuple[float, float, float]:
     """For one SM to load an element of A and of B, and to store one of C."""
-    _, n, k, dtype, layout, _, _, _ = product
+    _, n, k, dtype, layout, *_ = product
     known, traits, (in_bytes, out_bytes) = card.constants, card.traits, _BYTES[dtype]
     own = traits.paths[name]
     a_s = b_s = card.cycles_s(1 / (known["tile_load_bytes_per_cycle"] * own.load_share))
@@ -111,16 +111,17 @@ def _element_times_s(
         a_s *= traits.slower_loads.get(_alignment(k * in_bytes), 1.0)
         b_s *= traits.slower_loads.get(_alignment((k if layout == "nt" else n) * in_bytes), 1.0)
         c_s *= traits.slower_stores.get(max(_alignment(n * out_bytes), 8), 1.0)
-    return a_s * in_bytes, b_s * in_bytes, c_s * out_bytes
+    return a_s * in_bytes, b_s * in_bytes * product.stored_share, c_s * out_bytes
 
 
 def _fastest(
     product: Product, card: Card, name: str, plans: Iterable[Plan], upto: Upto
 ) -> tuple[Timing, Plan]:
-    m, n, k, dtype, _, batch, _, _ = product
+    m, n, k, dtype, _, batch, *_ = product
     known, own, sms = card.constants, card.traits.paths[name], card.sm_count
     (in_bytes, out_bytes), rate = _BYTES[dtype], known[f"{dtype}_flops_per_s"]
-    read_bytes, written_bytes = batch * (m + n) * k * in_bytes, batch * m * n * out_bytes
+    read_bytes = batch * (m + n * product.stored_share) * k * in_bytes
+    written_bytes = batch * m * n * out_bytes
     dram_s, power_s = card.dram_s(read_bytes, written_bytes), 2 * batch * m * n * k / rate
     a_s, b_s, c_s = _element_times_s(product, card, name, upto)
     math_s, tile_s = 2 * sms / (rate * own.math_share), card.cycles_s(own.tile_cycles)
@@ -149,7 +150,7 @@ def _fastest(
     ending_s = merge_s if best.split > 1 else 0.0
     launch_s = card.start_s(read_bytes + written_bytes) + card.cycles_s(own.latency_cycles)
     work_s = max(best_s - ending_s, power_s)
-    family = _FAMILIES.get(name, "other matmul")
+    family = _FAMILIES.get(name, "other matmul") if product.stored_share == 1 else "unmodelled"
     return Timing(family, launch_s + ending_s, work_s, dram_s > power_s), best
 
 

@@ -5,6 +5,7 @@ from functools import cached_property
 
 from perfcore.analytic.model import Model
 from perfcore.analytic.roofline import Ceilings
+from perfcore.analytic.timing.card import Card
 from perfcore.analytic.training.memory import Memory, Moment, Timeline, timeline
 from perfcore.analytic.training.setup import Setup, Style
 from perfcore.analytic.training.timing import StepTime, step_time
@@ -20,6 +21,7 @@ class Forecast:
     capacity_bytes: int
     ceilings: Ceilings
     link_bytes_per_s: float  # what one GPU can send
+    card: Card | None = None  # the calibrated model, which takes the place of the ceilings
 
     @cached_property
     def timeline(self) -> Timeline:
@@ -43,7 +45,8 @@ class Forecast:
 
     @cached_property
     def step(self) -> StepTime:
-        return step_time(self.model, self.style, self.setup, self.ceilings, self.link_bytes_per_s)
+        hardware = (self.ceilings, self.link_bytes_per_s, self.card)
+        return step_time(self.model, self.style, self.setup, *hardware)
 
     @property
     def tokens_per_s(self) -> float:

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from perfcore.analytic.attention import BACKWARD_RATIO
 from perfcore.analytic.blocks import Attention, GroupedAttention, LatentAttention, Recurrent
+from perfcore.analytic.timing.kernels import Attend
 from perfcore.analytic.training.operators import Operators
 from perfcore.analytic.training.setup import Precision, Style
 from perfcore.analytic.training.tape import FP32, Tensor
@@ -56,7 +57,8 @@ class Mixers(Operators):
         size, style = self.matmul_size, self.style
         scores = Tensor(block.heads * self.seq**2, size)
         keys, queries = self.copy(k, size=size), self.copy(q, size=size)
-        scores = self.scale(self.matmul(queries, keys, scores, 2 * self.seq * q.elements))
+        key_dim, value_dim = (x.elements // (block.heads * self.seq) for x in (q, v))
+        scores = self.scale(self.matmul(queries, keys, scores, (self.seq, key_dim), block.heads))
         if style.caps_scores:
             scores = self.soft_cap(scores)
         masked = self.add(scores, self._constant(self.seq**2))
@@ -64,11 +66,12 @@ class Mixers(Operators):
             scores = self.shift(self.concatenate(masked))  # with the sink, less the row's maximum
         else:
             scores = self.cast(masked, FP32) if style.fp32_softmax else masked
-        shares = self.cast(self.softmax(scores), q.size)
+        shares = self.cast(self.softmax(scores, self.seq), q.size)
         self.hold(masked)
         shares = self.cast(self.dropout(shares, style.attention_dropout), size)
         values = self.copy(v, size=size)
-        return self.copy(self.matmul(shares, values, values.like(), 2 * self.seq * v.elements))
+        mixed = self.matmul(shares, values, values.like(), (value_dim, self.seq), block.heads)
+        return self.copy(mixed)
 
     def _attend(self, block: Attention, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
         """A window needs a mask, with which the fused kernel skips nothing and shares no keys."""
@@ -87,7 +90,10 @@ class Mixers(Operators):
         flops = block.flops_per_pair() * self.seq**2 / (1 if masked else 2)
         # dQ is summed in fp32, and shared keys and values first get a gradient per query head.
         workspace_bytes = FP32 * q.elements + (2 * y.bytes if q.elements > k.elements else 0)
-        self.fused(inputs, y, saved, (flops, BACKWARD_RATIO * flops), workspace_bytes)
+        # SDPA picks cuDNN on Hopper. On other cards the model prices every backend alike.
+        head_dim = block.flops_per_pair() // (4 * block.heads)
+        attend = Attend("cudnn", False, block.heads, groups, self.seq, head_dim, not masked)
+        self.fused(inputs, y, saved, (flops, BACKWARD_RATIO * flops), workspace_bytes, attend)
         # The output takes the queries' layout, which a concatenation has made head-major.
         return self.copy(y) if self.style.rejoins_rotary else y
 

@@ -51,7 +51,8 @@ class Network(Mixers):
         router, up, down = block.matrices[:3]
         self.operator = "expert routing"
         scores = self.linear(x, router)
-        shares = self.reduce(self.softmax(self.cast(scores, FP32)), self.seq * block.per_token)
+        shares = self.softmax(self.cast(scores, FP32), block.count)
+        shares = self.reduce(shares, self.seq * block.per_token)
         shares = shares if self.style.fp32_routing else self.cast(shares, scores.size)
         around = [matrix for matrix in block.extra if matrix.outputs > 1]  # a narrower stream
         narrow = self.linear(x, around[0]) if around else x
@@ -128,7 +129,7 @@ class Network(Mixers):
         if self.style.caps_logits:
             logits = self.soft_cap(logits)
         wide = self.cast(logits, FP32)
-        log_shares = self.unary(wide, saves_output=True)
+        log_shares = self.softmax(wide, model.vocabulary, log=True)
         loss = self.reduce(log_shares, 1)
         self.events[-1] = self.events[-1]._replace(reads=())  # it reads only the labels' entries
         self.hold(logits, wide)

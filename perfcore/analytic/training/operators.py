@@ -4,8 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from perfcore.analytic.blocks import Matrix
+from perfcore.analytic.fusion import builtin_softmax
+from perfcore.analytic.matmul import ceil_div
+from perfcore.analytic.timing.kernels import Attend, Product
 from perfcore.analytic.training.setup import Precision
-from perfcore.analytic.training.tape import FP32, Tape, Tensor
+from perfcore.analytic.training.tape import FP32, Shape, Tape, Tensor
 
 
 class Operators(Tape):
@@ -62,12 +65,14 @@ class Operators(Tape):
     def power(self, x: Tensor) -> Tensor:
         return self.unary(self.widened(x), kernels=3)  # grad · (n · x^(n-1))
 
-    def softmax(self, x: Tensor) -> Tensor:
-        y = self.launch(x.like(), x)
+    def softmax(self, x: Tensor, width: int, *, log: bool = False) -> Tensor:
+        rows = Shape(builtin_softmax(x.elements, width), ("elements",))
+        y = self.launch(x.like(), x, shape=rows)
 
         def backward(grad: Tensor) -> list[Tensor]:
-            product = self.launch(x.gradient(), grad, y)  # a tensor of its own on CUDA
-            return [self.launch(x.gradient(), product, y)]
+            # Unless it is of a logarithm, the product is a tensor of its own on CUDA.
+            product = grad if log else self.launch(x.gradient(), grad, y)
+            return [self.launch(x.gradient(), product, y, shape=rows)]
 
         self.record([x], [y], backward, [y])
         return y
@@ -122,11 +127,24 @@ class Operators(Tape):
         self.record(pieces, [y], lambda grad: [grad.view(p.elements) for p in pieces])
         return y
 
-    def matmul(self, a: Tensor, b: Tensor, y: Tensor, flops: float) -> Tensor:
-        self.launch(y, a, b, flops=flops)
+    def matmul(
+        self, a: Tensor, b: Tensor, y: Tensor, sizes: tuple[int, int], stacked: int = 1
+    ) -> Tensor:
+        """`stacked` products whose N and K are `sizes`. The batch adds to the rows that weights
+        multiply, and otherwise to the stack."""
+        (n, k), dtype, shared = sizes, "fp32" if y.size == FP32 else "bf16", not b.grows
+        m, flops = ceil_div(y.elements, n * stacked), 2 * y.elements * k
+
+        def shape(mnk: tuple[int, int, int], layout: str, rows: str) -> Shape:
+            return Shape(Product(*mnk, dtype, layout, stacked), (rows if shared else "batch",))
+
+        self.launch(y, a, b, flops=flops, shape=shape((m, n, k), "nt", "m"))
 
         def backward(grad: Tensor) -> list[Tensor]:
-            return [self.launch(t.gradient(), grad, u, flops=flops) for t, u in ((a, b), (b, a))]
+            return [
+                self.launch(a.gradient(), grad, b, flops=flops, shape=shape((m, k, n), "nn", "m")),
+                self.launch(b.gradient(), grad, a, flops=flops, shape=shape((n, k, m), "nn", "k")),
+            ]
 
         self.record([a, b], [y], backward, [a, b])
         return y
@@ -139,7 +157,7 @@ class Operators(Tape):
         x = self.cast(x, size)
         self.operator = "logits matmul" if part == "logits" else "layer matmuls"
         y = Tensor(self.seq * matrix.used * matrix.outputs, size, part)
-        self.matmul(x, weight, y, self.seq * matrix.flops_per_token)
+        self.matmul(x, weight, y, (matrix.outputs, matrix.inputs), matrix.stored)
         if matrix.bias:  # added inside the product; its gradient is a sum over the tokens
             bias = self.weight(matrix.outputs * matrix.stored)
             self.record([y, bias], [y], lambda grad: [grad, self.launch(bias.gradient(), grad)])
@@ -153,14 +171,18 @@ class Operators(Tape):
         saved: Sequence[Tensor],
         flops: tuple[float, float] = (0, 0),
         workspace_bytes: int = 0,
+        attend: Attend | None = None,
     ) -> Tensor:
         """One kernel each way. `flops` are forward and backward; the workspace is backward's."""
-        self.launch(y, *inputs, flops=flops[0])
+        there, back = (
+            attend and Shape(attend._replace(backward=way), ("heads",)) for way in (False, True)
+        )
+        self.launch(y, *inputs, flops=flops[0], shape=there)
 
         def backward(grad: Tensor) -> list[Tensor]:
             first, *rest = [tensor.gradient() for tensor in inputs]
             written = [self.receive(t) for t in (*rest, Tensor(workspace_bytes, 1))]
-            return [self.launch(first, grad, *saved, *written, flops=flops[1]), *rest]
+            return [self.launch(first, grad, *saved, *written, flops=flops[1], shape=back), *rest]
 
         self.record(inputs, [y], backward, saved)
         return y

@@ -7,12 +7,14 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache, partial
+from itertools import pairwise
 from typing import NamedTuple
 
 from perfcore.analytic.model import Model
+from perfcore.analytic.timing.kernels import Stream
 from perfcore.analytic.training.network import Network
 from perfcore.analytic.training.setup import Precision, Setup, Style
-from perfcore.analytic.training.tape import FP32, Event, Live, Tensor
+from perfcore.analytic.training.tape import FP32, Event, Live, Shape, Tensor
 
 
 class Kernel(NamedTuple):
@@ -22,6 +24,7 @@ class Kernel(NamedTuple):
     fixed_bytes: int
     sequence_bytes: int
     fp32: bool
+    shape: Shape
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,11 +39,22 @@ class Segment:
     kernels: Counter[Kernel]
 
 
-def _kernel(event: Event, phase: str) -> Kernel:
+def _pointwise(event: Event, before: Event) -> Shape:
+    """PyTorch uses wide loads only on whole tensors of one shape and type."""
+    tensors = (*event.reads, *event.writes)
+    largest = max(tensors, key=lambda tensor: (tensor.grows, tensor.elements))
+    alike = len({(t.elements, t.size) for t in tensors}) == 1 and not any(t.base for t in tensors)
+    reused_bytes = sum(tensor.bytes for tensor in before.writes if tensor in event.reads)
+    stream = Stream("copy" if alike else "broadcast", largest.elements, 0, reused_bytes)
+    return Shape(stream, ("elements", "reused_bytes") if largest.grows else ())
+
+
+def _kernel(event: Event, before: Event, phase: str) -> Kernel:
     tensors = (*event.reads, *event.writes)
     growing = sum(tensor.bytes for tensor in tensors if tensor.grows)
     fixed = sum(tensor.bytes for tensor in tensors) - growing
-    return Kernel(event.operator, phase, event.flops, fixed, growing, event.writes[0].size == FP32)
+    fp32, shape = event.writes[0].size == FP32, event.shape or _pointwise(event, before)
+    return Kernel(event.operator, phase, event.flops, fixed, growing, fp32, shape)
 
 
 def _frontier(moments: list[Live]) -> tuple[Live, ...]:
@@ -69,10 +83,12 @@ def _trace(
     recomputed = len(net.events)
     net.hold(*net.backward(y, gradient), *([x] if checkpointed else []))
     timeline = net.timeline()
+    launched = [(i, event) for i, event in enumerate(net.events) if event.operator]
     kernels = Counter(
-        _kernel(event, "forward" if i < turn else "recompute" if i < recomputed else "backward")
-        for i, event in enumerate(net.events)
-        if event.operator
+        _kernel(
+            event, last, "forward" if i < turn else "recompute" if i < recomputed else "backward"
+        )
+        for (_, last), (i, event) in pairwise([launched[0], *launched])
     )
     return Segment(
         forward=_frontier(timeline[:turn]),

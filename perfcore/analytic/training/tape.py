@@ -9,6 +9,8 @@ from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import NamedTuple
 
+from perfcore.analytic.timing.kernels import Kernel
+
 FP32 = 4  # bytes
 
 
@@ -49,11 +51,22 @@ class Live(NamedTuple):
     logits: int = 0
 
 
+class Shape(NamedTuple):
+    """A kernel as the calibrated model knows it, on one sequence."""
+
+    kernel: Kernel
+    growing: tuple[str, ...]  # its fields that the batch multiplies
+
+    def at(self, batch: int) -> Kernel:
+        return self.kernel._replace(**{n: batch * getattr(self.kernel, n) for n in self.growing})
+
+
 class Event(NamedTuple):
     operator: str  # empty where nothing is launched
     reads: Sequence[Tensor]
     writes: Sequence[Tensor]
     flops: float = 0  # of products, per sequence
+    shape: Shape | None = None  # None for a pointwise kernel or a sum
 
 
 class _Node(NamedTuple):
@@ -70,8 +83,10 @@ class Tape:
         self.operator = ""  # under which the next kernels are reported
         self._nodes: list[_Node] = []
 
-    def launch(self, output: Tensor, *reads: Tensor, flops: float = 0) -> Tensor:
-        self.events.append(Event(self.operator, reads, (output,), flops))
+    def launch(
+        self, output: Tensor, *reads: Tensor, flops: float = 0, shape: Shape | None = None
+    ) -> Tensor:
+        self.events.append(Event(self.operator, reads, (output,), flops, shape))
         return output
 
     def hold(self, *tensors: Tensor) -> int:

@@ -1,11 +1,14 @@
-"""The time of a training step: every kernel over the ceilings, then the optimizer and the links."""
+"""The time of a training step: every kernel, then the optimizer and the links."""
 
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 from perfcore.analytic.model import Model, forward_flops, parameters
-from perfcore.analytic.roofline import Ceilings, Cost, Prediction, Step, predict
+from perfcore.analytic.roofline import Ceilings, Cost, Prediction, Step
+from perfcore.analytic.timing.card import Card
+from perfcore.analytic.timing.kernels import Product, Stream
+from perfcore.analytic.timing.predict import MODEL_PYTHON_RATIO, predict_sustained
 from perfcore.analytic.training.passes import segments
 from perfcore.analytic.training.setup import Setup, Style
 
@@ -21,10 +24,11 @@ def _update_steps(model: Model, setup: Setup) -> list[Step]:
     """Fused AdamW reads the gradient, and reads and writes everything else."""
     count, stored = parameters(model), setup.stored
     moved_bytes = count * (2 * stored.state_bytes - stored.weight_bytes)
-    steps = [Step("optimizer", 0, moved_bytes / setup.shards("optimizer"))]
+    stream = Stream("copy", count)
+    steps = [Step("optimizer", 0, moved_bytes / setup.shards("optimizer"), kernel=stream)]
     if setup.accumulation > 1:
         summed_bytes = 3 * count * stored.weight_bytes / setup.shards("gradients")
-        steps.append(Step("optimizer", 0, summed_bytes, count=setup.accumulation - 1))
+        steps.append(Step("optimizer", 0, summed_bytes, "fp32", setup.accumulation - 1, stream))
     return steps
 
 
@@ -33,12 +37,15 @@ def operator_steps(model: Model, style: Style, setup: Setup) -> dict[tuple[str, 
     steps: dict[tuple[str, str], list[Step]] = {}
     for segment, repeats in Counter(segments(model, style, setup)).items():
         for kernel, count in segment.kernels.items():
+            unit = "fp32" if kernel.fp32 or not kernel.flops else setup.half_dtype
+            shape = kernel.shape.at(setup.batch)
             step = Step(
                 kernel.operator,
                 kernel.flops * setup.batch,
                 kernel.fixed_bytes + kernel.sequence_bytes * setup.batch,
-                "fp32" if kernel.fp32 or not kernel.flops else setup.half_dtype,
+                unit,
                 count * repeats * setup.accumulation,
+                shape._replace(dtype=unit) if isinstance(shape, Product) else shape,
             )
             steps.setdefault((kernel.operator, kernel.phase), []).append(step)
     return steps | {("optimizer", "update"): _update_steps(model, setup)}
@@ -100,19 +107,27 @@ class StepTime:
 
 
 def step_time(
-    model: Model, style: Style, setup: Setup, ceilings: Ceilings, link_bytes_per_s: float
+    model: Model,
+    style: Style,
+    setup: Setup,
+    ceilings: Ceilings,
+    link_bytes_per_s: float,
+    card: Card | None = None,
 ) -> StepTime:
     costs, times = {}, {}
     for key, steps in operator_steps(model, style, setup).items():
         flops = sum(step.flops * step.count for step in steps)
         costs[key] = Cost(flops, setup.matmul_dtype, tuple(steps), 0, 0)
-        prediction = predict(costs[key], ceilings)
+        prediction = predict_sustained(costs[key], ceilings, card)
         assert prediction is not None, "the ceilings must cover fp32 and the setup's matmul dtype"
         times[key] = prediction
+    python_s = ceilings.eager_launch_s
+    if card:
+        python_s = card.constants["eager_launch_s"] * MODEL_PYTHON_RATIO
     return StepTime(
         costs,
         times,
-        host_s=sum(cost.launches for cost in costs.values()) * ceilings.eager_launch_s,
+        host_s=sum(cost.launches for cost in costs.values()) * python_s,
         link_s=sent_bytes(model, setup) / link_bytes_per_s,
         useful_flops=model_flops(model, setup.seq) * setup.batch * setup.accumulation,
     )
