@@ -8,7 +8,7 @@ from perfcore.ui import model_picker
 from perfcore.ui.blocks import show_cards
 from perfcore.ui.planning import Planning
 from perfcore.ui.shell import one_line_errors
-from perfcore.ui.training import run, step, step_charts, step_words
+from perfcore.ui.training import check, run, step, step_charts, step_words
 
 VIEWS = {"step": "One step", "run": "Whole run"}
 DEFAULT_MODEL = "llama-3.2-1b"
@@ -28,8 +28,9 @@ def one_step() -> None:
         plan.chart(step_charts.time_chart(forecast))
     st.markdown(f"- {step_words.memory_sentence(forecast)}\n- {step_words.time_sentence(forecast)}")
     notes = step_words.caveats(forecast, checked=checked)
-    st.caption(" ".join([f"Times are a best case: they come from {plan.rates}.", *notes]))
+    st.caption(" ".join([f"Times come from {plan.rates}.", *notes]))
     plan.formulas(step_words.formulas(forecast, plan.peak_flops_per_s(forecast.setup.matmul_dtype)))
+    check.show(plan, forecast.setup)
     plan.table(
         "One change at a time", step.alternatives(forecast), columns=step.ALTERNATIVE_COLUMNS
     )

@@ -97,7 +97,18 @@ def others():
             yield f"linear int{bits} {tokens} {dtype}", partial(linear.linear, x, weight)
 
 
-for case, call in (*matmuls(), *attentions(), *decodes(), *others()):
+def decoder_layers():
+    from perfcore.kernels._decoder_layer import add_rmsnorm, rotate_and_store, swiglu
+
+    x, lengths = ones(1, 1, 6144), ones(1, dtype=torch.int64)
+    yield "add_rmsnorm", partial(add_rmsnorm, x, x, x[0, 0], 1e-5)
+    yield "swiglu", partial(swiglu, x)
+    for head_dim, norms in [(128, None), (96, ones(2, 96))]:
+        cache, turns = ones(2, 1, 8, 32, head_dim), ones(32, head_dim, dtype=torch.float32)
+        yield f"rotate {head_dim}", partial(rotate_and_store, x, cache, lengths, turns, norms, 1e-5)
+
+
+for case, call in (*matmuls(), *attentions(), *decodes(), *others(), *decoder_layers()):
     call()
     while compiled:
         kernel = compiled.pop(0)

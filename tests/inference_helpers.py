@@ -1,5 +1,7 @@
 """Deployments that the inference and serving tests share."""
 
+from dataclasses import replace
+
 from perfcore import sources
 from perfcore.analytic.inference.deployment import Deployment, Gpu, Link
 from perfcore.experiments.ceilings import from_datasheet
@@ -8,10 +10,13 @@ from perfcore.models import load
 LINK = Link(450e9, 1e-6)
 
 
-def deploy(model, gpu="h100-sxm", recorded=False, **settings):
+def deploy(model, gpu="h100-sxm", calibrated=False, **settings):
+    """On the datasheet's rates alone, which tests can work out by hand, unless `calibrated`."""
     source = sources.predicted(gpu)
     stated = from_datasheet(source.sheet)
-    card = Gpu(gpu, source.device.memory_bytes, source.ceilings() if recorded else stated, stated)
+    card = Gpu(gpu, source.device.memory_bytes, stated, stated)
+    if calibrated:
+        card = replace(card, ceilings=source.ceilings(), card=source.basis().card)
     layers = load.from_preset(model).model if isinstance(model, str) else model
     return Deployment(layers, card, LINK, **settings)
 

@@ -1,4 +1,4 @@
-"""The prediction, scored on H200 timings that it was not fitted to. `pytest -s` prints the scores.
+"""The page's prediction against timings on real cards. `pytest -s` prints the scores.
 
 The bounds are the errors that docs/inference.md states, with a little room.
 """
@@ -17,9 +17,9 @@ from perfcore.analytic.decoder import MLP_RATIO, VOCABULARY
 from perfcore.analytic.inference.steps import decode, prefill
 from perfcore.analytic.model import Layer, Model
 
-GPU = "h200-sxm"
 MEASURED = Path(__file__).parents[2] / "shared" / "data" / "measured"
 needs_reference = pytest.mark.skipif(not MEASURED.is_dir(), reason="needs the reference data")
+pytestmark = pytest.mark.parametrize("gpu", ["h100-sxm", "h200-sxm"])
 
 
 def score(name, pairs):
@@ -34,47 +34,44 @@ def decoder(layers, heads, kv_heads, head_dim):
     width = heads * head_dim
     mlp = Mlp(width, MLP_RATIO * width, gated=False)
     layer = Layer(GroupedAttention(width, heads, kv_heads, head_dim), mlp)
-    return deploy(Model(width, VOCABULARY, (layer,) * layers, tied=False), GPU, recorded=True)
-
-
-def kernel_s(deployment, feed, name):
-    step = named_steps(deployment, feed)[name]
-    return deployment.predict(step).time_s / step.count
+    return Model(width, VOCABULARY, (layer,) * layers, tied=False)
 
 
 @pytest.mark.parametrize(("variant", "feed"), [("cached", decode), ("uncached", prefill)])
-def test_the_recorded_decoder(variant, feed):
+def test_the_recorded_decoder(gpu, variant, feed):
     pairs = []
-    for row in sources.RecordedSource(GPU).measured_rows("kv_cache"):
+    for row in sources.RecordedSource(gpu).measured_rows("kv_cache"):
         if row.variant == variant and row.time_s:
             params = row.case.params
-            small = decoder(*(params[n] for n in ("layers", "heads", "kv_heads", "head_dim")))
-            pairs.append((small.time(feed(params["batch"], params["context"])).time_s, row.time_s))
-    assert score(f"small decoder, {feed.__name__}", pairs) < 0.5
+            model = decoder(*(params[n] for n in ("layers", "heads", "kv_heads", "head_dim")))
+            timed = deploy(model, gpu, calibrated=True).time(
+                feed(params["batch"], params["context"])
+            )
+            pairs.append((timed.time_s, row.time_s))
+    assert score(f"{gpu}, small decoder, {feed.__name__}", pairs) < (
+        0.22 if feed is decode else 0.09
+    )
 
 
 @needs_reference
-@pytest.mark.parametrize("backend", ["CUDNN_ATTENTION", "FLASH_ATTENTION"])
-def test_decode_attention(backend):
-    cases = json.loads((MEASURED / "h200.json").read_text())["decode_attention"]
-    llama = deploy("llama-3.1-8b", GPU, recorded=True)
-    pairs = [
-        (kernel_s(llama, decode(case["batch"], case["context"]), "attention"), case["us"] * 1e-6)
-        for case in cases
-        if case["variant"] == backend
-    ]
-    assert score(backend, pairs) < 0.4
+def test_decode_attention(gpu):
+    llama, pairs = deploy("llama-3.1-8b", gpu, calibrated=True), []
+    for case in json.loads((MEASURED / f"{gpu[:4]}.json").read_text())["decode_attention"]:
+        if case["variant"] == "CUDNN_ATTENTION":
+            steps = named_steps(llama, decode(case["batch"], case["context"]))
+            both = [steps[name] for name in ("attention", "merge attention") if name in steps]
+            pairs.append((llama.predict(*both).time_s / both[0].count, case["us"] * 1e-6))
+    assert score(f"{gpu}, cuDNN's decode attention", pairs) < 0.08
 
 
 @needs_reference
-def test_linear_layers():
-    groups = {"under 20 µs": [], "20 to 100 µs": [], "over 100 µs": []}
-    for row in csv.DictReader((MEASURED / "h200-matmul.csv").read_text().splitlines()):
+def test_linear_layers(gpu):
+    pairs = []
+    for row in csv.DictReader((MEASURED / f"{gpu[:4]}-matmul.csv").read_text().splitlines()):
         if row["kind"] == "llm" and row["dtype"] == "bf16":
-            m, n, k, measured_us = int(row["m"]), int(row["n"]), int(row["k"]), float(row["us"])
+            m, n, k = (int(row[size]) for size in "mnk")
             model = Model(k, 1, (Layer(None, Mlp(k, n, gated=False)),), tied=False)
-            predicted_s = kernel_s(deploy(model, GPU, recorded=True), decode(m, 1), "MLP up")
-            group = list(groups.values())[(measured_us >= 20) + (measured_us >= 100)]
-            group.append((predicted_s, measured_us * 1e-6))
-    small, medium, large = (score(f"linear, {name}", pairs) for name, pairs in groups.items())
-    assert small < 0.5 and medium < 0.2 and large < 0.08
+            layer = deploy(model, gpu, calibrated=True)
+            step = named_steps(layer, decode(m, 1))["MLP up"]
+            pairs.append((layer.predict(step).time_s, float(row["us"]) * 1e-6))
+    assert score(f"{gpu}, linear layers", pairs) < 0.08

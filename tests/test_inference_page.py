@@ -55,7 +55,7 @@ def test_every_view_takes_windows_experts_latents_and_state(model, view):
 def test_controls_change_the_numbers_and_the_link():
     app = inference(batch=1)
     app.segmented_control(key="inference.weights").set_value("int4").run()
-    step = deploy("llama-3.1-8b", weights="int4", recorded=True).time(decode(1, 2048))
+    step = deploy("llama-3.1-8b", weights="int4", calibrated=True).time(decode(1, 2048))
     assert figures(app)["Between tokens"] == units.duration(step.time_s)
     assert "**Decode** is limited by memory" in text(app)
     app.segmented_control(key="inference.view").set_value("batching").run()

@@ -123,6 +123,15 @@ def test_interpolated_times_stay_near_the_predictions(name):
             assert times.prefill_s(prompt) == approx(exact_s, rel=0.02)
 
 
+def test_interpolation_smooths_the_calibrated_models_waves_without_a_bias():
+    deployment = deploy("llama-3.1-8b", calibrated=True)
+    times, errors = PredictedTimes(deployment), []
+    for batch, tokens in np.random.default_rng(0).integers(1, (256, 9000), (50, 2)).tolist():
+        errors.append(times.decode_s(batch, tokens) / deployment.time(decode(batch, tokens)).time_s)
+        errors.append(times.prefill_s(tokens) / deployment.time(prefill(1, tokens)).time_s)
+    assert np.abs(np.array(errors) - 1).mean() < 0.01
+
+
 def test_mean_page_waste_is_half_a_page_less_half_a_token():
     traffic = Traffic(400, 200, 0.9)
     run = Server(traffic, Times(0.001), 32, "in-flight").run(1000)

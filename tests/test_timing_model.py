@@ -17,6 +17,7 @@ from perfcore.experiments.advice import advise
 from perfcore.experiments.causes import assumed_tile, parse_tile, real_kernel, waterfall_s
 from perfcore.experiments.explain import explain, formula
 from perfcore.hardware import catalogue
+from perfcore.models.load import presets
 from perfcore.results.types import Measurement, Point
 
 MEASURED = Path(__file__).parents[2] / "shared" / "data" / "measured"
@@ -28,10 +29,14 @@ def any_row(draw):
     experiment = registry.find(draw(st.sampled_from(list(registry.EXPERIMENTS))))
     source, values = sources.predicted(draw(st.sampled_from(list(catalogue.catalogue())))), {}
     for param in experiment.params:
-        if param.is_number:
+        if param.is_text:
+            values[param.name] = draw(st.sampled_from(list(presets())))
+        elif param.is_number:
             values[param.name] = round(param.high ** draw(st.floats(0, 1)))
         else:
             values[param.name] = draw(st.sampled_from(param.choices or (False, True)))
+    if "model" in values:
+        values["layers"] %= 12
     if "kv_heads" in values:
         values["kv_heads"] = math.gcd(values["kv_heads"], values["heads"])
     if experiment.name == "kv_cache":

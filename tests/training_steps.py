@@ -11,9 +11,10 @@ from itertools import accumulate
 from unittest.mock import patch
 
 import torch
-import transformers
 from torch.nn import functional
 from torch.profiler import ProfilerActivity, profile
+
+from perfcore.workloads.train_step import build
 
 
 class _Softmax(torch.autograd.Function):
@@ -59,24 +60,10 @@ def _as_on_cuda():
         yield
 
 
-def build(config, setup):
-    parsed = transformers.CONFIG_MAPPING[config["model_type"]].from_dict(copy.deepcopy(config))
-    torch.manual_seed(0)
-    model = transformers.AutoModelForCausalLM.from_config(
-        parsed,
-        attn_implementation="sdpa" if setup.attention == "fused" else "eager",
-        dtype=torch.bfloat16 if setup.precision == "half" else torch.float32,
-    ).train()
-    if setup.checkpointing:
-        # Newer transformers renamed it, and warn of the old name.
-        enable = getattr(model, "activation_checkpointing_enable", None)
-        (enable or model.gradient_checkpointing_enable)()
-    return model
-
-
 def peak_bytes(config, setup):
     """Weights, AdamW's state, and the most that one step allocates beside them."""
-    model = build(config, setup)
+    torch.manual_seed(0)
+    model = build(copy.deepcopy(config), setup)
     weights = list(model.parameters())
     optimizer = torch.optim.AdamW(weights, fused=True)
     for weight in weights:

@@ -15,7 +15,7 @@ from perfcore.hardware.catalogue import Datasheet
 from perfcore.hardware.device import Device
 from perfcore.results.types import Measurement, Profile, ResultKey, result_key
 
-_LONGEST_CALL_S = {"cuda": 10.0, "cpu": 2.0}
+LONGEST_CALL_S = {"cuda": 10.0, "cpu": 2.0}
 _OWN_FIELDS = ("experiment", "variant", "params", "status", "reason")
 _MEASURED_FIELDS = [field.name for field in fields(Measurement) if field.name not in _OWN_FIELDS]
 
@@ -65,6 +65,17 @@ class Row:
     def plain(self) -> Prediction | None:
         """What the ceilings and launch cost alone predict."""
         return predict(self.cost, self.ceilings, eager=self.eager) if self.ceilings else None
+
+    def timed(self) -> Prediction | None:
+        """What the call would take, whether or not it fits."""
+        if self.card is None:
+            return self.plain
+        sustained = self.load == "sustained"
+        return predict_on(self.cost, self.card, python_s=self.python_s, sustained=sustained)
+
+    @property
+    def key(self) -> ResultKey:
+        return result_key(self.variant, self.case.params, self.load)
 
     @property
     def variant(self) -> str:
@@ -123,7 +134,7 @@ class Row:
         self, measurements: Mapping[ResultKey, Measurement], profiles: Mapping[ResultKey, Profile]
     ) -> None:
         """Take this row's results from those of its experiment, where they exist."""
-        self.measurement = measurements.get(result_key(self.variant, self.case.params, self.load))
+        self.measurement = measurements.get(self.key)
         self.profile = profiles.get(result_key(self.variant, self.case.params))
         if self.measurement:
             self.status, self.reason = self.measurement.status, self.measurement.reason
@@ -200,13 +211,8 @@ def predicted_row(
         )
         row.measurable = live and device.is_gpu  # a GPU refuses safely, which tests the prediction
         return row
-    if card:
-        row.prediction = predict_on(
-            cost, card, python_s=row.python_s, sustained=load == "sustained"
-        )
-    else:
-        row.prediction = row.plain
-    limit_s = _LONGEST_CALL_S[device.kind]
+    row.prediction = row.timed()
+    limit_s = LONGEST_CALL_S[device.kind]
     if live and (row.predicted_s or 0) > limit_s:
         row.status = "unsupported"
         row.reason = (

@@ -21,7 +21,8 @@ _DTYPE_SPELLINGS = {"float32": "fp32", "float16": "fp16", "bfloat16": "bf16"}
 
 @dataclass(frozen=True)
 class Param:
-    """A whole number from `low` to `high`, one of `choices`, or a flag if its default is one."""
+    """A whole number from `low` to `high`, or one of `choices`. Like its default, it may instead
+    be a flag, or text of up to `high` characters."""
 
     name: str
     label: str
@@ -38,8 +39,12 @@ class Param:
         return isinstance(self.default, bool)
 
     @property
+    def is_text(self) -> bool:
+        return isinstance(self.default, str) and not self.choices
+
+    @property
     def is_number(self) -> bool:
-        return not (self.choices or self.is_flag)
+        return not (self.choices or self.is_flag or self.is_text)
 
     def default_for(self, earlier: Params, device: Device) -> Any:
         if self.follows:
@@ -49,6 +54,10 @@ class Param:
         return self.default if device.is_gpu or self.cpu_default is None else self.cpu_default
 
     def parse(self, value: object) -> Any:
+        if self.is_text:
+            if len(str(value)) > self.high:
+                raise InputError(f"{self.name} is longer than {self.high:,} characters")
+            return str(value).strip()
         text = str(value).strip().lower()
         if self.is_flag:
             if text not in _TRUTH:

@@ -17,7 +17,7 @@ def _relative_error(comparison: Comparison) -> float:
     return float((comparison.actual.detach().double() - expected).norm().item() / scale)
 
 
-def check(workload: Workload, inputs: Tensors, output: Any) -> float:
+def check(workload: Workload, inputs: Tensors, output: Any) -> float | None:
     """The relative error of the compared parts. Raises if it is too large or NaN is anywhere."""
     for tensor in output if isinstance(output, tuple) else (output,):
         # The extremes show a NaN or an infinity anywhere, without a mask as large as the output.
@@ -30,4 +30,4 @@ def check(workload: Workload, inputs: Tensors, output: Any) -> float:
             raise WrongResultError(
                 f"relative error {error:.2g} against the reference; {tolerance:.2g} is allowed"
             )
-    return max(errors)
+    return max(errors, default=None)

@@ -54,7 +54,7 @@ def _blank(point: Point, variant: str, device: Device) -> Measurement:
     )
 
 
-def _first_call(workload: Workload, inputs: Tensors, call: Call) -> tuple[float, int]:
+def _first_call(workload: Workload, inputs: Tensors, call: Call) -> tuple[float | None, int]:
     """The checked error, and the bytes of one set of inputs and outputs."""
     output = call()
     outputs = output if isinstance(output, tuple) else (output,)
@@ -142,5 +142,7 @@ def measure(point: Point, device: Device, report: Report) -> list[Measurement]:
     results: dict[str, Measurement] = {}
     for group in [small, *([variant] for variant in large)]:
         results |= _measure_together(point, group, device, report)
+        if group is not small:
+            gc.collect()  # a model's modules may refer to one another
         release_memory(device)
     return [results[variant] for variant in point.variants]

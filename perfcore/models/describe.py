@@ -122,7 +122,8 @@ def _is_described(text: Config) -> bool:
     return str(text.get("model_type")).strip() in families() and not text.get("per_layer_config")
 
 
-def describe(given: Config, name: str) -> LoadedModel:
+def describe(given: Config, name: str, *, described_only: bool = False) -> LoadedModel:
+    """`described_only` refuses a family that transformers would have to count."""
     config = _without_code(given)
     kind, text = _model_type(config), config.get("text_config")
     if kind in WRAPPERS:
@@ -133,6 +134,8 @@ def describe(given: Config, name: str) -> LoadedModel:
         loaded = _read(name, config, "", _other_class(config, families()[kind].architecture))
     elif isinstance(text, dict) and _is_described(text):
         loaded = _read_nested(name, kind, config, text)
+    elif described_only:
+        raise InputError(f"the layers of {quoted(kind)} are not described here")
     else:
         loaded = unknown.count(name, kind, config)
     left_out = _left_out(given, given["text_config"] if isinstance(text, dict) else given)

@@ -40,10 +40,12 @@ def _naming(name: str) -> Iterator[None]:
         raise InputError(f"{name}: {error}") from None
 
 
-def from_text(data: bytes | str, name: str = "config.json") -> LoadedModel:
+def from_text(
+    data: bytes | str, name: str = "config.json", *, described_only: bool = False
+) -> LoadedModel:
     """An uploaded or pasted config.json."""
     with _naming(name):
-        return describe(text.parse(data), name)
+        return describe(text.parse(data), name, described_only=described_only)
 
 
 def from_hub(name: str) -> LoadedModel:

@@ -13,16 +13,12 @@ from transformers.models.auto import modeling_auto
 from perfcore.analytic.model_memory import Cache, CachedLayer
 from perfcore.errors import InputError, first_line, quoted
 from perfcore.models.loaded import LoadedModel
+from perfcore.models.text import special_float
 
 _PROBE_TOKENS = 3
 _SIZES = ("hidden_size", "num_hidden_layers", "num_attention_heads", "vocab_size")
 _EXPERT_NAME = re.compile(r"expert|moe|router", re.IGNORECASE)
 _PER_TOKEN = ("num_experts_per_tok", "moe_topk", "moe_k", "top_k_experts")
-
-
-def _special_float(entry: dict[str, Any]) -> Any:
-    """transformers saves an infinity as {"__float__": "Infinity"}."""
-    return float(entry["__float__"]) if list(entry) == ["__float__"] else entry
 
 
 def _build(given: dict[str, Any]) -> Any:
@@ -33,7 +29,7 @@ def _build(given: dict[str, Any]) -> Any:
             "and a model's own code is never run"
         )
     config = transformers.CONFIG_MAPPING[kind].from_dict(
-        json.loads(json.dumps(given), object_hook=_special_float)
+        json.loads(json.dumps(given), object_hook=special_float)
     )
     names, auto = modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES, "AutoModelForCausalLM"
     multimodal = "text_config" in given or "vision_config" in given

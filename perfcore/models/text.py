@@ -29,6 +29,11 @@ _NOT_CONFIGS = {
 }
 
 
+def special_float(entry: dict[str, Any]) -> Any:
+    """A hook for JSON objects: transformers saves an infinity as {"__float__": "Infinity"}."""
+    return float(entry["__float__"]) if list(entry) == ["__float__"] else entry
+
+
 def _decode(data: bytes | str) -> str:
     start = data[:200].encode(errors="replace") if isinstance(data, str) else data[:200]
     for signature, what in _NOT_CONFIGS.items():

@@ -1,4 +1,4 @@
-"""The frame for a page that predicts something about a model and measures nothing.
+"""The frame for a page that predicts something about a model.
 
     plan = Planning("training", "Training", "What does a step need?")  # heading, source
     loaded = plan.pick_model()      # a LoadedModel; ends the page while there is none
@@ -20,6 +20,8 @@ import streamlit as st
 
 from perfcore import sources, units
 from perfcore.analytic.model import Model
+from perfcore.analytic.roofline import Ceilings
+from perfcore.analytic.timing.card import Card
 from perfcore.errors import InputError
 from perfcore.experiments.rows import capacity_bytes
 from perfcore.experiments.spec import Param
@@ -31,11 +33,7 @@ from perfcore.ui.charts import Chart
 from perfcore.ui.controls import Controls
 from perfcore.ui.shell import literal, one_line_errors, open_page, show_heading
 
-_CEILINGS = {
-    "measured": "rates measured on this card",
-    "recorded": "rates recorded on such a card",
-    "datasheet": "datasheet rates, which no real kernel reaches",
-}
+_PLAIN = "this card's measured ceilings alone, which makes them a best case"
 
 
 def parameter_count(count: float) -> str:
@@ -56,6 +54,21 @@ def fit_verdict(needed: float, available: float) -> str:
     return f"**does not fit**: it needs {amount}"
 
 
+def kernel_formula(ceilings: Ceilings, card: Card | None, dtypes: Iterable[str]) -> str:
+    """How one kernel is priced, with the card's rates."""
+    launch_s, bytes_per_s, how = ceilings.launch_s, ceilings.bandwidth_bytes_per_s, ""
+    rates = {dtype: ceilings.peak_flops_per_s.get(dtype) for dtype in dtypes}
+    if card:
+        known, how = card.constants, " + its tiles, waves and latency, under sustained load"
+        launch_s, bytes_per_s = known["launch_s"], known["dram_bytes_per_s"]
+        rates = {dtype: known.get(f"{dtype}_flops_per_s") for dtype in rates}
+    peaks = ", ".join(f"{dtype} {units.rate(rate)}" for dtype, rate in rates.items())
+    return (
+        f"kernel = {units.duration(launch_s)} + max(FLOPs / ({peaks}), bytes / "
+        f"{units.bandwidth(bytes_per_s)}){how}"
+    )
+
+
 class Plan:
     """Predictions for one card, and the blocks that show them. `Planning` adds the heading."""
 
@@ -72,7 +85,10 @@ class Plan:
         self.sheet = self.source.sheet  # None for a measured card that is not in the catalogue
         self.capacity_bytes = capacity_bytes(self.device)  # less the CUDA context
         self.label = f"Predicted for {self.device.name}"
-        self.rates = _CEILINGS[ceilings.origin]  # for a sentence: "from {rates}"
+        self.kind = "predicted"  # or "simulated", as exports say
+        basis = self.source.basis()
+        self.card, self._notes = basis.card, basis.notes
+        self.rates = basis.label if basis.card else _PLAIN  # for a sentence: "from {rates}"
         self.controls = controls or Controls(name, self.device)
         self._name = name
         self.loaded: LoadedModel | None = None
@@ -80,7 +96,7 @@ class Plan:
     @property
     def note(self) -> str:
         hint = f" {self.stand_in}: pick one under Source." if self.stand_in else ""
-        return f"Every number is predicted.{hint}"
+        return " ".join([f"Numbers are predicted unless marked.{hint}", *map(literal, self._notes)])
 
     @property
     def link(self) -> Param:
@@ -140,7 +156,7 @@ class Plan:
 
     def provenance(self) -> Provenance:
         record = self.source.provenance(self._name, self.controls.values)
-        record["source"] = "predicted"
+        record["source"] = self.kind
         if loaded := self.loaded:
             # Only JSON carries the model's own record, so the settings name one that is no preset.
             if record["settings"].get("model") != loaded.name:

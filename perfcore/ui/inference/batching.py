@@ -77,7 +77,8 @@ def _verdict(static: Run, in_flight: Run) -> str:
 
 def show(plan: Plan) -> None:
     scene = serving.open_scene(plan, serving.choose_scene(plan, default_slots=8))
-    simulation, times = serving.Simulation(plan, scene.deployment), PredictedTimes(scene.deployment)
+    serving.simulating(plan, scene.deployment)
+    times = PredictedTimes(scene.deployment)
     count = _REQUESTS_PER_SLOT * scene.slots
     runs = {policy: scene.server(times, policy).run(count) for policy in POLICIES}
     static, in_flight = runs.values()
@@ -95,9 +96,11 @@ def show(plan: Plan) -> None:
     end_s = max(run.duration_s for run in runs.values())
     for (policy, run), column in zip(runs.items(), st.columns(2), strict=True):
         with column:
-            simulation.chart(_picture(policy, run, end_s))
+            plan.chart(_picture(policy, run, end_s))
     st.markdown(_verdict(static, in_flight))
-    simulation.caption(f"{count:,} requests that are all waiting at the start.")
+    serving.caption(
+        plan, scene.deployment, f"{count:,} requests that are all waiting at the start."
+    )
     plan.formulas(
         [
             *scene.formulas(times),
@@ -109,7 +112,7 @@ def show(plan: Plan) -> None:
             ),
         ]
     )
-    simulation.table(
+    plan.table(
         "Simulated requests",
         [
             {

@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import cache
 
 import streamlit as st
 
-from perfcore import units
+from perfcore import sources, units
 from perfcore.analytic.inference.deployment import Gpu
 from perfcore.analytic.inference.sharding import possible_ranks
 from perfcore.experiments.ceilings import from_datasheet
@@ -77,13 +78,22 @@ def _link_basis(outlook: Outlook) -> str:
     )
 
 
+@cache
+def _catalogued(key: str) -> tuple[Gpu, str]:
+    """The card, and whether its calibration is shipped or it is uncalibrated."""
+    source = sources.predicted(key)
+    sheet, ceilings, basis = catalogue()[key], source.ceilings(), source.basis()
+    assert ceilings is not None, "a catalogued card has at least its datasheet's"
+    gpu = Gpu(sheet.label, sheet.memory_bytes, ceilings, from_datasheet(sheet), basis.card)
+    return gpu, basis.kind
+
+
 def show_catalogue(plan: Plan) -> None:
     chosen = summary.choose_outlook(plan, link_from_ranks=None)
     setup.ready(plan, chosen.deployment, chosen.context)
-    outlooks = []
+    outlooks, kinds = [], {}
     for sheet in catalogue().values():
-        rates = from_datasheet(sheet)  # even where better ones are known, so that cards compare
-        gpu = Gpu(sheet.label, sheet.memory_bytes, rates, rates)
+        gpu, kinds[sheet.label] = _catalogued(sheet.key)
         usual_bytes_per_s = usual_link_gb_per_s(sheet) * 1e9
         link = replace(chosen.deployment.link, bandwidth_bytes_per_s=usual_bytes_per_s)
         deployment = replace(chosen.deployment, gpu=gpu, link=link)
@@ -94,14 +104,19 @@ def show_catalogue(plan: Plan) -> None:
     if fitting:
         _show_best(fitting, len(named))
         marked = {_marked(name, outlook): outlook for name, outlook in fitting.items()}
-        _show_bars(plan, marked, "Predicted from datasheets", 14 if len(fitting) > 12 else 24)
+        _show_bars(
+            plan,
+            marked,
+            "Predicted for each card; most are uncalibrated",
+            14 if len(fitting) > 12 else 24,
+        )
         name, best = next(iter(fitting.items()))
         st.markdown(f"{name} is the fastest. {wording.limit(best.deployment, best.following)}")
     else:
         st.warning("This load fits no card. Take more cards, narrower weights or a smaller load.")
     st.caption(
-        "Every card is predicted from its datasheet here, so that they compare fairly; real "
-        "kernels are slower. † marks a card that lacks a chosen type, as the table explains. "
+        "A card without a shipped calibration is scaled from the H100's by its datasheet, and may "
+        "be off by half. † marks a card that lacks a chosen type, as the table explains. "
         + _link_basis(chosen)
     )
     plan.formulas([f"# on {outlooks[0].deployment.gpu.name}", "", *outlooks[0].formulas()])
@@ -112,7 +127,7 @@ def show_catalogue(plan: Plan) -> None:
             | outlook.record()
             | _capacity(plan, outlook)
             | {"link_bytes_per_s": _link_bytes_per_s(outlook)}
-            | {"ceilings": outlook.deployment.gpu.ceilings.origin}
+            | {"calibration": kinds[name]}
             | {"note": "; ".join(outlook.deployment.precision.substitutions) or None}
             for name, outlook in named.items()
         ],

@@ -115,7 +115,8 @@ def show(plan: Plan) -> None:
     percent = plan.controls.number(_LOAD, range(10, 131, 10))
     latency = plan.controls.choice(_LATENCY, _LATENCIES)
     scene = serving.open_scene(plan, scene)
-    simulation, times = serving.Simulation(plan, scene.deployment), PredictedTimes(scene.deployment)
+    serving.simulating(plan, scene.deployment)
+    times = PredictedTimes(scene.deployment)
     count = min(MAX_REQUESTS, max(_LEAST_REQUESTS, _REQUESTS_PER_SLOT * scene.slots))
     capacities, records = _curves(repr(scene), count, scene, times)
     rate_per_s = percent / 100 * capacities["in-flight"]
@@ -136,11 +137,11 @@ def show(plan: Plan) -> None:
     )
     left, right = st.columns(2)
     with left:
-        simulation.chart(_latency_chart(records, latency, capacities, rate_per_s))
+        plan.chart(_latency_chart(records, latency, capacities, rate_per_s))
     with right:
-        simulation.chart(_queue_chart(runs, rate_per_s))
+        plan.chart(_queue_chart(runs, rate_per_s))
     st.markdown("\n".join(_verdict(name, rate_per_s, most) for name, most in capacities.items()))
-    simulation.caption(f"{count:,} requests at each rate, arriving at random.")
+    serving.caption(plan, scene.deployment, f"{count:,} requests at each rate, arriving at random.")
     plan.formulas(
         [
             *scene.formulas(times),
@@ -151,4 +152,4 @@ def show(plan: Plan) -> None:
             f"percentiles leave out the first {units.percent(WARM_UP_SHARE)} of the requests",
         ]
     )
-    simulation.table("Simulated latency", records)
+    plan.table("Simulated latency", records)

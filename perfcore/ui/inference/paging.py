@@ -78,7 +78,8 @@ def show(plan: Plan) -> None:
     traffic = replace(scene.traffic, prefix_tokens=prefix)
     scene = serving.open_scene(plan, replace(scene, traffic=traffic))
     deployment, memory, longest = scene.deployment, scene.deployment.memory, traffic.longest_tokens
-    simulation, times = serving.Simulation(plan, deployment), PredictedTimes(deployment)
+    serving.simulating(plan, deployment)
+    times = PredictedTimes(deployment)
     count = max(_LEAST_REQUESTS, _REQUESTS_PER_SLOT * scene.slots)
     run = scene.server(times, "in-flight").run(count)
     at_s = paging.moments_s(run)
@@ -102,9 +103,9 @@ def show(plan: Plan) -> None:
     )
     left, right = st.columns(2)
     with left:
-        simulation.chart(_waste_chart(held))
+        plan.chart(_waste_chart(held))
     with right:
-        simulation.chart(_history_chart(held, at_s))
+        plan.chart(_history_chart(held, at_s))
     verdict = _verdict(held, longest, page, prefix)
     if reused := paging.reusable_tokens(memory.cache, prefix, page):
         prompt = prefix + traffic.prompt_tokens
@@ -114,8 +115,10 @@ def show(plan: Plan) -> None:
             f"{units.duration(sooner_s)} instead of {units.duration(times.prefill_s(prompt))}."
         )
     st.markdown(verdict)
-    simulation.caption(
-        f"{count:,} requests under in-flight batching, the same run for each scheme."
+    serving.caption(
+        plan,
+        deployment,
+        f"{count:,} requests under in-flight batching, the same run for each scheme.",
     )
     plan.formulas(
         [
@@ -129,7 +132,7 @@ def show(plan: Plan) -> None:
             f"room = {units.size(room_bytes)} free / a request's mean allocation",
         ]
     )
-    simulation.table(
+    plan.table(
         "Simulated cache memory",
         [
             {"scheme": scheme}

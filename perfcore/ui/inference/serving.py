@@ -11,9 +11,7 @@ from perfcore.analytic.serving.step_times import StepTimes
 from perfcore.analytic.serving.traffic import Traffic
 from perfcore.experiments.spec import Param
 from perfcore.experiments.sweeps import doublings
-from perfcore.results.export import Provenance, Records
-from perfcore.ui import blocks, tables
-from perfcore.ui.charts import BLUE, PURPLE, Chart
+from perfcore.ui.charts import BLUE, PURPLE
 from perfcore.ui.inference import setup, wording
 from perfcore.ui.planning import Plan
 
@@ -24,26 +22,14 @@ SEED = Param("seed", "Seed", 0, "The same seed gives the same result", 2**32 - 1
 _SPREAD = Param("spread", "Spread, ±%", 80, "Lengths vary evenly by this much", 99, low=0)
 
 
-@dataclass(frozen=True)
-class Simulation:
-    """Shows results so that none of them, on screen or exported, passes for anything else."""
+def simulating(plan: Plan, deployment: Deployment) -> None:
+    """From here on, every chart and export says that it is simulated."""
+    plan.kind, plan.label = "simulated", f"Simulated for {wording.hardware(deployment)}"
 
-    plan: Plan
-    deployment: Deployment
 
-    def _provenance(self) -> Provenance:
-        return {**self.plan.provenance(), "source": "simulated"}
-
-    def chart(self, chart: Chart) -> None:
-        origin = f"Simulated for {wording.hardware(self.deployment)}"
-        blocks.show_chart(chart, origin, self._provenance)
-
-    def table(self, title: str, records: Records) -> None:
-        blocks.show_table(title, tables.frame(records, "ms"), lambda: records, self._provenance)
-
-    def caption(self, what: str) -> None:
-        link = f" {wording.link_basis(self.deployment)}" if self.deployment.ranks > 1 else ""
-        st.caption(f"A simulation of {what} Step times are predicted from {self.plan.rates}.{link}")
+def caption(plan: Plan, deployment: Deployment, what: str) -> None:
+    link = f" {wording.link_basis(deployment)}" if deployment.ranks > 1 else ""
+    st.caption(f"A simulation of {what} Step times are predicted from {plan.rates}.{link}")
 
 
 @dataclass(frozen=True)

@@ -45,7 +45,7 @@ def choose_deployment(plan: Plan, *, link_from_ranks: int | None = 2) -> Deploym
         choices = ", ".join(map(str, possible))
         raise InputError(f"this model's heads do not divide among {ranks} cards; choose {choices}")
     datasheet = from_datasheet(plan.sheet) if plan.sheet else None
-    gpu = Gpu(plan.device.name, plan.device.memory_bytes, plan.ceilings, datasheet)
+    gpu = Gpu(plan.device.name, plan.device.memory_bytes, plan.ceilings, datasheet, plan.card)
     link = _link(plan, shown=link_from_ranks is not None and ranks >= link_from_ranks)
     return Deployment(model, gpu, link, weights, cache, ranks)
 

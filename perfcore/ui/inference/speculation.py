@@ -102,7 +102,7 @@ def show(plan: Plan) -> None:
             "The times are those of a card with room enough."
         )
 
-    simulation = serving.Simulation(plan, target)
+    serving.simulating(plan, target)
     rounds = speculation.rounds(target, draft, batch, context)
     tokens, speedups = _simulated_tokens(percent / 100, seed), _speedups(rounds, percent, seed)
     expected = [speculation.expected_tokens(percent / 100, one.drafted) for one in rounds]
@@ -130,14 +130,14 @@ def show(plan: Plan) -> None:
     }
     left, right = st.columns(2)
     with left:
-        simulation.chart(_chart("Against draft length", Axis("Tokens drafted"), by_length, drafted))
+        plan.chart(_chart("Against draft length", Axis("Tokens drafted"), by_length, drafted))
     with right:
-        simulation.chart(
-            _chart("Against acceptance", Axis("Acceptance, %"), by_acceptance, percent)
-        )
+        plan.chart(_chart("Against acceptance", Axis("Acceptance, %"), by_acceptance, percent))
     st.markdown(_verdict(rounds, speedups, drafted))
     rollback = " Rolling back recurrent state is not charged." * bool(target.model.recurrences)
-    simulation.caption(
+    serving.caption(
+        plan,
+        target,
         f"{ROUNDS:,} rounds. The acceptance rate is your assumption: it depends on both models' "
         f"weights and on the text.{rollback}",
     )
@@ -154,7 +154,7 @@ def show(plan: Plan) -> None:
             *wording.time_formulas(target, chosen.check),
         ]
     )
-    simulation.table(
+    plan.table(
         "Simulated rounds",
         [
             {

@@ -10,7 +10,7 @@ from perfcore.experiments.spec import Param
 from perfcore.experiments.sweeps import doublings
 from perfcore.ui import plots
 from perfcore.ui.charts import BLUE, GREEN, GREY, ORANGE, PURPLE, Axis, Chart
-from perfcore.ui.inference import setup, summary, wording
+from perfcore.ui.inference import check, setup, summary, wording
 from perfcore.ui.inference.summary import Outlook
 from perfcore.ui.planning import Plan
 
@@ -90,4 +90,5 @@ def show(plan: Plan) -> None:
     summary.show_limits(plan, outlook)
     plan.chart(_memory_chart(outlook))
     plan.formulas(outlook.formulas())
+    check.show(plan, outlook)
     plan.table(f"Predictions by {axis}", [{axis: x} | one.record() for x, one in swept.items()])

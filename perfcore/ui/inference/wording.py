@@ -8,6 +8,8 @@ from perfcore.analytic.inference.memory import CHUNK_TOKENS
 from perfcore.analytic.inference.precision import WEIGHT_FORMATS
 from perfcore.analytic.inference.sharding import possible_ranks
 from perfcore.analytic.model import copies_read
+from perfcore.experiments.explain import range_text
+from perfcore.ui.planning import kernel_formula
 
 
 def hardware(deployment: Deployment) -> str:
@@ -108,7 +110,7 @@ def limit(deployment: Deployment, timed: PassTime) -> str:
 
 
 def basis(deployment: Deployment, rates: str) -> str:
-    text = f"Predicted from {rates}. Expect a real engine to be slower, a small model most of all."
+    text = f"Predicted from {rates}. It is for fused kernels in a CUDA graph, with no host time."
     if deployment.ranks > 1:
         text += " Figures of work and memory are per card. " + link_basis(deployment)
     return text
@@ -124,11 +126,10 @@ def link_basis(deployment: Deployment) -> str:
 
 
 def time_formulas(deployment: Deployment, timed: PassTime) -> list[str]:
-    feed, cost, ceilings = timed.feed, timed.cost, deployment.gpu.ceilings
+    feed, cost, gpu = timed.feed, timed.cost, deployment.gpu
     attending = deployment.kernels.attention_flops(feed)
     weight_bytes = deployment.kernels.weight_bytes_read(feed)
     used = sorted({step.unit for step in cost.steps if step.flops})
-    peaks = ", ".join(f"{u} {units.rate(ceilings.peak_flops_per_s[u])}" for u in used)
     parts = " + ".join(f"{units.duration(s)} {name}" for name, s in timed.parts_s.items() if s)
     lines = [
         f"# {'decode' if feed.decoding else 'prefill'}: batch {feed.batch:,} · "
@@ -138,8 +139,7 @@ def time_formulas(deployment: Deployment, timed: PassTime) -> list[str]:
         f"bytes = {units.size(weight_bytes)} of weights reached + "
         f"{units.size(cost.traffic_bytes - weight_bytes)} of cache, state and activations = "
         f"{units.size(cost.traffic_bytes)}",
-        f"{ceilings.origin} ceilings: {units.bandwidth(ceilings.bandwidth_bytes_per_s)}, {peaks}, "
-        f"{units.duration(ceilings.launch_s)} a launch",
+        kernel_formula(gpu.ceilings, gpu.card, used),
     ]
     if deployment.ranks > 1:
         ranks, link, exchange = deployment.ranks, deployment.link, timed.exchange
@@ -152,10 +152,11 @@ def time_formulas(deployment: Deployment, timed: PassTime) -> list[str]:
             f"{units.bandwidth(link.bandwidth_bytes_per_s)} = {units.duration(timed.link_s)}",
         ]
     lines.append(
-        f"predicted = Σ over {cost.launches:,} kernels of (launch + max(FLOPs / peak, bytes / "
-        f"bandwidth)){' + link' * (deployment.ranks > 1)}\n"
+        f"predicted = Σ over {cost.launches:,} kernels{' + link' * (deployment.ranks > 1)}\n"
         f"          = {parts} = {units.duration(timed.time_s)}"
     )
+    if gpu.card:
+        lines.append(f"90% range of the kernels = {range_text(timed.kernels)}")
     if sheet := deployment.gpu.datasheet:
         rates = ", ".join(f"{u} {units.rate(sheet.peak_flops_per_s[u])}" for u in used)
         lines.append(

@@ -7,10 +7,11 @@ import streamlit as st
 
 from perfcore import units
 from perfcore.analytic.training.forecast import Forecast
-from perfcore.analytic.training.setup import PRECISIONS, SHARDINGS, Setup
+from perfcore.analytic.training.setup import SHARDINGS, Setup
 from perfcore.errors import InputError
 from perfcore.experiments.spec import Param
 from perfcore.experiments.sweeps import doublings
+from perfcore.experiments.train_step import SETTINGS, TRAIN_STEP
 from perfcore.models.loaded import LoadedModel
 from perfcore.models.style import style_of
 from perfcore.ui.blocks import Card
@@ -22,30 +23,10 @@ NODE_GPUS = 8  # in a usual server
 ALTERNATIVE_COLUMNS = {"tokens a second": st.column_config.NumberColumn("tokens/s", format="%,d")}
 OPERATOR_COLUMNS = {"flops": st.column_config.NumberColumn("FLOPs", format="scientific")}
 
-_BATCH = Param("batch", "Batch", 4, "Sequences in one pass on one GPU", 2**16)
-_SEQ = Param("seq", "Sequence", 2048, "Tokens in each sequence", 2**24)
+_BATCH, _SEQ, _PRECISION, _ATTENTION, _CHECKPOINTING, _ACCUMULATION = map(
+    TRAIN_STEP.param, SETTINGS
+)
 _PRECISION_LABELS = {"autocast": "Autocast", "master": "Master", "half": "16-bit", "fp32": "fp32"}
-_PRECISION = Param(
-    "precision",
-    "Precision",
-    "autocast",
-    "- **Autocast**: fp32 weights, copied to 16 bits for each product\n"
-    "- **Master**: a 16-bit model, and an fp32 copy in the optimizer\n"
-    "- **16-bit**: weights, gradients and AdamW's moments alike\n"
-    "- **fp32**: everything, without tensor cores",
-    choices=(*PRECISIONS,),
-)
-_ATTENTION = Param(
-    "attention",
-    "Attention",
-    "fused",
-    "Fused is SDPA or FlashAttention. Eager stores every head's scores.",
-    choices=("fused", "eager"),
-)
-_CHECKPOINTING = Param(
-    "checkpointing", "Checkpointing", False, "Keep only each layer's input, and run it again"
-)
-_ACCUMULATION = Param("accumulation", "Passes per step", 1, "Gradient accumulation", 2**16)
 _SHARDING_LABELS = {"none": "None", "optimizer": "ZeRO-1", "gradients": "ZeRO-2", "weights": "FSDP"}
 _SHARDING = Param(
     "sharding",
@@ -83,7 +64,8 @@ def forecast_from_controls(plan: Plan, loaded: LoadedModel) -> Forecast:
         raise InputError(f"no {setup.matmul_dtype} rate is known for {plan.device.name}")
     if seq > limit:
         st.warning(f"The sequence is beyond the model's {limit:,} positions.")
-    return Forecast(model, style_of(loaded), setup, plan.capacity_bytes, plan.ceilings, link * 1e9)
+    hardware = (plan.capacity_bytes, plan.ceilings, link * 1e9, plan.card)
+    return Forecast(model, style_of(loaded), setup, *hardware)
 
 
 def cards(forecast: Forecast, plan: Plan, *, checked: bool) -> list[Card]:
@@ -107,13 +89,13 @@ def cards(forecast: Forecast, plan: Plan, *, checked: bool) -> list[Card]:
         Card(
             "**Step time**, predicted",
             units.duration(step.time_s),
-            [f"{units.number(forecast.tokens_per_s)} tokens/s at best"],
-            f"Every kernel runs at {plan.rates}. Real steps take longer.",
+            [f"{units.number(forecast.tokens_per_s)} tokens/s"],
+            f"From {plan.rates}. Loading data is not counted.",
         ),
         Card(
             "**MFU**, predicted",
             units.percent(step.mfu(peak_flops_per_s)),
-            [f"of {units.rate(peak_flops_per_s)}, at best"],
+            [f"of {units.rate(peak_flops_per_s)}"],
             "The model's own FLOPs, without recomputation, as a share of the card's peak.",
         ),
     ]

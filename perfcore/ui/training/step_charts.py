@@ -123,5 +123,5 @@ def time_chart(forecast: Forecast) -> Chart:
                 )
                 share = ""
     phases = tuple(name for name in _PHASES if any(r["phase"] == name for r in records))
-    key = "Each kernel's FLOPs or bytes over the card's rates."
+    key = "Kernels only, summed over all layers."
     return Chart("Time by operator", key, _time_spec(phases), pd.DataFrame(records))

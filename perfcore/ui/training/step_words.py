@@ -5,6 +5,7 @@ from perfcore.analytic.blocks import Experts
 from perfcore.analytic.model import forward_flops, parameters
 from perfcore.analytic.training.forecast import Forecast
 from perfcore.analytic.training.timing import PASSES, sent_bytes
+from perfcore.ui.planning import kernel_formula
 from perfcore.ui.training.step import NODE_GPUS
 from perfcore.ui.training.step_charts import PARTS, place
 
@@ -150,11 +151,9 @@ def formulas(forecast: Forecast, peak_flops_per_s: float) -> list[str]:
         f"{units.size(forecast.capacity_bytes)} = {forecast.largest_batch:,}",
         "",
         "# Time",
-        f"kernel = {units.duration(ceilings.launch_s)} + max(FLOPs / "
-        f"{units.rate(ceilings.peak_flops_per_s[setup.matmul_dtype])}, bytes / "
-        f"{units.bandwidth(ceilings.bandwidth_bytes_per_s)})",
+        kernel_formula(ceilings, forecast.card, [setup.matmul_dtype]),
         f"kernels = {limits} = {units.duration(step.kernels_s)}",
-        f"Python = {step.launches:,} operators · {units.duration(ceilings.eager_launch_s)}"
+        f"Python = {step.launches:,} operators · {units.duration(step.host_s / step.launches)}"
         f" = {units.duration(step.host_s)}",
     ]
     if setup.gpus > 1:

@@ -1,0 +1,129 @@
+"""Checking a plan on the card: how many layers to run, and what they say of the whole model."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from perfcore import units
+from perfcore.errors import InputError
+from perfcore.experiments.rows import LONGEST_CALL_S, Row, capacity_bytes
+from perfcore.experiments.spec import Experiment
+from perfcore.experiments.whole_model import depth
+from perfcore.hardware.device import Device
+from perfcore.results.types import Params, Point
+
+Predict = Callable[[Iterable[Point]], list[Row]]
+
+_FILLED_SHARE = 0.9  # of the card; the rest is left for the allocator's fragmentation
+
+
+def _excess(row: Row) -> str:
+    """Why the card should not be asked for this."""
+    device, needed_bytes = row.case.device, row.cost.footprint_bytes
+    if needed_bytes > (room_bytes := _FILLED_SHARE * capacity_bytes(device)):
+        return f"needs {units.size(needed_bytes)}, and a check may use {units.size(room_bytes)}"
+    if (row.predicted_s or 0) > (limit_s := LONGEST_CALL_S[device.kind]):
+        return (
+            f"takes {units.duration(row.predicted_s)}, and the limit is {units.duration(limit_s)}"
+        )
+    return ""
+
+
+def plan_points(
+    experiment: Experiment, model: str, settings: Sequence[Params], device: Device, predict: Predict
+) -> tuple[list[Point], str]:
+    """The points with as many layers as can be run, or else the reason why none can."""
+
+    def points(layers: int) -> list[Point]:
+        given = (each | {"model": model, "layers": layers} for each in settings)
+        resolved = (experiment.resolve(each, device) for each in given)
+        variants = experiment.choose_variants()
+        return [Point(experiment.name, params, variants, "sustained") for params in resolved]
+
+    def excess(layers: int) -> str:
+        return next(filter(None, map(_excess, predict(points(layers)))), "")
+
+    try:
+        whole = points(0)
+    except InputError as error:
+        return [], str(error)
+    if reasons := [row.reason or "" for row in predict(whole) if row.status == "unsupported"]:
+        return [], reasons[0]
+    if not excess(0):
+        return whole, ""
+    fewer = range(1, depth(whole[0].params))
+    layers = bisect_left(fewer, True, key=lambda count: bool(excess(count)))
+    return (points(layers), "") if layers else ([], f"even one layer {excess(1)}")
+
+
+class Figure(NamedTuple):
+    """A time or a size of what was run, and the prediction for all layers if that was fewer."""
+
+    predicted: float | None
+    measured: float | None
+    whole: float | None = None
+
+    @property
+    def error(self) -> float | None:
+        """Signed: above zero, the prediction is too high."""
+        return self.predicted / self.measured - 1 if self.predicted and self.measured else None
+
+    @property
+    def extrapolated(self) -> float | None:
+        """The whole model's prediction, taken to be off by as much as this one is."""
+        return None if self.whole is None or self.error is None else self.whole / (1 + self.error)
+
+
+@dataclass(frozen=True)
+class Check:
+    row: Row
+    whole: Row | None  # the prediction for all layers, where fewer were run
+
+    @property
+    def phase(self) -> str:
+        return str(self.row.case.params.get("phase", ""))
+
+    @property
+    def time_s(self) -> Figure:
+        whole = self.whole and self.whole.timed()
+        return Figure(self.row.predicted_s, self.row.time_s, whole.time_s if whole else None)
+
+    @property
+    def memory_bytes(self) -> Figure:
+        """The peak with what is held between steps, where the workload reports that."""
+        row = self.row
+        held_bytes = row.measurement.details.get("held_bytes") if row.measurement else None
+        peak_bytes = held_bytes and held_bytes + row.peak_memory_bytes
+        whole_bytes = self.whole.cost.footprint_bytes if self.whole else None
+        return Figure(row.cost.footprint_bytes, peak_bytes, whole_bytes)
+
+    def record(self) -> dict[str, Any]:
+        row, time, memory = self.row, self.time_s, self.memory_bytes
+        return {
+            "phase": self.phase or None,
+            "variant": row.variant,
+            "status": row.status,
+            "layers_run": row.case.params["layers"] or depth(row.case.params),
+            "roofline_s": row.roofline_s,
+            "predicted_s": time.predicted,
+            "measured_s": time.measured,
+            "error": row.error,
+            "extrapolated_s": time.extrapolated,
+            "predicted_peak_bytes": memory.measured and memory.predicted,
+            "measured_peak_bytes": memory.measured,
+            "peak_error": memory.error and abs(memory.error),
+            "extrapolated_peak_bytes": memory.extrapolated,
+            "contended": (row.measurement and row.measurement.contended) or None,
+            "reason": row.reason,
+        }
+
+
+def beside_whole(rows: Sequence[Row], predict: Predict) -> list[Check]:
+    def whole(row: Row) -> Row | None:
+        params = row.case.params | {"layers": 0}
+        if params == row.case.params:
+            return None
+        return predict([Point(row.experiment.name, params, (row.variant,), row.load)])[0]
+
+    return [Check(row, whole(row)) for row in rows]

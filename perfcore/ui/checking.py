@@ -1,0 +1,145 @@
+"""The block that runs a page's plan on the card, and sets the result beside the prediction."""
+
+from collections import deque
+from collections.abc import Callable, Sequence
+
+import streamlit as st
+
+from perfcore import units
+from perfcore.experiments import checks
+from perfcore.experiments.checks import Check, Figure
+from perfcore.experiments.explain import explain
+from perfcore.experiments.spec import Experiment
+from perfcore.experiments.whole_model import model_text
+from perfcore.hardware import local
+from perfcore.models.load import presets
+from perfcore.results.export import Provenance
+from perfcore.results.types import Measurement, Params, Point
+from perfcore.runner.queue import Job
+from perfcore.sources import LiveSource, measuring_time_s
+from perfcore.ui import blocks, tables
+from perfcore.ui.blocks import Card
+from perfcore.ui.measuring import Measuring
+from perfcore.ui.planning import Plan
+from perfcore.ui.shell import literal, one_line_errors
+
+TITLE = "Check on this GPU"
+
+_POLL_S = 0.5
+_KEPT_JOBS = 100
+
+
+def figure_card(label: str, figure: Figure, text: Callable[[float | None], str], more: str) -> Card:
+    """`more` is a further line."""
+    lines = [f"predicted {text(figure.predicted)}", more]
+    if figure.error is not None:
+        lines[0] += f", {units.percent(abs(figure.error))} {'high' if figure.error > 0 else 'low'}"
+    if figure.extrapolated is not None:
+        lines.append(f":orange[all layers: {text(figure.extrapolated)}, extrapolated]")
+    fewer = "" if figure.whole is None else " on fewer layers"
+    return Card(f"**{label}**, measured{fewer}", text(figure.measured), lines)
+
+
+def _why_no_card(plan: Plan) -> str:
+    if not local.gpus():
+        return f"It needs a GPU, and {local.why_no_gpu()}."
+    if st.session_state["source"].startswith("cuda"):
+        return "This card's ceilings come first: open the Overview to measure them."
+    return "Pick a live GPU under Source."
+
+
+def _jobs() -> deque[Job]:
+    """This viewer's checks, which are the only record of those of their own models."""
+    jobs: deque[Job] = st.session_state.setdefault("checks", deque(maxlen=_KEPT_JOBS))
+    return jobs
+
+
+def _with_results(source: LiveSource, points: Sequence[Point]) -> list[Check]:
+    rows = source.rows(points)
+    results = (result for job in _jobs() for result in list(job.results))
+    own = {r.key: r for r in results if isinstance(r, Measurement)}
+    for row in rows:
+        if row.key in own:
+            row.attach(own, {})
+    return checks.beside_whole(rows, source.predict)
+
+
+def _show_results(plan: Plan, found: Sequence[Check], cards: Sequence[Card]) -> None:
+    def provenance() -> Provenance:
+        return {**plan.provenance(), "source": "live"}
+
+    blocks.show_cards(cards)
+    lines = []
+    for check in found:
+        row, lead = check.row, f"**{check.phase.capitalize()}**: " if check.phase else ""
+        if row.measurement:
+            reason = f" {literal(row.reason)}" if row.reason else ""
+            shared = " Another process was using the card." if row.measurement.contended else ""
+            lines.append(f"- {lead}{explain(row).text}{reason}{shared}")
+    st.markdown("\n".join(lines))
+    records = [check.record() for check in found if check.row.measurement]
+    shown = tables.frame(records, "ms", "GB")
+    blocks.show_table("Measured against predicted", shown, lambda: records, provenance)
+
+
+def show(
+    plan: Plan,
+    experiment: Experiment,
+    settings: Sequence[Params],
+    what: str,
+    cards: Callable[[Sequence[Check]], list[Card]],
+    refusal: str = "",
+) -> None:
+    """`settings` are the points to run, without the model. `what` says what running them does."""
+    assert plan.loaded is not None, "pick a model first"
+    source, name = plan.source, plan.controls.values["model"]
+    # The store is common to all viewers, so a model that one of them brought stays out of it.
+    is_preset = name in presets()
+    model = name if is_preset else model_text(plan.loaded)
+    points, refused = checks.plan_points(experiment, model, settings, plan.device, source.predict)
+    refusal = refusal or (refused and f"It cannot be checked: {literal(refused)}")
+    top = st.container(horizontal=True, vertical_alignment="center")
+    top.subheader(TITLE, anchor=False, width="content")
+    if refusal or not isinstance(source, LiveSource):
+        top.button("Run it", disabled=True)
+        st.caption(refusal or f"{what} {_why_no_card(plan)}")
+        return
+    top.empty()  # a fragment may write only to a container that is already in use
+    measuring, layers = Measuring(source, points), points[0].params["layers"]
+    if layers:
+        what += (
+            f" :orange[Only the first {layers} of {len(plan.layers().layers)} layers can be run], "
+            "so the whole model's figures are extrapolated."
+        )
+    st.caption(what)
+
+    def start() -> None:
+        if is_preset:
+            measuring.measure_now(source.rows(points))
+        else:
+            st.session_state["job"] = source.probe(st.session_state["viewer"], source.rows(points))
+        assert measuring.job is not None
+        _jobs().append(measuring.job)
+
+    def checking() -> bool:
+        return any(job.running for job in _jobs())
+
+    polling = checking()
+
+    @st.fragment(run_every=_POLL_S if polling else None)
+    @one_line_errors()
+    def results() -> None:
+        if polling != checking():
+            st.rerun()  # only a full run starts or stops the polling
+        found = _with_results(source, points)
+        done = any(check.row.measurement for check in found)
+        if not polling:
+            took = units.duration(round(sum(measuring_time_s(check.row) for check in found)))
+            label = "Run it again" if done else f"Run it (about {took})"
+            top.button(label, key="check", type="secondary" if done else "primary", on_click=start)
+        else:
+            measuring.bar([], top)
+        if done:
+            _show_results(plan, found, cards(found))
+
+    results()

@@ -1,0 +1,138 @@
+"""The decoder against transformers' own models, on a GPU or in Triton's interpreter."""
+
+import json
+
+import pytest
+import torch
+from helpers import point
+from kernel_helpers import DEVICE, assert_near, dtypes, quiet, randn
+
+from perfcore.experiments.generate import FAMILIES
+from perfcore.hardware import local
+from perfcore.kernels._decoder_layer import add_rmsnorm, rotate_and_store, swiglu
+from perfcore.measure.point import measure
+from perfcore.models.describe import describe
+from perfcore.workloads import llama
+from perfcore.workloads.llama import Layer, Linear, Llama, rotary_turns
+
+transformers = pytest.importorskip("transformers")
+pytestmark = quiet
+
+SMALL = {
+    "num_hidden_layers": 2,
+    "hidden_size": 48,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "intermediate_size": 40,
+    "vocab_size": 50,
+    "rms_norm_eps": 1e-5,
+    "pad_token_id": None,
+    "eos_token_id": None,
+}
+OWN = {
+    "llama": {"attention_bias": True, "mlp_bias": True, "head_dim": 6},
+    "mistral": {"num_key_value_heads": 1},
+    "qwen2": {"tie_word_embeddings": True},
+    "qwen3": {"head_dim": 16},
+}
+
+
+def joined(parent, *names):
+    parts = [getattr(parent, name) for name in names if hasattr(parent, name)]
+    bias = None if parts[0].bias is None else torch.cat([part.bias for part in parts])
+    return Linear(torch.cat([part.weight for part in parts]), bias)
+
+
+def copied_layer(layer):
+    mixer, norms = layer.self_attn, None
+    if hasattr(mixer, "q_norm"):
+        norms = torch.stack([mixer.q_norm.weight, mixer.k_norm.weight])
+    return Layer(
+        layer.input_layernorm.weight,
+        joined(mixer, "qkv_proj", "q_proj", "k_proj", "v_proj"),
+        norms,
+        joined(mixer, "o_proj"),
+        layer.post_attention_layernorm.weight,
+        joined(layer.mlp, "gate_up_proj", "gate_proj", "up_proj"),
+        joined(layer.mlp, "down_proj"),
+    )
+
+
+def both(family, capacity):
+    """transformers' model with every weight random, and ours with the same weights."""
+    config = {"model_type": family} | SMALL | OWN.get(family, {})
+    block = describe(config, "small").model.layers[0].mixer
+    parsed = transformers.CONFIG_MAPPING[family].from_dict(config)
+    theirs = transformers.AutoModelForCausalLM.from_config(parsed).requires_grad_(False).eval()
+    for name, weight in theirs.to(DEVICE).named_parameters():
+        weight.normal_("norm" in name, 0.2)
+    inner, turns = theirs.model, rotary_turns(capacity, block.head_dim).to(DEVICE)
+    layers, head = tuple(map(copied_layer, inner.layers)), Linear(theirs.lm_head.weight)
+    return theirs, Llama(block, inner.embed_tokens.weight, layers, inner.norm.weight, head, turns)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_its_logits_are_transformers(family):
+    theirs, ours = both(family, capacity=9)
+    tokens = torch.randint(SMALL["vocab_size"], (2, 7), device=DEVICE)
+    expected, cache = theirs(tokens).logits.double(), ours.new_cache(2)
+    for start, stop in ((0, 5), (5, 6), (6, 7)):  # a prompt, then token by token
+        lengths = torch.full((2,), stop, device=DEVICE)
+        assert_near(ours.logits(tokens[:, start:stop], cache, lengths), expected[:, stop - 1], 1e-4)
+    assert_near(ours.reference_logits(tokens[1, 6], cache[:, :, 1, :, :6]), expected[1, 6], 1e-4)
+
+
+@pytest.mark.gpu
+def test_one_graph_decodes_what_transformers_does():
+    theirs, ours = both("qwen3", capacity=24)
+    prompt = torch.randint(SMALL["vocab_size"], (2, 8), device=DEVICE)
+    cache, lengths = ours.new_cache(2), torch.full((2,), 8, device=DEVICE)
+    token = ours.logits(prompt, cache, lengths).argmax(-1, keepdim=True)
+    ours.logits(token, cache, lengths + 1)  # compiles
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        token.copy_(ours.logits(token, cache, lengths.add_(1)).argmax(-1, keepdim=True))
+    made = [prompt, token.clone()]
+    for _ in range(15):
+        graph.replay()
+        made.append(token.clone())
+    assert torch.equal(torch.cat(made, 1), theirs.generate(prompt, max_new_tokens=16))
+
+
+@dtypes
+def test_the_fused_kernels_on_rows_longer_than_a_block(dtype):
+    stream, branch, gain = (randn(*shape, dtype=dtype) for shape in [(3, 2500)] * 2 + [(2500,)])
+    total = stream.double() + branch.double()
+    normed = torch.nn.functional.rms_norm(total, (2500,), gain.double(), 1e-5)
+    assert_near(add_rmsnorm(stream, branch, gain, 1e-5), normed)
+    assert_near(stream, total)
+    gate, up = branch.double().chunk(2, -1)
+    assert_near(swiglu(branch), gate * gate.sigmoid() * up)
+
+
+def test_each_sequence_is_stored_at_its_own_length_and_never_outside_the_cache():
+    heads, kv_heads, lengths = 15, 3, torch.tensor([1, 4, 5, 0], device=DEVICE)
+    qkv, cache = randn(4, 1, (heads + 2 * kv_heads) * 8), randn(2, 4, kv_heads, 4, 8) * 0
+    rotate_and_store(qkv, cache, lengths, rotary_turns(4, 8).to(DEVICE), None, 1e-5)
+    assert cache.any(4).any(2).any(0).nonzero().tolist() == [[0, 0], [1, 3]]
+    assert torch.equal(cache[1, 1, :, 3].flatten(), qkv[1, 0, -kv_heads * 8 :])
+
+
+def checked(**given):
+    config = json.dumps({"model_type": "qwen2"} | SMALL | {"num_hidden_layers": 1})
+    where = point("generate", local.find(), ["graph"], model=config, dtype="fp16", **given)
+    return measure(where, local.find(), lambda stage: None)[0]
+
+
+@pytest.mark.parametrize(
+    ("phase", "weights"), [("decode", "bf16"), ("prefill", "int8"), ("decode", "int4")]
+)
+def test_the_experiment_checks_it_and_times_it(phase, weights):
+    result = checked(phase=phase, weights=weights, batch=2, context=3)
+    assert (result.status, result.reason) == ("ok", None)
+    assert result.time_s > 0 and result.check_error < 4e-3
+
+
+def test_a_wrong_kernel_is_never_timed(monkeypatch):
+    monkeypatch.setattr(llama, "swiglu", lambda x: swiglu(x) * 1.1)
+    result = checked(context=3)
+    assert (result.status, result.time_s) == ("wrong_result", None)
