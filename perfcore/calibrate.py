@@ -76,8 +76,13 @@ class Run:
         clock_mhz = state.max_sm_clock_mhz if state else None
         card = probes.fit(rows, device, ceilings, clock_mhz and 1e6 * clock_mhz)
         timed = [
-            {"experiment": row.experiment.name, "variant": row.variant, "params": row.case.params}
-            | {"load": row.load, "time_s": row.time_s}
+            {
+                "experiment": row.experiment.name,
+                "variant": row.variant,
+                "params": row.case.params,
+                "load": row.load,
+                "time_s": row.time_s,
+            }
             for row in (*peaks, *rows)
             if row.time_s
         ]

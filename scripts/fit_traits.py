@@ -28,7 +28,7 @@ from perfcore.hardware.device import Device
 # A key is (the field of Traits, the entry, its field), or ("card", the constant, "").
 Key = tuple[str, Any, str]
 
-_HEADER = '''"""Written by scripts/fit_traits.py, from {count:,} timings on one {name}.
+_HEADER = '''"""Written by scripts/fit_traits.py, from {count:,} timings on the {name}.
 
 CONSTANTS are that card's, and are where every calibration starts from.
 """

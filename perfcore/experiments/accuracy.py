@@ -106,7 +106,7 @@ def line_of(family: str, row: Row) -> str:
 
 
 def is_scored(row: Row) -> bool:
-    return row.error is not None and not (row.measurement and row.measurement.contended)
+    return row.error is not None and not row.contended
 
 
 def roofline_error(row: Row) -> float | None:
@@ -137,13 +137,11 @@ def scores(rows: Sequence[tuple[str, Row]], *, scaled: bool = False) -> list[dic
                     "family": LABELS.get(name, name),
                     "timings": len(scored),
                     "mean_error": fmean(errors),
-                }
-                | {
                     "target_error": _SCALED_TARGET if scaled else TARGETS.get(name),
                     "worst_error": max(errors),
+                    "in_range_share": fmean(map(in_range, scored)),
+                    "roofline_error": fmean(plain) if plain else None,
                 }
-                | {"in_range_share": fmean(map(in_range, scored))}
-                | {"roofline_error": fmean(plain) if plain else None}
             )
     return records
 
@@ -157,8 +155,10 @@ def worst(rows: Sequence[tuple[str, Row]], count: int = 10) -> list[dict[str, An
             "family": LABELS.get(family, line_of(family, row)),
             "variant": row.variant,
             "error": row.error,
+            "predicted_s": row.predicted_s,
+            "measured_s": row.time_s,
+            "case": command(row),
         }
-        | {"predicted_s": row.predicted_s, "measured_s": row.time_s, "case": command(row)}
         for family, row in ranked[:count]
     ]
 

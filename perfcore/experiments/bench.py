@@ -40,8 +40,14 @@ def _cubes(*sizes: int) -> list[tuple[int, ...]]:
 def _attention(direction: str) -> list[Params]:
     """16k tokens a batch, at a model width of 2048."""
     return [
-        {"batch": 16384 // seq, "heads": 2048 // head_dim, "seq": seq, "head_dim": head_dim}
-        | {"causal": causal, "direction": direction}
+        {
+            "batch": 16384 // seq,
+            "heads": 2048 // head_dim,
+            "seq": seq,
+            "head_dim": head_dim,
+            "causal": causal,
+            "direction": direction,
+        }
         for head_dim, causal, seq in product((64, 128), (False, True), (1024, 4096, 16384))
     ]
 
@@ -109,7 +115,7 @@ def _case(ours: Row, peer: Row) -> dict[str, Any]:
         "ours_s": ours.time_s,
         "peer_s": peer.time_s,
         "speedup": peer.time_s / ours.time_s if ours.time_s and peer.time_s else None,
-        "contended": any(row.measurement and row.measurement.contended for row in (ours, peer)),
+        "contended": ours.contended or peer.contended,
         "reason": "; ".join(missing) or None,
     }
 
@@ -125,12 +131,17 @@ def compare(name: str, rows: Sequence[Row]) -> list[dict[str, Any]]:
         target = target if rows[0].case.device.capability == (9, 0) else None
         contended = any(case["contended"] for case in cases)
         records.append(
-            {"group": name, "experiment": GROUPS[name].experiment, "ours": ours, "peer": peer}
-            | {"speedup": mean, "lowest": mean and min(speedups), "highest": mean and max(speedups)}
-            | {
+            {
+                "group": name,
+                "experiment": GROUPS[name].experiment,
+                "ours": ours,
+                "peer": peer,
+                "speedup": mean,
+                "lowest": mean and min(speedups),
+                "highest": mean and max(speedups),
                 "target": target,
                 "met": mean >= target if mean and target and not contended else None,
+                "cases": cases,
             }
-            | {"cases": cases}
         )
     return records

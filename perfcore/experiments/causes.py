@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from perfcore.analytic.timing.kernels import Product
 from perfcore.analytic.timing.products import Plan, assumed_plan
-from perfcore.analytic.timing.waterfall import CAUSES, modelled_causes_s
+from perfcore.analytic.timing.waterfall import CAUSES, is_padding, modelled_causes_s
 from perfcore.experiments.rows import Row
 
 # cuBLAS is column-major, so these two families name the tile's N first.
@@ -56,7 +56,7 @@ def meaning(cause: str) -> str:
 def product_of(row: Row) -> Product | None:
     """The row's matmul, where it is one matmul and at most some padding copies."""
     kernel = row.cost.steps[0].kernel
-    alone = all(step.name.startswith("pad") for step in row.cost.steps[1:])
+    alone = all(map(is_padding, row.cost.steps[1:]))
     return kernel if isinstance(kernel, Product) and alone else None
 
 

@@ -114,7 +114,7 @@ class Check:
             "measured_peak_bytes": memory.measured,
             "peak_error": memory.error and abs(memory.error),
             "extrapolated_peak_bytes": memory.extrapolated,
-            "contended": (row.measurement and row.measurement.contended) or None,
+            "contended": row.contended or None,
             "reason": row.reason,
         }
 

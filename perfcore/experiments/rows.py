@@ -91,6 +91,10 @@ class Row:
         return self.measurement.time_s if self.measurement else None
 
     @property
+    def contended(self) -> bool:
+        return bool(self.measurement and self.measurement.contended)
+
+    @property
     def predicted_s(self) -> float | None:
         return self.prediction.time_s if self.prediction else None
 

@@ -32,8 +32,8 @@ class Gaps(Columns):
         return 2 * self.waiting_ns > self.duration_ns
 
 
-def find_gaps(trace: Trace) -> Gaps:
-    busy, (first_ns, last_ns) = Union(trace.gpu), wall_ns(trace)
+def find_gaps(trace: Trace, busy: Union) -> Gaps:
+    first_ns, last_ns = wall_ns(trace)
     start_ns, end_ns = np.append(first_ns, busy.end_ns), np.append(busy.start_ns, last_ns)
     launched_ns = np.append(look_up(trace.host.end_ns, trace.gpu.launch[busy.first]), last_ns)
     ready_ns = np.minimum(launched_ns + _LAUNCH_LATENCY_NS, end_ns)

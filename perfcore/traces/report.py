@@ -80,7 +80,10 @@ class Run:
         else:
             self.traces = {f"{n}: {trace.label}": trace for n, trace in enumerate(traces, 1)}
         self._layers = {label: Layers(trace) for label, trace in self.traces.items()}
-        self._gaps = {label: gaps.find_gaps(trace) for label, trace in self.traces.items()}
+        self._gaps = {
+            label: gaps.find_gaps(trace, self._layers[label].busy)
+            for label, trace in self.traces.items()
+        }
         self._summaries: dict[str, Summary] = {}
         self._steps: list[Record] = []
         for label, trace in self.traces.items():

@@ -44,8 +44,15 @@ def _chart(last: State, now: State) -> Chart:
         before = weight / now.rescale if key < last.seen and now.rescale < 1 else None
         state = [*_STATES][key >= last.seen]
         records.append(
-            {"key": key + 1, "score": score, "value": value, "weight": weight, "state": state}
-            | {"before": before, "top": before or weight}
+            {
+                "key": key + 1,
+                "score": score,
+                "value": value,
+                "weight": weight,
+                "state": state,
+                "before": before,
+                "top": before or weight,
+            }
         )
     legend = "Numbers: scores. Grey ticks: weights before this block rescaled them."
     return Chart("Weights so far", legend, _spec(), pd.DataFrame(records), "A worked example")

@@ -70,7 +70,7 @@ def results_frame(rows: Sequence[Row]) -> pd.DataFrame:
             "timing": measured and measured.timing,
             "L2": measured and measured.cache,
             "throttled_by": (measured and ", ".join(measured.throttle or ())) or None,
-            "contended": (measured and measured.contended) or None,
+            "contended": row.contended or None,
             "reason": row.reason,
         }
 

@@ -52,13 +52,25 @@ def _waterfall(row: Row, causes_s: dict[str, float], total: str) -> Chart:
             sign = "−" if time_s < 0 else "+" if records else ""
             label = f"{sign}{units.duration(abs(time_s))} ({units.percent(abs(time_s) / total_s)})"
             records.append(
-                {"cause": cause, "kind": cause if cause in _COLOURS else kind, "label": label}
-                | {"from_s": at_s, "to_s": at_s + time_s, "meaning": causes.meaning(cause)}
+                {
+                    "cause": cause,
+                    "kind": cause if cause in _COLOURS else kind,
+                    "label": label,
+                    "from_s": at_s,
+                    "to_s": at_s + time_s,
+                    "meaning": causes.meaning(cause),
+                }
             )
         at_s += time_s
     records.append(
-        {"cause": total, "kind": "total", "label": units.duration(total_s)}
-        | {"from_s": 0.0, "to_s": total_s, "meaning": "All of the above"}
+        {
+            "cause": total,
+            "kind": "total",
+            "label": units.duration(total_s),
+            "from_s": 0.0,
+            "to_s": total_s,
+            "meaning": "All of the above",
+        }
     )
     data = pd.DataFrame(records)
     data["order"], data["end_s"] = data.index, data[["from_s", "to_s"]].max(axis=1)
@@ -78,7 +90,7 @@ def _show_advice(view: View, row: Row, advice: Advice) -> None:
             verdict = f"{times(ratio)} faster" if ratio >= 1 else f"{times(1 / ratio)} slower"
             took = f"{units.duration(before.time_s)} to {units.duration(after.time_s)}"
             st.markdown(f"**{view.measured.capitalize()}: {verdict}**, from {took}.")
-            if any(each.measurement and each.measurement.contended for each in pair):
+            if any(each.contended for each in pair):
                 st.warning("Another process was computing on the GPU, so this may be wrong.")
         elif after.measurement:
             st.caption(f"The check gave no time: {after.status.replace('_', ' ')}.")

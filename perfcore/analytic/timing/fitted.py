@@ -1,4 +1,4 @@
-"""Written by scripts/fit_traits.py, from 3,270 timings on one NVIDIA H200.
+"""Written by scripts/fit_traits.py, from 3,270 timings on the NVIDIA H200.
 
 CONSTANTS are that card's, and are where every calibration starts from.
 """

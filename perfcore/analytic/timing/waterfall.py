@@ -20,7 +20,7 @@ CAUSES = {
 }
 
 
-def _is_padding(step: Step) -> bool:
+def is_padding(step: Step) -> bool:
     return isinstance(step.kernel, Stream) and step.kernel.kind == "pad"
 
 
@@ -43,7 +43,7 @@ def modelled_causes_s(
         assert prediction is not None, "only a predicted case has a waterfall"
         return prediction
 
-    unpadded = replace(cost, steps=tuple(step for step in cost.steps if not _is_padding(step)))
+    unpadded = replace(cost, steps=tuple(step for step in cost.steps if not is_padding(step)))
     even, padded, whole = (
         predicted(unpadded, upto) for upto in (Upto.KERNEL, Upto.PADDING, Upto.WAVES)
     )
