@@ -14,6 +14,8 @@ with one_line_errors():
     st.html(html.style())
     show_heading(st.container(key="heading"), "Health", source_label(source), BADGES[source.kind])
     st.caption("Is this card sound, and does this machine have what measuring needs?")
-    health_views.show_health(source)
-    st.header("This machine's set-up", anchor=False)
-    health_views.show_doctor(source)
+    report, set_up = st.tabs(["Report", "This machine's set-up"])
+    with report:
+        health_views.show_health(source)
+    with set_up:
+        health_views.show_doctor(source)

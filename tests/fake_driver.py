@@ -31,7 +31,7 @@ def uuid_at(report, index):
 
 
 def _is_locked(uuid):
-    def refuse(pids):
+    def refuse():
         raise BlockingIOError
 
     try:

@@ -131,7 +131,8 @@ def test_a_contended_run_is_neither_cleared_nor_blamed():
     verdict = single(shared).verdict
     assert verdict.status == "cannot_tell" and "Another process" in verdict.reasons[0]
     broken = replace(shared, condition=replace(HEALTHY, uncorrected_errors=3))
-    assert single(broken).verdict.status == "unsound"
+    verdict = single(broken).verdict
+    assert verdict.status == "unsound" and "Another process" in verdict.reasons[1]
 
 
 @pytest.mark.parametrize(

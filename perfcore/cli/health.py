@@ -21,6 +21,7 @@ from perfcore.hardware import catalogue, local
 from perfcore.health import evidence, html, ranks
 from perfcore.health.check import LABELS, Check
 from perfcore.health.doctor import examine
+from perfcore.health.records import to_json
 from perfcore.health.report import Report, single
 from perfcore.health.run import CANCELLED, Run
 from perfcore.results.export import FORMAT_VERSION
@@ -101,9 +102,9 @@ def _emit(made: Report, path: Path | None, as_json: bool) -> None:
     try:
         if path:
             is_json = path.name.lower().removesuffix(".gz").endswith(".json")
-            output.write(path, made.to_json() if is_json else html.document(made))
+            output.write(path, to_json(made) if is_json else html.document(made))
     finally:  # a full disk does not cost the verdict
-        sys.stdout.write(made.to_json() if as_json else _summary(made) + "\n")
+        sys.stdout.write(to_json(made) if as_json else _summary(made) + "\n")
     if not as_json:
         print(f"\nwrote {path}")
         if made.ranks is None and made.source == "live" and len(local.gpus()) > 1:

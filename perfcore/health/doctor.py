@@ -30,7 +30,7 @@ class _BusyError(Exception):
     pass
 
 
-def _refuse_to_wait(pids: list[int]) -> None:
+def _refuse_to_wait() -> None:
     raise _BusyError
 
 

@@ -1,16 +1,13 @@
 """From evidence to verdicts: one for each device, and one for them all."""
 
-import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import dataclass
 
-from perfcore import __version__, units
+from perfcore import units
 from perfcore.health import speed_checks, state_checks
 from perfcore.health.check import Check, sentence
 from perfcore.health.evidence import Evidence
-from perfcore.health.lines import Compared, Line
-from perfcore.results.export import FORMAT_VERSION
+from perfcore.health.lines import Compared
 
 # Worst first.
 TITLES = {
@@ -75,7 +72,7 @@ class Report:
         if self.ranks is None:
             return self.devices[0].evidence.device.name
         names = dict.fromkeys(each.evidence.device.name for each in self.devices)
-        return ", ".join([units.count(self.ranks, "rank"), *names])
+        return ", ".join([f"torchrun job of {units.count(self.ranks, 'rank')}", *names])
 
     @property
     def origin(self) -> str:
@@ -100,45 +97,6 @@ class Report:
         if self.ranks is None:
             return causes.get(0)
         return "; ".join(_few([f"rank {rank}: {causes[rank]}" for rank in sorted(causes)])) or None
-
-    def to_json(self) -> str:
-        document = {
-            "format_version": FORMAT_VERSION,
-            "perfcore_version": __version__,
-            "source": self.source,
-            "verdict": self.verdict.status,
-            "reasons": self.verdict.reasons,
-            "unfinished": self.unfinished,
-            "slow_ranks": [each.evidence.rank for each in self.slow],
-            "lost_ranks": [{"rank": n, "reason": why} for n, why in self.lost_ranks.items()],
-            "devices": [_device_record(each) for each in self.devices],
-        }
-        return json.dumps(document, indent=1, allow_nan=False) + "\n"
-
-
-def _line_record(line: Line) -> dict[str, Any]:
-    return asdict(line.measurement) | {
-        "flops_per_s": line.rate_per_s if line.unit == "flops" else None,
-        "bytes_per_s": line.rate_per_s if line.unit == "bytes" else None,
-        "datasheet_share": line.datasheet_share,
-        "recorded_s": line.recorded_s,
-        "recorded_share": line.recorded_share,
-    }
-
-
-def _device_record(judged: Judged) -> dict[str, Any]:
-    found = asdict(judged.evidence)
-    del found["bursts"]
-    return {
-        "verdict": judged.verdict.status,
-        "reasons": judged.verdict.reasons,
-        "gpu": judged.card.sheet.key if judged.card.sheet else None,
-        "states_under_load": [each["state"] for each in found.pop("rounds")],
-        **found,
-        "checks": [asdict(check) for check in judged.checks],
-        "peer_shares": judged.peer_shares,
-        "rows": [_line_record(line) for line in judged.card.lines],
-    }
 
 
 def _few(items: Sequence[str]) -> list[str]:
@@ -174,8 +132,10 @@ def _verdict(card: Compared, checks: Sequence[Check]) -> Verdict:
     )
     stopped = card.evidence.stopped
     doubts = [sentence(f"the check is incomplete, as {stopped}")] if stopped else []
-    if faults or warnings:
-        return Verdict("unsound" if faults else "suspect", said(*faults, *warnings) + doubts)
+    if faults or warnings:  # company on the card may be the cause, even if it was not caught at it
+        company = [c for c in checks if c.name == state_checks.SHARING and c.status != "ok"]
+        reasons = said(*faults, *warnings, *(company if card.lines else ())) + doubts
+        return Verdict("unsound" if faults else "suspect", reasons)
     gaps = [check for check in unknown if check.essential]
     if any(line.measurement.contended for line in card.lines):
         doubts += [check.detail for check in gaps if check.name == state_checks.SHARING]

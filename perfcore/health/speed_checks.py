@@ -9,7 +9,7 @@ from perfcore.health.lines import Compared, Line, middle
 
 # Shares of a healthy card's speed under which there is a warning, and a fault.
 _LIMITS = {"bandwidth": (0.95, 0.90), "compute": (0.95, 0.90), "sustained": (0.90, 0.85)}
-_CPU_LIMITS = (0.5, 0.5)  # a CPU's timings swing with whatever else the machine does
+_CPU_LIMITS = (0.5, 0.25)  # a CPU's timings swing with whatever else the machine does
 _KERNEL_LIMIT = 0.90  # for a single kernel, whose speed also depends on its library's version
 _DATASHEET_FLOORS = {"bandwidth": 0.6, "compute": 0.4}  # where no card of the model is recorded
 _FADING_LIMIT = 0.90  # the last rounds' speed over the first rounds'
@@ -154,4 +154,6 @@ def against_peers(card: Compared, shares: dict[str, float]) -> Check:
     status = next(status for status in ("fault", "warning", "ok") if status in grades)
     listed = ", ".join(f"{NAMES[group].lower()} {share:.0%}" for group, share in shares.items())
     remedy = None if status == "ok" else "A synchronous job runs at the pace of its slowest rank."
+    if status == "ok" and not on_gpu:
+        remedy = f"A CPU's timings swing widely, so only under {_CPU_LIMITS[0]:.0%} is slow."
     return Check(PEERS, status, f"Of the fastest rank's speed: {listed}.", remedy)

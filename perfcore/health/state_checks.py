@@ -34,7 +34,7 @@ def _throttling(card: Compared) -> Check:
     flags = [*(line.measurement.throttle for line in card.lines), *readings]
     name, seen = "Throttling", {reason for reasons in flags for reason in reasons or ()}
     if all(reasons is None for reasons in flags):
-        return Check(name, "unknown", "NVML gave no reasons for the clock.")
+        return Check(name, "unknown", "There is no reading under load.")
     if bad := sorted(seen - {"power cap"}):
         return Check(
             name,
@@ -54,7 +54,7 @@ def _power(state: Condition) -> Check:
     if round(limit_w) < round(default_w):
         detail = f"Lowered to {limit_w:.0f} W from the default of {default_w:.0f} W."
         return Check(
-            name, "warning", detail, f"As root, `nvidia-smi -pl {default_w:.0f}` resets it."
+            name, "warning", detail, "Whoever runs the machine can raise it with `nvidia-smi -pl`."
         )
     return Check(name, "ok", f"{limit_w:.0f} W, and the default is {default_w:.0f} W.")
 

@@ -78,10 +78,13 @@ def _state_lines(state: telemetry.Telemetry) -> dict[str, str]:
     def shown(value: float | None, unit: str) -> str:
         return "not reported" if value is None else f"{value:,.0f} {unit}"
 
+    def against(value: float | None, limit: float | None, unit: str) -> str:
+        return f"{value:,.0f} of {shown(limit, unit)}" if value and limit else shown(value, unit)
+
     return {
-        "SM clock": f"{shown(state.sm_clock_mhz, 'MHz')} of {shown(state.max_sm_clock_mhz, 'MHz')}",
+        "SM clock": against(state.sm_clock_mhz, state.max_sm_clock_mhz, "MHz"),
         "Memory clock": shown(state.memory_clock_mhz, "MHz"),
-        "Power": f"{shown(state.power_w, 'W')} of {shown(state.power_limit_w, 'W')}",
+        "Power": against(state.power_w, state.power_limit_w, "W"),
         "Temperature": shown(state.temperature_c, "°C"),
         "Memory in use": units.size(state.memory_used_bytes),
         "Throttled by": "not reported"

@@ -10,6 +10,7 @@ from perfcore.hardware import local
 from perfcore.hardware.device import Device
 from perfcore.health import doctor, evidence, html, run
 from perfcore.health.check import Check
+from perfcore.health.records import to_json
 from perfcore.health.report import Report, single
 from perfcore.results.recorded import recorded_gpus
 from perfcore.sources import LiveSource, Source
@@ -26,7 +27,7 @@ def _show_report(report: Report, actions: DeltaGenerator) -> None:
     name = f"health-{report.source}-{report.devices[0].evidence.created_at[:10]}"
     for label, build, extension, mime in (
         ("Download the report", lambda: html.document(report), "html", "text/html"),
-        ("JSON", report.to_json, "json", "application/json"),
+        ("JSON", lambda: to_json(report), "json", "application/json"),
     ):
         actions.download_button(label, build, f"{name}.{extension}", mime, on_click="ignore")
     st.html(html.body(report))
@@ -55,7 +56,13 @@ def _offer_recordings() -> None:
         for gpu in recorded_gpus():
             choice = {"source": f"recorded-{gpu}"}
             label = f"Recorded {gpu.partition('-')[0].upper()}"
-            st.button(label, on_click=st.session_state.update, args=(choice,))
+            st.button(
+                label,
+                type="tertiary",
+                icon=":material/arrow_forward:",
+                on_click=st.session_state.update,
+                args=(choice,),
+            )
 
 
 def _show_live(source: LiveSource) -> None:
@@ -82,14 +89,14 @@ def _show_live(source: LiveSource) -> None:
 
 
 def show_health(source: Source) -> None:
+    if source.kind == "predicted" or not source.device.is_gpu:
+        _offer_recordings()
     if isinstance(source, LiveSource):
         _show_live(source)
     elif source.kind == "recorded" and (found := evidence.from_recording(source.gpu)):
         _show_report(single(found), st.container(horizontal=True))
     else:
         st.info("A prediction has no health to check. Choose a live or recorded Source.")
-    if source.kind != "recorded" and not (source.kind == "live" and source.device.is_gpu):
-        _offer_recordings()
 
 
 def _examine(device: Device, again: bool = False) -> None:
