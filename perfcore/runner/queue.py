@@ -199,4 +199,5 @@ class Queue:
             job.done += 1
             if job.error or job.done == job.total:
                 self._line.finish(job)
-            self._line.end_turn(lane)
+            # A job that was replaced while it waited for the device has not had its turn.
+            self._line.end_turn(lane, used=bool(results) or not job.cancelled)

@@ -99,9 +99,9 @@ class Line:
         self._turns[lane].holdup = reason
         self._number()
 
-    def end_turn(self, lane: str) -> None:
+    def end_turn(self, lane: str, *, used: bool = True) -> None:
         viewer = self._turns.pop(lane).viewer
-        if viewer in self.jobs:
+        if used and viewer in self.jobs:
             self.jobs[viewer] = self.jobs.pop(viewer)
         self._number()
 

@@ -1,18 +1,24 @@
-"""What app.py hands to `st.App`: the guard, and what happens at start and stop."""
+"""What app.py hands to `st.App`: the middleware, and what happens at start and stop."""
 
+import asyncio
+import gc
 import threading
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from functools import cache
+from typing import Any
 
 import streamlit as st
 from starlette.middleware import Middleware
+from streamlit import config, runtime
 
 from perfcore import sources
 from perfcore.server.guard import Guard, Policy
+from perfcore.server.pacing import Pacing
 from perfcore.ui.shell import preload
 
 _EVERY_INTERFACE = ("", "0.0.0.0", "::")
+_TIDY_S = 30.0
 
 
 def _address() -> str:
@@ -24,7 +30,7 @@ def _policy() -> Policy:
     return Policy.for_address(_address())
 
 
-MIDDLEWARE = [Middleware(Guard, policy=_policy)]
+MIDDLEWARE = [Middleware(Guard, policy=_policy), Middleware(Pacing)]
 
 
 def _greeting() -> str:
@@ -38,11 +44,26 @@ def _greeting() -> str:
     return f"GPU Performance Explorer: {url}"
 
 
+async def _tidy() -> None:
+    """Free what viewers have left behind: their uploads, results and trace processes."""
+    while True:
+        await asyncio.sleep(min(_TIDY_S, max(st.get_option("server.disconnectedSessionTTL"), 1)))
+        # Streamlit drops an expired session only when another ends, and has no public way to ask.
+        with suppress(AttributeError):
+            instance: Any = runtime.get_instance()
+            instance._session_mgr._session_storage._cache.expire()
+        gc.collect()
+
+
 @asynccontextmanager
 async def lifespan(app: object) -> AsyncIterator[None]:
     print(_greeting(), flush=True)
     threading.Thread(target=preload, daemon=True).start()
+    # A collection after every redraw takes as long as the redraw, so `_tidy` does it instead.
+    config.set_option("runner.postScriptGC", False)
+    tidying = asyncio.create_task(_tidy())
     try:
         yield
     finally:
+        tidying.cancel()
         sources.shut_down()
