@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any, Self
 
 from perfcore import __version__
@@ -21,6 +22,7 @@ from perfcore.hardware.catalogue import Datasheet
 from perfcore.hardware.device import Device
 from perfcore.results import recorded, store
 from perfcore.results.calibrations import Calibration
+from perfcore.results.database import NewerStoreError
 from perfcore.results.types import Measurement, Point, Profile, ResultKey, result_key
 from perfcore.runner import analysis
 from perfcore.runner.queue import Job, Queue
@@ -210,6 +212,10 @@ class LiveSource(Source):
         stale = {_point_key(row) for row in rows if again or row.needs_timing}
         to_time = [row for row in rows if row.measurable and _point_key(row) in stale]
         to_profile = [row for row in rows if row.needs_profile and _point_key(row) not in stale]
+        if (to_time or to_profile) and isinstance(problem := self.store.problem(), NewerStoreError):
+            refused = self.queue.submit(viewer, [])
+            refused.error = str(problem)
+            return refused
         return self.queue.submit(viewer, _points(to_time), _points(to_profile), profile=profile)
 
     def probe(self, viewer: str, rows: Sequence[Row]) -> Job:
@@ -224,11 +230,11 @@ class LiveSource(Source):
 
 def attach_results(rows: Sequence[Row], job: Job) -> None:
     """Only this job's results: an earlier success must not stand in for a failure now."""
-    results: dict[tuple[str, type], dict[ResultKey, Any]] = defaultdict(dict)
+    found: dict[tuple[str, type], dict[ResultKey, Any]] = defaultdict(dict)
     for result in list(job.results):
-        results[result.experiment, type(result)][result.key] = result
+        found[result.experiment, type(result)][result.key] = result
     for row in rows:
-        row.attach(results[row.experiment.name, Measurement], results[row.experiment.name, Profile])
+        row.attach(found[row.experiment.name, Measurement], found[row.experiment.name, Profile])
         if row.measurable and row.measurement is None:
             row.status, row.reason = "failed", "the run stopped before this point"
 
@@ -260,19 +266,30 @@ def predicted(gpu: str) -> Source:
 
 
 _live: dict[Device, LiveSource] = {}
-_live_lock = threading.Lock()
+_stores: dict[Path, store.Store] = {}
+_live_lock = threading.RLock()
+
+
+def results() -> store.Store:
+    """This process's store. Whatever is wrong with its file shows when it is used."""
+    with _live_lock:
+        if (path := store.default_path()) not in _stores:
+            _stores[path] = store.Store(path, lazy=True)
+        return _stores[path]
 
 
 def live(device: Device) -> LiveSource:
     with _live_lock:
         if device not in _live:
-            _live[device] = LiveSource(device, store.Store(store.default_path()))
+            _live[device] = LiveSource(device, results())
         return _live[device]
 
 
 def shut_down() -> None:
-    """Stop every worker."""
+    """Stop every worker, and close the store."""
     analysis.close_all()
     with _live_lock:
         while _live:
             _live.popitem()[1].queue.close()
+        while _stores:
+            _stores.popitem()[1].close()

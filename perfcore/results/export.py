@@ -51,7 +51,7 @@ def to_csv(records: Records, provenance: Provenance) -> str:
     full = [{**record, **provenance_text(provenance)} for record in records]
     out = io.StringIO()
     writer = csv.DictWriter(out, _columns(full) or list(provenance_text(provenance)))
-    writer.writeheader()
+    writer.writerow({name: _csv_cell(name) for name in writer.fieldnames})
     writer.writerows({name: _csv_cell(value) for name, value in row.items()} for row in full)
     return out.getvalue()
 
@@ -70,6 +70,7 @@ def _markdown_cell(value: object) -> str:
 def to_markdown(records: Records, provenance: Provenance) -> str:
     columns = _columns(records)
     cells = [[_markdown_cell(record.get(name)) for name in columns] for record in records]
-    table = tabulate(cells, columns, tablefmt="github", disable_numparse=True)
+    header = [_markdown_cell(name) for name in columns]
+    table = tabulate(cells, header, tablefmt="github", disable_numparse=True)
     notes = [f"- {k}: {_markdown_cell(v)}" for k, v in provenance_text(provenance).items()]
     return "\n".join([table, "", *notes, ""])

@@ -26,9 +26,14 @@ def recorded_gpus() -> list[str]:
     return sorted(path.parent.name for path in FOLDER.glob("*/ceilings.json.gz"))
 
 
+def files(gpu: str) -> list[Path]:
+    """One for each experiment. The accuracy cases are random, so no other run shares them."""
+    return sorted(set((FOLDER / gpu).glob("*.json.gz")) - {FOLDER / gpu / "accuracy.json.gz"})
+
+
 def _measurement(experiment: str, row: dict[str, Any]) -> Measurement:
     names = [field.name for field in fields(Measurement) if field.name != "experiment"]
-    return Measurement(experiment, **{name: row[name] for name in names})
+    return Measurement(experiment, **{name: row[name] for name in names if name in row})
 
 
 def _document(gpu: str, name: str) -> Any:
@@ -43,10 +48,8 @@ def _recording(document: dict[str, Any]) -> Recording:
             measurements.append(_measurement(experiment, row))
         if row["kernels"] is not None:
             trace = json.dumps(row["trace"]) if "trace" in row else None
-            case = (experiment, row["variant"], row["params"])
-            profiles.append(
-                Profile(*case, row["kernels"], trace, row.get("key_averages"), grids=row["grids"])
-            )
+            case = (experiment, row["variant"], row["params"], row["kernels"])
+            profiles.append(Profile(*case, trace, row.get("key_averages"), grids=row.get("grids")))
     device = document["device"] | {"capability": tuple(document["device"]["capability"])}
     return Recording(
         Device(**device),

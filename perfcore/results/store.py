@@ -3,50 +3,29 @@
 import json
 import os
 import sqlite3
-import threading
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+import sys
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import platformdirs
 
-from perfcore import __version__
-from perfcore.errors import PerfcoreError
+from perfcore import __version__, units
 from perfcore.hardware.device import Device
+from perfcore.results import schema
+from perfcore.results.database import Database, NewerStoreError, StoreError
+from perfcore.results.schema import Result
 from perfcore.results.types import Measurement, Profile, ResultKey
 
-SCHEMA_VERSION = 1
+SCHEMA_VERSION = schema.VERSION
+RUN_GAP_S = 1800  # a pause this long ends a run
 
-_RESULT_TABLE = """
-CREATE TABLE IF NOT EXISTS {name} (
-    id INTEGER PRIMARY KEY AUTOINCREMENT,
-    run_id INTEGER NOT NULL REFERENCES runs (id),
-    experiment TEXT NOT NULL,
-    revision TEXT NOT NULL,
-    data TEXT NOT NULL
-);
-CREATE INDEX IF NOT EXISTS {name}_by_experiment ON {name} (experiment, revision);
-"""
-_SCHEMA = f"""
-BEGIN IMMEDIATE;
-CREATE TABLE IF NOT EXISTS runs (
-    id INTEGER PRIMARY KEY AUTOINCREMENT,
-    started_at TEXT NOT NULL,
-    perfcore_version TEXT NOT NULL,
-    device_uuid TEXT NOT NULL,
-    device TEXT NOT NULL,
-    versions TEXT NOT NULL
-);
-{_RESULT_TABLE.format(name="measurements")}
-{_RESULT_TABLE.format(name="profiles")}
-PRAGMA user_version = {SCHEMA_VERSION};
-COMMIT;
-"""
-_TABLES = {Measurement: "measurements", Profile: "profiles"}
-_Result = TypeVar("_Result", Measurement, Profile)
+# Run ids are never used twice, so this is how many runs any process has deleted.
+_DELETED = "SELECT (SELECT seq FROM sqlite_sequence WHERE name = 'runs') - count(*) FROM runs"
 
 
 class Scope(NamedTuple):
@@ -58,6 +37,12 @@ class Scope(NamedTuple):
     versions: str
 
 
+class _Unsaved(NamedTuple):
+    setup: int
+    revision: str
+    result: Measurement | Profile
+
+
 def versions_key(versions: Mapping[str, str]) -> str:
     return json.dumps(versions, sort_keys=True)
 
@@ -67,68 +52,142 @@ def default_path() -> Path:
     return Path(home).expanduser() / "results.sqlite"
 
 
-class Store:
-    """Safe to share between threads, and its file between processes."""
+def insert_run(db: sqlite3.Connection, *columns: str) -> int:
+    return int(db.execute("INSERT INTO runs VALUES (NULL, ?, ?, ?, ?, ?)", columns).lastrowid or 0)
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self._lock = threading.Lock()
+
+def insert_result(
+    db: sqlite3.Connection, run_id: int, revision: str, result: Measurement | Profile
+) -> None:
+    db.execute(
+        f"INSERT INTO {schema.TABLES[type(result)]} VALUES (NULL, ?, ?, ?, ?)",
+        (run_id, result.experiment, revision, json.dumps(asdict(result))),
+    )
+
+
+def _merged(known: dict[ResultKey, Any], newer: Iterable[Any]) -> dict[ResultKey, Any]:
+    """The newest result of each case, except that a failure never hides a success."""
+    latest = dict(known)  # other threads may be reading the old one
+    for result in newer:
+        if result.ok or not (result.key in latest and latest[result.key].ok):
+            latest[result.key] = result
+    return latest
+
+
+class Store(Database):
+    """Results that cannot be written stay in memory, where reads find them, until they can be.
+
+    A `lazy` store does not open its file yet, and so cannot fail to.
+    """
+
+    def __init__(self, path: Path, *, lazy: bool = False) -> None:
+        super().__init__(path)
+        self._setups: list[tuple[Device, str]] = []
+        self._unsaved: list[_Unsaved] = []
+        self._reported = ""
+        self._forget()
+        if not lazy:
+            self.transact(lambda db: None)
+
+    def _forget(self) -> None:
         self._seen: dict[tuple[type, Scope], tuple[int, dict[ResultKey, Any]]] = {}
-        with self._access("open"):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            self._db = sqlite3.connect(path, timeout=30, check_same_thread=False)
-            (version,) = self._db.execute("PRAGMA user_version").fetchone()
-            if version > SCHEMA_VERSION:
-                raise PerfcoreError(
-                    f"the store {path} has schema {version} and this version reads up to "
-                    f"{SCHEMA_VERSION}; upgrade perfcore or set PERFCORE_HOME to another folder"
-                )
-            if version == 0:
-                self._db.executescript(_SCHEMA)
-
-    @contextmanager
-    def _access(self, verb: str) -> Iterator[None]:
-        try:
-            with self._lock:
-                yield
-        except (sqlite3.Error, OSError) as error:
-            raise PerfcoreError(
-                f"cannot {verb} the store {self.path}: {error}; PERFCORE_HOME moves it"
-            ) from error
+        self._deleted = 0
+        self._open_runs: dict[int, tuple[int, float]] = {}  # by setup: id and time of last write
 
     def start_run(self, device: Device, versions: Mapping[str, str]) -> int:
-        now = datetime.now(UTC).isoformat(timespec="seconds")
-        values = (now, __version__, device.uuid, json.dumps(asdict(device)), versions_key(versions))
-        with self._access("write to"), self._db:
-            cursor = self._db.execute("INSERT INTO runs VALUES (NULL, ?, ?, ?, ?, ?)", values)
-        return int(cursor.lastrowid or 0)
+        """A handle for `add`. It writes nothing, so it cannot fail and cost a result."""
+        with self._lock:
+            if (setup := (device, versions_key(versions))) not in self._setups:
+                self._setups.append(setup)
+            return self._setups.index(setup) + 1
 
     def add(self, run_id: int, revision: str, results: Sequence[Measurement | Profile]) -> None:
-        with self._access("write to"), self._db:
-            for result in results:
-                self._db.execute(
-                    f"INSERT INTO {_TABLES[type(result)]} VALUES (NULL, ?, ?, ?, ?)",
-                    (run_id, result.experiment, revision, json.dumps(asdict(result))),
-                )
+        with self._lock:
+            self._unsaved += [_Unsaved(run_id - 1, revision, result) for result in results]
+            self._save()
 
-    def _latest(self, kind: type[_Result], scope: Scope) -> dict[ResultKey, _Result]:
-        """The newest result of each case, except that a failure never hides a success."""
-        with self._access("read"):
-            last_id, latest = self._seen.get((kind, scope), (0, {}))
-            fresh = self._db.execute(
-                f"SELECT r.id, data FROM {_TABLES[kind]} AS r JOIN runs ON runs.id = run_id "
-                "WHERE experiment = ? AND revision = ? AND device_uuid = ? AND versions = ? "
-                "AND r.id > ? ORDER BY r.id",
-                (*scope, last_id),
-            ).fetchall()
-            if fresh:
-                latest = dict(latest)  # other threads may be reading the old one
-                for _, data in fresh:
-                    result = kind(**json.loads(data))
-                    if result.ok or not (result.key in latest and latest[result.key].ok):
-                        latest[result.key] = result
-                self._seen[kind, scope] = (fresh[-1][0], latest)
-            return latest
+    def _run_for(self, db: sqlite3.Connection, setup: int) -> int:
+        """The run that this process is adding to, until it pauses or is named or deleted."""
+        run_id, written_s = self._open_runs.get(setup, (0, 0.0))
+        exists = db.execute("SELECT 1 FROM runs WHERE id = ?", (run_id,)).fetchone()
+        if exists and time.time() - written_s < RUN_GAP_S and run_id not in schema.labels(db):
+            return run_id
+        device, versions = self._setups[setup]
+        now = datetime.now(UTC).isoformat(timespec="seconds")
+        return insert_run(db, now, __version__, device.uuid, json.dumps(asdict(device)), versions)
+
+    def _save(self) -> None:
+        def write(db: sqlite3.Connection) -> dict[int, int]:
+            runs = {setup: self._run_for(db, setup) for setup in {u.setup for u in self._unsaved}}
+            for setup, revision, result in self._unsaved:
+                insert_result(db, runs[setup], revision, result)
+            return runs
+
+        try:
+            runs = self.transact(write, write=True) if self._unsaved else {}
+        except (TypeError, ValueError):  # not JSON, so it would stop every later write too
+            self._unsaved.clear()
+            raise
+        self._unsaved.clear()
+        self._open_runs |= {setup: (run_id, time.time()) for setup, run_id in runs.items()}
+
+    def problem(self) -> StoreError | None:
+        """Why the store cannot be used now, if it cannot. Writes what is waiting, if it can."""
+        with self._lock:
+            try:
+                self.transact(lambda db: None)
+                self._save()
+            except StoreError as error:
+                return error
+        return None
+
+    @property
+    def unsaved(self) -> int:
+        return len(self._unsaved)
+
+    def close(self) -> None:
+        with self._lock:
+            with suppress(StoreError):
+                self._save()
+            if self._unsaved:
+                lost = units.count(len(self._unsaved), "result")
+                print(f"perfcore: {lost} did not reach the store", file=sys.stderr)
+            super().close()
+
+    def _stored(self, db: sqlite3.Connection, kind: type[Result], scope: Scope) -> None:
+        if (deleted := db.execute(_DELETED).fetchone()[0] or 0) != self._deleted:
+            self._seen, self._deleted = {}, deleted
+        last_id, latest = self._seen.get((kind, scope), (0, {}))
+        fresh = db.execute(
+            f"SELECT r.id, data FROM {schema.TABLES[kind]} AS r JOIN runs ON runs.id = run_id "
+            "WHERE experiment = ? AND revision = ? AND device_uuid = ? AND versions = ? "
+            "AND r.id > ? ORDER BY r.id",
+            (*scope, last_id),
+        ).fetchall()
+        if fresh:
+            results = (schema.result(kind, data) for _, data in fresh)
+            self._seen[kind, scope] = (fresh[-1][0], _merged(latest, results))
+
+    def _latest(self, kind: type[Result], scope: Scope) -> dict[ResultKey, Result]:
+        """A store that cannot be read gives what is in memory, so that predictions still work."""
+        with self._lock:
+            try:
+                self.transact(lambda db: self._stored(db, kind, scope))
+            except StoreError as error:
+                if isinstance(error, NewerStoreError):
+                    self._forget()
+                if self._reported != str(error):
+                    self._reported = str(error)
+                    print(f"perfcore: stored results are not used: {error}", file=sys.stderr)
+            latest = self._seen.get((kind, scope), (0, {}))[1]
+            waiting = [
+                result
+                for setup, revision, result in self._unsaved
+                for device, versions in [self._setups[setup]]
+                if isinstance(result, kind)
+                and Scope(result.experiment, revision, device.uuid, versions) == scope
+            ]
+            return _merged(latest, waiting) if waiting else latest
 
     def measurements(self, scope: Scope) -> Mapping[ResultKey, Measurement]:
         return self._latest(Measurement, scope)

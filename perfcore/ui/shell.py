@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
-from perfcore import sources
+from perfcore import sources, units
 from perfcore.errors import InputError, PerfcoreError, quoted
 from perfcore.hardware import catalogue, local
 from perfcore.results.recorded import recorded_gpus
@@ -22,7 +22,11 @@ _STYLE = """<style>
 /* Figures and formulas use st.text: st.code loads a highlighter, which takes half a second. */
 [data-testid=stText] * { font: 0.85rem/1.6 "Source Code Pro", monospace; white-space: pre-wrap; }
 [class*=st-key-notices] { background: #e8a00a22; border-radius: 0.5rem; padding: 0.6rem 1rem; }
-[class*=st-key-notices] [data-testid=stText] * { font: inherit; }
+[class*=st-key-notices] [data-testid=stText] *, [class*=st-key-prose] [data-testid=stText] * {
+  font: inherit;
+}
+.st-key-prose-small { font-size: 0.85rem; opacity: 0.8; }
+[data-testid=stAlert] code { white-space: pre-wrap; }
 </style>"""
 
 
@@ -45,14 +49,20 @@ def _source_labels() -> dict[str, str]:
     return labels | {f"predicted-{sheet.key}": f"Predicted: {sheet.label}" for sheet in sheets}
 
 
-def _choose_source() -> None:
-    labels = _source_labels()
+def remember_source() -> None:
+    """Take it from the link on a viewer's first page, even one that has no use for it."""
     if "source" not in st.session_state:
+        labels = _source_labels()
         wanted = st.query_params.get("source", default_source())
         if wanted not in labels:
             complaint = f"the link's source {quoted(wanted)} is not available here"
             st.warning(f"{literal(complaint)} Showing the default instead.")
         st.session_state["source"] = wanted if wanted in labels else default_source()
+
+
+def _choose_source() -> None:
+    remember_source()
+    labels = _source_labels()
     # A widget's own state ends with its page, so the choice is kept beside it.
     st.session_state["source.box"] = st.session_state["source"]
     st.sidebar.selectbox(
@@ -83,6 +93,24 @@ def show_heading(where: DeltaGenerator, title: str, badge: str, colour: str) -> 
         st.markdown(f":{colour}-badge[{badge}]")
 
 
+def show_store_faults(met: str | None = None) -> None:
+    """Every page still works without the store, so these are warnings. The page `met` one."""
+    store = sources.results()
+    problem = store.problem() or met
+    if problem is None and store.notice is None:
+        return
+    with st.container():
+        if problem and store.unsaved:
+            waiting = units.count(store.unsaved, "result")
+            st.warning(f"{literal(str(problem))} Held in memory until then: {waiting}.")
+        elif problem:
+            st.warning(f"{literal(str(problem))} Recordings and predictions still work.")
+        if store.notice:
+            with st.container(horizontal=True, vertical_alignment="center", wrap=False):
+                st.warning(literal(store.notice))
+                st.button("Dismiss", on_click=setattr, args=(store, "notice", None))
+
+
 def open_page() -> sources.Source:
     """Set the page up and return the source that the viewer has chosen."""
     set_up_page()
@@ -90,7 +118,10 @@ def open_page() -> sources.Source:
     kind, _, gpu = st.session_state["source"].partition("-")
     if kind == "recorded":
         return sources.RecordedSource(gpu)
-    return sources.predicted(gpu) if kind == "predicted" else sources.live(local.find(kind))
+    if kind == "predicted":
+        return sources.predicted(gpu)
+    show_store_faults()
+    return sources.live(local.find(kind))
 
 
 @contextmanager

@@ -1,0 +1,114 @@
+"""`perfcore compare`: run B against run A, with an exit status for CI."""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+
+from tabulate import tabulate
+
+from perfcore import units
+from perfcore.cli import output
+from perfcore.cli.runs import find
+from perfcore.errors import InputError, quoted
+from perfcore.results import compare_words as words
+from perfcore.results import export
+from perfcore.results.compare import DEFAULT_THRESHOLD, VERDICTS, Comparison, Pair, mean_change
+from perfcore.results.runs import Contents, params_text
+
+EXIT_STATUS = {"passed": 0, "regressed": 3, "inconclusive": 4}
+_MOST_CASES = 15
+
+
+def _cases(title: str, pairs: Sequence[Pair], most: int | None) -> str:
+    lines = [
+        {
+            title: f"{pair.case.experiment} {pair.case.variant}",
+            "at": params_text(pair.params) + " sustained" * (pair.case.load == "sustained"),
+            "A": units.duration(pair.a.time_s if pair.a else None),
+            "B": units.duration(pair.b.time_s if pair.b else None),
+            "change": words.change_text(pair.change),
+            "noise": units.percent(pair.noise),
+            "verdict": words.verdict_text(pair.verdict),
+            "note": units.clipped(pair.note, 80),
+        }
+        for pair in pairs[:most]
+    ]
+    if not any(line["note"] for line in lines):
+        lines = [{name: cell for name, cell in line.items() if name != "note"} for line in lines]
+    more = len(pairs) - len(lines)
+    return tabulate(lines, "keys", disable_numparse=True) + (
+        f"\nand {more:,} more; --all prints every case" if more else ""
+    )
+
+
+def _report(comparison: Comparison, arguments: argparse.Namespace) -> str:
+    runs = {"A": comparison.a.run, "B": comparison.b.run}
+    parts = ["\n".join(f"{name}: {run.title}; {run.description}" for name, run in runs.items())]
+    summary = [
+        {units.title(name): value for name, value in record.items()}
+        | {"mean change": words.change_text(mean_change(pairs))}
+        for record, pairs in zip(
+            words.experiment_records(comparison), comparison.by_experiment.values(), strict=True
+        )
+    ]
+    parts.append(tabulate(summary, "keys", disable_numparse=True))
+    if arguments.all or len(comparison.pairs) <= _MOST_CASES:
+        parts.append(_cases("case", comparison.pairs, None))
+    elif comparison.regressions:
+        parts.append(_cases("regression", comparison.regressions, _MOST_CASES))
+    elif slower := [pair for pair in comparison.pairs if pair.verdict == "slower"]:
+        slower.sort(key=lambda pair: -(pair.change or 0))
+        parts.append(_cases("under the threshold", slower, _MOST_CASES))
+    parts.append("\n".join(words.notes(comparison)))
+    outcome = comparison.outcome(strict=arguments.strict)
+    parts.append(f"{outcome}: {words.headline(comparison, strict=arguments.strict)}")
+    return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def _experiments(given: str | None, *runs: Contents) -> list[str] | None:
+    if given is None:
+        return None
+    known = list(dict.fromkeys(name.lower() for each in runs for name in each.run.counts))
+    names = [name.strip().lower() for name in given.split(",")]
+    if unknown := [name for name in names if name not in known]:
+        raise InputError(f"neither run has {quoted(unknown[0])}; they have {', '.join(known)}")
+    return names
+
+
+def _show(text: str) -> None:
+    try:
+        print(text, end="", flush=True)
+    except BrokenPipeError:  # piped into `head`, a regression must still fail
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def compare(arguments: argparse.Namespace) -> None:
+    if arguments.out:
+        output.check_destination(arguments.out)
+    a, b = find(arguments.a), find(arguments.b)
+    threshold = DEFAULT_THRESHOLD if arguments.threshold is None else arguments.threshold
+    experiments = _experiments(arguments.experiments, a, b)
+    comparison = Comparison(a, b, threshold, arguments.noise, experiments)
+    outcome = comparison.outcome(strict=arguments.strict)
+    summary = {
+        "outcome": outcome,
+        "message": words.headline(comparison, strict=arguments.strict),
+        "notes": words.notes(comparison),
+        "mean_change": mean_change(comparison.pairs),
+        "regressions": len(comparison.regressions),
+        "counts": {verdict: comparison.counts[verdict] for verdict in VERDICTS},
+        "experiments": words.experiment_records(comparison),
+    }
+    records, provenance = comparison.records(), comparison.provenance()
+
+    def as_json() -> str:
+        return export.to_json(records, provenance | summary)
+
+    try:
+        if arguments.out:
+            output.save(arguments.out, records, provenance, as_json)
+    finally:
+        _show(as_json() if arguments.json else _report(comparison, arguments))
+    if status := EXIT_STATUS[outcome]:
+        raise SystemExit(status)

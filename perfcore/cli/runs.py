@@ -1,0 +1,105 @@
+"""`perfcore runs`: the history from a shell."""
+
+import argparse
+import json
+import os
+import sys
+from pathlib import Path
+
+from tabulate import tabulate
+
+from perfcore import sources, units
+from perfcore.cli import output
+from perfcore.errors import InputError, PerfcoreError, quoted
+from perfcore.results import export, history, run_files, salvage
+from perfcore.results.runs import Contents, Run
+
+_FILE_ENDINGS = (".json", ".gz", ".csv", ".md")
+
+
+def find(wanted: str) -> Contents:
+    """A file of that name, or else a run. Two files are compared without opening the store."""
+    if os.path.exists(wanted) and not os.path.isdir(wanted):  # noqa: PTH110, PTH112 (never raise)
+        return run_files.read(Path(wanted))
+    try:
+        return history.load(sources.results(), wanted)
+    except PerfcoreError as error:
+        if "/" in wanted or wanted.lower().endswith(_FILE_ENDINGS):
+            return run_files.read(Path(wanted))  # for its message
+        if isinstance(error, InputError):
+            raise InputError(
+                f"there is no file or run {quoted(wanted)}; `perfcore runs` lists the runs"
+            ) from None
+        raise
+
+
+def _table(runs: list[Run]) -> str:
+    lines = [
+        {
+            "id": run.id,
+            "name": run.name or run.origin,
+            "kind": run.kind,
+            "started (UTC)": run.when,
+            "device": units.clipped(run.device_name, 28),
+            "torch": run.versions.get("torch", ""),
+            "rows": f"{run.size:,}",
+            "experiments": units.clipped(", ".join(run.counts), 36),
+        }
+        for run in runs
+    ]
+    return tabulate(lines, "keys", disable_numparse=True)
+
+
+def list_runs(arguments: argparse.Namespace) -> None:
+    store = sources.results()
+    runs = history.in_store(store) + history.recordings()
+    aside = [str(path) for path in salvage.set_aside_files(store.path)]
+    if arguments.json:
+        listing = {"store": str(store.path), "set_aside": aside, "runs": [r.record() for r in runs]}
+        print(json.dumps({"format_version": export.FORMAT_VERSION, **listing}, indent=1))
+        return
+    print(_table(runs), f"\nstore: {store.path}", sep="\n")
+    for path in aside:
+        print(f"set aside as damaged: {path}")
+
+
+def name(arguments: argparse.Namespace) -> None:
+    run = history.rename(sources.results(), arguments.run, arguments.name)
+    print(f"run {run.id} is named {run.name}")
+
+
+def delete(arguments: argparse.Namespace) -> None:
+    runs = history.deletable(sources.results(), arguments.runs)
+    size = units.count(sum(run.size for run in runs), "measurement")
+    what = f"{units.count(len(runs), 'run')} with {size}"
+    if not arguments.yes:
+        if not sys.stdin.isatty():
+            raise InputError(f"this would delete {what} for good; add --yes to do so")
+        print(_table(runs), f"Delete {what} for good? [y/N] ", sep="\n", end="", flush=True)
+        if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+            print("nothing was deleted")
+            return
+    history.delete(sources.results(), runs)
+    print(f"deleted {what}")
+
+
+def export_run(arguments: argparse.Namespace) -> None:
+    contents = find(arguments.run)
+    provenance = contents.provenance()
+    for note in contents.notes:
+        print(f"perfcore: {note}", file=sys.stderr)
+    as_json = export.to_json(contents.rows(), provenance)
+    if arguments.out is None:
+        sys.stdout.write(as_json)
+        return
+    output.check_destination(arguments.out)
+    output.save(arguments.out, contents.records(), provenance, lambda: as_json)
+    print(f"wrote {units.count(len(contents.measurements), 'row')} to {arguments.out}")
+
+
+def import_runs(arguments: argparse.Namespace) -> None:
+    if arguments.name is not None and len(arguments.files) > 1:
+        raise InputError("--name names one run, so it takes one file")
+    for contents in [run_files.read(path) for path in arguments.files]:  # a bad one stops them all
+        run = history.import_run(sources.results(), contents, arguments.name)
+        print(f"imported {units.count(run.size, 'row')} as run {run.id}, named {run.name}")

@@ -1,0 +1,68 @@
+"""The sweeps hidden in a list of compared cases: lines along which one size changes."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from perfcore.results.compare import Pair
+from perfcore.results.runs import column_name, params_text
+
+_FEWEST_POINTS = 3
+_MOST_LINES = 40
+_MOST_AXES = 30
+
+
+class Line(NamedTuple):
+    axis: tuple[str, ...]  # parameters that change together, such as m, n and k
+    fixed: str
+    points: list[tuple[float, Pair]]
+
+    @property
+    def label(self) -> str:
+        return f"{' = '.join(self.axis)} at {self.fixed}".removesuffix(" at ")
+
+
+def _sizes(pair: Pair) -> dict[str, float]:
+    return {name: value for name, value in pair.params.items() if type(value) in (int, float)}
+
+
+def _axes(pairs: Sequence[Pair]) -> list[tuple[str, ...]]:
+    axes: dict[tuple[str, ...], None] = {}
+    for sizes in map(_sizes, pairs):
+        for name, value in sizes.items():
+            axes[name,] = axes[tuple(other for other in sizes if sizes[other] == value)] = None
+    return list(axes)[:_MOST_AXES]
+
+
+def lines(pairs: Sequence[Pair]) -> list[Line]:
+    """Of one variant of an experiment. Those with the most shared cases come first."""
+    timed = [pair for pair in pairs if any(side.time_s for side in pair.sides.values())]
+    groups = defaultdict(list)
+    for axis in _axes(timed):
+        for pair in timed:
+            sizes = _sizes(pair)
+            if len(values := {sizes.get(name) for name in axis}) == 1 and None not in values:
+                rest = {name: value for name, value in pair.params.items() if name not in axis}
+                fixed = params_text(rest) + " sustained" * (pair.case.load == "sustained")
+                groups[axis, fixed].append((sizes[axis[0]], pair))
+    found = [
+        Line(axis, fixed, points)
+        for (axis, fixed), points in groups.items()
+        if len({x for x, _ in points}) >= _FEWEST_POINTS
+    ]
+    found.sort(key=lambda line: -sum(pair.change is not None for _, pair in line.points))
+    return found[:_MOST_LINES]
+
+
+def varying(pairs: Sequence[Pair]) -> set[str]:
+    """The parameters that tell these cases apart."""
+    values = defaultdict(set)
+    for pair in pairs:
+        for name, value in pair.case.params:
+            values[name].add(value)
+    return {name for name, seen in values.items() if len(seen) > 1}
+
+
+def case_text(pair: Pair, names: set[str]) -> str:
+    params = {name: value for name, value in pair.params.items() if column_name(name) in names}
+    return (params_text(params) + " sustained" * (pair.case.load == "sustained")).strip()

@@ -1,0 +1,152 @@
+"""A run: measurements that belong together, wherever they are kept."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from perfcore import __version__, units
+from perfcore.results.types import Measurement, Params, Profile
+
+# The columns of a run file's table that are not parameters.
+COLUMNS = frozenset(
+    {
+        *Measurement.__dataclass_fields__,
+        *("flops", "traffic_bytes", "roofline_s", "error", "family", "predicted_memory_bytes"),
+        *("predicted_s", "predicted_low_s", "predicted_high_s"),
+        *("launches", "kernels", "grids", "profile_failure"),
+        *("source", "device", "versions", "predictions", "settings", "created_at"),
+    }
+)
+PARAM_PREFIX = "params."  # for a parameter that has the name of one of them
+
+
+class Case(NamedTuple):
+    """What two runs must share to be compared. It is all lower-case text, as a CSV has no types."""
+
+    experiment: str
+    variant: str
+    params: frozenset[tuple[str, str]]
+    load: str
+
+
+@lru_cache(maxsize=1024)
+def column_name(cell: str) -> str:
+    return re.sub(r"[\s-]+", "_", cell.strip().lower())
+
+
+def _spelled(value: object) -> str:
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value).lower()
+
+
+def case_of(result: Measurement | Profile) -> Case:
+    params = frozenset((column_name(k), _spelled(value)) for k, value in result.params.items())
+    load = result.load if isinstance(result, Measurement) else ""
+    return Case(result.experiment.lower(), result.variant.lower(), params, load)
+
+
+def params_text(params: Params) -> str:
+    return " ".join(f"{name}={_spelled(value)}" for name, value in params.items())
+
+
+def printable(text: object, longest: int = 200) -> str:
+    """A file's text on one line, without the control characters that a terminal would obey."""
+    line = units.clipped(" ".join(str(text).split()), longest)
+    return line if line.isprintable() else "".join(c if c.isprintable() else "\ufffd" for c in line)
+
+
+@dataclass(frozen=True)
+class Run:
+    """What a list of runs shows. `kind` is stored, combined, imported, recorded, file or upload."""
+
+    id: str
+    name: str
+    kind: str
+    device: Mapping[str, Any]  # from a CSV, only its name
+    versions: Mapping[str, str]
+    perfcore_version: str
+    started_at: str
+    counts: Mapping[str, int]  # of measurements, by experiment
+    origin: str = ""  # the file that it was imported from, or the runs that it combines
+
+    @property
+    def device_name(self) -> str:
+        return str(self.device.get("name") or "an unnamed device")
+
+    @property
+    def when(self) -> str:
+        return self.started_at[:16].replace("T", " ")
+
+    @property
+    def size(self) -> int:
+        return sum(self.counts.values())
+
+    @property
+    def title(self) -> str:
+        if self.kind in ("recorded", "file", "upload"):
+            return f"{self.name} ({self.kind})"
+        if self.kind == "combined":
+            return f"{self.id} (combined)"
+        named = f"{self.id}, {self.name}" if self.name else self.id
+        return f"run {named} ({self.kind})"
+
+    @property
+    def description(self) -> str:
+        versions = ", ".join(f"{name} {version}" for name, version in self.versions.items())
+        facts = (self.device_name, self.when and f"{self.when} UTC", versions)
+        return "; ".join(filter(None, facts))
+
+    def record(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+@dataclass(frozen=True)
+class Contents:
+    run: Run
+    measurements: Sequence[Measurement]  # a case comes once for each time that it was measured
+    profiles: Mapping[Case, Profile] = field(default_factory=dict)  # without their traces
+    notes: Sequence[str] = ()
+
+    def profile(self, measurement: Measurement) -> Profile | None:
+        if not self.profiles:
+            return None
+        return self.profiles.get(case_of(measurement)._replace(load=""))
+
+    def provenance(self) -> dict[str, Any]:
+        run = self.run
+        return {
+            "experiment": ",".join(run.counts),
+            "name": run.name,
+            "source": run.kind,
+            "device": {**run.device, "name": run.device_name},
+            "perfcore_version": run.perfcore_version or __version__,
+            "versions": dict(run.versions),
+            "settings": {},
+            "created_at": run.started_at,
+        }
+
+    def rows(self) -> list[dict[str, Any]]:
+        """As a JSON run file has them, without predictions."""
+        return [
+            vars(measurement)
+            | {
+                "launches": len(profile.kernels) if profile else None,
+                "kernels": profile.kernels if profile else None,
+                "grids": profile.grids if profile else None,
+            }
+            for measurement in self.measurements
+            for profile in [self.profile(measurement)]
+        ]
+
+    def records(self) -> list[dict[str, Any]]:
+        """As a table: a column for each parameter of any experiment, and nothing nested."""
+        names = dict.fromkeys(name for each in self.measurements for name in each.params)
+        columns = {n: PARAM_PREFIX + n if column_name(n) in COLUMNS else n for n in names}
+        nested = ("params", "details", "kernels", "grids")
+        return [
+            {"experiment": row["experiment"], "variant": row["variant"]}
+            | {column: row["params"].get(name) for name, column in columns.items()}
+            | {name: value for name, value in row.items() if name not in nested}
+            for row in self.rows()
+        ]

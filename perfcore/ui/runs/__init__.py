@@ -1,0 +1,1 @@
+"""The Runs page: the list of runs, uploads, and the comparison of two."""

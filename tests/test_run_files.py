@@ -1,0 +1,123 @@
+import csv
+import gzip
+import io
+import json
+import random
+from contextlib import suppress
+
+import pytest
+from run_helpers import STORED, run_file, timed
+
+from perfcore.cli.main import main
+from perfcore.errors import InputError
+from perfcore.results import compare_words, export, run_files
+from perfcore.results.compare import Comparison
+from perfcore.results.runs import case_of
+
+CSV, JSON = ((STORED / f"released-run.{ending}").read_text() for ending in ("csv", "json"))
+TABLE = list(csv.reader(io.StringIO(CSV)))
+
+
+def times(data):
+    contents = run_files.parse(data if isinstance(data, bytes) else data.encode(), "run")
+    return {case_of(each): (each.status, each.time_s) for each in contents.measurements}
+
+
+def saved(rows, delimiter=","):
+    csv.writer(out := io.StringIO(), delimiter=delimiter).writerows(rows)
+    return out.getvalue()
+
+
+def in_german(cell):
+    return f"{int(cell):,}".replace(",", ".") if cell.isdigit() else cell.replace(".", ",")
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        CSV.encode("utf-8-sig"),
+        saved(TABLE, "\t").encode("utf-16"),
+        saved([map(in_german, row) for row in TABLE], ";").encode("cp1252"),
+        CSV.upper(),
+        "sep=,\nFusion on Monday\n\n" + CSV.replace("\n", "\r,,,\r") + "6 rows",
+        saved([row[::-1] for row in TABLE]),
+        saved([[n or "", *row, "ok?" if n else "Notes"] for n, row in enumerate(TABLE)]),
+        CSV + CSV,
+        gzip.compress(CSV.encode()),
+    ],
+    ids=range(9),
+)
+def test_a_table_reads_the_same_however_it_was_saved(data):
+    assert times(data) == times(CSV)
+
+
+@pytest.mark.parametrize(
+    "data", [JSON.encode("utf-16"), f"fusion: 0/2\n```json\n{JSON}```"], ids=range(2)
+)
+def test_json_reads_the_same_from_powershell_or_a_log(data):
+    assert times(data) == times(JSON)
+
+
+REFUSALS = {
+    "it is empty": b" \n",
+    "save it as CSV": b"PK\x03\x04",
+    "cut short": gzip.compress(JSON.encode())[:300],
+    "larger than the limit": gzip.compress(bytes(10**6)) * 51,
+    "broken at line": JSON[:900].encode(),
+    "nested too deeply": b"[" * 100_000,
+    "no `rows`": b'{"traceEvents": []}',
+    "upgrade perfcore": run_file(timed(), format_version=2),
+    "predictions, not measurements": run_file(timed(), source="predicted"),
+    "perfcore bench": run_file(experiment="bench"),
+    "no measured rows": run_file(timed(time_s=None)),
+    "row 2: time_s is -1": run_file(timed(), timed(time_s=-1)),
+    "row 1: time_s cannot be 'fast'": run_file(timed(time_s="fast")),
+    "line 3: time_s is 0.*rounded": b"\nexperiment,variant,status,time_s\na,b,ok,0.00",
+    "line 7 has .* columns": CSV[:-200].encode(),
+    "no column time_s": CSV.replace("time_s", "time").encode(),
+    "device column mixes runs": CSV.replace("Intel", "AMD", 1).encode(),
+}
+
+
+@pytest.mark.parametrize("cause", REFUSALS)
+def test_a_refusal_names_the_file_and_the_cause(cause):
+    with pytest.raises(InputError, match=f"^cannot read x as a run: .*({cause})"):
+        run_files.parse(REFUSALS[cause], "x")
+
+
+def test_times_that_a_spreadsheet_rounded_are_pointed_out():
+    contents = run_files.parse(run_file(*(timed(m, m * 1e-6) for m in (1, 2, 4))), "x")
+    assert "rounded" in contents.notes[0]
+
+
+def test_every_format_of_run_and_accuracy_holds_the_same_cases(pretend, tmp_path):
+    pretend()
+    for words in (
+        ["run", "attention", "causal=true,false"],
+        ["accuracy", "--gpu", "h100-sxm", "decode", "pointwise"],
+    ):
+        found = []
+        for ending in ("json", "csv", "md"):
+            out = tmp_path / f"run.{ending}"
+            assert main([*words, "--out", str(out)]) == 0
+            found.append(times(out.read_bytes()).keys())
+        assert found[0] == found[1] == found[2]
+
+
+def test_any_value_in_any_place_is_read_or_refused():
+    chance, good, read = random.Random(0), run_files.parse(JSON.encode(), "good"), 0
+    values = [None, "", "\ud800\0", -1, 0, 1e300, 10**400, float("nan"), True, [], [[1]], {"a": {}}]
+    for _ in range(400):
+        document = json.loads(JSON)
+        row = chance.choice(document["rows"])
+        place = chance.choice([document, document["device"], row, row, row, row["params"]])
+        place[chance.choice(list(place))] = chance.choice(values)
+        with suppress(InputError):
+            contents = run_files.parse(json.dumps(document).encode(), "changed")
+            comparison = Comparison(good, contents)
+            assert " ".join(compare_words.notes(comparison)).isprintable()
+            export.to_json(comparison.records(), comparison.provenance())
+            export.to_json(contents.rows(), contents.provenance())
+            export.to_csv(contents.records(), contents.provenance()).encode()
+            read += 1
+    assert read > 200
