@@ -1,29 +1,51 @@
 """Navigation. Start the app with `perfcore` or `streamlit run app.py`."""
 
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
 import streamlit as st
 
+from perfcore.plugins import files
 from perfcore.server.asgi import MIDDLEWARE, lifespan
 
 
+@asynccontextmanager
+async def serving(app: object) -> AsyncIterator[None]:
+    try:
+        async with lifespan(app):
+            yield
+    finally:
+        files.close()
+
+
 def main() -> None:
-    pages = [
-        st.Page("pages/overview.py", title="Overview", default=True),
-        st.Page("pages/matmul.py", title="Matmul"),
-        st.Page("pages/fusion.py", title="Fusion"),
-        st.Page("pages/attention.py", title="Attention"),
-        st.Page("pages/kv_cache.py", title="KV cache"),
-        st.Page("pages/decode.py", title="Decode"),
-        st.Page("pages/linear.py", title="Int8/4"),
-        st.Page("pages/training.py", title="Training"),
-        st.Page("pages/inference.py", title="Inference"),
-        st.Page("pages/profiler.py", title="Profiler"),
-        st.Page("pages/accuracy.py", title="Accuracy"),
-    ]
+    pages = {
+        "Your GPU": [
+            st.Page("pages/overview.py", title="Overview", default=True),
+            st.Page("pages/health.py", title="Health"),
+            st.Page("pages/accuracy.py", title="Accuracy"),
+        ],
+        "Experiments": [
+            st.Page("pages/matmul.py", title="Matmul"),
+            st.Page("pages/fusion.py", title="Fusion"),
+            st.Page("pages/attention.py", title="Attention"),
+            st.Page("pages/kv_cache.py", title="KV cache"),
+            st.Page("pages/decode.py", title="Decode"),
+            st.Page("pages/linear.py", title="Int8 and int4"),
+        ],
+        "Your work": [
+            st.Page("pages/training.py", title="Training"),
+            st.Page("pages/inference.py", title="Inference"),
+            st.Page("pages/profiler.py", title="Profiler"),
+            st.Page("pages/your_code.py", title="Your code"),
+        ],
+        "Results": [st.Page("pages/runs.py", title="Runs")],
+    }
     st.navigation(pages, position="top").run()
 
 
 # With a plain script, a deep link to a cold server would run its page without this file.
-app = st.App(main, middleware=MIDDLEWARE, lifespan=lifespan)
+app = st.App(main, middleware=MIDDLEWARE, lifespan=serving)
 
 if __name__ == "__main__":  # AppTest runs the file as a script
     main()

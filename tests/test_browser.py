@@ -6,21 +6,29 @@ import shutil
 import socket
 import subprocess
 import sys
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
 from trace_helpers import document, kernel
 
 playwright = pytest.importorskip("playwright.sync_api")
+EXAMPLE = Path(__file__).parents[1] / "examples" / "swiglu.py"
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 pytestmark = [pytest.mark.browser, pytest.mark.skipif(not CHROMIUM, reason="needs Chromium")]
 
 
 @pytest.fixture
-def server(tmp_path):
+def options():
+    return []
+
+
+@pytest.fixture
+def server(tmp_path, options):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     command = [sys.executable, "-m", "perfcore", "--port", str(port), "--token", "sesame"]
+    command += options
     environment = os.environ | {"PERFCORE_HOME": str(tmp_path)}
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as process:
         try:
@@ -42,6 +50,11 @@ def page():
         browser.close()
 
 
+def go_to(page, section, title):
+    page.get_by_role("button", name=section, exact=True).click()
+    page.get_by_role("menuitem", name=title, exact=True).click()
+
+
 def download(page, menu, label, folder):
     page.locator(f"[class*=st-key-{menu}-export] button").first.click()
     with page.expect_download() as started:
@@ -56,7 +69,7 @@ def test_cold_deep_link_slider_new_points_and_downloads(server, page, tmp_path):
     requested = []
     page.on("request", lambda request: requested.append(urlsplit(request.url)))
     page.goto(f"{server}/matmul?start=64&stop=192&step=64&size=100&variants=torch&token=sesame")
-    playwright.expect(page.get_by_role("link", name="KV cache")).to_be_visible()
+    playwright.expect(page.get_by_role("button", name="Experiments")).to_be_visible()
     points = page.locator(".vega-embed").first.locator(".mark-symbol.role-mark path")
     playwright.expect(points).to_have_count(5)  # 64, 65, 100, 128 and 192
 
@@ -82,7 +95,7 @@ def test_cold_deep_link_slider_new_points_and_downloads(server, page, tmp_path):
     page.get_by_role("combobox", name="Source").click()
     page.get_by_role("option", name="Recorded: H200 SXM").click()
     playwright.expect(page.get_by_text("Measured on another machine")).to_be_visible()
-    page.get_by_role("link", name="Attention").click()
+    go_to(page, "Experiments", "Attention")
     page.wait_for_url(f"{server}/attention?source=recorded-h200-sxm")
     playwright.expect(page.get_by_text("naive, recorded")).to_be_visible()
 
@@ -126,11 +139,24 @@ def test_upload_a_trace_drag_to_zoom_and_export(server, page, tmp_path):
 def test_back_does_not_carry_settings_to_the_last_page(server, page):
     page.goto(f"{server}/profiler?view=trace&token=sesame")
     playwright.expect(page.get_by_text("Try an example")).to_be_visible()
-    page.get_by_role("link", name="Training").first.click()
+    go_to(page, "Your work", "Training")
     playwright.expect(page.get_by_text("Step time").first).to_be_visible()
     visited = []
     page.on("framenavigated", lambda frame: visited.append(frame.url.removeprefix(server)))
-    page.get_by_role("link", name="Profiler").first.click()
+    go_to(page, "Your work", "Profiler")
     page.wait_for_url("**/profiler?view=trace")
     playwright.expect(page.get_by_text("Try an example")).to_be_visible()
     assert visited == ["/profiler", "/profiler?view=trace"]
+
+
+@pytest.mark.parametrize("options", [["--plugin", EXAMPLE]])
+def test_the_example_plugin(server, page, tmp_path):
+    page.goto(f"{server}/matmul?source=predicted-h100-sxm&token=sesame")
+    go_to(page, "Your work", "Your code")
+    playwright.expect(page.get_by_text("201 MB moved")).to_be_visible()
+    page.get_by_label("rows, exact value").fill("4096")
+    page.keyboard.press("Enter")
+    playwright.expect(page.get_by_text("101 MB moved")).to_be_visible()
+    assert "/your_code?" in page.url and "rows=4096" in page.url
+    rows = list(csv.DictReader(download(page, "table", "CSV", tmp_path).open()))
+    assert [row["traffic_origin"] for row in rows[:3]] == ["counted", "counted", "assumed"]

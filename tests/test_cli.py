@@ -39,7 +39,8 @@ def refusal(capsys):
 def test_list(cli, capsys):
     listing = cli("list")
     names = [experiment["name"] for experiment in listing["experiments"]]
-    assert " ".join(names) == "ceilings matmul fusion attention kv_cache profiler decode linear bmm"
+    released = "ceilings matmul fusion attention kv_cache profiler decode linear bmm"
+    assert " ".join(names) == f"{released} train_step generate"
     assert main(["list"]) == 0
     assert "a100-sxm-40gb" in capsys.readouterr().out
     for name in names:
@@ -76,7 +77,7 @@ def test_rows_that_are_not_ok_say_why_and_exit_0(cli):
 
 def test_run_on_the_cpu(cli, tmp_path):
     out = tmp_path / "run.json.gz"
-    sizes = ["m=64,60000", "n=64,60000", "k=30000"]
+    sizes = ["m=64,1000000", "n=64,1000000", "k=30000"]
     document = cli("run", "matmul", *sizes, "--device", "cpu", "--out", out)
     assert json.loads(gzip.decompress(out.read_bytes())) == document
     small, triton, *_, huge, _ = document["rows"]

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import sys
 from dataclasses import asdict
 
 from perfcore import sources
@@ -10,17 +11,30 @@ from perfcore.cli.points import parameter_sets
 from perfcore.experiments import basis, registry
 from perfcore.hardware import catalogue, local
 from perfcore.hardware.device import Device
+from perfcore.plugins import files as plugin_files
 from perfcore.results.export import FORMAT_VERSION
 from perfcore.results.types import Point
+
+
+def _load_plugins(arguments: argparse.Namespace) -> None:
+    plugins, faults = plugin_files.refresh(arguments.plugin)
+    if faults:
+        raise faults[0]
+    for printed in filter(None, (plugin.printed for plugin in plugins)):
+        print(f"perfcore: {printed}; the rest of its output is not shown", file=sys.stderr)
 
 
 def serve(arguments: argparse.Namespace) -> None:
     from perfcore.server import launch  # only this command needs Streamlit
 
-    launch.serve(arguments.host, arguments.port, arguments.token, arguments.trace)
+    launch.check_address(arguments.host, arguments.port)
+    _load_plugins(arguments)  # to refuse a faulty one here; the server loads them for itself
+    plugin_files.close()
+    launch.serve(arguments.host, arguments.port, arguments.token, arguments.trace, arguments.plugin)
 
 
 def list_experiments(arguments: argparse.Namespace) -> None:
+    _load_plugins(arguments)
     if not arguments.json:
         print(output.experiment_list())
         return
@@ -39,7 +53,7 @@ def list_experiments(arguments: argparse.Namespace) -> None:
                 for variant in experiment.variants
             ],
         }
-        for experiment in registry.EXPERIMENTS.values()
+        for experiment in registry.everything().values()
     ]
     gpus = list(catalogue.catalogue())
     listing = {"format_version": FORMAT_VERSION, "experiments": experiments, "gpus": gpus}
@@ -47,6 +61,7 @@ def list_experiments(arguments: argparse.Namespace) -> None:
 
 
 def _points(arguments: argparse.Namespace, device: Device, load: str = "burst") -> list[Point]:
+    _load_plugins(arguments)
     experiment = registry.find(arguments.experiment)
     names = None if arguments.variants is None else arguments.variants.split(",")
     variants = experiment.choose_variants(names)

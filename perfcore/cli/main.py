@@ -9,11 +9,21 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from perfcore import __version__, sources
-from perfcore.cli import accuracy, bench, calibrate, commands, model, trace_options
+from perfcore.cli import (
+    accuracy,
+    bench,
+    calibrate,
+    commands,
+    health_options,
+    model,
+    runs_options,
+    trace_options,
+)
 from perfcore.errors import InputError, PerfcoreError
 from perfcore.experiments.accuracy import CASES, FAMILIES
 from perfcore.experiments.bench import GROUPS
 from perfcore.models.load import presets
+from perfcore.plugins import files as plugin_files
 
 _CALIBRATION_HELP = "predict from this shipped calibration or file, scaled if it is another card's"
 
@@ -113,7 +123,19 @@ def _parser() -> _Parser:
     predict.add_argument("--calibration", metavar="NAME", help=_CALIBRATION_HELP)
     predict.set_defaults(command=commands.predict)
 
+    for runner in (serve, listing, run, predict):
+        runner.add_argument(
+            "--plugin",
+            type=Path,
+            action="append",
+            default=[],
+            metavar="FILE",
+            help="add the experiments that this Python file declares; may be repeated",
+        )
+
     _add_card_commands(subparsers)
+    runs_options.add_commands(subparsers)
+    health_options.add_commands(subparsers)
 
     sizing = subparsers.add_parser(
         "model",
@@ -164,4 +186,5 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     finally:
         sources.shut_down()
+        plugin_files.close()
     return 0

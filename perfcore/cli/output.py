@@ -13,45 +13,63 @@ from tabulate import tabulate
 from perfcore import units
 from perfcore.errors import InputError, PerfcoreError
 from perfcore.experiments import registry
-from perfcore.experiments.advice import advise
+from perfcore.experiments.advice import Advice, advise
 from perfcore.experiments.causes import assumed_tile, real_kernel, waterfall_s
-from perfcore.experiments.explain import explain, range_text, tile_sentence
+from perfcore.experiments.explain import range_text, tile_sentence
 from perfcore.experiments.rows import Row
+from perfcore.experiments.spec import Param
 from perfcore.hardware import catalogue
+from perfcore.plugins.outline import knows_bytes, origin_lines, verdict, with_origins
 from perfcore.results import export
 from perfcore.sources import Source
 
 _MOST_EXPLAINED_ROWS = 8
 _TOP_OPERATORS = 10
 
+
+def _per_s(amount: float, row: Row) -> float | None:
+    return amount / row.time_s if amount and row.time_s else None
+
+
 _COLUMNS: dict[str, Callable[[Row], str]] = {
     "roofline": lambda row: units.duration(row.roofline_s),
     "predicted": lambda row: units.duration(row.predicted_s),
     "measured": lambda row: units.duration(row.time_s),
     "error": lambda row: units.percent(row.error),
-    "rate": lambda row: units.rate(row.time_s and row.cost.flops / row.time_s),
-    "bandwidth": lambda row: units.bandwidth(row.time_s and row.cost.traffic_bytes / row.time_s),
+    "rate": lambda row: units.rate(_per_s(row.cost.flops, row)),
+    "bandwidth": lambda row: units.bandwidth(
+        _per_s(row.cost.traffic_bytes, row) if knows_bytes(row) else None
+    ),
     "launches": lambda row: str(row.launches or units.UNKNOWN),
-    "predicted memory": lambda row: units.size(row.predicted_memory_bytes),
+    "predicted memory": lambda row: units.size(
+        row.predicted_memory_bytes if knows_bytes(row) else None
+    ),
     "peak memory": lambda row: units.size(row.peak_memory_bytes),
     "status": lambda row: units.UNKNOWN if row.status == "ok" else row.status,
 }
 
 
+def _range(param: Param) -> str:
+    if param.is_number:
+        return f"{param.low} to {param.high}"
+    return "text" if param.is_text else " ".join(param.choices)
+
+
 def experiment_list() -> str:
     sections = []
-    for experiment in registry.EXPERIMENTS.values():
+    for experiment in registry.everything().values():
         lines = [
             [
-                f"{param.name}={str(param.default).lower()}",
-                f"{param.low} to {param.high}" if param.is_number else " ".join(param.choices),
+                f"{param.name}={units.clipped(str(param.default).lower(), 24)}",
+                _range(param),
                 param.help,
             ]
             for param in experiment.params
         ]
         variants = ", ".join(variant.name for variant in experiment.variants)
-        table = tabulate(lines, tablefmt="plain", maxcolwidths=[None, 28, 50])
-        body = f"{table}\nvariants: {variants}".replace("\n", "\n  ")
+        widths = [None, 28, 50]
+        table = lines and tabulate(lines, "", "plain", maxcolwidths=widths, disable_numparse=True)
+        body = f"{table or 'no parameters'}\nvariants: {variants}".replace("\n", "\n  ")
         sections.append(f"{experiment.name}: {experiment.summary}\n  {body}")
     return "\n\n".join([*sections, f"GPUs for --gpu: {', '.join(catalogue.catalogue())}"])
 
@@ -80,13 +98,18 @@ def basis_lines(source: Source) -> str:
     return "\n".join([f"predictions use {basis.label}", *basis.notes])
 
 
+def _advice(row: Row, source: Source) -> list[Advice]:
+    """Advice compares amounts of work, so there is none for a function that only moves data."""
+    return advise(row, source.predict) if row.cost.flops else []
+
+
 def _why(row: Row, source: Source) -> str:
     """The row's waterfall on one line, then its tile and what to change."""
     terms = (f"{name} {units.duration(s)}" for name, s in waterfall_s(row).items() if abs(s) > 1e-9)
     lines = [f"{row.variant}: {', '.join(terms)}", tile_sentence(row)]
     if row.card and row.prediction:
         lines.insert(1, f"The prediction's 90% range is {range_text(row.prediction)}.")
-    return "\n  ".join(filter(None, lines + [each.text for each in advise(row, source.predict)]))
+    return "\n  ".join(filter(None, lines + [each.text for each in _advice(row, source)]))
 
 
 def _explained(row: Row, source: Source) -> dict[str, Any]:
@@ -95,7 +118,7 @@ def _explained(row: Row, source: Source) -> dict[str, Any]:
         "waterfall_s": waterfall_s(row),
         "assumed_tile": assumed and assumed._asdict(),
         "real_kernel": real and real._asdict(),
-        "advice": [each.record() for each in advise(row, source.predict)],
+        "advice": [each.record() for each in _advice(row, source)],
     }
 
 
@@ -120,7 +143,8 @@ def _report(rows: Sequence[Row], source: Source, kind: str, explain_all: bool) -
     if any(row.measurement and row.measurement.contended for row in rows):
         notes.append("Another process was computing on the GPU, so some timings may be too slow.")
     if len(rows) <= _MOST_EXPLAINED_ROWS and rows[0].experiment.name != "ceilings":
-        notes += [explain(row).text for row in rows if row.status == "ok"]
+        notes += [verdict(row) for row in rows if row.status == "ok"]
+    notes += [f"{what}: {origin}." for what, origin in origin_lines(rows)]
     parts = [title, tabulate(table, "keys", disable_numparse=True), "\n".join(dict.fromkeys(notes))]
     if explain_all or (len(rows) <= _MOST_EXPLAINED_ROWS and rows[0].experiment.name != "ceilings"):
         for row in filter(waterfall_s, rows):
@@ -169,13 +193,16 @@ def emit(rows: Sequence[Row], source: Source, arguments: argparse.Namespace, kin
 
     def as_json() -> str:
         records = [
-            row.to_json() | (_explained(row, source) if arguments.explain else {}) for row in rows
+            with_origins(row, row.to_json())
+            | (_explained(row, source) if arguments.explain else {})
+            for row in rows
         ]
         return export.to_json(records, provenance)
 
     try:
         if arguments.out:
-            save(arguments.out, [row.record() for row in rows], provenance, as_json)
+            records = [with_origins(row, row.record()) for row in rows]
+            save(arguments.out, records, provenance, as_json)
     finally:  # a full disk does not cost the results
         if arguments.json:
             sys.stdout.write(as_json())

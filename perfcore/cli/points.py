@@ -8,11 +8,13 @@ from typing import Any
 
 from perfcore.cli.points_file import read_points_file
 from perfcore.errors import InputError, quoted
+from perfcore.experiments.registry import PluginName
 from perfcore.experiments.spec import Experiment, Param
 from perfcore.hardware.device import Device
 from perfcore.results.types import Params
 
 MAX_POINTS = 20_000
+MAX_PLUGIN_POINTS = 500  # each is counted by running the user's code
 
 
 def _expand(param: Param, text: str) -> Sequence[Any]:
@@ -29,9 +31,10 @@ def _expand(param: Param, text: str) -> Sequence[Any]:
     return range(start, stop + 1, int(parts[2]))
 
 
-def _require_few(count: int) -> None:
-    if count > MAX_POINTS:
-        raise InputError(f"that is {count:,} points, and the limit is {MAX_POINTS:,}")
+def _require_few(count: int, experiment: Experiment) -> None:
+    most = MAX_PLUGIN_POINTS if isinstance(experiment.name, PluginName) else MAX_POINTS
+    if count > most:
+        raise InputError(f"that is {count:,} points, and the limit is {most:,}")
 
 
 def _axes(experiment: Experiment, words: Sequence[str]) -> dict[str, list[Any]]:
@@ -44,7 +47,7 @@ def _axes(experiment: Experiment, words: Sequence[str]) -> dict[str, list[Any]]:
         if param.name in axes:
             raise InputError(f"{param.name} is given twice; write a list as {param.name}=a,b")
         pieces = [_expand(param, piece) for piece in text.split(",")]
-        _require_few(sum(map(len, pieces)))
+        _require_few(sum(map(len, pieces)), experiment)
         axes[param.name] = list(itertools.chain(*pieces))
     return axes
 
@@ -57,7 +60,7 @@ def parameter_sets(
     lines: dict[str, Params] = {"": {}}
     if arguments.points:
         lines = read_points_file(arguments.points, experiment, arguments.ignore_extra_columns)
-    _require_few(len(lines) * math.prod(map(len, axes.values())))
+    _require_few(len(lines) * math.prod(map(len, axes.values())), experiment)
     sets = []
     for where, line in lines.items():
         if both := sorted(line.keys() & axes.keys()):

@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from perfcore.errors import InputError
+from perfcore.experiments.spec import Experiment, Param
+from perfcore.hardware.device import Device
 from perfcore.results.types import Params
 
 _MAX_MATMUL_SIZES = 400
@@ -44,6 +46,34 @@ class Sweep:
             if value not in found and low <= value <= high and params == self.at(value):
                 found.add(value)
         return sorted(found)
+
+
+def powers_around(param: Param, default: int, below: int, above: int) -> list[int]:
+    """Powers of two from `default` / `below` to `default` × `above`, and the default itself.
+
+    What the limits cut off one end is added to the other. A narrow range is given whole.
+    """
+    if param.high - param.low <= 8:
+        return list(range(param.low, param.high + 1))
+    first, last = max(default // below, param.low, 1), min(max(default, 1) * above, param.high)
+    first, last = min(first, last // (below * above)), max(last, first * below * above // 4)
+    powers = [n for n in doublings(1, min(last, param.high)) if n >= max(first, param.low)]
+    return sorted({default, *powers, *((param.low, param.high) if len(powers) < 3 else ())})
+
+
+def declared_sweep(experiment: Experiment, focus: Params, name: str, device: Device) -> Sweep:
+    """For any experiment: around the default, so that a slider leaves the axis where it is."""
+
+    def is_valid(value: int) -> bool:
+        try:
+            experiment.validate(focus | {name: value})
+        except InputError:
+            return False
+        return True
+
+    param = experiment.param(name)
+    values = powers_around(param, param.default_for(focus, device), 64, 4)
+    return Sweep(focus, (name,), (*filter(is_valid, values),))
 
 
 def matmul_sweep(focus: Params, axis: str, start: int, stop: int, step: int) -> Sweep:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from perfcore.errors import InputError, quoted
+from perfcore.plugins import files as plugin_files
 from perfcore.traces import files
 
 
@@ -18,7 +19,7 @@ def app_path() -> Path:
     return package.parent / "app.py" if in_checkout else package / "_app" / "app.py"
 
 
-def _check_address(host: str, port: int) -> None:
+def check_address(host: str, port: int) -> None:
     if not 0 < port < 2**16:
         raise InputError(f"the port must be from 1 to 65535, got {port}")
     try:
@@ -29,11 +30,17 @@ def _check_address(host: str, port: int) -> None:
         raise InputError(f"cannot listen on {quoted(host)} port {port}: {cause}") from None
 
 
-def serve(host: str, port: int, token: str | None, traces: Sequence[Path] = ()) -> None:
-    _check_address(host, port)
+def serve(
+    host: str,
+    port: int,
+    token: str | None,
+    traces: Sequence[Path] = (),
+    plugins: Sequence[Path] = (),
+) -> None:
     for path in traces:
         files.expand([path])
     os.environ[files.LAUNCH_VARIABLE] = json.dumps([str(path.resolve()) for path in traces])
+    os.environ[plugin_files.LAUNCH_VARIABLE] = json.dumps([str(p.absolute()) for p in plugins])
     if token:
         os.environ["PERFCORE_TOKEN"] = token
     options = [f"--server.address={host}", f"--server.port={port}"]

@@ -1,16 +1,32 @@
 """Controls for an experiment: its parameters by name, its variants, and the point they select."""
 
+import re
 from dataclasses import replace
 
 import streamlit as st
 
 from perfcore.errors import InputError
+from perfcore.experiments.registry import PluginName
 from perfcore.experiments.spec import STORAGE_DTYPES, Experiment, Param
-from perfcore.experiments.sweeps import doublings
+from perfcore.experiments.sweeps import doublings, powers_around
 from perfcore.hardware.device import Device
 from perfcore.results.types import Params
 from perfcore.ui.controls import Controls
-from perfcore.ui.shell import one_line_errors
+from perfcore.ui.shell import literal, one_line_errors
+
+_SEGMENTS_LETTERS = 24  # what fits across the sidebar
+# Nothing that Streamlit's Markdown acts on: no markup, emoji code, arrow or address.
+_PLAIN = re.compile(r"(?!.*(www\.|--|\b_|_\b))[^\W\d](: |[\w ,.;()'/+=%?·×−–-])*", re.IGNORECASE)
+
+
+def as_text(text: str) -> str:
+    """A user's sentence for Markdown: as it is where that is safe, and otherwise as code."""
+    return text if _PLAIN.fullmatch(text) else text and literal(text)
+
+
+def prose(experiment: Experiment, text: str) -> str:
+    """Help from a declaration. Only a built-in experiment's may hold Markdown."""
+    return as_text(text) if isinstance(experiment.name, PluginName) else text
 
 
 class ExperimentControls(Controls):
@@ -19,7 +35,29 @@ class ExperimentControls(Controls):
         self._experiment = experiment
 
     def _param(self, param: Param | str) -> Param:
-        return self._experiment.param(param) if isinstance(param, str) else param
+        if not isinstance(param, str):
+            return param
+        declared = self._experiment.param(param)
+        return replace(declared, help=prose(self._experiment, declared.help))
+
+    def keep_in_link(self, name: str, value: str, default: str) -> None:
+        """A setting that the page had to read before it could make these controls."""
+        self.values[name] = value
+        if value != default:
+            self._changed[name] = value
+
+    def declared(self) -> None:
+        """A control for each parameter, from the declaration alone. Text keeps its default."""
+        for param in self._experiment.params:
+            if param.is_number:
+                default = param.default_for(self.values, self._device)
+                self.number(param.name, powers_around(param, default, 1024, 64))
+            elif param.is_flag:
+                self.flag(param.name)
+            elif param.choices:
+                self.choice(param.name, menu=len("".join(param.choices)) > _SEGMENTS_LETTERS)
+            else:
+                self.values[param.name] = param.default_for(self.values, self._device)
 
     def storage_dtype(self) -> str:
         """The dtype, without the two that only a matmul takes."""
@@ -46,7 +84,8 @@ class ExperimentControls(Controls):
         chosen = tuple(name for name in usual if name in wanted) or usual
         if chosen != usual:
             self._changed["variants"] = ",".join(chosen)
-        meanings = "\n".join(f"- **{n}**: {self._experiment.variant(n).help}" for n in usual)
+        helps = (prose(self._experiment, self._experiment.variant(name).help) for name in usual)
+        meanings = "\n".join(f"- **{n}**: {text}" for n, text in zip(usual, helps, strict=True))
         arguments = self._bound("variants", list(chosen))
         st.sidebar.pills(
             "Variants", usual, selection_mode="multi", size="small", help=meanings, **arguments

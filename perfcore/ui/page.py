@@ -4,12 +4,13 @@ from collections.abc import Callable, Sequence
 
 import streamlit as st
 
+from perfcore.experiments import registry
 from perfcore.experiments.spec import Experiment, Param
 from perfcore.experiments.sweeps import Sweep
 from perfcore.hardware import local
 from perfcore.results.calibrations import Calibration
 from perfcore.results.types import LOADS, Params, Point
-from perfcore.sources import LiveSource, RecordedSource, Source
+from perfcore.sources import LiveSource, RecordedSource, Source, predicted
 from perfcore.ui import model_picker
 from perfcore.ui.controls import OWN_CHOICE
 from perfcore.ui.experiment_controls import ExperimentControls
@@ -30,13 +31,14 @@ _LOAD = Param(
 _BADGES = {"live": "green", "recorded": "orange", "predicted": "gray"}
 
 
-def _source_note(source: Source) -> str:
+def _source_note(source: Source, is_recorded: bool) -> str:
     if isinstance(source, RecordedSource):
         return f"Measured on another machine on {source.date}, torch {source.versions['torch']}."
     if not isinstance(source, LiveSource):
         return "Nothing here was measured."
     if not local.gpus():
-        return f"No GPU ({local.why_no_gpu()}): pick a recorded one under Source."
+        kind = "recorded" if is_recorded else "predicted"
+        return f"No GPU ({local.why_no_gpu()}): pick a {kind} one under Source."
     return ""
 
 
@@ -44,6 +46,9 @@ class Page:
     @one_line_errors()
     def __init__(self, experiment: Experiment, title: str, question: str) -> None:
         self.experiment, self.source = experiment, open_page()
+        self._is_recorded = not isinstance(experiment.name, registry.PluginName)
+        if isinstance(self.source, RecordedSource) and not self._is_recorded:
+            self.source = predicted(self.source.gpu)
         self.on_gpu = self.source.device.is_gpu
         heading, self._actions = st.container(key="heading").columns(
             [6, 5], vertical_alignment="center"
@@ -60,7 +65,8 @@ class Page:
         basis = self.source.basis()
         using = f"Predictions use {basis.label}." if self.on_gpu else ""
         notes = " ".join(map(literal, basis.notes))
-        self._caption.caption(f"{self._question} {_source_note(self.source)} {using} {notes}")
+        note = _source_note(self.source, self._is_recorded)
+        self._caption.caption(f"{self._question} {note} {using} {notes}")
 
     def predict_from(self, calibration: Calibration) -> None:
         self.source = self.source.using(calibration)
@@ -90,6 +96,16 @@ class Page:
     def point(self, params: Params, variants: Sequence[str] | None = None) -> Point:
         return Point(self.experiment.name, params, tuple(variants or self._variants), self._load)
 
+    def _notice_edits(self) -> None:
+        """The same points of an edited plugin are a new request."""
+        key, revision = (
+            f"revision of {self.experiment.name}",
+            registry.revision(self.experiment.name),
+        )
+        if st.session_state.get(key, revision) != revision and "request" in st.session_state:
+            st.session_state["request"] = (st.session_state["request"][0], [])
+        st.session_state[key] = revision
+
     @one_line_errors()
     def show(
         self, focus: Sweep | Params, draw: Callable[[View], None], also: Sequence[Point] = ()
@@ -114,6 +130,7 @@ class Page:
         if isinstance(self.source, LiveSource):
             measuring = Measuring(self.source, points, by_itself=by_itself)
         if measuring:
+            self._notice_edits()
             measuring.start_what_is_cheap()
         polling = measuring is not None and measuring.running
 

@@ -1,6 +1,6 @@
 """The main chart: roofline, prediction and measurement along one axis."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -16,7 +16,8 @@ from perfcore.ui.charts import DASH, GREY, RED, Axis, Chart, Spec, marks
 
 _COLUMNS = ["kind", "x", "y", "low", "high", "band", "label", "variant", "at"]
 _COLUMNS += ["measured", "predicted", "roofline"]
-_SHAPES = ("circle", "diamond", "square", "triangle-up", "triangle-down")
+_SHAPES: tuple[str, ...] = ("circle", "diamond", "square", "triangle-up", "triangle-down", "cross")
+_SHAPES += ("triangle-left", "triangle-right")
 
 
 @dataclass(frozen=True)
@@ -45,10 +46,17 @@ MEMORY = Metric("Peak memory", Axis("Beyond the inputs", log=True, unit="B"), No
 
 @lru_cache(maxsize=128)
 def _spec(
-    x_axis: Axis, y_axis: Axis, variants: tuple[str, ...], bands: Bands | None, height: int
+    x_axis: Axis,
+    y_axis: Axis,
+    variants: tuple[str, ...],
+    own_colours: tuple[str, ...],
+    bands: Bands | None,
+    height: int,
 ) -> Spec:
     x, y = x_axis.encode(alt.X, "x", zero=False), y_axis.encode(alt.Y, "y")
     colour, tooltip = charts.variant_colour(variants), charts.ROW_TOOLTIP
+    if own_colours:
+        colour = charts.colour_by("variant", variants, own_colours)
     shape = alt.Shape("variant:N", title=None, legend=charts.LEGEND).scale(
         domain=variants, range=_SHAPES[: len(variants)]
     )
@@ -139,6 +147,7 @@ def sweep_chart(
     *,
     bands: Bands | None = None,
     boundaries: Sequence[int] = (),
+    colours: Mapping[str, str] | None = None,
     height: int = 390,
 ) -> Chart:
     selected = sweep.position(sweep.focus)
@@ -168,5 +177,7 @@ def sweep_chart(
     variants = tuple(dict.fromkeys(row.variant for row in rows if row.status != "unsupported"))
     kinds = {record["kind"] for record in records}
     kinds |= {"range"} if metric.of_time and any(row.card for row in rows) else set()
-    spec = _spec(x_axis, metric.axis, variants, bands if "measured" in kinds else None, height)
+    own_colours = tuple(colours[name] for name in variants) if colours else ()
+    bands = bands if "measured" in kinds else None
+    spec = _spec(x_axis, metric.axis, variants, own_colours, bands, height)
     return Chart(metric.title, _key(kinds), spec, pd.DataFrame(records, columns=_COLUMNS))

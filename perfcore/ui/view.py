@@ -2,23 +2,27 @@
 
 from collections.abc import Callable, Sequence
 
+import pandas as pd
 import streamlit as st
 
 from perfcore import units
-from perfcore.experiments.explain import explain, formula, range_text
+from perfcore.experiments.explain import formula, range_text
 from perfcore.experiments.rows import Row
 from perfcore.experiments.sweeps import Sweep
+from perfcore.plugins.outline import NO_UNIT, knows_bytes, knows_flops, verdict, with_origins
 from perfcore.results.export import Provenance, Records
 from perfcore.results.types import Params, Point
 from perfcore.sources import Source
 from perfcore.ui import blocks, tables
 from perfcore.ui.blocks import Card, show_cards
 from perfcore.ui.charts import Chart
+from perfcore.ui.experiment_controls import prose
 from perfcore.ui.measuring import Measuring
 from perfcore.ui.shell import literal
 
 _MOST_REASONS = 4
 _MOST_CARDS = 4
+_FROM_FLOPS, _FROM_BYTES = ("rate (",), ("bandwidth (", "moved (", "predicted memory (")
 
 
 def source_label(source: Source) -> str:
@@ -83,7 +87,8 @@ class View:
             predicted = value(row, row.predicted_s) if row.predicted_s else units.UNKNOWN
             if row.time_s:
                 kind, figure = measured, value(row, row.time_s)
-                lines = [f"predicted {predicted}, error {units.percent(row.error)}", note(row)]
+                against = f"predicted {predicted}, error {units.percent(row.error)}"
+                lines = [against if row.predicted_s else "not predicted", note(row)]
             elif row.status == "ok":
                 spread = (
                     f"90% range {range_text(row.prediction)}" if row.card and row.prediction else ""
@@ -96,7 +101,7 @@ class View:
             else:
                 kind = measured if row.measurement else "predicted"
                 figure, lines = row.status.replace("_", " "), ["the reason is under the chart"]
-            meaning = row.experiment.variant(row.variant).help
+            meaning = prose(row.experiment, row.experiment.variant(row.variant).help)
             cards.append(Card(f"**{row.variant}**, {kind}", figure, lines, meaning))
         bounded = [row for row in rows if row.roofline_s and row.status == "ok"]
         if bounded and len(cards) < _MOST_CARDS:
@@ -104,7 +109,9 @@ class View:
             intensity = f"at {units.number(best.cost.intensity_flops_per_byte)} FLOP/byte"
             figure = value(best, best.roofline_s or 0)
             cards.append(Card("**Roofline**, the bound", figure, ["from the datasheet", intensity]))
-        show_cards(cards)
+        in_a_row = _MOST_CARDS if len(cards) > _MOST_CARDS + 1 else len(cards)
+        for first in range(0, len(cards), in_a_row):
+            show_cards(cards[first : first + in_a_row])
 
     def chart(self, chart: Chart) -> None:
         blocks.show_chart(chart, source_label(self.source), self._provenance)
@@ -115,7 +122,7 @@ class View:
 
     def explanation(self) -> None:
         """What limits each variant at the selected point, and why any result is missing."""
-        lines = [explain(row).text for row in self.focus if row.status in ("ok", "out_of_memory")]
+        lines = [verdict(row) for row in self.focus if row.status in ("ok", "out_of_memory")]
         st.markdown("\n".join(f"- **{line.replace(' ', '** ', 1)}" for line in lines))
         self.reasons()
 
@@ -125,8 +132,10 @@ class View:
             for row in (*self.rows, *self.focus)
             if row.status not in ("ok", "out_of_memory")
         }
-        for row in list(missing.values())[:_MOST_REASONS]:
+        for number, row in enumerate(missing.values()):
             where = "" if any(row is other for other in self.focus) else " at some points"
+            if where and number >= _MOST_REASONS:
+                continue
             text = f"**{row.variant}**, {row.status.replace('_', ' ')}{where}: "
             (st.caption if row.status == "unsupported" else st.warning)(
                 text + literal(row.reason or "")
@@ -141,19 +150,28 @@ class View:
                 st.warning(f"**{row.variant}** was not profiled: {literal(row.profile.reason)}")
 
     def formulas(self) -> None:
-        rows = [row for row in self.focus if row.status != "unsupported"]
+        rows = [r for r in self.focus if r.status != "unsupported" and r.cost.unit != NO_UNIT]
         ceilings = self.source.ceilings()
         texts = [
             "\n".join([f"# {row.variant}", *formula(row, self.source.sheet, ceilings)])
             for row in rows
         ]
-        blocks.show_formulas("\n\n".join(texts))
+        if texts:
+            blocks.show_formulas("\n\n".join(texts))
 
     def results(self, rows: Sequence[Row] | None = None, title: str = "Results") -> None:
         rows = self.rows if rows is None else rows
         shown = [row for row in rows if row.status != "unsupported"] or rows
+        table = tables.results_frame(shown)
+        for columns, knows in ((_FROM_FLOPS, knows_flops), (_FROM_BYTES, knows_bytes)):
+            if not all(known := [knows(row) for row in shown]):
+                for column in (name for name in table if str(name).startswith(columns)):
+                    table[column] = table[column].where(pd.Series(known))
         blocks.show_table(
-            title, tables.results_frame(shown), lambda: [r.record() for r in rows], self._provenance
+            title,
+            table.dropna(axis="columns", how="all"),
+            lambda: [with_origins(row, row.record()) for row in rows],
+            self._provenance,
         )
         if times := [row.measurement.measured_at or "" for row in rows if row.measurement]:
             st.caption(

@@ -3,7 +3,9 @@
 from collections.abc import Callable
 
 from perfcore.experiments.profiler import borrowed
+from perfcore.experiments.registry import PluginName, find
 from perfcore.experiments.spec import Case
+from perfcore.plugins import loading
 from perfcore.workloads.attention import Attention
 from perfcore.workloads.base import Workload
 from perfcore.workloads.ceilings import ceiling_probe
@@ -12,6 +14,8 @@ from perfcore.workloads.fusion import Fusion
 from perfcore.workloads.kv_cache import Decode
 from perfcore.workloads.linear import Linear
 from perfcore.workloads.matmul import BatchedMatmul, Matmul
+from perfcore.workloads.model_checks import CHECKS
+from perfcore.workloads.plugin import UsersCode
 from perfcore.workloads.profiler import Add, Mlp
 
 
@@ -31,8 +35,12 @@ _WORKLOADS: dict[str, Callable[[Case], Workload]] = {
     "decode": DecodeAttention,
     "linear": Linear,
     "bmm": BatchedMatmul,
+    **CHECKS,
 }
 
 
 def build(experiment: str, case: Case) -> Workload:
+    if experiment not in _WORKLOADS and isinstance(name := find(experiment).name, PluginName):
+        return UsersCode(name, case)
+    loading.deactivate()
     return _WORKLOADS[experiment](case)

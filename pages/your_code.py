@@ -1,0 +1,20 @@
+"""Your code: the experiments of the files that `--plugin` named at launch."""
+
+import streamlit as st
+
+from perfcore.plugins import files
+from perfcore.ui import experiment_view, your_code
+from perfcore.ui.experiment_controls import as_text
+from perfcore.ui.page import Page
+
+with st.spinner("Loading your code"):
+    plugins, faults = files.refresh(files.launched())
+
+if experiment := your_code.chosen(plugins, faults):
+    summary = as_text(experiment.summary.removesuffix("."))
+    page = Page(experiment, as_text(str(experiment.name)), f"{summary}.")
+    your_code.show_picker(page, plugins)
+    your_code.show_faults(faults)
+    experiment_view.show(page)
+else:
+    your_code.show_introduction(plugins, faults)

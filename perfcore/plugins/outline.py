@@ -1,0 +1,80 @@
+"""What a child tells its parent about a plugin. Nothing here needs torch."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from perfcore.analytic.roofline import Cost
+from perfcore.experiments.explain import explain
+from perfcore.experiments.rows import Row
+from perfcore.experiments.spec import Param, Variant
+
+NO_UNIT = "unknown"  # no device has a peak for it, so there is no roofline and no prediction
+
+
+class Outline(NamedTuple):
+    name: str
+    summary: str
+    params: tuple[Param, ...]
+    variants: tuple[Variant, ...]  # the reference first
+    place: str
+
+
+class Origin(NamedTuple):
+    kind: str  # stated, counted, assumed or unknown
+    text: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class CountedCost(Cost):
+    """A figure whose origin is unknown is a placeholder, and is never shown."""
+
+    flops_origin: Origin
+    traffic_origin: Origin
+    least_bytes: int = 0  # the inputs plus the outputs
+    by_operator: bool = False  # otherwise it is taken for one kernel
+    precision: str = "fp32"  # the coarsest that the reference uses
+    needs: str = ""  # "triton" or "gpu"
+    refusal: str = ""  # why it cannot run at this point
+    printed: str = ""
+
+
+def knows_flops(row: Row) -> bool:
+    return not isinstance(row.cost, CountedCost) or row.cost.flops_origin.kind != "unknown"
+
+
+def knows_bytes(row: Row) -> bool:
+    return not isinstance(row.cost, CountedCost) or row.cost.traffic_origin.kind != "unknown"
+
+
+def with_origins(row: Row, record: dict[str, Any]) -> dict[str, Any]:
+    """A row's export, saying where a plugin's counts came from, and null where they are unknown."""
+    if not isinstance(cost := row.cost, CountedCost):
+        return record
+    unknown = [] if knows_flops(row) else ["flops"]
+    unknown += [] if knows_bytes(row) else ["traffic_bytes", "predicted_memory_bytes"]
+    origins = {"flops_origin": cost.flops_origin.kind, "traffic_origin": cost.traffic_origin.kind}
+    return record | dict.fromkeys(unknown) | origins
+
+
+def verdict(row: Row) -> str:
+    """`explain`'s sentence, or why a plugin's row can have none."""
+    if row.status != "ok" or row.cost.unit != NO_UNIT:
+        return explain(row).text
+    if knows_flops(row) and knows_bytes(row):
+        return f"{row.variant} has no roofline or prediction: no peak is known for its data type."
+    lacking = [] if knows_flops(row) else ["flops"]
+    lacking += [] if knows_bytes(row) else ["traffic_bytes"]
+    return f"{row.variant} has no roofline or prediction until you state {' and '.join(lacking)}."
+
+
+def origin_lines(rows: Sequence[Row]) -> list[tuple[str, str]]:
+    """What each count is of, and where it came from. Nothing for a built-in experiment."""
+    lines: dict[tuple[str, str], dict[str, None]] = {}
+    for row in rows:
+        if isinstance(cost := row.cost, CountedCost) and row.status != "unsupported":
+            lines.setdefault(("FLOPs", cost.flops_origin.text), {})
+            lines.setdefault(("Bytes of ", cost.traffic_origin.text), {})[row.variant] = None
+            if cost.printed:
+                lines[f"Time of {row.variant}", f"includes printing: {cost.printed}"] = {}
+    return [(what + ", ".join(variants), text) for (what, text), variants in lines.items()]
