@@ -171,6 +171,19 @@ def test_the_page_shows_its_place(pretend):
     assert bar.proto.text == "0 of 1 done: number 3 in the queue"
 
 
+def test_a_closed_tabs_job_stops_and_its_page_says_so_on_return(pretend):
+    gpu, release = pretend(), threading.Event()
+    finish(gpu.source.measure("a", gpu.source.lacking_ceilings()))
+    gpu.before = lambda job: release.wait(60)
+    app = matmul_page(256)
+    app.query_params["stop"] = 1024
+    job = app.run().session_state["job"]
+    job.is_watched.func.return_value = False  # AppTest's runtime is a mock
+    release.set()
+    assert finish(job).done <= 1 < job.total
+    assert any("lost its connection" in info.value for info in app.run().info)
+
+
 def test_a_point_that_the_store_refuses_is_still_shown(pretend, monkeypatch):
     def full(store):
         raise StoreError("the disk is full")

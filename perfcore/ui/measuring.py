@@ -36,13 +36,6 @@ def _cheap(rows: Sequence[Row], focus: Params) -> list[Row]:
     return chosen
 
 
-def follow_viewer(job: Job) -> Job:
-    """Have `job` stop once this browser tab is closed or loses its connection."""
-    if (context := get_script_run_ctx()) and runtime.exists():
-        job.is_watched = partial(runtime.get_instance().is_active_session, context.session_id)
-    return job
-
-
 class Measuring:
     """`points` are the page's own, the selected one first. Cheap ones may start `by_itself`."""
 
@@ -61,16 +54,24 @@ class Measuring:
     def running(self) -> bool:
         return self.job is not None and self.job.running
 
-    def _start(self, rows: Sequence[Row], *, again: bool = False) -> None:
-        st.session_state["job"] = follow_viewer(
-            self._source.measure(self._viewer, rows, again=again)
-        )
+    def _own(self, job: Job) -> Job:
+        """Make `job` this viewer's. It stops once their tab is closed or loses its connection."""
+        if (context := get_script_run_ctx()) and runtime.exists():
+            job.is_watched = partial(runtime.get_instance().is_active_session, context.session_id)
+        st.session_state["job"] = job
+        return job
 
-    def measure_now(self, rows: Sequence[Row]) -> None:
-        self._start(rows, again=True)
+    def _start(self, rows: Sequence[Row], *, again: bool = False) -> Job:
+        return self._own(self._source.measure(self._viewer, rows, again=again))
+
+    def measure_now(self, rows: Sequence[Row], *, keep: bool = True) -> Job:
+        """Results that are not to `keep` stay out of the store, which all viewers share."""
+        if keep:
+            return self._start(rows, again=True)
+        return self._own(self._source.probe(self._viewer, rows))
 
     def profile_now(self, rows: Sequence[Row]) -> None:
-        st.session_state["job"] = follow_viewer(self._source.profile(self._viewer, rows))
+        self._own(self._source.profile(self._viewer, rows))
 
     def start_what_is_cheap(self) -> None:
         """Once per change of settings, so that a cancelled or failed job stays stopped."""
@@ -98,6 +99,22 @@ class Measuring:
             points = [self._source.ceilings_point()]
         self._start(self._source.rows(points), again=again)
 
+    def progress(self, count: str) -> None:
+        """How far the job is, or its place in the queue, beside Cancel."""
+        if job := self.job:
+            st.progress(job.done / max(job.total, 1), f"{count}: {job.stage}")
+            st.button("Cancel", on_click=self._source.queue.cancel, args=(self._viewer,))
+
+    def troubles(self) -> None:
+        """Why the job stopped early, and what disturbed it."""
+        job = self.job
+        if job and job.error:
+            st.error(f"Measuring stopped: {literal(job.error)}")
+        if job and job.viewer_left:
+            st.info("Measuring stopped when this page lost its connection. Its results are kept.")
+        if job and job.notices:
+            st.warning(f"The measuring was disturbed: {literal(job.notices[-1])}")
+
     def bar(self, rows: Sequence[Row], where: DeltaGenerator) -> None:
         """Progress and Cancel while a job runs; otherwise the buttons that start one."""
         job = self.job
@@ -105,21 +122,11 @@ class Measuring:
             horizontal=True, horizontal_alignment="right", vertical_alignment="center"
         ):
             if job and job.running:
-                count = (
-                    f"{job.done} of {job.total} done"
-                    if self._source.has_ceilings
-                    else "Ceilings first"
-                )
-                st.progress(job.done / job.total, f"{count}: {job.stage}")
-                st.button("Cancel", on_click=self._source.queue.cancel, args=(self._viewer,))
+                done = f"{job.done} of {job.total} done"
+                self.progress(done if self._source.has_ceilings else "Ceilings first")
             else:
                 self._buttons(rows)
-        if job and job.error:
-            st.error(f"Measuring stopped: {literal(job.error)}")
-        if job and job.viewer_left:
-            st.info("Measuring stopped when this page lost its connection. Its results are kept.")
-        if job and job.notices:
-            st.warning(f"The measuring was disturbed: {literal(job.notices[-1])}")
+        self.troubles()
         if job and (lost := self._failed_repeats(job, rows)):
             st.warning(f"A repeat failed, so the earlier result is shown: {literal(lost[0])}")
 
