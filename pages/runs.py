@@ -7,7 +7,7 @@ from perfcore.results.compare import DEFAULT_THRESHOLD
 from perfcore.ui import shell
 from perfcore.ui.controls import Controls, Fractional
 from perfcore.ui.runs import comparing, listing
-from perfcore.ui.runs.shelf import Shelf, show_messages
+from perfcore.ui.runs.shelf import Shelf, show_errors
 
 THRESHOLD = Fractional(
     "threshold",
@@ -25,7 +25,7 @@ with shell.one_line_errors():
     shell.show_store_faults(shelf.problem)
     heading, tabs = st.container(key="heading").columns([3, 1], vertical_alignment="center")
     st.caption("What changed between two runs, and is it more than noise?")
-    show_messages()
+    show_errors()
 
     controls = Controls("runs", local.cpu())
     with tabs.container(horizontal_alignment="right"):

@@ -63,6 +63,7 @@ REFUSALS = {
     "save it as CSV": b"PK\x03\x04",
     "cut short": gzip.compress(JSON.encode())[:300],
     "larger than the limit": gzip.compress(bytes(10**6)) * 51,
+    "limit of 50,000 rows": b"variant,status,time_s\n" + b"a,ok,1\n" * 50_001,
     "broken at line": JSON[:900].encode(),
     "nested too deeply": b"[" * 100_000,
     "no `rows`": b'{"traceEvents": []}',

@@ -202,14 +202,19 @@ class Comparison:
 
     def provenance(self) -> dict[str, Any]:
         a, b = self.a.run, self.b.run
-        settings = {"a": a.title, "b": b.title, "threshold": self.threshold}
+        settings = {
+            "a": a.title,
+            "b": b.title,
+            "threshold": self.threshold,
+            "noise": self.least_noise,
+        }
         return {
             "source": f"{b.kind} against {a.kind}",
             "device": {"name": f"{b.device_name} against {a.device_name}"},
             "perfcore_version": __version__,
             "versions": {f"a.{k}": v for k, v in a.versions.items()}
             | {f"b.{k}": v for k, v in b.versions.items()},
-            "settings": settings | {"least_noise": self.least_noise},
+            "settings": {name: value for name, value in settings.items() if value is not None},
             "created_at": datetime.now(UTC).isoformat(timespec="seconds"),
             "a": a.record(),
             "b": b.record(),

@@ -3,12 +3,8 @@
 Nothing here knows the experiments, so a plugin's run reads like any other.
 """
 
-import gzip
-import io
 import json
 import re
-import unicodedata
-import zlib
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -16,64 +12,14 @@ from typing import Any
 import msgspec
 
 from perfcore.errors import InputError, quoted
-from perfcore.results import run_tables, schema
-from perfcore.results.export import FORMAT_VERSION
-from perfcore.results.runs import COLUMNS, PARAM_PREFIX, Contents, Run, case_of, printable
+from perfcore.results import run_documents
+from perfcore.results.runs import COLUMNS, MAX_ROWS, PARAM_PREFIX, Contents, Run, case_of, printable
 from perfcore.results.types import Measurement, Profile
 
-MAX_BYTES = 50_000_000
 _TIMES_S = (1e-12, 1e6)
 _MOST_PARAMS = 50
+_MOST_NAMES = 500
 _MOST_BRACKETS = 100  # in a row's details, which bounds their depth
-_NOT_RUNS = {
-    b"PK\x03\x04": "a workbook or an archive; save it as CSV",
-    b"\xd0\xcf\x11\xe0": "a workbook; save it as CSV",
-    b"SQLite format 3": "a store; export its runs with `perfcore runs export`",
-    b"version https://git-lfs": "a Git LFS pointer; fetch the file itself",
-}
-
-
-def _text(data: bytes) -> str:
-    if data.startswith(b"\x1f\x8b") and len(data) <= MAX_BYTES:
-        try:
-            data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(MAX_BYTES + 1)
-        except (OSError, EOFError, zlib.error):
-            raise InputError("its gzip stream is damaged or cut short") from None
-    if len(data) > MAX_BYTES:
-        raise InputError(f"it is larger than the limit of {MAX_BYTES // 10**6} MB")
-    for signature, what in _NOT_RUNS.items():
-        if data.startswith(signature):
-            raise InputError(f"it is {what}")
-    try:
-        text = data.decode(json.detect_encoding(data))
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", errors="replace")
-    if not (text := text.rstrip("\x1a\0 \t\r\n")):
-        raise InputError("it is empty")
-    return unicodedata.normalize("NFC", re.sub(r"\x1b\[[0-9;]*m", "", text))  # a log's colours
-
-
-def _document(text: str) -> dict[str, Any]:
-    if start := re.search(r'^\s{0,9}\{\s*"format_version"', text[:100_000], re.MULTILINE):
-        before = text[: start.start()]  # such as progress lines, or a Markdown fence
-        text = "\n" * before.count("\n") + text[start.start() :].removesuffix("```")
-    if not re.match(r"\s*[{\[]\s*[\"'{}\[\]/]", text):
-        return run_tables.document(text)
-    try:
-        document = schema.DECODER.decode(text)
-    except json.JSONDecodeError as error:
-        raise InputError(f"its JSON is broken at line {error.lineno}: {error.msg}") from None
-    except (ValueError, RecursionError):
-        raise InputError("its JSON is nested too deeply or holds too long a number") from None
-    if not isinstance(document, dict):
-        raise InputError("its JSON is a list, and a run file is an object with `rows`")
-    if isinstance(version := document.get("format_version"), int) and version > FORMAT_VERSION:
-        raise InputError(f"it has format {version}, from a newer version; upgrade perfcore")
-    if document.get("experiment") == "bench":
-        raise InputError("it is from `perfcore bench`, which holds ratios and not runs")
-    if not isinstance(document.get("rows"), list):
-        raise InputError("its JSON has no `rows`, so it is not a run file")
-    return document
 
 
 def _params(row: dict[str, Any]) -> dict[str, Any]:
@@ -144,6 +90,8 @@ def _device(value: object) -> dict[str, Any]:
 
 def _contents(document: dict[str, Any], file_name: str) -> Contents:
     rows, measurements, profiles = document["rows"], [], {}
+    if len(rows) > MAX_ROWS:
+        raise InputError(f"it has more than the limit of {MAX_ROWS:,} rows")
     if not all(isinstance(row, dict) for row in rows):
         raise InputError("its rows are not all objects")
     if str(document.get("source")).lower() == "predicted":
@@ -165,6 +113,8 @@ def _contents(document: dict[str, Any], file_name: str) -> Contents:
             measurements.append(found)
     if not measurements:
         raise InputError("it has no measured rows")
+    if len({n for m in measurements for n in (m.experiment, m.variant, *m.params)}) > _MOST_NAMES:
+        raise InputError(f"it names over {_MOST_NAMES} experiments, variants and parameters")
     times_s = [each.time_s for each in measurements if each.time_s]
     rounded = len(times_s) > 2 and all(float(f"{time_s:.2g}") == time_s for time_s in times_s)
     run = Run(
@@ -184,7 +134,7 @@ def _contents(document: dict[str, Any], file_name: str) -> Contents:
 
 def parse(data: bytes, file_name: str) -> Contents:
     try:
-        return _contents(_document(_text(data)), printable(file_name))
+        return _contents(run_documents.document(data), printable(file_name))
     except (InputError, RecursionError) as error:
         cause = error if isinstance(error, InputError) else "it is nested too deeply"
         raise InputError(f"cannot read {printable(file_name)} as a run: {cause}") from None
@@ -193,6 +143,6 @@ def parse(data: bytes, file_name: str) -> Contents:
 def read(path: Path) -> Contents:
     try:
         with path.open("rb") as file:
-            return parse(file.read(MAX_BYTES + 1), str(path))
+            return parse(file.read(run_documents.MAX_BYTES + 1), str(path))
     except OSError as error:
         raise InputError(f"cannot read {printable(path)}: {error.strerror}") from None

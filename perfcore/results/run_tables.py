@@ -3,11 +3,12 @@
 import csv
 import io
 import re
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
 from perfcore.errors import InputError, quoted
-from perfcore.results.runs import COLUMNS, column_name
+from perfcore.results.runs import COLUMNS, MAX_ROWS, column_name
 
 _NEEDED = ("variant", "status", "time_s")
 _NUMBERS = ("time_s", "time_low_s", "time_high_s", "samples", "peak_memory_bytes", "check_error")
@@ -93,10 +94,11 @@ def _parameters(header: list[str], one_experiment: bool) -> list[str]:
 
 def _cells(text: str) -> tuple[list[str], dict[int, dict[str, str]]]:
     header, lines = _table(text)
-    if twice := [name for name in header if name and header.count(name) > 1]:
+    if twice := [name for name, count in Counter(header).items() if name and count > 1]:
         raise InputError(f"it has two columns named {quoted(twice[0])}")
     needed = max(i for i, name in enumerate(header) if name in (*_NEEDED, "created_at"))
-    rows, number = {}, 0
+    rows: dict[int, dict[str, str]] = {}
+    number = 0
     try:
         for number, cells in lines:
             row = dict(zip(header, cells, strict=False))
@@ -105,6 +107,8 @@ def _cells(text: str) -> tuple[list[str], dict[int, dict[str, str]]]:
                 continue
             if len(cells) <= needed or any(cells[len(header) :]):
                 raise InputError(f"line {number} has {len(cells)} of {len(header)} columns")
+            if len(rows) == MAX_ROWS:
+                raise InputError(f"it has more than the limit of {MAX_ROWS:,} rows")
             rows[number] = row
     except csv.Error as error:
         raise InputError(f"after line {number}: {error}") from None
@@ -123,7 +127,7 @@ def document(text: str) -> dict[str, Any]:
         about |= {name: values[0]} if values else {}
     versions = dict(re.findall(r"\b([\w.-]{1,40})=([^,\s]*)", about.get("versions", "")))
     mark = "," if any("," in row["time_s"] for row in rows.values()) else "."
-    params = _parameters(header, len({row.get("experiment") for row in rows.values()}) == 1)
+    params = set(_parameters(header, len({row.get("experiment") for row in rows.values()}) == 1))
     return {
         "source": about.get("source"),
         "device": {"name": about.get("device")},

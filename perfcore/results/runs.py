@@ -19,6 +19,7 @@ COLUMNS = frozenset(
         *("source", "device", "versions", "predictions", "settings", "created_at"),
     }
 )
+MAX_ROWS = 50_000  # of a run file
 PARAM_PREFIX = "params."  # for a parameter that has the name of one of them
 
 

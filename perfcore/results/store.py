@@ -102,6 +102,7 @@ class Store(Database):
             return self._setups.index(setup) + 1
 
     def add(self, run_id: int, revision: str, results: Sequence[Measurement | Profile]) -> None:
+        json.dumps(list(map(asdict, results)))  # what is not JSON must not hold up later writes
         with self._lock:
             self._unsaved += [_Unsaved(run_id - 1, revision, result) for result in results]
             self._save()
@@ -123,11 +124,7 @@ class Store(Database):
                 insert_result(db, runs[setup], revision, result)
             return runs
 
-        try:
-            runs = self.transact(write, write=True) if self._unsaved else {}
-        except (TypeError, ValueError):  # not JSON, so it would stop every later write too
-            self._unsaved.clear()
-            raise
+        runs = self.transact(write, write=True) if self._unsaved else {}
         self._unsaved.clear()
         self._open_runs |= {setup: (run_id, time.time()) for setup, run_id in runs.items()}
 

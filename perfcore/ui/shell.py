@@ -102,9 +102,9 @@ def show_store_faults(met: str | None = None) -> None:
     with st.container():
         if problem and store.unsaved:
             waiting = units.count(store.unsaved, "result")
-            st.warning(f"{literal(str(problem))} Held in memory until then: {waiting}.")
+            st.warning(f"{literal(str(problem))}. Held in memory until then: {waiting}.")
         elif problem:
-            st.warning(f"{literal(str(problem))} Recordings and predictions still work.")
+            st.warning(f"{literal(str(problem))}. Recordings and predictions still work.")
         if store.notice:
             with st.container(horizontal=True, vertical_alignment="center", wrap=False):
                 st.warning(literal(store.notice))

@@ -1,8 +1,8 @@
 """Two runs on one chart. Names from a run's file go in the data, never in an expression."""
 
 import math
+import re
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cache, lru_cache
 from typing import Any
 
@@ -138,9 +138,9 @@ def along(line: Line) -> list[Chart]:
     ]
     xs = sorted({x for x, _ in points})
     is_geometric = xs[0] > 0 and xs[(len(xs) - 1) // 2] <= xs[-1] / 4
-    across = Axis(" = ".join(line.axis), is_geometric, "" if xs[-1] > 1e6 else None, base=2)
-    if across.unit is not None:
-        across = replace(across, base=10)
+    # Vega-Lite copies an axis's title into an expression.
+    title = units.clipped(re.sub(r"[^\w =.-]", " ", " = ".join(line.axis)), 70)
+    across = Axis(title, is_geometric, "") if xs[-1] > 1e6 else Axis(title, is_geometric, base=2)
     drawn = [mark[name] for mark in changes for name in ("ratio", "low", "high")]
     specs = _line_specs(across, _ticks([1, *drawn]))
     case = points[0][1].case

@@ -1,5 +1,6 @@
 """Run B against run A: the verdict, the charts and the table."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 import streamlit as st
@@ -50,10 +51,10 @@ def choose_overlay(comparison: Comparison, controls: Controls) -> list[Chart]:
         return []
     most = max(groups, key=lambda name: abs(mean_change(groups[name]) or 0))
     pairs = groups[choose("experiment", "Experiment to overlay", {n: n for n in groups}, most)]
-    variants = dict.fromkeys(pair.case.variant for pair in pairs)
-    sweeps = {
-        v: found for v in variants if (found := lines([p for p in pairs if p.case.variant == v]))
-    }
+    variants = defaultdict(list)
+    for pair in pairs:
+        variants[pair.case.variant].append(pair)
+    sweeps = {name: found for name, own in variants.items() if (found := lines(own))}
     labels = {name: name for name in sweeps} | {_BY_CASE: "All, case by case"}
     if (
         not sweeps

@@ -11,10 +11,11 @@ from perfcore.errors import PerfcoreError
 from perfcore.results import export, history, salvage
 from perfcore.results.runs import Run
 from perfcore.ui.controls import Controls
-from perfcore.ui.runs.shelf import Shelf, compare, say
+from perfcore.ui.runs.shelf import Shelf, compare, complain
 from perfcore.ui.shell import literal
 
 _OWN = ("stored", "imported")
+_DONE = "runs.done"
 _MOST_NAMED = 8
 _UNSCROLLED_ROWS = 11
 _WHAT_RUNS_ARE = (
@@ -27,9 +28,9 @@ _WHAT_RUNS_ARE = (
 
 def _reported(action: Callable[[], str]) -> None:
     try:
-        say(action())
+        st.session_state[_DONE] = action()
     except PerfcoreError as error:
-        say(str(error), error=True)
+        complain(error)
 
 
 def _table(runs: Sequence[Run]) -> pd.DataFrame:
@@ -165,7 +166,9 @@ def show(shelf: Shelf, controls: Controls) -> None:
         for show_action in (actions.compare, actions.name, actions.export, actions.uploads):
             show_action()
         actions.delete()
-        st.caption(f"{len(chosen):,} selected" if chosen else "Tick runs at the left of the table.")
+        hint = f"{len(chosen):,} selected" if chosen else "Tick runs at the left of the table."
+        with st.container(key="prose-done"):
+            st.text(st.session_state.pop(_DONE, hint))
     st.caption(_WHAT_RUNS_ARE)
     if aside := salvage.set_aside_files(shelf.store.path):
         names = ", ".join(literal(path.name) for path in aside)

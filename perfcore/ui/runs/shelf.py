@@ -9,14 +9,14 @@ from streamlit.runtime.scriptrunner import get_script_run_ctx
 from perfcore import sources
 from perfcore.errors import InputError, PerfcoreError, quoted
 from perfcore.experiments.spec import Param
-from perfcore.results import history, run_files
+from perfcore.results import history, run_documents, run_files
 from perfcore.results.database import StoreError
 from perfcore.results.runs import Contents, Run
 from perfcore.ui.controls import Controls
 from perfcore.ui.shell import literal
 
 _MOST_UPLOADS = 6
-_UPLOADS, _UPLOADED, _MESSAGES = "runs.uploads", "runs.uploaded", "runs.messages"
+_UPLOADS, _UPLOADED, _ERRORS = "runs.uploads", "runs.uploaded", "runs.errors"
 _UPLOAD_HELP = (
     "What `perfcore run --out` or Export wrote: JSON, CSV or Markdown, gzipped or not. "
     "Only you see an upload, until you import it under All runs."
@@ -37,15 +37,15 @@ class Pick(Param):
         return str(self.default)
 
 
-def say(text: str, *, error: bool = False) -> None:
+def complain(error: PerfcoreError) -> None:
     """From a callback, for the top of the next page."""
-    st.session_state.setdefault(_MESSAGES, []).append((error, text))
+    st.session_state.setdefault(_ERRORS, []).append(str(error))
 
 
-def show_messages() -> None:
+def show_errors() -> None:
     with st.container():
-        for error, text in st.session_state.pop(_MESSAGES, []):
-            (st.error if error else st.toast)(literal(text))
+        for text in st.session_state.pop(_ERRORS, []):
+            st.error(literal(text))
 
 
 class Shelf:
@@ -58,9 +58,8 @@ class Shelf:
         except StoreError as error:
             stored, self.problem = [], str(error)
         uploaded = [contents.run for contents in reversed(self.uploads.values())]
-        single = [run for run in stored if run.kind != "combined"]
-        combined = [run for run in stored if run.kind == "combined"]
-        self.runs = {run.id: run for run in (*uploaded, *history.recordings(), *combined, *single)}
+        stored.sort(key=lambda run: run.kind != "combined")
+        self.runs = {run.id: run for run in (*uploaded, *history.recordings(), *stored)}
 
     def load(self, run: Run) -> Contents:
         return self.uploads.get(run.id) or history.load(self.store, run.id)
@@ -91,7 +90,7 @@ class Shelf:
                 taken.append(replace(contents.run, id=f"upload-{state[_UPLOADED]}", kind="upload"))
                 self.uploads[taken[-1].id] = replace(contents, run=taken[-1])
             except PerfcoreError as error:
-                say(str(error), error=True)
+                complain(error)
             if context and isinstance(context.uploaded_file_mgr, MemoryUploadedFileManager):
                 context.uploaded_file_mgr.remove_file(context.session_id, upload.file_id)
         if taken:  # the last two uploads, the older run as the baseline
@@ -108,15 +107,15 @@ class Shelf:
             accept_multiple_files=True,
             key=key,
             help=_UPLOAD_HELP,
-            max_upload_size=run_files.MAX_BYTES // 10**6,
+            max_upload_size=run_documents.MAX_BYTES // 10**6,
             on_change=self._take,
             args=(controls, key),
         )
 
 
 def compare(controls: Controls, a: Run, b: Run) -> None:
-    for name, value in {"a": a.id, "b": b.id}.items():
-        controls.put(name, value)
+    controls.put("a", a.id)
+    controls.put("b", b.id)
 
 
 def _label(run: Run) -> str:
