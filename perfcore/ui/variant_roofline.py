@@ -73,4 +73,6 @@ def variant_roofline(
     ):
         keys.append("Above the slope, a cache serves the bytes.")
     spec = _spec(variants, tuple(colours[name] for name in variants))
-    return Chart(f"Roofline for {unit}", " ".join(keys), spec, pd.DataFrame(records))
+    return Chart(
+        f"Roofline, with the {unit} arithmetic peak", " ".join(keys), spec, pd.DataFrame(records)
+    )
