@@ -64,9 +64,16 @@ def test_the_smallest_and_largest_heads(head_dim, tma):
     assert_within_twice_pytorchs_error(operands(1, 1, 70, head_dim, torch.float16), True, tma)
 
 
+def summed_in_order(a, b, dtype):
+    terms = range(a.shape[-1])
+    return sum(a[..., :, i, None].astype(dtype) * b[..., None, i, :].astype(dtype) for i in terms)
+
+
 @dtypes
-def test_large_logits(dtype):
-    assert_within_twice_pytorchs_error(operands(2, 1, 50, 64, dtype, spread=100), True)
+def test_large_logits(dtype, monkeypatch):
+    # The backward pass needs K·Qᵀ to round as Q·Kᵀ did, which the interpreter's BLAS may not.
+    monkeypatch.setattr("numpy.matmul", summed_in_order)
+    assert_within_twice_pytorchs_error(operands(6, 1, 50, 64, dtype, spread=100), True)
 
 
 @halves
