@@ -11,7 +11,7 @@ from perfcore.models.text import MAX_BYTES
 
 LLAMA = load.presets()["llama-3.2-1b"]
 CLEAN = json.dumps(LLAMA | {"note": "naïve, } // kept", "rope_scaling": None}, indent=2)
-GONE = object()
+GONE = ...
 
 
 def changed(preset, **changes):
