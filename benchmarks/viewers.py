@@ -48,7 +48,7 @@ class Seen:
 
 
 def _link(number: int) -> str:
-    """Two viewers in three sweep a matmul, and always have points waiting."""
+    """Two viewers in three sweep a matmul. Each N that they step to is another sweep."""
     if number % 3 == 2:
         return _OTHER_PAGES[number // 3 % len(_OTHER_PAGES)]
     return f"matmul?axis=m&m=64&n=64&k={_FIRST_K + 8 * number}&start=16&stop=512&step=16"
@@ -70,7 +70,7 @@ def _socket_viewer(server: Server, number: int, stop: threading.Event) -> Seen:
             _drawn(viewer)
             sliders = viewer.find("slider", "N" if "matmul" in link else "")
             slider = next(each for each in sliders if len(each.options) > 2)
-            value = rng.choice(slider.options[: len(slider.options) * 3 // 4])
+            value = slider.options[(number + len(seen.redraws_s)) % (len(slider.options) * 3 // 4)]
             started_s = time.monotonic()
             viewer.rerun({"id": slider.id, "string_array_value": {"data": [value]}})
             _drawn(viewer)
@@ -94,7 +94,7 @@ def _browser_viewers(server: Server, count: int, stop: threading.Event) -> list[
             pages.append((page, Seen(), 1 if "matmul" in link else 0))
         while not stop.is_set():
             for page, seen, slider in pages:
-                key = "ArrowRight" if (seen.moves + 4) // 8 % 2 == 0 else "ArrowLeft"
+                key = "ArrowRight" if seen.moves % 12 else "Home"
                 page.get_by_role("slider").nth(slider).press(key)
                 page.wait_for_timeout(1000 * statistics.mean(_PAUSE_S) / count)
                 seen.moves += 1
@@ -129,16 +129,17 @@ def _alone(viewer: SocketViewer, home: Path) -> list[dict[str, Any]]:
 
 def _report_turns(loaded: list[dict[str, Any]], viewers: int) -> None:
     sweepers = {_FIRST_K + 8 * number for number in range(viewers) if "matmul" in _link(number)}
-    turns = [k for row in loaded if (k := row["params"]["k"]) in sweepers]
+    served = [row["params"] for row in loaded if row["params"]["k"] in sweepers]
+    turns = [params["k"] for params in served]
     if absent := sweepers - set(turns):
         print(f"turns: {len(absent)} of {len(sweepers)} Matmul viewers had none")
         return
-    turns = turns[max(map(turns.index, sweepers)) :]  # from when all have arrived
-    counts, most = Counter(turns), 1
+    counts, most = Counter(turns[max(map(turns.index, sweepers)) :]), 1  # once all have arrived
     for k in sweepers:
         own = [place for place, each in enumerate(turns) if each == k]
         for start, end in itertools.pairwise(own):
-            most = max(most, *Counter(turns[start:end]).values())
+            if served[start]["n"] == served[end]["n"]:  # within one sweep, so it was waiting
+                most = max(most, *Counter(turns[start:end]).values())
     shares = [counts[k] for k in sweepers]
     print(
         f"turns: {min(shares)} to {max(shares)} for each of {len(sweepers)} Matmul viewers; "
@@ -197,6 +198,7 @@ def _run(server: Server, home: Path, arguments: argparse.Namespace) -> list[str]
     placed = [each.saw_place for each in seen]
     print(f"queue position: shown to {sum(placed)} viewers, {sum(placed[:browsers])} in Chromium")
     _report_turns(loaded, arguments.viewers)
+    print(f"matmuls measured: {len(loaded):,}")
     print(f"server memory at each tenth of the run, in MB: {' '.join(map(str, memory_mb))}")
     _report_timings(alone, loaded)
     return [*prober.errors, *(error for each in seen for error in each.errors)]
