@@ -1,21 +1,8 @@
 """Navigation. Start the app with `perfcore` or `streamlit run app.py`."""
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-
 import streamlit as st
 
-from perfcore.plugins import files
 from perfcore.server.asgi import MIDDLEWARE, lifespan
-
-
-@asynccontextmanager
-async def serving(app: object) -> AsyncIterator[None]:
-    try:
-        async with lifespan(app):
-            yield
-    finally:
-        files.close()
 
 
 def main() -> None:
@@ -45,7 +32,7 @@ def main() -> None:
 
 
 # With a plain script, a deep link to a cold server would run its page without this file.
-app = st.App(main, middleware=MIDDLEWARE, lifespan=serving)
+app = st.App(main, middleware=MIDDLEWARE, lifespan=lifespan)
 
 if __name__ == "__main__":  # AppTest runs the file as a script
     main()

@@ -9,6 +9,7 @@ from tabulate import tabulate
 
 from perfcore import sources, units
 from perfcore.cli import jobs
+from perfcore.errors import InputError
 from perfcore.experiments import checks
 from perfcore.experiments.generate import GENERATE
 from perfcore.experiments.spec import Experiment
@@ -29,9 +30,11 @@ INFERENCE = dict.fromkeys(("qwen3-0.6b", "llama-3.2-3b", "llama-3.1-8b"), LOADS)
 def _checked(
     source: sources.LiveSource, experiment: Experiment, model: str, settings: list[Params]
 ) -> list[dict[str, Any]]:
-    points, refusal = checks.plan_points(experiment, model, settings, source.device, source.predict)
-    if refusal:
-        return [{"model": model, "reason": refusal}]
+    try:
+        given = (each | {"model": model} for each in settings)
+        points = [checks.plan_point(experiment, g, source.device, source.predict) for g in given]
+    except InputError as error:
+        return [{"reason": str(error)}]
     rows = source.rows(points)
     job = source.measure(jobs.VIEWER, rows, again=True)
     jobs.wait(job, f"{experiment.name} {model}", quiet=False)
@@ -40,11 +43,12 @@ def _checked(
     records = []
     for check in checks.beside_whole(rows, source.predict):
         row, record = check.row, check.record()
+        record |= {"error": check.time_s.error, "peak_error": check.memory_bytes.error}  # signed
         if check.phase == "decode" and row.time_s and source.sheet:
             share = row.cost.traffic_bytes / row.time_s / source.sheet.bandwidth_bytes_per_s
             record["datasheet bandwidth"] = units.percent(share)
         known = {name: value for name, value in record.items() if value is not None}
-        records.append({"model": model, "batch": row.case.params["batch"], **known})
+        records.append({name: row.case.params.get(name) for name in ("batch", "seq")} | known)
     return records
 
 
@@ -54,8 +58,11 @@ def main() -> None:
         jobs.measure_ceilings(source, quiet=False)
         print(source.device.name, dict(source.versions), source.basis().label)
         for experiment, cases in ((TRAIN_STEP, TRAINING), (GENERATE, INFERENCE)):
-            found = [r for case in cases.items() for r in _checked(source, experiment, *case)]
-            print(f"\n{tabulate(found, 'keys', floatfmt='.4g')}", flush=True)
+            for model, settings in cases.items():
+                table = tabulate(
+                    _checked(source, experiment, model, settings), "keys", floatfmt=".4g"
+                )
+                print(f"\n{experiment.name} {model}\n{table}", flush=True)
     finally:
         sources.shut_down()
 

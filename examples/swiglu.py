@@ -1,5 +1,4 @@
 """Try it with `perfcore --plugin examples/swiglu.py`."""
-# ruff: noqa: ANN001, ANN201, B008
 
 import torch
 import triton

@@ -4,10 +4,8 @@ import streamlit as st
 
 from perfcore.health import html
 from perfcore.ui import health_views
-from perfcore.ui.shell import one_line_errors, open_page, show_heading
+from perfcore.ui.shell import BADGES, one_line_errors, open_page, show_heading
 from perfcore.ui.view import source_label
-
-BADGES = {"live": "green", "recorded": "orange", "predicted": "gray"}
 
 with one_line_errors():
     source = open_page()

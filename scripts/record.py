@@ -18,14 +18,11 @@ from perfcore.cli.main import parse
 from perfcore.experiments import sweeps
 from perfcore.experiments.kv_cache import sharing_schemes
 from perfcore.experiments.matmul import MATMUL, TILE_VARIANTS
-from perfcore.experiments.model_checks import CHECKS
-from perfcore.experiments.registry import EXPERIMENTS
+from perfcore.experiments.registry import EXPERIMENTS, RECORDED
 from perfcore.hardware import catalogue, local
 from perfcore.hardware.device import Device
 from perfcore.results.recorded import FOLDER
 from perfcore.results.types import Params, result_key
-
-_RECORDED = [name for name, each in EXPERIMENTS.items() if each not in CHECKS]
 
 
 def _along(sweep: sweeps.Sweep) -> Iterator[Params]:
@@ -104,7 +101,7 @@ def main() -> None:
     folder = Path(sys.argv[1] if len(sys.argv) > 1 else FOLDER) / sheet.key
     folder.mkdir(parents=True, exist_ok=True)
     try:
-        for name in _RECORDED:
+        for name in (each.name for each in RECORDED):
             document = _run(name, _points(name, device))
             if name == "matmul":
                 document["rows"] = _with_tiles(document["rows"], device)

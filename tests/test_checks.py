@@ -2,16 +2,19 @@
 
 import json
 import sys
+from dataclasses import replace
 
 import pytest
 import torch
-from helpers import point, settle
+from helpers import point, predicted, settle
 from random_configs import random_config
 from test_pages import text, visit
 
 from perfcore import sources, units
-from perfcore.errors import InputError
+from perfcore.cli.main import main
+from perfcore.errors import InputError, PerfcoreError
 from perfcore.experiments import checks
+from perfcore.experiments.explain import explain
 from perfcore.experiments.spec import Case
 from perfcore.experiments.train_step import TRAIN_STEP
 from perfcore.experiments.whole_model import loaded_model, model_text, running_model
@@ -24,6 +27,7 @@ from perfcore.ui import downloads
 from perfcore.workloads import train_step
 
 pytest.importorskip("transformers")
+HYBRIDS = ("nemotron_h", "qwen3_5")
 H100 = sources.predicted("h100-sxm")
 TINY = {"model_type": "llama", "num_hidden_layers": 3, "hidden_size": 32, "vocab_size": 64}
 TINY |= {"num_attention_heads": 2, "intermediate_size": 48}
@@ -61,7 +65,7 @@ def test_a_step_trains_every_weight_and_keeps_no_gradient():
 
 
 @pytest.mark.filterwarnings("ignore:Initializing zero-element")
-@pytest.mark.parametrize("family", families())
+@pytest.mark.parametrize("family", [f for f in families() if not f.startswith(HYBRIDS)])
 def test_transformers_builds_the_first_layers_of_every_family(family):
     configs = (random_config(family, seed) for seed in range(99))
     config = next(config for config in configs if len(describe(config, "").model.layers) > 3)
@@ -105,17 +109,33 @@ def test_a_config_reaches_the_worker_as_the_same_model(name):
     assert loaded_model(model_text(loaded)).model == loaded.model
 
 
-def planned(model, **settings):
-    return checks.plan_points(TRAIN_STEP, model, [settings], H100.device, H100.predict)
+def test_the_command_line_takes_a_config_file(tmp_path, capsys):
+    (path := tmp_path / "config.json").write_text(json.dumps(TINY))
+    assert main(["predict", "train_step", f"model={path}", "--gpu", "h100-sxm", "--json"]) == 0
+    (row,) = json.loads(capsys.readouterr().out)["rows"]
+    assert running_model(row["params"]) == describe(TINY, "").model
+
+
+def planned(model):
+    return checks.plan_point(TRAIN_STEP, {"model": model}, H100.device, H100.predict)
 
 
 def test_it_runs_the_most_layers_that_fit():
-    assert planned("llama-3.2-1b")[0][0].params["layers"] == 0
-    ((cut,), _) = planned("llama-3.1-8b")
+    assert planned("llama-3.2-1b").params["layers"] == 0
+    cut = planned("llama-3.1-8b")
     more = point("train_step", H100.device, **cut.params | {"layers": cut.params["layers"] + 1})
     ran, larger = (row.cost.footprint_bytes for row in H100.predict([cut, more]))
     assert ran <= 0.9 * (H100.device.memory_bytes - 2**30) < larger
-    assert planned("llama-3.1-405b")[1].startswith("even one layer needs")
+
+
+def test_dense_first_layers_never_stand_for_experts():
+    with pytest.raises(InputError, match="even a run of 4 layers needs"):
+        planned("deepseek-v3")
+
+
+def test_a_step_that_waits_for_python_is_said_to():
+    finding = explain(predicted("train_step", "transformers", batch=1, seq=1024))
+    assert finding.limit == "launch" and "Python issues" in finding.text
 
 
 def test_an_extrapolation_carries_the_measured_error_to_all_layers():
@@ -148,6 +168,24 @@ def test_the_training_page_checks_its_own_prediction(pretend, monkeypatch):
     assert "Step time, measured" in figures(visit("training"))  # another viewer, from the store
 
 
+def test_a_check_that_stops_says_why(pretend):
+    def fail(job):
+        raise PerfcoreError("torch cannot use this driver")
+
+    pretend().before = fail
+    assert "cannot use this driver" in check(visit("training")).error[0].value
+
+
+def test_a_check_stays_with_its_card(pretend, monkeypatch):
+    first = pretend().device
+    monkeypatch.setattr(local, "gpus", lambda: (first, replace(first, uuid="GPU-other", index=1)))
+    app = check(visit("training"))
+    assert "Step time, measured" in figures(app)
+    assert "Step time, measured" not in figures(
+        app.selectbox("source.box").set_value("cuda:1").run()
+    )
+
+
 def test_fewer_layers_are_labelled(pretend):
     pretend()
     app = check(visit("training", model="llama-3.1-8b"))
@@ -174,7 +212,10 @@ def test_the_inference_page_checks_both_phases_in_both_modes(pretend):
         ("inference", {"weights": "fp8"}, "predicted only"),
         ("inference", {"cache": "fp8"}, "predicted only"),
         ("inference", {"cards": 2}, "predicted only"),
-        ("inference", {"batch": 4096, "context": 8192}, "even one layer needs"),
+        ("inference", {"batch": 4096, "context": 8192}, "even a run of 1 layer needs"),
+        ("training", {"model": "gpt-oss-20b"}, "choose eager attention"),
+        ("training", {"model": "qwen3.5-27b"}, "recurrent layers are predicted only"),
+        ("training", {"seq": 1}, "no next token"),
         ("training", {"precision": "master"}, "no master copy"),
         ("training", {"model": "gpt2", "seq": 2048}, "only 1,024 positions"),
         ("training", {"source": "recorded-h200-sxm"}, "Pick a live GPU"),

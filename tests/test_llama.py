@@ -5,7 +5,7 @@ import json
 import pytest
 import torch
 from helpers import point
-from kernel_helpers import DEVICE, assert_near, dtypes, quiet, randn
+from kernel_helpers import DEVICE, assert_near, dtypes, error, quiet, randn
 
 from perfcore.experiments.generate import FAMILIES
 from perfcore.hardware import local
@@ -118,7 +118,9 @@ def test_each_sequence_is_stored_at_its_own_length_and_never_outside_the_cache()
 
 
 def checked(**given):
-    config = json.dumps({"model_type": "qwen2"} | SMALL | {"num_hidden_layers": 1})
+    config = json.dumps(
+        {"model_type": "qwen2"} | SMALL | {"num_hidden_layers": 1, "vocab_size": 16}
+    )
     where = point("generate", local.find(), ["graph"], model=config, dtype="fp16", **given)
     return measure(where, local.find(), lambda stage: None)[0]
 
@@ -136,3 +138,13 @@ def test_a_wrong_kernel_is_never_timed(monkeypatch):
     monkeypatch.setattr(llama, "swiglu", lambda x: swiglu(x) * 1.1)
     result = checked(context=3)
     assert (result.status, result.time_s) == ("wrong_result", None)
+
+
+@pytest.mark.parametrize("family", ["llama", "qwen3"])
+def test_attention_to_a_long_cache_weighs_more_than_the_check_allows_in_bf16(family):
+    model = describe({"model_type": family} | SMALL | {"num_hidden_layers": 16}, "deep").model
+    decoder = llama.random_llama(model, 4097, torch.float32, torch.device(DEVICE))
+    earlier, token = decoder.new_cache(1).normal_()[:, :, 0, :, :-1], torch.tensor(0, device=DEVICE)
+    expected = decoder.reference_logits(token, earlier)
+    earlier[:, 1] = 0  # as if the values were never read
+    assert error(decoder.reference_logits(token, earlier), expected) > 0.08

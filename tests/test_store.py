@@ -4,12 +4,11 @@ from dataclasses import replace
 import pytest
 from run_helpers import SCOPE, add
 
-from perfcore.experiments.registry import EXPERIMENTS
+from perfcore.experiments.registry import EXPERIMENTS, RECORDED
 from perfcore.results import recorded
 from perfcore.results.store import Scope, Store
 from perfcore.results.types import Measurement, Profile
 
-UNRECORDED = ("train_step", "generate")  # no card has run these yet
 RESULT = Measurement("matmul", "torch", {"m": 1, "dtype": "bf16"}, "burst", "ok", time_s=1.0)
 
 
@@ -58,7 +57,7 @@ def test_the_recordings_stay_under_two_megabytes():
 
 
 @pytest.mark.parametrize("gpu", recorded.recorded_gpus())
-@pytest.mark.parametrize("experiment", [name for name in EXPERIMENTS if name not in UNRECORDED])
+@pytest.mark.parametrize("experiment", [each.name for each in RECORDED])
 def test_every_experiment_is_recorded_alone_on_the_card_and_without_a_failure(gpu, experiment):
     results = recorded.load(gpu, experiment).measurements.values()
     assert {result.status for result in results} <= {"ok", "out_of_memory"}

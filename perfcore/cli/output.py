@@ -13,7 +13,7 @@ from tabulate import tabulate
 from perfcore import units
 from perfcore.errors import InputError, PerfcoreError
 from perfcore.experiments import registry
-from perfcore.experiments.advice import Advice, advise
+from perfcore.experiments.advice import advise
 from perfcore.experiments.causes import assumed_tile, real_kernel, waterfall_s
 from perfcore.experiments.explain import range_text, tile_sentence
 from perfcore.experiments.rows import Row
@@ -98,18 +98,13 @@ def basis_lines(source: Source) -> str:
     return "\n".join([f"predictions use {basis.label}", *basis.notes])
 
 
-def _advice(row: Row, source: Source) -> list[Advice]:
-    """Advice compares amounts of work, so there is none for a function that only moves data."""
-    return advise(row, source.predict) if row.cost.flops else []
-
-
 def _why(row: Row, source: Source) -> str:
     """The row's waterfall on one line, then its tile and what to change."""
     terms = (f"{name} {units.duration(s)}" for name, s in waterfall_s(row).items() if abs(s) > 1e-9)
     lines = [f"{row.variant}: {', '.join(terms)}", tile_sentence(row)]
     if row.card and row.prediction:
         lines.insert(1, f"The prediction's 90% range is {range_text(row.prediction)}.")
-    return "\n  ".join(filter(None, lines + [each.text for each in _advice(row, source)]))
+    return "\n  ".join(filter(None, lines + [each.text for each in advise(row, source.predict)]))
 
 
 def _explained(row: Row, source: Source) -> dict[str, Any]:
@@ -118,18 +113,23 @@ def _explained(row: Row, source: Source) -> dict[str, Any]:
         "waterfall_s": waterfall_s(row),
         "assumed_tile": assumed and assumed._asdict(),
         "real_kernel": real and real._asdict(),
-        "advice": [each.record() for each in _advice(row, source)],
+        "advice": [each.record() for each in advise(row, source.predict)],
     }
+
+
+def _shown(row: Row, name: str) -> str:
+    """A parameter's value, which can be a whole config."""
+    return units.clipped(str(row.case.params[name]), 60)
 
 
 def _report(rows: Sequence[Row], source: Source, kind: str, explain_all: bool) -> str:
     first = rows[0].case.params
     varying = [name for name in first if any(r.case.params[name] != first[name] for r in rows)]
-    fixed = " ".join(f"{name}={value}" for name, value in first.items() if name not in varying)
+    fixed = " ".join(f"{name}={_shown(rows[0], name)}" for name in first if name not in varying)
     verb = "measured on" if kind == "live" else "predicted for"
     title = f"{rows[0].experiment.name} {fixed}\n{verb} {source.device.name}; {basis_lines(source)}"
 
-    table = {name: [str(row.case.params[name]) for row in rows] for name in varying}
+    table = {name: [_shown(row, name) for row in rows] for name in varying}
     table["variant"] = [row.variant for row in rows]
     for name, cell in _COLUMNS.items():
         if set(cells := [cell(row) for row in rows]) != {units.UNKNOWN}:
@@ -148,7 +148,7 @@ def _report(rows: Sequence[Row], source: Source, kind: str, explain_all: bool) -
     parts = [title, tabulate(table, "keys", disable_numparse=True), "\n".join(dict.fromkeys(notes))]
     if explain_all or (len(rows) <= _MOST_EXPLAINED_ROWS and rows[0].experiment.name != "ceilings"):
         for row in filter(waterfall_s, rows):
-            case = "".join(f"{name}={row.case.params[name]} " for name in varying)
+            case = "".join(f"{name}={_shown(row, name)} " for name in varying)
             parts.append(case + _why(row, source))
     parts += [_operator_table(row) for row in rows if row.profile and row.profile.trace]
     return "\n\n".join(filter(None, parts))

@@ -4,13 +4,16 @@ import argparse
 import itertools
 import math
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from perfcore.cli.points_file import read_points_file
 from perfcore.errors import InputError, quoted
 from perfcore.experiments.registry import PluginName
 from perfcore.experiments.spec import Experiment, Param
+from perfcore.experiments.whole_model import MODEL, model_text
 from perfcore.hardware.device import Device
+from perfcore.models import load
 from perfcore.results.types import Params
 
 MAX_POINTS = 20_000
@@ -18,6 +21,8 @@ MAX_PLUGIN_POINTS = 500  # each is counted by running the user's code
 
 
 def _expand(param: Param, text: str) -> Sequence[Any]:
+    if param.is_text and param.name == MODEL.name and ("/" in text or text.endswith(".json")):
+        return [param.parse(model_text(load.from_path(Path(text))))]
     if ":" not in text or not param.is_number:
         return [param.parse(text)]
     parts = text.split(":")

@@ -94,7 +94,7 @@ def _options(row: Row) -> Iterator[tuple[str, str, Params, str]]:
 def _caveat(kind: str, row: Row, other: Row) -> str:
     if kind == "dtype" or other.variant in ("int8", "int4"):
         return "at lower precision"
-    less = 1 - other.cost.flops / row.cost.flops
+    less = 1 - other.cost.flops / row.cost.flops if row.cost.flops else 0
     return f"for {units.percent(less)} less work" if less > 0 else ""
 
 

@@ -6,21 +6,24 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from perfcore import units
+from perfcore.analytic.model import Model
 from perfcore.errors import InputError
 from perfcore.experiments.rows import LONGEST_CALL_S, Row, capacity_bytes
 from perfcore.experiments.spec import Experiment
-from perfcore.experiments.whole_model import depth
+from perfcore.experiments.whole_model import depth, running_model
 from perfcore.hardware.device import Device
 from perfcore.results.types import Params, Point
 
 Predict = Callable[[Iterable[Point]], list[Row]]
 
 _FILLED_SHARE = 0.9  # of the card; the rest is left for the allocator's fragmentation
+_GRAPH_RATIO = 1.3  # a graph's pool cannot give a freed block back to make a larger one
 
 
 def _excess(row: Row) -> str:
     """Why the card should not be asked for this."""
-    device, needed_bytes = row.case.device, row.cost.footprint_bytes
+    device, ratio = row.case.device, 1 if row.eager else _GRAPH_RATIO
+    needed_bytes = row.cost.input_bytes + ratio * row.cost.memory_bytes
     if needed_bytes > (room_bytes := _FILLED_SHARE * capacity_bytes(device)):
         return f"needs {units.size(needed_bytes)}, and a check may use {units.size(room_bytes)}"
     if (row.predicted_s or 0) > (limit_s := LONGEST_CALL_S[device.kind]):
@@ -30,31 +33,32 @@ def _excess(row: Row) -> str:
     return ""
 
 
-def plan_points(
-    experiment: Experiment, model: str, settings: Sequence[Params], device: Device, predict: Predict
-) -> tuple[list[Point], str]:
-    """The points with as many layers as can be run, or else the reason why none can."""
+def _fewest_layers(model: Model) -> int:
+    """Layers stand for the whole model only if they hold each of its kinds of block."""
+    kinds = [(type(layer.mixer), type(layer.mlp)) for layer in model.layers]
+    return 1 + max(map(kinds.index, set(kinds)))
 
-    def points(layers: int) -> list[Point]:
-        given = (each | {"model": model, "layers": layers} for each in settings)
-        resolved = (experiment.resolve(each, device) for each in given)
-        variants = experiment.choose_variants()
-        return [Point(experiment.name, params, variants, "sustained") for params in resolved]
+
+def plan_point(experiment: Experiment, given: Params, device: Device, predict: Predict) -> Point:
+    """The point with as many layers as can be run. Raises, with the reason, if that is none."""
+
+    def point(layers: int) -> Point:
+        params = experiment.resolve(given | {"layers": layers}, device)
+        return Point(experiment.name, params, experiment.choose_variants(), "sustained")
 
     def excess(layers: int) -> str:
-        return next(filter(None, map(_excess, predict(points(layers)))), "")
+        return next(filter(None, map(_excess, predict([point(layers)]))), "")
 
-    try:
-        whole = points(0)
-    except InputError as error:
-        return [], str(error)
-    if reasons := [row.reason or "" for row in predict(whole) if row.status == "unsupported"]:
-        return [], reasons[0]
+    for row in predict([whole := point(0)]):
+        if row.status == "unsupported":
+            raise InputError(row.reason)
     if not excess(0):
-        return whole, ""
-    fewer = range(1, depth(whole[0].params))
-    layers = bisect_left(fewer, True, key=lambda count: bool(excess(count)))
-    return (points(layers), "") if layers else ([], f"even one layer {excess(1)}")
+        return whole
+    model = running_model(whole.params)
+    if problem := excess(fewest := _fewest_layers(model)):
+        raise InputError(f"even a run of {units.count(fewest, 'layer')} {problem}")
+    more = range(fewest + 1, len(model.layers))
+    return point(fewest + bisect_left(more, True, key=lambda layers: bool(excess(layers))))
 
 
 class Figure(NamedTuple):

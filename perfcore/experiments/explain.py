@@ -1,5 +1,6 @@
 """Sentences and formulas computed from a row's numbers."""
 
+import math
 from collections.abc import Mapping
 
 from perfcore import units
@@ -83,7 +84,9 @@ def _finding(row: Row, causes_s: Mapping[str, float]) -> Finding:
     assert row.prediction is not None
     plain = row.plain or row.prediction
     time_s = row.time_s or (row.predicted_s if row.card else None)
-    finding = row.experiment.diagnose(row.case, plain.limit, time_s and time_s / plain.time_s)
+    python_bound = math.isclose(row.cost.launches * row.python_s, row.prediction.time_s)
+    limit = "launch" if python_bound else plain.limit
+    finding = row.experiment.diagnose(row.case, limit, time_s and time_s / plain.time_s)
     if row.card is None or time_s is None:
         return finding or Finding(plain.limit, "")
 
@@ -94,7 +97,7 @@ def _finding(row: Row, causes_s: Mapping[str, float]) -> Finding:
         and time_s < row.prediction.low_s
     ):
         shares["misalignment"] = 0
-    if row.prediction.launch_s > _LAUNCH_SHARE * row.prediction.time_s:
+    if python_bound or row.prediction.launch_s > _LAUNCH_SHARE * row.prediction.time_s:
         general = Finding("launch", "Starting and ending its kernels takes much of the time.")
         return finding if finding and finding.limit == "launch" else general
     if finding and finding.limit == "alignment" and shares["misalignment"] > _NOTABLE_SHARE:

@@ -12,18 +12,18 @@ from perfcore.experiments.bmm import BMM
 from perfcore.experiments.ceilings import CEILINGS
 from perfcore.experiments.decode import DECODE
 from perfcore.experiments.fusion import FUSION
+from perfcore.experiments.generate import GENERATE
 from perfcore.experiments.kv_cache import KV_CACHE
 from perfcore.experiments.linear import LINEAR
 from perfcore.experiments.matmul import MATMUL
-from perfcore.experiments.model_checks import CHECKS
 from perfcore.experiments.profiler import PROFILER
 from perfcore.experiments.spec import Experiment
+from perfcore.experiments.train_step import TRAIN_STEP
 from perfcore.plugins.snapshot import Snapshot
 
-EXPERIMENTS = {
-    e.name: e
-    for e in (CEILINGS, MATMUL, FUSION, ATTENTION, KV_CACHE, PROFILER, DECODE, LINEAR, BMM, *CHECKS)
-}
+# Recordings hold these. Those of a whole model are for checking a plan on one's own card.
+RECORDED = (CEILINGS, MATMUL, FUSION, ATTENTION, KV_CACHE, PROFILER, DECODE, LINEAR, BMM)
+EXPERIMENTS = {each.name: each for each in (*RECORDED, TRAIN_STEP, GENERATE)}
 _SHARED_CODE = ("measure/timer.py", "measure/point.py", "workloads/base.py", "kernels/_launch.py")
 
 _plugins: Mapping[str, Experiment] = {}

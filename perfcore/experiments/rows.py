@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from perfcore import units
@@ -215,7 +215,9 @@ def predicted_row(
         )
         row.measurable = live and device.is_gpu  # a GPU refuses safely, which tests the prediction
         return row
-    row.prediction = row.timed()
+    row.prediction = timed = row.timed()
+    if card and timed and row.roofline_s and timed.low_s < row.roofline_s < timed.time_s:
+        row.prediction = replace(timed, low_s=row.roofline_s)
     limit_s = LONGEST_CALL_S[device.kind]
     if live and (row.predicted_s or 0) > limit_s:
         row.status = "unsupported"

@@ -46,7 +46,16 @@ def _cost(case: Case) -> Cost:
 def _unsupported(case: Case) -> str | None:
     if case.params["precision"] == "master":
         return "torch's AdamW keeps no master copy of 16-bit weights"
-    positions = running_model(case.params).learned_positions
+    if case.params["seq"] < 2:
+        return "a sequence of one token has no next token to learn"
+    model = running_model(case.params | {"layers": 0})
+    if model.recurrences:
+        return "recurrent layers are predicted only, on fused kernels that transformers lacks"
+    if case.params["attention"] == "fused" and any(
+        getattr(block, "sinks", False) for block in model.attentions
+    ):
+        return "transformers has no SDPA for attention with sinks; choose eager attention"
+    positions = model.learned_positions
     if positions and case.params["seq"] > positions:
         return f"the model has learned only {positions:,} positions"
     return None

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import lru_cache
 
 from perfcore.analytic.model import Model
-from perfcore.errors import InputError
+from perfcore.errors import InputError, quoted
 from perfcore.experiments.spec import DTYPE, Param
 from perfcore.models import load
 from perfcore.models.fields import MAX_LAYERS
@@ -14,13 +14,15 @@ from perfcore.results.types import Params
 
 _LONGEST_CONFIG = 2**16
 
-MODEL = Param("model", "Model", "llama-3.2-1b", "A preset, or a config as JSON", _LONGEST_CONFIG)
+MODEL = Param("model", "Model", "llama-3.2-1b", "A preset, or a config.json", _LONGEST_CONFIG)
 LAYERS = Param("layers", "Layers", 0, "How many to run, or 0 for all", MAX_LAYERS, low=0)
 HALF = replace(DTYPE, help="The 16-bit type", choices=("bf16", "fp16"), cpu_default=None)
 
 
 def model_text(loaded: LoadedModel) -> str:
     """A model that is no preset, as the parameter's value. Nested, its config may be abridged."""
+    if loaded.model is None:
+        raise InputError(f"the layers of {quoted(loaded.family)} are not described here")
     return json.dumps({"model_type": "text", "text_config": json.loads(loaded.config_json)})
 
 

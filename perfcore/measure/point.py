@@ -10,6 +10,7 @@ import torch
 from perfcore.errors import first_line
 from perfcore.experiments import registry
 from perfcore.experiments.spec import Case
+from perfcore.hardware import toolchain
 from perfcore.hardware.device import Device
 from perfcore.kernels._compiles import listening
 from perfcore.measure import timer
@@ -35,6 +36,16 @@ def release_memory(device: Device) -> None:
         torch.cuda.empty_cache()
 
 
+def _missing_tool(error: Exception) -> str | None:
+    """Asked only after a failure, since code that is already cached needs no compiler."""
+    text = f"{type(error).__name__}: {error}"
+    if "CxxCompiler" in text or "CppCompileError" in text:
+        return toolchain.why_cpu_cannot_compile()
+    if "C compiler" in text or "CalledProcessError" in text:
+        return toolchain.why_triton_cannot_build()
+    return None
+
+
 def describe_failure(error: Exception) -> tuple[str, str]:
     """The status and reason for an exception from a workload."""
     if isinstance(error, torch.OutOfMemoryError):
@@ -43,7 +54,7 @@ def describe_failure(error: Exception) -> tuple[str, str]:
         return "unsupported", str(error)
     if isinstance(error, WrongResultError):
         return "wrong_result", str(error)
-    return "failed", first_line(error)
+    return "failed", _missing_tool(error) or first_line(error)
 
 
 def _blank(point: Point, variant: str, device: Device) -> Measurement:

@@ -13,6 +13,7 @@ from starlette.middleware import Middleware
 from streamlit import config, runtime
 
 from perfcore import sources
+from perfcore.plugins import files
 from perfcore.server.guard import Guard, Policy
 from perfcore.server.pacing import Pacing
 from perfcore.ui.shell import preload
@@ -67,3 +68,4 @@ async def lifespan(app: object) -> AsyncIterator[None]:
     finally:
         tidying.cancel()
         sources.shut_down()
+        files.close()

@@ -17,6 +17,7 @@ GREY = "#8a9099"  # readable on both themes
 BLUE, ORANGE, GREEN, PURPLE, RED = "#2f7ed8", "#e8710a", "#1b9e77", "#9c6ade", "#d6455d"
 GOLD, TEAL, BROWN = "#c9a227", "#17a9c7", "#a0694b"
 PALETTE = (BLUE, ORANGE, GREEN, PURPLE, RED)
+WIDE_PALETTE = (GOLD, *PALETTE, TEAL, BROWN, GREY, "#e377c2", "#7fb800")
 DASH = [6, 4]
 LEGEND = alt.Legend(
     orient="bottom", titleOrient="left", symbolOpacity=1, symbolSize=70, offset=6, padding=0

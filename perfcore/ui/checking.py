@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 import streamlit as st
 
 from perfcore import units
+from perfcore.errors import InputError
 from perfcore.experiments import checks
 from perfcore.experiments.checks import Check, Figure
 from perfcore.experiments.explain import explain
@@ -48,15 +49,28 @@ def _why_no_card(plan: Plan) -> str:
     return "Pick a live GPU under Source."
 
 
-def _jobs() -> deque[Job]:
+def _fewer_layers(points: Sequence[Point], depth: int) -> str:
+    cuts = [
+        f"{params['layers']} of {depth} layers"
+        + (f" in {params['phase']}" if "phase" in params else "")
+        for params in (point.params for point in points)
+        if params["layers"]
+    ]
+    if not cuts:
+        return ""
+    return f":orange[Only the first {' and '.join(cuts)} can be run], so the rest is extrapolated."
+
+
+def _jobs(source: LiveSource) -> deque[Job]:
     """This viewer's checks, which are the only record of those of their own models."""
-    jobs: deque[Job] = st.session_state.setdefault("checks", deque(maxlen=_KEPT_JOBS))
+    key = f"checks on {source.device.uuid}"
+    jobs: deque[Job] = st.session_state.setdefault(key, deque(maxlen=_KEPT_JOBS))
     return jobs
 
 
 def _with_results(source: LiveSource, points: Sequence[Point]) -> list[Check]:
     rows = source.rows(points)
-    results = (result for job in _jobs() for result in list(job.results))
+    results = (result for job in _jobs(source) for result in list(job.results))
     own = {r.key: r for r in results if isinstance(r, Measurement)}
     for row in rows:
         if row.key in own:
@@ -74,7 +88,7 @@ def _show_results(plan: Plan, found: Sequence[Check], cards: Sequence[Card]) -> 
         row, lead = check.row, f"**{check.phase.capitalize()}**: " if check.phase else ""
         if row.measurement:
             reason = f" {literal(row.reason)}" if row.reason else ""
-            shared = " Another process was using the card." if row.measurement.contended else ""
+            shared = " Another process was using the card." if row.contended else ""
             lines.append(f"- {lead}{explain(row).text}{reason}{shared}")
     st.markdown("\n".join(lines))
     records = [check.record() for check in found if check.row.measurement]
@@ -96,8 +110,13 @@ def show(
     # The store is common to all viewers, so a model that one of them brought stays out of it.
     is_preset = name in presets()
     model = name if is_preset else model_text(plan.loaded)
-    points, refused = checks.plan_points(experiment, model, settings, plan.device, source.predict)
-    refusal = refusal or (refused and f"It cannot be checked: {literal(refused)}")
+    try:
+        points = [
+            checks.plan_point(experiment, each | {"model": model}, plan.device, source.predict)
+            for each in ([] if refusal else settings)
+        ]
+    except InputError as error:
+        refusal = f"It cannot be checked: {literal(str(error))}"
     top = st.container(horizontal=True, vertical_alignment="center")
     top.subheader(TITLE, anchor=False, width="content")
     if refusal or not isinstance(source, LiveSource):
@@ -105,40 +124,31 @@ def show(
         st.caption(refusal or f"{what} {_why_no_card(plan)}")
         return
     top.empty()  # a fragment may write only to a container that is already in use
-    measuring, layers = Measuring(source, points), points[0].params["layers"]
-    if layers:
-        what += (
-            f" :orange[Only the first {layers} of {len(plan.layers().layers)} layers can be run], "
-            "so the whole model's figures are extrapolated."
-        )
-    st.caption(what)
+    st.caption(f"{what} {_fewer_layers(points, len(plan.layers().layers))}")
+    measuring, jobs = Measuring(source, points), _jobs(source)
 
     def start() -> None:
-        if is_preset:
-            measuring.measure_now(source.rows(points))
-        else:
-            st.session_state["job"] = source.probe(st.session_state["viewer"], source.rows(points))
-        assert measuring.job is not None
-        _jobs().append(measuring.job)
+        measuring.measure_now(source.rows(points), keep=is_preset)
+        jobs.extend(filter(None, [measuring.job]))
 
-    def checking() -> bool:
-        return any(job.running for job in _jobs())
-
-    polling = checking()
+    polling = any(job.running for job in jobs)
 
     @st.fragment(run_every=_POLL_S if polling else None)
     @one_line_errors()
     def results() -> None:
-        if polling != checking():
+        if polling != any(job.running for job in jobs):
             st.rerun()  # only a full run starts or stops the polling
         found = _with_results(source, points)
         done = any(check.row.measurement for check in found)
-        if not polling:
+        if polling:
+            with top:
+                measuring.progress(f"{jobs[-1].done} of {jobs[-1].total} done")
+        else:
             took = units.duration(round(sum(measuring_time_s(check.row) for check in found)))
             label = "Run it again" if done else f"Run it (about {took})"
             top.button(label, key="check", type="secondary" if done else "primary", on_click=start)
-        else:
-            measuring.bar([], top)
+        if jobs and jobs[-1] is measuring.job:
+            measuring.troubles()
         if done:
             _show_results(plan, found, cards(found))
 

@@ -96,8 +96,7 @@ def _draw(view: View, sweep: Sweep | None, colours: Mapping[str, str]) -> None:
     view.explanation()
     _show_counts(view.focus)
     view.formulas()
-    if all(row.cost.flops for row in view.focus if row.prediction):
-        why.show(view)
+    why.show(view)
     if roofline := variant_roofline(view.source, view.swept, view.focus, colours):
         view.chart(roofline)
     _show_kernels(view)

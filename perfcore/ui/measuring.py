@@ -64,11 +64,12 @@ class Measuring:
     def _start(self, rows: Sequence[Row], *, again: bool = False) -> Job:
         return self._own(self._source.measure(self._viewer, rows, again=again))
 
-    def measure_now(self, rows: Sequence[Row], *, keep: bool = True) -> Job:
+    def measure_now(self, rows: Sequence[Row], *, keep: bool = True) -> None:
         """Results that are not to `keep` stay out of the store, which all viewers share."""
         if keep:
-            return self._start(rows, again=True)
-        return self._own(self._source.probe(self._viewer, rows))
+            self._start(rows, again=True)
+        else:
+            self._own(self._source.probe(self._viewer, rows))
 
     def profile_now(self, rows: Sequence[Row]) -> None:
         self._own(self._source.profile(self._viewer, rows))

@@ -16,7 +16,7 @@ from perfcore.ui.controls import OWN_CHOICE
 from perfcore.ui.experiment_controls import ExperimentControls
 from perfcore.ui.measuring import Measuring
 from perfcore.ui.planning import Plan
-from perfcore.ui.shell import literal, one_line_errors, open_page, show_heading
+from perfcore.ui.shell import BADGES, literal, one_line_errors, open_page, show_heading
 from perfcore.ui.view import View, source_label
 
 POLL_S = 0.25
@@ -28,7 +28,6 @@ _LOAD = Param(
     "Bursts have rests between them. Sustained load reaches the power cap and is slower.",
     choices=LOADS,
 )
-_BADGES = {"live": "green", "recorded": "orange", "predicted": "gray"}
 
 
 def _source_note(source: Source, is_recorded: bool) -> str:
@@ -55,7 +54,7 @@ class Page:
         )
         self._actions.empty()  # a fragment may write only to a container that is already in use
         self._title, self._heading, self._caption = title, heading.empty(), st.empty()
-        show_heading(self._heading, title, source_label(self.source), _BADGES[self.source.kind])
+        show_heading(self._heading, title, source_label(self.source), BADGES[self.source.kind])
         self._question = question
         self._show_caption()
         self.controls = ExperimentControls(experiment, self.source.device)
@@ -79,7 +78,7 @@ class Page:
             return None
         plan = Plan(self.experiment.name, self.source, self.controls)
         plan.loaded = loaded
-        show_heading(self._heading, self._title, plan.label, _BADGES["predicted"])
+        show_heading(self._heading, self._title, plan.label, BADGES["predicted"])
         self._caption.caption(f"{question} {plan.note}")
         return plan
 
@@ -98,10 +97,9 @@ class Page:
 
     def _notice_edits(self) -> None:
         """The same points of an edited plugin are a new request."""
-        key, revision = (
-            f"revision of {self.experiment.name}",
-            registry.revision(self.experiment.name),
-        )
+        if not isinstance(name := self.experiment.name, registry.PluginName):
+            return
+        key, revision = f"revision of {name}", registry.revision(name)
         if st.session_state.get(key, revision) != revision and "request" in st.session_state:
             st.session_state["request"] = (st.session_state["request"][0], [])
         st.session_state[key] = revision

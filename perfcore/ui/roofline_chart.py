@@ -12,7 +12,7 @@ from perfcore.experiments.registry import EXPERIMENTS
 from perfcore.experiments.rows import Row
 from perfcore.sources import Source
 from perfcore.ui import charts
-from perfcore.ui.charts import BROWN, DASH, GOLD, GREY, PALETTE, TEAL, Axis, Chart, Spec, marks
+from perfcore.ui.charts import DASH, GREY, WIDE_PALETTE, Axis, Chart, Spec, marks
 
 _MOST_POINTS = 4000
 _INTENSITY_SPAN = (0.05, 20_000.0)
@@ -24,7 +24,7 @@ def _spec() -> Spec:
     x = Axis("Arithmetic intensity (FLOP per byte)", log=True).encode(alt.X, "x")
     y = Axis("FLOP/s", log=True, unit="").encode(alt.Y, "y")
     roof = {"detail": "label:N", "opacity": alt.Opacity("weight:Q", scale=None)}
-    colour = charts.colour_by("experiment", list(EXPERIMENTS), [GOLD, *PALETTE, TEAL, BROWN, GREY])
+    colour = charts.colour_by("experiment", list(EXPERIMENTS), WIDE_PALETTE)
     return charts.to_spec(
         [
             marks("selected").mark_rule(color=GREY, strokeWidth=7, opacity=0.25).encode(x),

@@ -12,6 +12,8 @@ from perfcore.errors import InputError, PerfcoreError, quoted
 from perfcore.hardware import catalogue, local
 from perfcore.results.recorded import recorded_gpus
 
+BADGES = {"live": "green", "recorded": "orange", "predicted": "gray"}
+
 _STYLE = """<style>
 .stMainBlockContainer { padding: 4rem 2.5rem 3rem; }
 [data-testid=stSidebarHeader] { height: 2rem; margin-bottom: 0; }

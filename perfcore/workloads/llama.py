@@ -21,6 +21,8 @@ from perfcore.kernels.quantize import QuantizedWeight, quantize
 from perfcore.kernels.rmsnorm import rmsnorm
 
 _REFERENCE_ROWS = 4096  # of a matrix, widened to fp32 at a time
+# Sharpens the softmax. Otherwise a long cache averages out, and the check cannot see attention.
+_QUERY_GAIN = 2.5
 
 
 class Linear(NamedTuple):
@@ -147,15 +149,17 @@ def random_llama(
     def gains(*sizes: int) -> torch.Tensor:
         return normal(*sizes, std=0.1, mean=1.0)
 
-    def projection(matrix: Matrix, gain: float) -> Linear:
+    def projection(matrix: Matrix, gain: float, queries: int) -> Linear:
         weight = normal(matrix.outputs, matrix.inputs, std=gain * matrix.inputs**-0.5)
+        weight[:queries] *= _QUERY_GAIN
         bias = normal(matrix.outputs, std=0.1 * gain) if matrix.bias else None
         return Linear(quantize(weight, bits) if bits else weight, bias)
 
     layers, share = [], len(model.layers) ** -0.5
     for layer in model.layers:
-        qkv, output, up, down = map(projection, layer.matrices, (1, share, 1, share))
-        qk_norms = gains(2, block.head_dim) if block.qk_norm else None
+        queries = (block.heads * block.head_dim, 0, 0, 0)
+        qkv, output, up, down = map(projection, layer.matrices, (1, share, 1, share), queries)
+        qk_norms = _QUERY_GAIN**0.5 * gains(2, block.head_dim) if block.qk_norm else None
         layers.append(
             Layer(gains(model.width), qkv, qk_norms, output, gains(model.width), up, down)
         )

@@ -11,12 +11,13 @@ from perfcore.workloads.base import Workload
 from perfcore.workloads.ceilings import ceiling_probe
 from perfcore.workloads.decode import DecodeAttention
 from perfcore.workloads.fusion import Fusion
+from perfcore.workloads.generate import Generate
 from perfcore.workloads.kv_cache import Decode
 from perfcore.workloads.linear import Linear
 from perfcore.workloads.matmul import BatchedMatmul, Matmul
-from perfcore.workloads.model_checks import CHECKS
 from perfcore.workloads.plugin import UsersCode
 from perfcore.workloads.profiler import Add, Mlp
+from perfcore.workloads.train_step import TrainStep
 
 
 def _profiled(case: Case) -> Workload:
@@ -35,7 +36,8 @@ _WORKLOADS: dict[str, Callable[[Case], Workload]] = {
     "decode": DecodeAttention,
     "linear": Linear,
     "bmm": BatchedMatmul,
-    **CHECKS,
+    "train_step": TrainStep,
+    "generate": Generate,
 }
 
 

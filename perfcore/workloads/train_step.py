@@ -24,7 +24,7 @@ from perfcore.workloads.base import (
 from perfcore.workloads.whole_model import refuse_what_cannot_fit
 
 _DEPTH_FIELDS = ("num_hidden_layers", "n_layer")
-_LAYER_LISTS = ("layer_types", "mlp_layer_types", "layers_block_type", "hybrid_override_pattern")
+_LAYER_LISTS = ("layer_types", "mlp_layer_types")
 # Small enough that steps on one batch leave the weights random, and so the power draw typical.
 _LEARNING_RATE = 1e-7
 
