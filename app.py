@@ -19,6 +19,11 @@ def main() -> None:
             st.Page("pages/kv_cache.py", title="KV cache"),
             st.Page("pages/decode.py", title="Decode"),
             st.Page("pages/linear.py", title="Int8 and int4"),
+            st.Page("pages/precision.py", title="Precision"),
+            st.Page("pages/memory.py", title="Memory"),
+            st.Page("pages/execution.py", title="Execution"),
+            st.Page("pages/transfers.py", title="Transfers"),
+            st.Page("pages/collectives.py", title="Collectives"),
         ],
         "Your work": [
             st.Page("pages/training.py", title="Training"),

@@ -1,30 +1,9 @@
 // Fused tanh GeLU in CUDA C++. gelu.py has the formula, and gelu_cuda.py compiles this file.
 //
 // Triton is told about a block and works out what each thread does. Here that is written by hand:
-// each thread moves 16 bytes with one load and one store. There are no includes, so NVRTC needs no
-// toolkit's headers; the 16-bit conversions are one PTX instruction each.
+// each thread moves 16 bytes with one load and one store.
 
-struct fp32 {
-  float bits;
-  __device__ float get() const { return bits; }
-  __device__ void set(float x) { bits = x; }
-};
-
-struct fp16 {
-  unsigned short bits;
-  __device__ float get() const {
-    float x;
-    asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(bits));
-    return x;
-  }
-  __device__ void set(float x) { asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x)); }
-};
-
-struct bf16 {
-  unsigned short bits;
-  __device__ float get() const { return __uint_as_float(unsigned(bits) << 16); }  // half an fp32
-  __device__ void set(float x) { asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(x)); }
-};
+#include <_formats.cuh>
 
 __device__ float gelu(float x) {
   // (1 + tanh(u)) / 2 is sigmoid(2u): one exponential.

@@ -1,41 +1,32 @@
-"""Fusion: the same arithmetic as many kernels or as one."""
+"""Fusion: the same arithmetic as many kernels or as one, and computed once or twice."""
 
 import streamlit as st
 
 from perfcore import units
 from perfcore.experiments.fusion import FUSION, ROW_OPS
 from perfcore.experiments.rows import Row
-from perfcore.experiments.sweeps import doublings, fusion_sweep
+from perfcore.experiments.sweeps import Sweep, doublings, fusion_sweep
 from perfcore.ui import why
 from perfcore.ui.bar_chart import bar_chart
 from perfcore.ui.charts import Axis
 from perfcore.ui.page import Page
 from perfcore.ui.sweep_chart import BANDWIDTH, TIME, sweep_chart
+from perfcore.ui.topics import tabs
 from perfcore.ui.view import View, bytes_moved
 
 OPS = {"gelu": "GeLU", "sincos": "sin² + cos²", "softmax": "Softmax", "rmsnorm": "RMSNorm"}
 ELEMENTS = Axis("Elements", log=True, unit="")
 
-page = Page(FUSION, "Fusion", "What does it cost to run one formula as many kernels?")
-controls = page.controls
-op = controls.choice("op", OPS, menu=True)
-controls.number("elements", doublings(2**10, 2**30 if page.on_gpu else 2**25))
-if op in ROW_OPS:
-    controls.number("width", doublings(32, 32768))
-controls.storage_dtype()
-page.timing_controls()
-sweep = fusion_sweep(controls.params(), page.on_gpu)
-
 
 def traffic(row: Row) -> str:
     moved = bytes_moved(row)
-    noun = ("launch", "launches") if page.on_gpu else ("operator", "operators")
+    noun = ("launch", "launches") if row.case.device.is_gpu else ("operator", "operators")
     if row.launches is None:
         return f"{moved}  \n{units.count(row.cost.launches, *noun)} expected"
     return f"{moved}  \n{units.count(row.launches, *noun)} in the profile"
 
 
-def draw(view: View) -> None:
+def draw(view: View, sweep: Sweep) -> None:
     view.headline(note=traffic)
     view.chart(bar_chart(view.focus))
     view.explanation()
@@ -47,4 +38,18 @@ def draw(view: View) -> None:
     view.results()
 
 
-page.show(sweep, draw)
+def show_chains(others: tabs.Tabs) -> None:
+    page = Page(FUSION, "Fusion", "What does it cost to run one formula as many kernels?")
+    controls = page.controls
+    others.draw(controls)
+    op = controls.choice("op", OPS, menu=True)
+    controls.number("elements", doublings(2**10, 2**30 if page.on_gpu else 2**25))
+    if op in ROW_OPS:
+        controls.number("width", doublings(32, 32768))
+    controls.storage_dtype()
+    page.timing_controls()
+    sweep = fusion_sweep(controls.params(), page.on_gpu)
+    page.show(sweep, lambda view: draw(view, sweep))
+
+
+tabs.show("Fusion", before={FUSION.name: ("One kernel or many", show_chains)})

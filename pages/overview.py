@@ -8,7 +8,7 @@ from perfcore.experiments.ceilings import CEILINGS
 from perfcore.experiments.registry import EXPERIMENTS
 from perfcore.experiments.spec import DTYPE, Param
 from perfcore.experiments.sweeps import doublings
-from perfcore.ui import calibrating, device_views
+from perfcore.ui import calibrating, device_views, questions
 from perfcore.ui.page import Page
 from perfcore.ui.roofline_chart import roofline_chart
 from perfcore.ui.view import View
@@ -27,13 +27,15 @@ source, controls = page.source, page.controls
 available = tuple(dtype for dtype in DTYPE.choices if not source.device.lacks(dtype))
 dtype = controls.choice(replace(DTYPE, choices=available, help="The roof to read"))
 intensity = controls.number(INTENSITY, doublings(1, 4096))
+questions.show()
 calibrating.show(source)
 
 
 def draw(view: View) -> None:
     rows = [
         row
-        for name in EXPERIMENTS
+        for name, experiment in EXPERIMENTS.items()
+        if experiment.on_roofline
         for row in source.measured_rows(name)
         if row.time_s and "launch" not in row.variant
     ]

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
 from datetime import UTC, datetime
+from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,8 +16,9 @@ from perfcore.experiments import basis, registry
 from perfcore.experiments import ceilings as ceilings_experiment
 from perfcore.experiments.basis import Basis
 from perfcore.experiments.ceilings import CEILINGS
+from perfcore.experiments.pricing import NOTHING, Known
 from perfcore.experiments.rows import Row, predicted_row
-from perfcore.experiments.spec import Case
+from perfcore.experiments.spec import Case, no_terms
 from perfcore.hardware import catalogue, local
 from perfcore.hardware.catalogue import Datasheet
 from perfcore.hardware.device import Device
@@ -91,9 +93,18 @@ class Source:
         stated = ceilings_experiment.from_datasheet(sheet) if sheet else None
         return basis.from_calibration(self._calibration, device, sheet, stated, versions)
 
+    def _probed(self, experiment: str) -> Known:
+        """Where an experiment's own terms are priced from: here, or else the model's recording."""
+        if registry.find(experiment).terms is no_terms:
+            return NOTHING
+        if self.kind == "live":
+            return Known(self.measurements(experiment), "measured")
+        recording = recorded.load(self.gpu, experiment)
+        return Known(recording.measurements if recording else {}, "recorded")
+
     def predict(self, points: Iterable[Point], *, to_measure: bool = False) -> list[Row]:
         """Rows without measurements: point by point, variants in the order given."""
-        ceilings, card = self.ceilings(), self.basis().card
+        ceilings, card, probed = self.ceilings(), self.basis().card, cache(self._probed)
         return [
             predicted_row(
                 registry.find(point.experiment),
@@ -103,6 +114,7 @@ class Source:
                 point.load,
                 live=to_measure,
                 card=card,
+                known=probed(point.experiment),
             )
             for point in points
             for variant in point.variants
@@ -116,6 +128,16 @@ class Source:
         for row in rows:
             row.attach(*known[row.experiment.name])
         return rows
+
+    def with_probes(self, rows: Sequence[Row]) -> list[Row]:
+        """`rows`, after the probes that price their terms."""
+        probes = {
+            (point.variants, result_key(point.experiment, point.params, point.load)): point
+            for row in rows
+            if row.measurable
+            for point in row.probes
+        }
+        return [*self.rows(list(probes.values())), *rows] if probes else list(rows)
 
     def measured_rows(self, experiment: str) -> list[Row]:
         """Every result of an experiment so far."""
@@ -205,10 +227,11 @@ class LiveSource(Source):
     def measure(
         self, viewer: str, rows: Sequence[Row], *, again: bool = False, profile: bool | None = None
     ) -> Job:
-        """Queue what `rows` lack or, if `again`, all of them.
+        """Queue what `rows` and their probes lack or, if `again`, all of them.
 
         A point that lacks one variant is timed whole, so that its variants are interleaved.
         """
+        rows = self.with_probes(rows)
         stale = {_point_key(row) for row in rows if again or row.needs_timing}
         to_time = [row for row in rows if row.measurable and _point_key(row) in stale]
         to_profile = [row for row in rows if row.needs_profile and _point_key(row) not in stale]
@@ -230,8 +253,12 @@ class LiveSource(Source):
 
 def attach_results(rows: Sequence[Row], job: Job) -> None:
     """Only this job's results: an earlier success must not stand in for a failure now."""
+    attach_all(rows, list(job.results))
+
+
+def attach_all(rows: Sequence[Row], results: Iterable[Measurement | Profile]) -> None:
     found: dict[tuple[str, type], dict[ResultKey, Any]] = defaultdict(dict)
-    for result in list(job.results):
+    for result in results:
         found[result.experiment, type(result)][result.key] = result
     for row in rows:
         row.attach(found[row.experiment.name, Measurement], found[row.experiment.name, Profile])

@@ -28,7 +28,7 @@ def _decimal(unit: str, largest: str) -> list[tuple[float, str]]:
 
 
 def duration(time_s: float | None) -> str:
-    return _scaled(time_s, [(1, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns")])
+    return _scaled(time_s, [(1, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns"), (1e-12, "ps")])
 
 
 def size(size_bytes: float | None) -> str:
@@ -55,6 +55,12 @@ def percent(share: float | None) -> str:
     if share is None:
         return UNKNOWN
     return f"{share:.1%}" if abs(share) < 0.0995 else f"{share:.0%}"
+
+
+def times(ratio: float) -> str:
+    if ratio >= 9.95:
+        return f"{ratio:,.0f}×"
+    return f"{ratio:.1f}×" if ratio >= 1.95 else f"{ratio:.2f}×"
 
 
 def title(name: str) -> str:

@@ -1,6 +1,7 @@
-"""Refresh the shipped recording of the local GPU: `python scripts/record.py [FOLDER]`.
+"""Refresh the shipped recording of the local GPU: `python scripts/record.py [FOLDER [NAME ...]]`.
 
-It lists the points that the pages open on, and has `perfcore run` measure them.
+It lists the points that the pages open on, and has `perfcore run` measure them. Experiments named
+after the folder are recorded alone.
 """
 
 import csv
@@ -8,6 +9,7 @@ import gzip
 import json
 import sys
 import tempfile
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -19,6 +21,9 @@ from perfcore.experiments import sweeps
 from perfcore.experiments.kv_cache import sharing_schemes
 from perfcore.experiments.matmul import MATMUL, TILE_VARIANTS
 from perfcore.experiments.registry import EXPERIMENTS, RECORDED
+from perfcore.experiments.spec import chosen_names
+from perfcore.experiments.topics.listing import TOPICS
+from perfcore.experiments.topics.topic import Topic
 from perfcore.hardware import catalogue, local
 from perfcore.hardware.device import Device
 from perfcore.results.recorded import FOLDER
@@ -93,22 +98,55 @@ def _with_tiles(rows: list[Any], device: Device) -> list[Any]:
     return list({result_key(row["variant"], row["params"]): row for row in everything}.values())
 
 
+def _topic(topic: Topic, device: Device) -> Any:
+    """Each axis, each choice but the dtype, and the probes of all those."""
+    experiment, source = topic.experiment, sources.live(device)
+    points = [point for axis in topic.axes for point in topic.opening_points(device, axis)]
+    for param in (each for each in experiment.params if each.name != "dtype"):
+        for choice in param.choices:
+            points += topic.opening_points(device, **{param.name: choice})
+    groups = defaultdict(list)
+    for row in source.with_probes(source.predict(points, to_measure=True)):
+        groups[row.load, result_key("", row.case.params)].append(row)
+    runs = defaultdict(list)  # the variants of a point stay together, to be timed in turn
+    for (load, _), rows in groups.items():
+        variants = ",".join(dict.fromkeys(row.variant for row in rows))
+        runs[("--variants", variants, *["--sustained"] * (load == "sustained"))].append(rows[0])
+    documents = [
+        _run(experiment.name, (row.case.params for row in rows), *options)
+        for options, rows in runs.items()
+    ]
+    return documents[0] | {"rows": [row for each in documents for row in each["rows"]]}
+
+
+def _document(name: str, device: Device) -> Any:
+    if name in TOPICS:
+        return _topic(TOPICS[name], device)
+    document = _run(name, _points(name, device))
+    if name == "matmul":
+        document["rows"] = _with_tiles(document["rows"], device)
+    return document
+
+
 def main() -> None:
     device = local.find("cuda:0")
     sheet = catalogue.identify(device)
     if sheet is None:
         sys.exit(f"{device.name} is not in the catalogue")
     folder = Path(sys.argv[1] if len(sys.argv) > 1 else FOLDER) / sheet.key
+    usual = [*(each.name for each in RECORDED), *TOPICS, "accuracy"]
+    names = chosen_names(sys.argv[2:], usual, "there is no recording of")
     folder.mkdir(parents=True, exist_ok=True)
     try:
-        for name in (each.name for each in RECORDED):
-            document = _run(name, _points(name, device))
-            if name == "matmul":
-                document["rows"] = _with_tiles(document["rows"], device)
-            data = gzip.compress(json.dumps(document).encode(), mtime=0)
-            (folder / f"{name}.json.gz").write_bytes(data)
-        checking = parse(["accuracy", "--cases", "450", "--out", str(folder / "accuracy.json.gz")])
-        checking.command(checking)
+        for name in names:
+            path = folder / f"{name}.json.gz"
+            if name == "accuracy":
+                checking = parse(["accuracy", "--cases", "450", "--out", str(path)])
+                checking.command(checking)
+            else:
+                path.write_bytes(
+                    gzip.compress(json.dumps(_document(name, device)).encode(), mtime=0)
+                )
     finally:
         sources.shut_down()
 

@@ -108,7 +108,16 @@ def decoder_layers():
         yield f"rotate {head_dim}", partial(rotate_and_store, x, cache, lengths, turns, norms, 1e-5)
 
 
-for case, call in (*matmuls(), *attentions(), *decodes(), *others(), *decoder_layers()):
+def topics():
+    from perfcore.kernels._running_sum import running_sum
+    from perfcore.kernels._sigmoids import sigmoids
+
+    for store in (True, False):
+        yield f"sigmoids {store}", partial(sigmoids, ones(64), ones(64), store=store)
+    yield "running_sum", partial(running_sum, torch.ones(64, 256), torch.bfloat16)
+
+
+for case, call in (*matmuls(), *attentions(), *decodes(), *others(), *decoder_layers(), *topics()):
     call()
     while compiled:
         kernel = compiled.pop(0)

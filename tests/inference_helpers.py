@@ -3,7 +3,8 @@
 from dataclasses import replace
 
 from perfcore import sources
-from perfcore.analytic.inference.deployment import Deployment, Gpu, Link
+from perfcore.analytic.collectives import Link
+from perfcore.analytic.inference.deployment import Deployment, Gpu
 from perfcore.experiments.ceilings import from_datasheet
 from perfcore.models import load
 

@@ -4,6 +4,7 @@ import random
 from dataclasses import replace
 
 from perfcore import sources
+from perfcore.analytic.terms import Rates
 from perfcore.analytic.timing import fitted
 from perfcore.analytic.timing.card import Card
 from perfcore.analytic.timing.predict import predict_on
@@ -15,6 +16,7 @@ from perfcore.results.types import Measurement, Profile
 from perfcore.runner.queue import Queue
 
 KERNEL = "nvjet_sm90_tst_256x128_64x4_1x2_h_bz_coopA_TNT"
+OFF_BY = 1.5  # what a probed term really costs, over what is assumed
 
 
 class PretendGpu:
@@ -48,10 +50,13 @@ class PretendGpu:
         experiment = registry.find(name)
         cost = experiment.cost(Case(params, variant, self.device))
         eager = experiment.variant(variant).timing != "graph"
+        capped = load == "sustained" and experiment.variant(variant).reaches_cap
         python_s = self.card.constants["eager_launch_s"] * eager
-        time_s = predict_on(
-            cost, self.card, python_s=python_s, sustained=load == "sustained"
-        ).time_s
+        time_s = predict_on(cost, self.card, python_s=python_s, sustained=capped).time_s
+        rates = Rates(1.2e-6, 6e-6, 3e12, 5.5e12, self.device.l2_bytes, 1.98e9, 400e9)
+        if terms := experiment.terms(Case(params, variant, self.device), rates):
+            own_s = sum(t.amount * t.assumed_s * (OFF_BY if t.probe else 1) for t in terms)
+            time_s = max(time_s, own_s) if experiment.python_terms else own_s
         time_s *= self._noise.lognormvariate(0, 0.01)
         taken = {"time_s": time_s, "contended": False, "throttle": [], "measured_at": "2026-01-01"}
         return Measurement(name, variant, params, load, "ok", **taken)

@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from perfcore.cli.main import main
+from perfcore.experiments.topics.listing import TOPICS
 
 CONTRACT = {
     *("variant", "params", "status", "reason", "flops", "traffic_bytes", "roofline_s"),
@@ -40,7 +41,7 @@ def test_list(cli, capsys):
     listing = cli("list")
     names = [experiment["name"] for experiment in listing["experiments"]]
     released = "ceilings matmul fusion attention kv_cache profiler decode linear bmm"
-    assert " ".join(names) == f"{released} train_step generate"
+    assert names == [*released.split(), "train_step", "generate", *TOPICS]
     assert main(["list"]) == 0
     assert "a100-sxm-40gb" in capsys.readouterr().out
     for name in names:

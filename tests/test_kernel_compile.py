@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from perfcore.kernels.gelu_cuda import _compiled
+from perfcore.kernels import _nvrtc
 
 # The most that one block may use, from the CUDA programming guide's table of compute capabilities.
 SHARED_BYTES = {80: 163 * 1024, 89: 99 * 1024, 90: 227 * 1024}
@@ -44,5 +44,5 @@ def test_triton_kernels(runs, target):
 @pytest.mark.parametrize("dtype", ["fp32", "fp16", "bf16"])
 def test_the_cuda_kernel(dtype, target):
     name = f"gelu_kernel<{dtype}>"
-    cubin = _compiled(name, divmod(target, 10))
+    cubin = _nvrtc.compiled("gelu.cu", name, divmod(target, 10))
     assert cubin.symbol_mapping[name] in bytes(cubin.code)

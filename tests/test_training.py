@@ -12,7 +12,7 @@ from perfcore.analytic.training.budget import Run, largest_model
 from perfcore.analytic.training.forecast import Forecast
 from perfcore.analytic.training.passes import segments
 from perfcore.analytic.training.setup import SHARDINGS, Setup
-from perfcore.analytic.training.timing import sent_bytes
+from perfcore.analytic.training.timing import exchange
 from perfcore.models import load
 from perfcore.models.describe import describe
 from perfcore.models.families import families
@@ -104,9 +104,9 @@ def test_an_all_reduce_sends_twice_the_other_gpus_share():
     model = load.from_preset("gpt2").model
     whole_bytes = 2 * counts.parameters(model)
     setup = Setup(1, 128, "half", gpus=4)
-    assert sent_bytes(model, setup) == 2 * 3 / 4 * whole_bytes
-    assert sent_bytes(model, replace(setup, sharding="weights")) == 3 * 3 / 4 * whole_bytes
-    assert sent_bytes(model, replace(setup, gpus=1)) == 0
+    assert exchange(model, setup).sent_bytes == 2 * 3 / 4 * whole_bytes
+    assert exchange(model, replace(setup, sharding="weights")).sent_bytes == 3 * 3 / 4 * whole_bytes
+    assert exchange(model, replace(setup, gpus=1)).sent_bytes == 0
 
 
 def test_an_activation_that_is_not_traced_makes_a_model_approximate():

@@ -6,9 +6,10 @@ import sys
 from dataclasses import asdict
 
 from perfcore import sources
-from perfcore.cli import jobs, output
+from perfcore.cli import jobs, output, ring_job
 from perfcore.cli.points import parameter_sets
 from perfcore.experiments import basis, registry
+from perfcore.experiments.topics.collectives import RING
 from perfcore.hardware import catalogue, local
 from perfcore.hardware.device import Device
 from perfcore.plugins import files as plugin_files
@@ -85,8 +86,12 @@ def predict(arguments: argparse.Namespace) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    load = "sustained" if arguments.sustained else "burst"
+    if local.under_torchrun() and arguments.experiment.strip().lower() == RING.experiment.name:
+        ring_job.run(arguments, lambda device: _points(arguments, device, load))
+        return
     device = local.find(arguments.device)
-    points = _points(arguments, device, "sustained" if arguments.sustained else "burst")
+    points = _points(arguments, device, load)
     source = sources.live(device)
     if points != [source.ceilings_point()]:
         jobs.measure_ceilings(source, arguments.json)

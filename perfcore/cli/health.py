@@ -114,7 +114,7 @@ def _emit(made: Report, path: Path | None, as_json: bool) -> None:
 
 def report(arguments: argparse.Namespace) -> None:
     path, timeout_s = _destination(arguments), TIMEOUT.parse(arguments.timeout)
-    team = ranks.Team(timeout_s) if ranks.under_torchrun() and arguments.gpu is None else None
+    team = ranks.Team(timeout_s) if local.under_torchrun() and arguments.gpu is None else None
     if path and not (team and team.rank):  # other machines need not have the folder
         output.check_destination(path)
     if team is None:

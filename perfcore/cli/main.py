@@ -14,6 +14,7 @@ from perfcore.cli import (
     bench,
     calibrate,
     commands,
+    formats,
     health_options,
     model,
     runs_options,
@@ -132,6 +133,11 @@ def _parser() -> _Parser:
             metavar="FILE",
             help="add the experiments that this Python file declares; may be repeated",
         )
+
+    rounding = subparsers.add_parser("formats", help="a number's bits and rounding in each format")
+    rounding.add_argument("number", help="such as 0.1, 1e-8 or 1/3; after -- if it starts with -")
+    rounding.add_argument("--json", action="store_true", help="print JSON instead of a table")
+    rounding.set_defaults(command=formats.formats)
 
     _add_card_commands(subparsers)
     runs_options.add_commands(subparsers)

@@ -14,7 +14,7 @@ from perfcore import units
 from perfcore.errors import InputError, PerfcoreError
 from perfcore.experiments import registry
 from perfcore.experiments.advice import advise
-from perfcore.experiments.causes import assumed_tile, real_kernel, waterfall_s
+from perfcore.experiments.causes import assumed_tile, real_kernel, unit_cost, waterfall_s
 from perfcore.experiments.explain import range_text, tile_sentence
 from perfcore.experiments.rows import Row
 from perfcore.experiments.spec import Param
@@ -38,7 +38,9 @@ _COLUMNS: dict[str, Callable[[Row], str]] = {
     "error": lambda row: units.percent(row.error),
     "rate": lambda row: units.rate(_per_s(row.cost.flops, row)),
     "bandwidth": lambda row: units.bandwidth(
-        _per_s(row.cost.traffic_bytes, row) if knows_bytes(row) else None
+        _per_s(row.cost.traffic_bytes, row)
+        if knows_bytes(row) and row.experiment.on_roofline
+        else None
     ),
     "launches": lambda row: str(row.launches or units.UNKNOWN),
     "predicted memory": lambda row: units.size(
@@ -102,6 +104,7 @@ def _why(row: Row, source: Source) -> str:
     """The row's waterfall on one line, then its tile and what to change."""
     terms = (f"{name} {units.duration(s)}" for name, s in waterfall_s(row).items() if abs(s) > 1e-9)
     lines = [f"{row.variant}: {', '.join(terms)}", tile_sentence(row)]
+    lines += [f"{each.term.name}: {unit_cost(each)}" for each in row.priced if each.time_s]
     if row.card and row.prediction:
         lines.insert(1, f"The prediction's 90% range is {range_text(row.prediction)}.")
     return "\n  ".join(filter(None, lines + [each.text for each in advise(row, source.predict)]))
@@ -134,6 +137,11 @@ def _report(rows: Sequence[Row], source: Source, kind: str, explain_all: bool) -
     for name, cell in _COLUMNS.items():
         if set(cells := [cell(row) for row in rows]) != {units.UNKNOWN}:
             table[name] = [c if name != "status" or c != units.UNKNOWN else "ok" for c in cells]
+    for reading in rows[0].experiment.readings:
+        for kind, figure in (("predicted", reading.predicted), ("measured", reading.measured)):
+            if any(values := [figure(row) for row in rows]):
+                cells = [units.UNKNOWN if v is None else reading.shown(v) for v in values]
+                table[f"{kind}\n{reading.title.lower()}"] = cells
     notes = [f"{row.variant}: {row.reason}" for row in rows if row.reason]
     notes += [
         f"{row.variant} was not profiled: {row.profile.reason}"

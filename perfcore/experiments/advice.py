@@ -32,17 +32,11 @@ class Advice(NamedTuple):
     @property
     def text(self) -> str:
         caveat = f", {self.caveat}" if self.caveat else ""
-        return f"{self.change}: predicted {times(self.speedup)} faster{caveat}"
+        return f"{self.change}: predicted {units.times(self.speedup)} faster{caveat}"
 
     def record(self) -> dict[str, Any]:
         changed = {"variant": self.point.variants[0], "params": self.point.params}
         return {"kind": self.kind, "text": self.text, "speedup": self.speedup} | changed
-
-
-def times(ratio: float) -> str:
-    return (
-        f"{ratio:,.0f}×" if ratio >= 9.95 else f"{ratio:.1f}×" if ratio >= 1.95 else f"{ratio:.2f}×"
-    )
 
 
 def _resized(verb: str, params: Params, sizes: Params) -> tuple[str, Params]:
@@ -100,7 +94,7 @@ def _caveat(kind: str, row: Row, other: Row) -> str:
 
 def advise(row: Row, predict: Callable[[Sequence[Point]], list[Row]]) -> list[Advice]:
     """The best change of each kind that is worth making, best first."""
-    if row.card is None or row.predicted_s is None or row.experiment.name == "ceilings":
+    if row.card is None or row.predicted_s is None or not row.experiment.advises:
         return []
     best: dict[str, Advice] = {}
     for kind, change, changed, variant in _options(row):

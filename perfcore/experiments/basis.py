@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from perfcore import units
+from perfcore.analytic.access import fp32_lanes
 from perfcore.analytic.roofline import Ceilings
 from perfcore.analytic.timing.card import DTYPES, MEANINGS, TMA_GENERATIONS, Card, rescaled
 from perfcore.errors import InputError, quoted
@@ -70,7 +71,7 @@ def named(name: str) -> Calibration:
 
 def _clock_hz(sheet: Datasheet) -> float:
     """Datasheets give the fp32 peak at the boost clock: an FMA in each lane, every cycle."""
-    lanes = 64 if sheet.capability <= (8, 0) else 128
+    lanes = fp32_lanes(sheet.capability)
     return sheet.peak_flops_per_s["fp32"] / (2 * lanes * sheet.sm_count)
 
 

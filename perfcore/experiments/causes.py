@@ -3,6 +3,8 @@
 import re
 from typing import NamedTuple
 
+from perfcore import units
+from perfcore.analytic.terms import Priced
 from perfcore.analytic.timing.kernels import Product
 from perfcore.analytic.timing.products import Plan, assumed_plan
 from perfcore.analytic.timing.waterfall import CAUSES, is_padding, modelled_causes_s
@@ -21,16 +23,20 @@ class RealKernel(NamedTuple):
 
 
 def waterfall_s(row: Row) -> dict[str, float]:
-    """The roofline, then each cause. They add up to the measured time, or else to the predicted."""
+    """The roofline and each cause, or else the experiment's own terms.
+
+    They add up to the measured time, or else to the predicted.
+    """
     if row.prediction is None or row.status != "ok":
         return {}
-    if row.card:
-        sustained = row.load == "sustained"
-        causes = modelled_causes_s(row.cost, row.card, python_s=row.python_s, sustained=sustained)
+    if row.by_terms:
+        causes = {each.term.name: each.time_s for each in row.priced if each.time_s}
+    elif row.card:
+        causes = modelled_causes_s(row.cost, row.card, python_s=row.python_s, sustained=row.capped)
     else:
         launch_s = row.prediction.launch_s
         causes = {"attainable ceiling": row.prediction.time_s - launch_s, "launch": launch_s}
-    if row.roofline_s:
+    if row.roofline_s and not row.by_terms:
         causes["attainable ceiling"] -= row.roofline_s
         causes = {"roofline": row.roofline_s} | causes
     if row.measurement and row.time_s:
@@ -49,8 +55,16 @@ def waterfall_s(row: Row) -> dict[str, float]:
     return causes
 
 
-def meaning(cause: str) -> str:
-    return CAUSES.get(cause, "The bound from the datasheet")
+def unit_cost(priced: Priced) -> str:
+    term, each_s, origin = priced
+    if term.unit == "byte":
+        return f"{units.size(term.amount)} at {units.bandwidth(1 / each_s)} ({origin})"
+    return f"{units.count(round(term.amount), term.unit)} · {units.duration(each_s)} ({origin})"
+
+
+def meaning(row: Row, cause: str) -> str:
+    own = {each.term.name: unit_cost(each) for each in row.priced}
+    return own.get(cause) or CAUSES.get(cause, "The bound from the datasheet")
 
 
 def product_of(row: Row) -> Product | None:

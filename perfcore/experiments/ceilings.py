@@ -48,6 +48,7 @@ CEILINGS = Experiment(
     cost=_cost,
     formula=_formula,
     code=("workloads/ceilings.py", "workloads/matmul.py"),
+    advises=False,
     unsupported=lambda case: (
         case.device.lacks(case.variant) if case.variant in DTYPE_BYTES else None
     ),

@@ -6,7 +6,14 @@ from collections.abc import Mapping
 from perfcore import units
 from perfcore.analytic.matmul import Tiling
 from perfcore.analytic.roofline import Ceilings, Prediction
-from perfcore.experiments.causes import assumed_tile, product_of, real_kernel, waterfall_s
+from perfcore.analytic.terms import unprobed
+from perfcore.experiments.causes import (
+    assumed_tile,
+    product_of,
+    real_kernel,
+    unit_cost,
+    waterfall_s,
+)
 from perfcore.experiments.rows import Row
 from perfcore.experiments.spec import Finding
 from perfcore.hardware.catalogue import Datasheet
@@ -49,7 +56,7 @@ def _unexplained(row: Row, causes_s: Mapping[str, float]) -> str:
         return (
             f"The model misses {causes_s['unexplained'] / sum(causes_s.values()):.0%} of the time."
         )
-    if row.card:
+    if row.card or row.by_terms:
         return f"It is {1 - gap:.0%} quicker than the model can explain."
     if prediction.limit == "memory":
         return "It beats the prediction, which assumes that no byte is served from cache."
@@ -82,6 +89,10 @@ def _tile_finding(row: Row, shares: Mapping[str, float]) -> Finding | None:
 def _finding(row: Row, causes_s: Mapping[str, float]) -> Finding:
     """An experiment judges its result against the plain ceilings. The waterfall adds the rest."""
     assert row.prediction is not None
+    if row.by_terms:
+        largest = max(row.priced, key=lambda each: each.time_s).term.name
+        own = row.experiment.diagnose(row.case, largest, None)
+        return own or Finding(largest, "")
     plain = row.plain or row.prediction
     time_s = row.time_s or (row.predicted_s if row.card else None)
     python_bound = math.isclose(row.cost.launches * row.python_s, row.prediction.time_s)
@@ -128,8 +139,13 @@ def explain(row: Row) -> Finding:
     measured, causes_s = row.measurement, waterfall_s(row)
     finding, remainder = _finding(row, causes_s), _unexplained(row, causes_s)
     gap = row.time_s / row.prediction.time_s if row.time_s else None
-    if not row.card and finding.limit != row.prediction.limit:
+    modelled = row.card or row.by_terms
+    if not modelled and finding.limit != row.prediction.limit:
         remainder = "" if gap else "The prediction leaves part of this cost out."
+    if gap and row.is_probe:
+        remainder += " The model took a cost from this very point, so its error says nothing."
+    elif gap and (assumed := unprobed(row.priced)):
+        remainder += f" The cost of {' and '.join(assumed)} is assumed, for want of its probe."
     if causes_s.get("served from L2", 0) < -_NOTABLE_SHARE * row.prediction.time_s:
         remainder += " Its tensors partly stay in L2, which the roofline leaves out."
     if measured and measured.throttle and gap and gap > 1 + _THROTTLED_SHARE:
@@ -144,7 +160,7 @@ def explain(row: Row) -> Finding:
     # Where most of the time is unexplained, the model's limit is no more than an expectation.
     verb = (
         "should be"
-        if gap is None or (gap > 2 and (row.card or finding.limit == row.prediction.limit))
+        if gap is None or (gap > 2 and (modelled or finding.limit == row.prediction.limit))
         else "is"
     )
     lead = f"{row.variant} {verb} limited by {limit_name}: {_numbers(row)}."
@@ -166,10 +182,27 @@ def tile_sentence(row: Row) -> str:
     return " ".join(parts)
 
 
+def _term_lines(row: Row) -> list[str]:
+    if row.prediction is None:
+        return []
+    parts = [
+        f"{each.term.name}: {unit_cost(each)} = {units.duration(each.time_s)}"
+        for each in row.priced
+        if each.time_s
+    ]
+    return [
+        "prediction = " + "\n           + ".join(parts),
+        f"           = {units.duration(row.predicted_s)}",
+        f"range      = {range_text(row.prediction)}, nominal and not a measured interval",
+    ]
+
+
 def formula(row: Row, sheet: Datasheet | None, ceilings: Ceilings | None) -> list[str]:
     """The row's FLOPs, bytes, roofline and prediction with the numbers put in."""
     cost = row.cost
     flops, traffic = units.work(cost.flops), units.size(cost.traffic_bytes)
+    if not row.experiment.on_roofline:
+        return [*row.experiment.formula(row.case), "", *_term_lines(row)]
     lines = [
         *row.experiment.formula(row.case),
         f"useful work = {flops}; traffic = {traffic}; "
@@ -185,7 +218,10 @@ def formula(row: Row, sheet: Datasheet | None, ceilings: Ceilings | None) -> lis
         ]
     else:
         lines.append("roofline   = none: the catalogue has no datasheet figure for this device")
-    if row.card and (prediction := row.prediction):
+    if row.by_terms:
+        lines += _term_lines(row)
+    elif row.card and (prediction := row.prediction):
+        lines += [f"Python     = {unit_cost(each)}" for each in row.priced]
         causes_s = waterfall_s(row)
         if row.time_s:  # these two come from the measurement
             del causes_s["unexplained"]

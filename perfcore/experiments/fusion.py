@@ -109,7 +109,9 @@ FUSION = Experiment(
     code=(
         "workloads/fusion.py",
         "kernels/gelu.cu",
-        *kernel_files("gelu", "gelu_cuda", "sincos", "softmax", "rmsnorm", "_pointwise", "_rows"),
+        "kernels/_formats.cuh",
+        *kernel_files("gelu", "gelu_cuda", "_nvrtc"),
+        *kernel_files("sincos", "softmax", "rmsnorm", "_pointwise", "_rows"),
     ),
     unsupported=_unsupported,
     diagnose=_diagnose,

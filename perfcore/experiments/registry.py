@@ -18,12 +18,14 @@ from perfcore.experiments.linear import LINEAR
 from perfcore.experiments.matmul import MATMUL
 from perfcore.experiments.profiler import PROFILER
 from perfcore.experiments.spec import Experiment
+from perfcore.experiments.topics.listing import TOPICS
 from perfcore.experiments.train_step import TRAIN_STEP
 from perfcore.plugins.snapshot import Snapshot
 
 # Recordings hold these. Those of a whole model are for checking a plan on one's own card.
 RECORDED = (CEILINGS, MATMUL, FUSION, ATTENTION, KV_CACHE, PROFILER, DECODE, LINEAR, BMM)
 EXPERIMENTS = {each.name: each for each in (*RECORDED, TRAIN_STEP, GENERATE)}
+EXPERIMENTS |= {name: topic.experiment for name, topic in TOPICS.items()}
 _SHARED_CODE = ("measure/timer.py", "measure/point.py", "workloads/base.py", "kernels/_launch.py")
 
 _plugins: Mapping[str, Experiment] = {}

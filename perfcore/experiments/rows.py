@@ -8,12 +8,14 @@ from typing import Any
 from perfcore import units
 from perfcore.analytic.model_memory import RUNTIME_BYTES
 from perfcore.analytic.roofline import Ceilings, Cost, Prediction, predict, roofline_s
+from perfcore.analytic.terms import Priced, Rates, total
 from perfcore.analytic.timing.card import Card
 from perfcore.analytic.timing.predict import predict_on
-from perfcore.experiments.spec import Case, Experiment
+from perfcore.experiments import pricing
+from perfcore.experiments.spec import Case, Experiment, no_terms
 from perfcore.hardware.catalogue import Datasheet
 from perfcore.hardware.device import Device
-from perfcore.results.types import Measurement, Profile, ResultKey, result_key
+from perfcore.results.types import Measurement, Point, Profile, ResultKey, result_key
 
 LONGEST_CALL_S = {"cuda": 10.0, "cpu": 2.0}
 _OWN_FIELDS = ("experiment", "variant", "params", "status", "reason")
@@ -45,6 +47,28 @@ class Row:
     measurable: bool = False
     ceilings: Ceilings | None = None
     card: Card | None = None  # the calibrated model, where one made the prediction
+    priced: tuple[Priced, ...] = ()  # the experiment's own terms, where it has some
+    rates: Rates | None = None  # which they started from
+
+    @property
+    def by_terms(self) -> bool:
+        """Whether its own terms make the whole prediction."""
+        return bool(self.priced) and not self.experiment.python_terms
+
+    @property
+    def probes(self) -> list[Point]:
+        """What must be measured to price its terms."""
+        found = pricing.probe_params(self.experiment, self.case) if self.priced else []
+        return [Point(self.experiment.name, each, (self.variant,), self.load) for each in found]
+
+    @property
+    def is_probe(self) -> bool:
+        return any(probe.params == self.case.params for probe in self.probes)
+
+    @property
+    def capped(self) -> bool:
+        """Whether the power limit is taken to hold its matmuls back."""
+        return self.load == "sustained" and self.experiment.variant(self.variant).reaches_cap
 
     @property
     def eager(self) -> bool:
@@ -56,6 +80,8 @@ class Row:
         """What the calibrated model charges Python for each launch."""
         if not (self.card and self.eager):
             return 0.0
+        if self.priced:
+            return total(self.priced).time_s / self.cost.launches
         return (
             self.card.constants["eager_launch_s"]
             * self.experiment.variant(self.variant).python_ratio
@@ -68,10 +94,11 @@ class Row:
 
     def timed(self) -> Prediction | None:
         """What the call would take, whether or not it fits."""
+        if self.by_terms:
+            return total(self.priced)
         if self.card is None:
             return self.plain
-        sustained = self.load == "sustained"
-        return predict_on(self.cost, self.card, python_s=self.python_s, sustained=sustained)
+        return predict_on(self.cost, self.card, python_s=self.python_s, sustained=self.capped)
 
     @property
     def key(self) -> ResultKey:
@@ -143,6 +170,14 @@ class Row:
         if self.measurement:
             self.status, self.reason = self.measurement.status, self.measurement.reason
 
+    def readings(self) -> dict[str, float | None]:
+        found: dict[str, float | None] = {}
+        for reading in self.experiment.readings:
+            if reading.of_time or reading.of_case:
+                found[f"predicted_{reading.name}"] = reading.predicted(self)
+            found[reading.name] = reading.measured(self)
+        return found
+
     def record(self) -> dict[str, Any]:
         """The row as a table's line: parameters spread into columns, nothing nested."""
         nested = ("params", "details", "kernels", "grids")
@@ -157,6 +192,13 @@ class Row:
     def to_json(self) -> dict[str, Any]:
         """The row as the command line and run files give it."""
         row = self._fields()
+        if self.priced:
+            row["terms"] = [
+                {"name": term.name, "amount": term.amount, "unit": term.unit}
+                | {"each_s": each_s, "origin": origin}
+                for term, each_s, origin in self.priced
+            ]
+            row["is_probe"] = self.is_probe
         if self.profile and self.profile.trace:
             row |= {
                 "key_averages": self.profile.key_averages,
@@ -184,6 +226,7 @@ class Row:
             "kernels": profile.kernels if profile and profile.ok else None,
             "grids": profile.grids if profile and profile.ok else None,
             "profile_failure": profile.reason if profile else None,
+            **self.readings(),
         }
 
 
@@ -196,11 +239,12 @@ def predicted_row(
     *,
     live: bool = False,
     card: Card | None = None,
+    known: pricing.Known = pricing.NOTHING,
 ) -> Row:
     """The analytic part of a row. If `live`, also whether the case may be sent to a worker."""
     row = Row(experiment, case, load, experiment.cost(case), ceilings=ceilings, card=card)
     cost, device = row.cost, case.device
-    if sheet and (peak := sheet.peak_flops_per_s.get(cost.unit)):
+    if experiment.on_roofline and sheet and (peak := sheet.peak_flops_per_s.get(cost.unit)):
         row.roofline_s = roofline_s(
             cost.flops, cost.traffic_bytes, peak, sheet.bandwidth_bytes_per_s
         )
@@ -215,8 +259,12 @@ def predicted_row(
         )
         row.measurable = live and device.is_gpu  # a GPU refuses safely, which tests the prediction
         return row
+    if ceilings and experiment.terms is not no_terms:
+        row.rates = pricing.rates_of(device, sheet, ceilings, card)
+        row.priced = pricing.price(experiment, case, load, row.rates, known)
+        row.card = None if row.by_terms else card
     row.prediction = timed = row.timed()
-    if card and timed and row.roofline_s and timed.low_s < row.roofline_s < timed.time_s:
+    if row.card and timed and row.roofline_s and timed.low_s < row.roofline_s < timed.time_s:
         row.prediction = replace(timed, low_s=row.roofline_s)
     limit_s = LONGEST_CALL_S[device.kind]
     if live and (row.predicted_s or 0) > limit_s:
@@ -225,5 +273,7 @@ def predicted_row(
             f"one call would take about {units.duration(row.predicted_s)}, and the limit on this "
             f"device is {units.duration(limit_s)}"
         )
+    if live and (reason := experiment.cannot_run(case)):
+        row.status, row.reason = "unsupported", reason
     row.measurable = live and row.status == "ok"
     return row

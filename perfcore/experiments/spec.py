@@ -1,15 +1,19 @@
 """The shape of an experiment's declaration."""
 
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from perfcore.analytic.roofline import DTYPE_BYTES, Cost
+from perfcore.analytic.terms import Rates, Term
 from perfcore.errors import InputError, quoted
 from perfcore.hardware.device import Device
 from perfcore.results.types import Params
+
+if TYPE_CHECKING:
+    from perfcore.experiments.rows import Row
 
 STORAGE_DTYPES = ("fp32", "fp16", "bf16")  # tf32 and fp8 exist only as inputs to a matmul
 
@@ -33,6 +37,7 @@ class Param:
     choices: tuple[str, ...] = ()
     cpu_default: Any = None
     follows: Callable[[Params], Any] | None = None  # a default derived from earlier parameters
+    on_device: Callable[[Device], Any] | None = None  # or from the device
 
     @property
     def is_flag(self) -> bool:
@@ -49,6 +54,8 @@ class Param:
     def default_for(self, earlier: Params, device: Device) -> Any:
         if self.follows:
             return self.follows(earlier)
+        if self.on_device:
+            return self.on_device(device)
         if self.name == "dtype" and device.lacks(self.default):
             return "fp16"  # cards before Ampere
         return self.default if device.is_gpu or self.cpu_default is None else self.cpu_default
@@ -81,6 +88,7 @@ class Param:
 DTYPE = Param(
     "dtype", "Data type", "bf16", "Type of the inputs", choices=(*DTYPE_BYTES,), cpu_default="fp32"
 )
+STORAGE_DTYPE = replace(DTYPE, choices=STORAGE_DTYPES)
 
 
 @dataclass(frozen=True)
@@ -92,6 +100,7 @@ class Variant:
     setup_s: float = 0.05  # typical cost of a point beyond its timed calls, for time estimates
     default: bool = True
     python_ratio: float = 1.0  # if eager: Python's time for each launch, over the least there is
+    reaches_cap: bool = True  # whether its matmuls draw the power limit under sustained load
 
 
 class Finding(NamedTuple):
@@ -105,6 +114,44 @@ class Case(NamedTuple):
     params: Params
     variant: str
     device: Device
+
+
+def no_terms(case: Case, rates: Rates) -> Sequence[Term]:
+    return ()
+
+
+@dataclass(frozen=True)
+class Reading:
+    """A figure besides time, which has a prediction and a measurement."""
+
+    name: str  # in exports
+    title: str
+    axis: str
+    shown: Callable[[float], str]
+    of_time: "Callable[[Row, float], float] | None" = None
+    of_case: Callable[[Case], float] | None = None  # its prediction, where time says nothing
+    taken: "Callable[[Row], float | None] | None" = None  # its measurement, likewise
+    log_format: str | None = None  # a d3 format for the labels, if the axis is logarithmic
+    scale: float = 1.0  # from its base unit to the axis's
+
+    def predicted(self, row: "Row") -> float | None:
+        if row.predicted_s is None:
+            return None
+        if self.of_case:
+            return self.of_case(row.case)
+        return self.of_time(row, row.predicted_s) if self.of_time else None
+
+    def measured(self, row: "Row") -> float | None:
+        if row.measurement is None or row.time_s is None:
+            return None
+        if self.taken:
+            return self.taken(row)
+        return self.of_time(row, row.time_s) if self.of_time else None
+
+
+def detail(name: str) -> "Callable[[Row], float | None]":
+    """For `Reading.taken`: a figure that the workload or the meter left with the measurement."""
+    return lambda row: row.measurement.details.get(name) if row.measurement else None
 
 
 @dataclass(frozen=True)
@@ -122,6 +169,16 @@ class Experiment:
     validate: Callable[[Params], None] = lambda params: None
     profile: str | None = None  # "launches" or "trace": what follows the timing
     size_blocks: Mapping[str, int] = field(default_factory=dict)  # what advice may pad sizes to
+    # A model of its own, in place of the calibrated one. With `python_terms`, of Python's share.
+    terms: Callable[[Case, Rates], Sequence[Term]] = no_terms
+    python_terms: bool = False
+    readings: tuple[Reading, ...] = ()
+    advises: bool = True  # not where its variants compute different things
+    on_roofline: bool = True  # whether DRAM traffic and arithmetic bound it at all
+    metered: bool = False  # NVML's clock, power and energy are kept with a sustained timing
+    distributed: bool = False  # ranks run it, each in a process of its own
+    # Why this machine cannot measure a case that can still be predicted.
+    cannot_run: Callable[[Case], str | None] = lambda case: None
 
     def param(self, name: str) -> Param:
         return _named(self.params, name, f"{self.name} has no parameter")
@@ -168,6 +225,10 @@ def needs_triton(device: Device) -> str | None:
     if device.capability < (8, 0):
         return f"Triton needs compute capability 8.0, and {device.name} is older"
     return None
+
+
+def needs_gpu(case: Case) -> str | None:
+    return None if case.device.is_gpu else "it needs an NVIDIA GPU"
 
 
 def needs_fused_backend(case: Case) -> str | None:

@@ -33,7 +33,7 @@ class Device:
             dtypes = [name for name, first in _FIRST_CAPABILITY.items() if self.capability >= first]
         else:
             dtypes = list(_CPU_DTYPES)
-        if dtype in dtypes:
+        if dtype in (*dtypes, "fp64"):  # every device has fp64, and no matmul here takes it
             return None
         return (
             f"{self.name if self.is_gpu else 'the CPU'} lacks {dtype}; it has {', '.join(dtypes)}"

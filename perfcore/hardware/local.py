@@ -157,3 +157,8 @@ def versions(device: Device) -> dict[str, str]:
     if device.is_gpu and (driver := driver_version()):
         found["driver"] = driver
     return found
+
+
+def under_torchrun() -> bool:
+    """RANK and WORLD_SIZE alone do not tell: schedulers set them in every shell of a job."""
+    return {"TORCHELASTIC_RUN_ID", "RANK", "WORLD_SIZE", "LOCAL_RANK"} <= os.environ.keys()

@@ -140,8 +140,3 @@ class Team:
             self._left.set()
             self._store.stop()
         return self._report(f"it sent nothing before {self._why_late}") if writes else None
-
-
-def under_torchrun() -> bool:
-    """RANK and WORLD_SIZE alone do not tell: schedulers set them in every shell of a job."""
-    return {"TORCHELASTIC_RUN_ID", "RANK", "WORLD_SIZE", "LOCAL_RANK"} <= os.environ.keys()

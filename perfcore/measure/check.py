@@ -9,6 +9,7 @@ from perfcore.workloads.base import Comparison, Tensors, Workload, WrongResultEr
 
 # Largest ‖actual − expected‖ / ‖expected‖: a few times each format's rounding error.
 _TOLERANCE = {"fp32": 1e-4, "tf32": 3e-3, "fp16": 2e-3, "bf16": 1e-2, "fp8": 3e-2}
+_TOLERANCE["fp64"] = 1e-12
 
 
 def _relative_error(comparison: Comparison) -> float:

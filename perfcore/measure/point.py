@@ -57,7 +57,7 @@ def describe_failure(error: Exception) -> tuple[str, str]:
     return "failed", _missing_tool(error) or first_line(error)
 
 
-def _blank(point: Point, variant: str, device: Device) -> Measurement:
+def blank_measurement(point: Point, variant: str, device: Device) -> Measurement:
     timing = registry.find(point.experiment).variant(variant).timing if device.is_gpu else "host"
     now = datetime.now(UTC).isoformat(timespec="seconds")
     return Measurement(
@@ -93,7 +93,7 @@ def _prepare(blank: Measurement, device: Device, report: Report, alone: bool) ->
 
     # The first call has compiled and taken its library workspaces, so this one is typical.
     call_s, peak_bytes = with_peak_bytes(lambda: timer.elapsed_s(calls[0], timing), device.is_gpu)
-    sets, cache = timer.input_sets(set_bytes, call_s, device)
+    sets, cache = timer.input_sets(set_bytes, call_s, device) if workload.rotates else (1, None)
     calls += [workload.bind(workload.inputs()) for _ in range(sets - 1)]
     defragment()  # a graph allocates from its own pool
     measurement = replace(
@@ -107,7 +107,7 @@ def _measure_together(
 ) -> dict[str, Measurement]:
     results, prepared = {}, []
     for variant in variants:
-        blank = _blank(point, variant, device)
+        blank = blank_measurement(point, variant, device)
         try:
             with listening(lambda kernel: report(f"compiling the {kernel}")):
                 prepared.append(_prepare(blank, device, report, alone=len(variants) == 1))
@@ -122,9 +122,11 @@ def _measure_together(
                 torch.cuda.synchronize()  # raises if the failure has poisoned the context
 
     report("timing")
-    sample = timer.sample_sustained if point.load == "sustained" else timer.sample_bursts
-    contended = timer.is_contended(device)
-    sample([each.burst for each in prepared], device)
+    bursts, contended = [each.burst for each in prepared], timer.is_contended(device)
+    if point.load == "sustained":
+        timer.sample_sustained(bursts, device, registry.find(point.experiment).metered)
+    else:
+        timer.sample_bursts(bursts, device)
     contended = contended or timer.is_contended(device)
     for each in prepared:
         low_s, median_s, high_s = each.burst.quartiles_s()
@@ -134,6 +136,7 @@ def _measure_together(
             time_low_s=low_s,
             time_high_s=high_s,
             contended=contended,
+            details=each.measurement.details | each.burst.readings,
             samples=len(each.burst.samples_s),
             throttle=None if each.burst.throttle is None else sorted(each.burst.throttle),
         )

@@ -11,6 +11,7 @@ import torch
 
 from perfcore.errors import first_line
 from perfcore.hardware.device import Device
+from perfcore.hardware.power import Meter
 from perfcore.hardware.telemetry import throttle_reasons
 from perfcore.workloads.base import Call
 
@@ -108,6 +109,7 @@ class Burst:
     warm: bool = False  # its sets do not outgrow L2
     samples_s: list[float] = field(default_factory=list)
     throttle: set[str] | None = None
+    readings: dict[str, float] = field(default_factory=dict)  # of a meter, where there was one
 
     def __post_init__(self) -> None:
         wanted = min(_SHORTEST_BURST_S / self.call_s, _MAX_CALLS)
@@ -162,14 +164,12 @@ def sample_bursts(bursts: Sequence[Burst], device: Device) -> None:
     for turn in range(max(wanted, default=0)):
         for burst, samples in zip(bursts, wanted, strict=True):
             if turn < samples:
-                if (
-                    burst.warm
-                ):  # otherwise its time would depend on which variants it takes turns with
+                if burst.warm:  # or its time would depend on the variants that it alternates with
                     burst.run()
                 _rest(burst.sample(device), device)
 
 
-def sample_sustained(bursts: Sequence[Burst], device: Device) -> None:
+def sample_sustained(bursts: Sequence[Burst], device: Device, metered: bool = False) -> None:
     """Each variant in turn runs without a pause, and is sampled once its clock has settled."""
     for burst in bursts:
         burst.run()
@@ -178,5 +178,8 @@ def sample_sustained(bursts: Sequence[Burst], device: Device) -> None:
         while busy_s < _SUSTAINED_LEAD_IN_S:
             busy_s += burst.run(repeats)
         busy_s = 0.0
-        while busy_s < _SUSTAINED_SAMPLING_S or len(burst.samples_s) < _FEWEST_SAMPLES:
-            busy_s += burst.sample(device, repeats)
+        with Meter(device) if metered else nullcontext() as meter:
+            while busy_s < _SUSTAINED_SAMPLING_S or len(burst.samples_s) < _FEWEST_SAMPLES:
+                busy_s += burst.sample(device, repeats)
+        if meter:
+            burst.readings = meter.readings(statistics.median(burst.samples_s))

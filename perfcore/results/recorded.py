@@ -26,6 +26,10 @@ def recorded_gpus() -> list[str]:
     return sorted(path.parent.name for path in FOLDER.glob("*/ceilings.json.gz"))
 
 
+def has(gpu: str, experiment: str) -> bool:
+    return (FOLDER / gpu / f"{experiment}.json.gz").exists()
+
+
 def files(gpu: str) -> list[Path]:
     """One for each experiment. The accuracy cases are random, so no other run shares them."""
     return sorted(set((FOLDER / gpu).glob("*.json.gz")) - {FOLDER / gpu / "accuracy.json.gz"})
@@ -38,7 +42,7 @@ def _measurement(experiment: str, row: dict[str, Any]) -> Measurement:
 
 def _document(gpu: str, name: str) -> Any:
     path = FOLDER / gpu / f"{name}.json.gz"
-    return json.loads(gzip.decompress(path.read_bytes())) if path.exists() else None
+    return json.loads(gzip.decompress(path.read_bytes())) if has(gpu, name) else None
 
 
 def _recording(document: dict[str, Any]) -> Recording:

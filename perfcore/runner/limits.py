@@ -18,6 +18,7 @@ HOST_SHARE = 0.75  # of the host's memory, which a worker may hold whatever was 
 _POINT_S = 300.0
 _SETUP_MARGIN = 3  # times the set-up that a variant declares as typical
 _IDLE_S = 300.0
+_RANK_S = 30.0
 _LONGEST_SETTING_S = 10**6
 
 
@@ -38,6 +39,11 @@ def _setting_s(name: str, default_s: float) -> float:
 def idle_s() -> float:
     """How long a worker keeps its process, and so its CUDA context, without work."""
     return _setting_s("PERFCORE_IDLE_S", _IDLE_S)
+
+
+def rank_s() -> float:
+    """How long the ranks of a collective may be silent."""
+    return _setting_s("PERFCORE_RANK_LIMIT_S", _RANK_S)
 
 
 def point_s(point: Point | None = None) -> float:
@@ -66,7 +72,7 @@ def refusal(point: Point, variant: str, device: Device) -> tuple[str, str] | Non
     A GPU is sent what is predicted not to fit: it refuses safely, which tests the prediction.
     """
     experiment, case = registry.find(point.experiment), Case(point.params, variant, device)
-    if reason := why_unsupported(experiment, case):
+    if reason := why_unsupported(experiment, case) or experiment.cannot_run(case):
         return "unsupported", reason
     if device.is_gpu:
         return None

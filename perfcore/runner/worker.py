@@ -13,6 +13,7 @@ import torch
 
 from perfcore import units
 from perfcore.errors import PerfcoreError
+from perfcore.experiments import registry
 from perfcore.hardware import local
 from perfcore.hardware.device import Device
 from perfcore.measure.point import Report, measure
@@ -20,6 +21,7 @@ from perfcore.measure.profiler import profile
 from perfcore.results.types import Measurement, Point, Profile
 from perfcore.runner import limits
 from perfcore.runner.faults import unmeasured
+from perfcore.runner.ring import LocalRing
 
 gc.freeze()  # torch's modules are permanent; without them a collection takes a millisecond
 with suppress(OSError):  # a host that runs out of memory should kill this process first
@@ -29,6 +31,7 @@ _CPU_THREADS = max(1, torch.get_num_threads() // 2)
 _IMPORTED_BYTES = psutil.Process().memory_info().data
 _HOST_IS_FULL = ("can't allocate memory", "MemoryError", "std::bad_alloc")
 _streams: list[torch.cuda.Stream] = []
+_ring = LocalRing()
 
 
 def _host_limit_bytes(device: Device) -> int:
@@ -99,7 +102,8 @@ def time_point(report: Report, point: Point, device: Device) -> list[Measurement
     with _admitted(point, device) as refused:
         results = {name: unmeasured(point, name, *why) for name, why in refused.items()}
         allowed = tuple(name for name in point.variants if name not in refused)
-        for result in measure(replace(point, variants=allowed), device, report):
+        take = _ring.measure if registry.find(point.experiment).distributed else measure
+        for result in take(replace(point, variants=allowed), device, report):
             results[result.variant] = _naming_memory(result, device)
     return [results[name] for name in point.variants]
 
@@ -107,6 +111,8 @@ def time_point(report: Report, point: Point, device: Device) -> list[Measurement
 def profile_point(report: Report, point: Point, device: Device) -> list[Profile]:
     profiles = []
     with _admitted(point, device) as refused:
+        if registry.find(point.experiment).distributed:
+            refused |= dict.fromkeys(point.variants, ("unsupported", "ranks are not profiled"))
         for name in point.variants:
             if name in refused:
                 profiles += [Profile(point.experiment, name, point.params, reason=refused[name][1])]

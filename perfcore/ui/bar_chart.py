@@ -1,6 +1,6 @@
 """Variants side by side at one point."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
 import altair as alt
@@ -12,12 +12,13 @@ from perfcore.ui.charts import GREY, Axis, Chart, Spec
 
 
 @lru_cache(maxsize=32)
-def _spec(variants: tuple[str, ...]) -> Spec:
+def _spec(variants: tuple[str, ...], colours: tuple[str, ...]) -> Spec:
     axis = Axis("Time per call", unit="s")
     base = alt.Chart().encode(
         alt.Y("variant:N", title=None, sort=list(variants)), tooltip=charts.ROW_TOOLTIP
     )
-    coloured = base.encode(charts.variant_colour(variants).legend(None))
+    own = charts.colour_by("variant", variants, colours)
+    coloured = base.encode((own if colours else charts.variant_colour(variants)).legend(None))
 
     def x(field: str) -> alt.X:
         encoded: alt.X = axis.encode(alt.X, field)
@@ -35,20 +36,25 @@ def _spec(variants: tuple[str, ...]) -> Spec:
     )
 
 
-def bar_chart(rows: Sequence[Row]) -> Chart:
+def bar_chart(
+    rows: Sequence[Row], names: Sequence[str] = (), colours: Mapping[str, str] | None = None
+) -> Chart:
+    """`names` take the place of the variants', for rows that all have a time."""
     rows = [row for row in rows if row.status != "unsupported"]
+    names = names or [row.variant for row in rows]
     records = [
         charts.row_tooltip(row, "the selected point")
         | {
+            "variant": name,
             "roofline_s": row.roofline_s,
             "predicted_s": row.predicted_s,
             "time_s": row.time_s,
             "low_s": row.measurement and row.measurement.time_low_s,
             "high_s": row.measurement and row.measurement.time_high_s,
         }
-        for row in rows
+        for name, row in zip(names, rows, strict=True)
     ]
     key = "Points: measured. Bars: predicted."
     key += " Grey: roofline." if any(row.roofline_s for row in rows) else ""
-    spec = _spec(tuple(row.variant for row in rows))
+    spec = _spec((*names,), tuple(colours[row.variant] for row in rows) if colours else ())
     return Chart("Time at this size", key, spec, pd.DataFrame(records))

@@ -19,6 +19,10 @@ GOLD, TEAL, BROWN = "#c9a227", "#17a9c7", "#a0694b"
 PALETTE = (BLUE, ORANGE, GREEN, PURPLE, RED)
 WIDE_PALETTE = (GOLD, *PALETTE, TEAL, BROWN, GREY, "#e377c2", "#7fb800")
 DASH = [6, 4]
+CELL: Spec = {
+    "width": alt.RelativeBandSize(0.92),
+    "height": alt.RelativeBandSize(0.85),
+}  # of a grid
 LEGEND = alt.Legend(
     orient="bottom", titleOrient="left", symbolOpacity=1, symbolSize=70, offset=6, padding=0
 )
@@ -47,9 +51,10 @@ class Axis:
     log: bool = False
     unit: str | None = None  # if set, labels take SI prefixes: 10µs, 1GB
     base: int = 10
+    labels: str = ",~f"  # their d3 format, where there is no unit
 
     def encode(self, channel: Callable[..., Any], field: str, *, zero: bool = True) -> Any:
-        labels: dict[str, Any] = {"format": ",~f"}
+        labels: dict[str, Any] = {"format": self.labels}
         if self.unit is not None:
             labels = {"labelExpr": f"format(datum.value, '~s') + '{self.unit}'"}
         if self.log:

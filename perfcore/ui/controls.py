@@ -156,6 +156,17 @@ class Controls:
         st.sidebar.toggle(param.label, help=param.help, **self._bound(param.name, value))
         return value
 
+    def keep_in_link(self, name: str, value: str, default: str) -> None:
+        """A setting that the page had to read before it could make these controls."""
+        self.values[name] = value
+        if value != default:
+            self._changed[name] = value
+
+    def text(self, param: Param) -> str:
+        value: str = self._value(param)
+        st.sidebar.text_input(param.label, help=param.help, **self._bound(param.name, value))
+        return value
+
     def presets(self, presets: Mapping[str, Params]) -> None:
         """Buttons that replace every setting but the carried ones that they do not name."""
 

@@ -1,6 +1,7 @@
 """Controls for an experiment: its parameters by name, its variants, and the point they select."""
 
 import re
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import streamlit as st
@@ -40,18 +41,14 @@ class ExperimentControls(Controls):
         declared = self._experiment.param(param)
         return replace(declared, help=prose(self._experiment, declared.help))
 
-    def keep_in_link(self, name: str, value: str, default: str) -> None:
-        """A setting that the page had to read before it could make these controls."""
-        self.values[name] = value
-        if value != default:
-            self._changed[name] = value
-
-    def declared(self) -> None:
+    def declared(self, stops: Mapping[str, Sequence[int]]) -> None:
         """A control for each parameter, from the declaration alone. Text keeps its default."""
         for param in self._experiment.params:
             if param.is_number:
                 default = param.default_for(self.values, self._device)
-                self.number(param.name, powers_around(param, default, 1024, 64))
+                self.number(
+                    param.name, stops.get(param.name) or powers_around(param, default, 1024, 64)
+                )
             elif param.is_flag:
                 self.flag(param.name)
             elif param.choices:
@@ -61,8 +58,7 @@ class ExperimentControls(Controls):
 
     def storage_dtype(self) -> str:
         """The dtype, without the two that only a matmul takes."""
-        dtype = self._param("dtype")
-        return self.choice(replace(dtype, choices=STORAGE_DTYPES))
+        return self.choice(replace(self._param("dtype"), choices=STORAGE_DTYPES))
 
     def heads(self) -> None:
         """Query heads, then KV heads with only their divisors on the slider."""

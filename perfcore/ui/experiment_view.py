@@ -1,24 +1,27 @@
 """The page of any experiment, from its declaration alone."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import streamlit as st
 
 from perfcore import units
 from perfcore.errors import PerfcoreError
 from perfcore.experiments.rows import Row
-from perfcore.experiments.spec import Experiment, Param
-from perfcore.experiments.sweeps import Sweep, declared_sweep
+from perfcore.experiments.spec import Case, Experiment, Param
+from perfcore.experiments.sweeps import Sweep
+from perfcore.experiments.topics.topic import Seen, Topic, plain_topic
 from perfcore.plugins.outline import NO_UNIT, knows_bytes, origin_lines
+from perfcore.results.types import Point
 from perfcore.ui import why
 from perfcore.ui.bar_chart import bar_chart
 from perfcore.ui.charts import BROWN, GOLD, PALETTE, TEAL, Axis
 from perfcore.ui.experiment_controls import as_text
 from perfcore.ui.page import Page
 from perfcore.ui.shell import literal
-from perfcore.ui.sweep_chart import BANDWIDTH, RATE, TIME, sweep_chart
+from perfcore.ui.sweep_chart import BANDWIDTH, RATE, TIME, Metric, metric_of, sweep_chart
 from perfcore.ui.variant_roofline import variant_roofline
 from perfcore.ui.view import View, bytes_moved
 
@@ -26,13 +29,20 @@ _COLOURS = (*PALETTE, TEAL, GOLD, BROWN)
 _LONGEST_KERNEL_NAME = 200
 
 
+class Picture(NamedTuple):
+    """What an experiment draws besides its sweep, given its variants' colours."""
+
+    draw: Callable[[View, Seen, Mapping[str, str]], None]
+    first: bool = False  # it stands above the sweep
+
+
 def _colours(experiment: Experiment) -> dict[str, str]:
     names = experiment.choose_variants()
     return {name: _COLOURS[index % len(_COLOURS)] for index, name in enumerate(names)}
 
 
-def _swept_name(page: Page) -> str | None:
-    labels = {p.name: p.label for p in page.experiment.params if p.is_number and p.low < p.high}
+def _swept_name(page: Page, topic: Topic) -> str | None:
+    labels = {name: page.experiment.param(name).label for name in topic.axes}
     if len(labels) < 2:
         return next(iter(labels), None)
     about = "The parameter along the charts. The others stay as they are set."
@@ -40,11 +50,36 @@ def _swept_name(page: Page) -> str | None:
     return page.controls.choice(choice, labels, menu=len("".join(labels.values())) > 24)
 
 
-def _note(row: Row) -> str:
-    lines = [bytes_moved(row)] if knows_bytes(row) else []
-    if row.time_s and row.cost.flops and row.cost.unit != NO_UNIT:
-        lines.append(f"{units.work(row.cost.flops)} at {units.rate(row.cost.flops / row.time_s)}")
-    return "  \n".join(lines)
+def _figure(row: Row, time_s: float) -> str:
+    """Where a time is only a means to a bandwidth or a latency, that is the headline."""
+    for reading in row.experiment.readings:
+        if reading.of_time:
+            taken = reading.measured(row) if time_s == row.time_s else None
+            if value := taken or reading.of_time(row, time_s):
+                return reading.shown(value)
+    return units.duration(time_s)
+
+
+def _note(topic: Topic, row: Row) -> str:
+    lines = [topic.note(row)] if topic.note else []
+    for reading in row.experiment.readings:
+        taken, expected = reading.measured(row), reading.predicted(row)
+        if reading.of_time:
+            lines.append(f"{units.duration(row.time_s or row.predicted_s)} a call")
+        elif taken is not None:
+            lines += [
+                reading.shown(taken),
+                f"predicted {reading.shown(expected)}" if expected else "",
+            ]
+        elif expected is not None:
+            lines.append("predicted " * bool(row.time_s) + reading.shown(expected))
+    if not lines:
+        lines = [bytes_moved(row)] if knows_bytes(row) else []
+        if row.time_s and row.cost.flops and row.cost.unit != NO_UNIT:
+            lines.append(
+                f"{units.work(row.cost.flops)} at {units.rate(row.cost.flops / row.time_s)}"
+            )
+    return "  \n".join(filter(None, lines))
 
 
 def _show_counts(rows: Sequence[Row]) -> None:
@@ -52,7 +87,7 @@ def _show_counts(rows: Sequence[Row]) -> None:
     lines = [f"**{what}**: {as_text(origin)}." for what, origin in origin_lines(rows)]
     checked = {row.variant: row.measurement for row in rows if row.measurement and row.time_s}
     errors = [f"{n} {m.check_error:.1g}" for n, m in checked.items() if m.check_error is not None]
-    if errors:
+    if errors and lines:
         ways = {m.details.get("reference", "higher precision") for m in checked.values()}
         against = "the reference in " + as_text(" or ".join(sorted(ways)))
         lines.append(f"**Relative error** against {against}: {', '.join(errors)}.")
@@ -74,43 +109,72 @@ def _show_kernels(view: View) -> None:
         st.caption(f"The {noun}s that each variant runs appear here once it has been profiled.")
 
 
+def _metrics(view: View) -> list[Metric]:
+    """The experiment's own figure comes first, where it has one that is predicted."""
+    experiment = view.focus[0].experiment
+    if own := [metric_of(each) for each in experiment.readings if each.of_time or each.of_case]:
+        return [own[0], TIME]
+    rows = [row for row in view.swept if row.status != "unsupported"]
+    if not (experiment.on_roofline and all(map(knows_bytes, rows))):
+        return [TIME]
+    computing = any((plain := row.plain) and plain.limit == "compute" for row in rows)
+    return [TIME, RATE if computing else BANDWIDTH]
+
+
 def _show_sweep(view: View, sweep: Sweep, colours: Mapping[str, str]) -> None:
-    param = view.focus[0].experiment.param(sweep.names[0])
-    low, high = sweep.span
+    param, (low, high) = view.focus[0].experiment.param(sweep.names[0]), sweep.span
     axis = Axis(param.label, log=low > 0 and high >= 16 * low, base=2)
-    computing = any(row.prediction and row.prediction.limit == "compute" for row in view.swept)
-    metrics = [TIME]
-    if all(knows_bytes(row) for row in view.swept if row.status != "unsupported"):
-        metrics.append(RATE if computing else BANDWIDTH)
+    if axis.log and param.name.endswith("_bytes"):
+        axis = replace(axis, base=10, unit="B")
+    elif axis.log and high > 10**6:
+        axis = replace(axis, base=10, unit="")
+    metrics = _metrics(view)
     for metric, column in zip(metrics, st.columns(len(metrics)), strict=True):
         with column:
             view.chart(sweep_chart(view.swept, sweep, axis, metric, colours=colours))
 
 
-def _draw(view: View, sweep: Sweep | None, colours: Mapping[str, str]) -> None:
-    view.headline(note=_note)
-    if sweep:
+def _draw(
+    view: View, topic: Topic, sweep: Sweep | None, also: Sequence[Point], picture: Picture | None
+) -> None:
+    colours, axis = _colours(topic.experiment), sweep.names[0] if sweep else ""
+    seen = Seen.of(view.focus, view.swept, view.source.rows(also), axis, view.measured)
+    view.headline(_figure, lambda row: _note(topic, row))
+    if picture and picture.first:
+        picture.draw(view, seen, colours)
+    elif sweep:
         _show_sweep(view, sweep, colours)
     else:
         view.chart(bar_chart(view.focus))
+    if takeaway := topic.takeaway(seen):
+        st.markdown(takeaway)
     view.explanation()
     _show_counts(view.focus)
     view.formulas()
+    if picture and not picture.first:
+        picture.draw(view, seen, colours)
+    elif picture and sweep:
+        _show_sweep(view, sweep, colours)
     why.show(view)
-    if roofline := variant_roofline(view.source, view.swept, view.focus, colours):
+    if topic.experiment.on_roofline and (
+        roofline := variant_roofline(view.source, view.swept, view.focus, colours)
+    ):
         view.chart(roofline)
     _show_kernels(view)
     view.results()
 
 
-def show(page: Page) -> None:
+def show(page: Page, topic: Topic | None = None, picture: Picture | None = None) -> None:
     """Everything after the heading: `show(Page(EXPERIMENT, title, question))` is a whole page."""
-    experiment, controls = page.experiment, page.controls
-    controls.declared()
-    name = _swept_name(page)
+    experiment, controls, device = page.experiment, page.controls, page.source.device
+    chosen = topic or plain_topic(experiment)
+    controls.declared(chosen.stops)
+    name = _swept_name(page, chosen)
     page.timing_controls()
     params = controls.params()
-    sweep = declared_sweep(experiment, params, name, page.source.device) if name else None
+    if reason := experiment.cannot_run(Case(params, experiment.variants[0].name, device)):
+        page.predict_instead(reason)
+    sweep = chosen.sweep(params, name, device) if name else None
     try:  # a plugin's costs come from its code, whose faults the sidebar cannot mend
         with st.spinner("Counting FLOPs and bytes"):
             along = map(sweep.at, sweep.positions()) if sweep else ()
@@ -118,5 +182,5 @@ def show(page: Page) -> None:
     except PerfcoreError as error:
         st.error(literal(str(error)))
         return
-    colours = _colours(experiment)
-    page.show(sweep or params, lambda view: _draw(view, sweep, colours))
+    also = chosen.also(page.point(params))
+    page.show(sweep or params, lambda view: _draw(view, chosen, sweep, also, picture), also)

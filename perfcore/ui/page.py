@@ -7,7 +7,8 @@ import streamlit as st
 from perfcore.experiments import registry
 from perfcore.experiments.spec import Experiment, Param
 from perfcore.experiments.sweeps import Sweep
-from perfcore.hardware import local
+from perfcore.hardware import catalogue, local
+from perfcore.results import recorded
 from perfcore.results.calibrations import Calibration
 from perfcore.results.types import LOADS, Params, Point
 from perfcore.sources import LiveSource, RecordedSource, Source, predicted
@@ -43,11 +44,19 @@ def _source_note(source: Source, is_recorded: bool) -> str:
 
 class Page:
     @one_line_errors()
-    def __init__(self, experiment: Experiment, title: str, question: str) -> None:
+    def __init__(
+        self, experiment: Experiment, title: str, question: str, *, needs_gpu: bool = False
+    ) -> None:
         self.experiment, self.source = experiment, open_page()
-        self._is_recorded = not isinstance(experiment.name, registry.PluginName)
-        if isinstance(self.source, RecordedSource) and not self._is_recorded:
+        self._is_recorded = recorded.has(catalogue.DEFAULT_GPU, experiment.name)
+        self._why_not_chosen = ""
+        if self.source.kind == "recorded" and not recorded.has(self.source.gpu, experiment.name):
             self.source = predicted(self.source.gpu)
+            self._why_not_chosen = "This card's recording does not hold this experiment."
+        elif needs_gpu and not self.source.device.is_gpu:
+            has_one = recorded.has(gpu := catalogue.DEFAULT_GPU, experiment.name)
+            self.source = RecordedSource(gpu) if has_one else predicted(gpu)
+            self._why_not_chosen = "This needs a GPU, so another card stands in for the CPU."
         self.on_gpu = self.source.device.is_gpu
         heading, self._actions = st.container(key="heading").columns(
             [6, 5], vertical_alignment="center"
@@ -65,11 +74,19 @@ class Page:
         using = f"Predictions use {basis.label}." if self.on_gpu else ""
         notes = " ".join(map(literal, basis.notes))
         note = _source_note(self.source, self._is_recorded)
-        self._caption.caption(f"{self._question} {note} {using} {notes}")
+        self._caption.caption(f"{self._question} {self._why_not_chosen} {note} {using} {notes}")
 
     def predict_from(self, calibration: Calibration) -> None:
         self.source = self.source.using(calibration)
         self._show_caption()
+
+    def predict_instead(self, reason: str) -> None:
+        """Where a catalogued card cannot measure these settings here, show its prediction."""
+        if self.source.kind == "live" and self.source.sheet:
+            self.source = predicted(self.source.sheet.key)
+            self._why_not_chosen = f"{reason[0].upper()}{reason[1:]}."
+            show_heading(self._heading, self._title, source_label(self.source), BADGES["predicted"])
+            self._show_caption()
 
     def pick_model(self, own_label: str, question: str) -> Plan | None:
         """Offer models beside the experiment. Choosing one makes this a page of predictions."""

@@ -1,7 +1,7 @@
 """The log-log roofline, with a roof per dtype and every result beneath it."""
 
 from collections.abc import Mapping, Sequence
-from functools import cache
+from functools import lru_cache
 from typing import Any
 
 import altair as alt
@@ -10,6 +10,7 @@ import pandas as pd
 from perfcore.analytic.roofline import attainable_flops_per_s, ridge_flops_per_byte
 from perfcore.experiments.registry import EXPERIMENTS
 from perfcore.experiments.rows import Row
+from perfcore.experiments.topics.working_set import L2_TERM, in_l2
 from perfcore.sources import Source
 from perfcore.ui import charts
 from perfcore.ui.charts import DASH, GREY, WIDE_PALETTE, Axis, Chart, Spec, marks
@@ -17,14 +18,15 @@ from perfcore.ui.charts import DASH, GREY, WIDE_PALETTE, Axis, Chart, Spec, mark
 _MOST_POINTS = 4000
 _INTENSITY_SPAN = (0.05, 20_000.0)
 _ROOF = "#5b8db8"
+_LEGEND = alt.Legend(orient="bottom", columns=6, symbolOpacity=1, symbolSize=70, offset=6)
 
 
-@cache
-def _spec() -> Spec:
+@lru_cache(maxsize=32)
+def _spec(drawn: tuple[str, ...]) -> Spec:
     x = Axis("Arithmetic intensity (FLOP per byte)", log=True).encode(alt.X, "x")
     y = Axis("FLOP/s", log=True, unit="").encode(alt.Y, "y")
     roof = {"detail": "label:N", "opacity": alt.Opacity("weight:Q", scale=None)}
-    colour = charts.colour_by("experiment", list(EXPERIMENTS), WIDE_PALETTE)
+    colour = charts.colour_by("experiment", drawn, WIDE_PALETTE).legend(_LEGEND)
     return charts.to_spec(
         [
             marks("selected").mark_rule(color=GREY, strokeWidth=7, opacity=0.25).encode(x),
@@ -32,6 +34,7 @@ def _spec() -> Spec:
             .mark_line(color=GREY, strokeDash=DASH, strokeWidth=1.5)
             .encode(x, y, **roof),
             marks("attained").mark_line(color=_ROOF, strokeWidth=2).encode(x, y, **roof),
+            marks("cache").mark_line(color=_ROOF, strokeDash=[2, 3]).encode(x, y),
             marks("label").mark_text(color=GREY, align="left", dx=6).encode(x, y, text="label:N"),
             marks("result")
             .mark_circle(size=34, opacity=0.75)
@@ -54,6 +57,20 @@ def roofs(
         }
         for name, peak in peaks.items()
         for x in (span[0], ridge_flops_per_byte(peak, bandwidth), span[1])
+    ]
+
+
+def l2_roof(source: Source, peak: float | None, span: tuple[float, float]) -> list[dict[str, Any]]:
+    """The slope for data that stay in L2, at the working-set experiment's rate."""
+    if not (peak and source.device.is_gpu):
+        return []
+    (row,) = source.predict([in_l2(source.device)])
+    priced = next((each for each in row.priced if each.term.name == L2_TERM), None)
+    if priced is None or (ridge := peak * priced.each_s) <= span[0]:
+        return []
+    key = f"Dotted: L2, {priced.origin}."
+    return [
+        {"kind": "cache", "x": x, "y": x / priced.each_s, "label": key} for x in (span[0], ridge)
     ]
 
 
@@ -94,4 +111,8 @@ def roofline_chart(source: Source, rows: Sequence[Row], dtype: str, intensity: f
         keys.append("Dashed: dense datasheet.")
     if top := sheet or ceilings:
         records += roof_labels(top.peak_flops_per_s, span[1])
-    return Chart("Roofline", " ".join(keys), _spec(), pd.DataFrame(records))
+    if ceilings and (cached := l2_roof(source, ceilings.peak_flops_per_s.get(dtype), span)):
+        records += cached
+        keys.append(cached[0]["label"])
+    drawn = tuple(name for name in EXPERIMENTS if any(row.experiment.name == name for row in rows))
+    return Chart("Roofline", " ".join(keys), _spec(drawn), pd.DataFrame(records))

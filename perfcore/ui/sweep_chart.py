@@ -10,6 +10,7 @@ import pandas as pd
 
 from perfcore import units
 from perfcore.experiments.rows import Row, capacity_bytes
+from perfcore.experiments.spec import Reading
 from perfcore.experiments.sweeps import Sweep
 from perfcore.ui import charts
 from perfcore.ui.charts import DASH, GREY, RED, Axis, Chart, Spec, marks
@@ -25,6 +26,7 @@ class Metric:
     title: str
     axis: Axis
     of_time: Callable[[Row, float], float] | None  # None for memory, which is not a time
+    reading: Reading | None = None  # where it is measured apart from the time
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,13 @@ BANDWIDTH = Metric(
     "Achieved bandwidth", Axis("GB/s"), lambda row, s: row.cost.traffic_bytes / s / 1e9
 )
 MEMORY = Metric("Peak memory", Axis("Beyond the inputs", log=True, unit="B"), None)
+
+
+def metric_of(reading: Reading) -> Metric:
+    axis = Axis(reading.axis, log=bool(reading.log_format), labels=reading.log_format or ",~f")
+    if reading.taken or not (of_time := reading.of_time):
+        return Metric(reading.title, axis, None, reading)
+    return Metric(reading.title, axis, lambda row, time_s: reading.scale * of_time(row, time_s))
 
 
 @lru_cache(maxsize=128)
@@ -115,9 +124,23 @@ def _memory_marks(row: Row) -> Iterator[dict[str, Any]]:
         yield {"kind": "measured", "y": row.peak_memory_bytes}
 
 
+def _reading_marks(row: Row, reading: Reading) -> Iterator[dict[str, Any]]:
+    figures = {"predicted": reading.predicted(row), "measured": reading.measured(row)}
+    texts = {kind: reading.shown(y) if y else units.UNKNOWN for kind, y in figures.items()}
+    for kind, y in figures.items():
+        if y:
+            yield {"kind": kind, "y": reading.scale * y, "roofline": units.UNKNOWN} | texts
+
+
+def _marks(row: Row, metric: Metric) -> Iterator[dict[str, Any]]:
+    if metric.reading:
+        return _reading_marks(row, metric.reading)
+    return _time_marks(row, metric.of_time) if metric.of_time else _memory_marks(row)
+
+
 def _failure_mark(row: Row, metric: Metric) -> Iterator[dict[str, Any]]:
     """Running out of memory, drawn where the result would have been."""
-    if row.status != "out_of_memory":
+    if row.status != "out_of_memory" or metric.reading:
         return
     if metric.of_time is None:
         y: float | None = row.cost.memory_bytes
@@ -132,6 +155,7 @@ def _key(kinds: set[str]) -> str:
         "measured": "Points: measured.",
         "predicted": "Lines: predicted.",
         "range": "Bands: 90% range.",
+        "nominal": "Bands: nominal range.",
         "roofline": "Dashed: roofline.",
         "boundary": "Dotted: a new wave.",
         "failure": "×: out of memory.",
@@ -156,10 +180,9 @@ def sweep_chart(
     records += [{"kind": "boundary", "x": x, "label": f"a new wave from {x}"} for x in boundaries]
     for row in rows:
         x = sweep.position(row.case.params)
-        own = _time_marks(row, metric.of_time) if metric.of_time else _memory_marks(row)
-        for mark in (*own, *_failure_mark(row, metric)):
+        for mark in (*_marks(row, metric), *_failure_mark(row, metric)):
             if mark["kind"] in ("measured", "failure"):
-                mark |= charts.row_tooltip(row, f"{x:,}") | {"band": bands and bands.of(row)}
+                mark = charts.row_tooltip(row, f"{x:,}") | mark | {"band": bands and bands.of(row)}
                 if metric is MEMORY:
                     mark["predicted"] = units.size(row.predicted_memory_bytes)
                     mark["measured"] = (
@@ -176,7 +199,10 @@ def sweep_chart(
         )
     variants = tuple(dict.fromkeys(row.variant for row in rows if row.status != "unsupported"))
     kinds = {record["kind"] for record in records}
-    kinds |= {"range"} if metric.of_time and any(row.card for row in rows) else set()
+    kinds |= (
+        {"range"} if metric.of_time and any(row.card and row.prediction for row in rows) else set()
+    )
+    kinds |= {"nominal"} if metric.of_time and any(row.by_terms for row in rows) else set()
     own_colours = tuple(colours[name] for name in variants) if colours else ()
     bands = bands if "measured" in kinds else None
     spec = _spec(x_axis, metric.axis, variants, own_colours, bands, height)

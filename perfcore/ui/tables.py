@@ -15,6 +15,10 @@ _DISPLAY_UNITS = {
     "_bytes_per_s": ("GB/s", 1e-9),
     "share": ("%", 100),
     "error": ("%", 100),
+    "_hz": ("GHz", 1e-9),
+    "_w": ("W", 1),
+    "_j": ("J", 1),
+    "_ratio": ("×", 1),
 }
 _UNSCROLLED_ROWS = 14
 _SCALES = {"MB": 1e-6, "GB": 1e-9, "µs": 1e6, "ms": 1e3}
@@ -34,7 +38,7 @@ def frame(
         if all(value is None for value in values):
             continue
         suffix = next((suffix for suffix in shown_as if name.endswith(suffix)), "")
-        label = units.title(name)
+        label = units.title(name.removesuffix(suffix) if suffix.startswith("_") else name)
         if suffix:
             unit, scale = shown_as[suffix]
             label = f"{label} ({unit})"
@@ -47,10 +51,14 @@ def results_frame(rows: Sequence[Row]) -> pd.DataFrame:
     mixed = len({row.experiment.name for row in rows}) > 1
     first = rows[0].case.params if rows else {}
     varying = [] if mixed else [n for n in first if any(r.case.params[n] != first[n] for r in rows)]
+    loads = {row.load for row in rows}
 
     def record(row: Row) -> dict[str, Any]:
         params, measured = row.case.params, row.measurement
         settings = {name: params[name] for name in varying}
+        moved_bytes = row.cost.traffic_bytes if row.experiment.on_roofline else None
+        if len(loads) > 1:
+            settings["load"] = row.load
         if mixed:
             words = " ".join(f"{name}={value}" for name, value in params.items())
             settings = {"experiment": row.experiment.name, "settings": words}
@@ -61,9 +69,10 @@ def results_frame(rows: Sequence[Row]) -> pd.DataFrame:
             "predicted_s": row.predicted_s,
             "measured_s": row.time_s,
             "error": row.error,
-            "rate_flops_per_s": row.time_s and row.cost.flops / row.time_s,
-            "bandwidth_bytes_per_s": row.time_s and row.cost.traffic_bytes / row.time_s,
-            "moved_bytes": row.cost.traffic_bytes,
+            **({} if mixed else row.readings()),
+            "rate_flops_per_s": (row.time_s and row.cost.flops / row.time_s) or None,
+            "bandwidth_bytes_per_s": row.time_s and moved_bytes and moved_bytes / row.time_s,
+            "moved_bytes": moved_bytes,
             "launches": row.launches,
             "predicted_memory_bytes": row.predicted_memory_bytes,
             "peak_memory_bytes": row.peak_memory_bytes,
@@ -83,6 +92,8 @@ def show(table: pd.DataFrame, columns: Mapping[str, Any] | None = None) -> None:
         for name in table.columns
         if name.endswith(")") or name.startswith(("bytes", "longest", "largest"))
     }
+    tiny = st.column_config.NumberColumn(format="%.1e")
+    formats |= {name: tiny for name in table.columns if name.endswith("deviation")}
     st.dataframe(
         table,
         height="content" if len(table) <= _UNSCROLLED_ROWS else "auto",

@@ -12,7 +12,7 @@ from perfcore.experiments.rows import Row
 from perfcore.sources import Source
 from perfcore.ui import charts
 from perfcore.ui.charts import DASH, GREY, Axis, Chart, Spec, marks
-from perfcore.ui.roofline_chart import roofs
+from perfcore.ui.roofline_chart import l2_roof, roofs
 
 _ABOVE = 1.1
 _MARGIN = 4  # how far the roofs reach past the points and the ridge
@@ -28,6 +28,7 @@ def _spec(variants: tuple[str, ...], colours: tuple[str, ...]) -> Spec:
         [
             marks("datasheet").mark_line(color=GREY, strokeDash=DASH, strokeWidth=1.5).encode(x, y),
             marks("attained").mark_line(color=GREY, strokeWidth=1.5).encode(x, y),
+            marks("cache").mark_line(color=GREY, strokeDash=[2, 3]).encode(x, y),
             marks("predicted").mark_point(opacity=1).encode(x, y, colour, size, tooltip=tooltip),
             marks("measured").mark_circle(opacity=0.8).encode(x, y, colour, size, tooltip=tooltip),
         ],
@@ -68,6 +69,9 @@ def variant_roofline(
         span = min(reach) / _MARGIN, max(reach) * _MARGIN
         records += roofs(kind, {unit: peak}, bandwidth, unit, span)
         keys.append(key)
+    if tops and (cached := l2_roof(source, tops[0][2], span)):
+        records += cached
+        keys.append(cached[0]["label"])
     if tops and any(
         r["kind"] == "measured" and r["y"] > _ABOVE * r["x"] * tops[-1][3] for r in records
     ):

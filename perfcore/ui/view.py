@@ -6,6 +6,7 @@ import pandas as pd
 import streamlit as st
 
 from perfcore import units
+from perfcore.analytic.terms import unprobed
 from perfcore.experiments.explain import formula, range_text
 from perfcore.experiments.rows import Row
 from perfcore.experiments.sweeps import Sweep
@@ -53,7 +54,7 @@ class View:
         self._selected = selected = points[0]
         self.requested = source.rows(points)
         self.focus = self.requested[: len(selected.variants)]
-        self.rows = list(self.requested)
+        self.rows = list({(row.experiment.name, row.key): row for row in self.requested}.values())
         self.swept: list[Row] = []
         if sweep:
             # On a live device, earlier positions of the slider stay on the chart.
@@ -63,12 +64,15 @@ class View:
                 Point(selected.experiment, sweep.at(value), selected.variants, selected.load)
                 for value in sorted(set(positions) - set(sweep.positions()))
             ]
-            self.rows += [row for row in source.rows(earlier) if row.measurement]
+            self.rows += [
+                row for row in source.rows(earlier) if row.measurement and not row.is_probe
+            ]
             self.rows.sort(key=lambda row: sweep.position(row.case.params))
             self.swept = [
                 row
                 for row in self.rows
                 if row.case.params == sweep.at(sweep.position(row.case.params))
+                and row.load == selected.load
             ]
 
     def _provenance(self) -> Provenance:
@@ -84,6 +88,7 @@ class View:
         measured, cards = self.measured, []
         caveat = " (uncalibrated)" if self.source.basis().kind == "uncalibrated" else ""
         for row in rows:
+            own = " (assumed costs)" if row.by_terms and unprobed(row.priced) else caveat
             predicted = value(row, row.predicted_s) if row.predicted_s else units.UNKNOWN
             if row.time_s:
                 kind, figure = measured, value(row, row.time_s)
@@ -94,7 +99,7 @@ class View:
                     f"90% range {range_text(row.prediction)}" if row.card and row.prediction else ""
                 )
                 kind, figure, lines = (
-                    f"predicted{caveat}",
+                    f"predicted{own}",
                     predicted,
                     [spread or f"not {measured}", note(row)],
                 )

@@ -8,7 +8,7 @@ import streamlit as st
 
 from perfcore import units
 from perfcore.experiments import causes
-from perfcore.experiments.advice import Advice, advise, times
+from perfcore.experiments.advice import Advice, advise
 from perfcore.experiments.explain import tile_sentence
 from perfcore.experiments.rows import Row
 from perfcore.results.types import Point
@@ -48,7 +48,7 @@ def _waterfall(row: Row, causes_s: dict[str, float], total: str) -> Chart:
     records: list[dict[str, object]] = []
     for cause, time_s in causes_s.items():
         if abs(time_s) > _NEGLIGIBLE_SHARE * total_s or cause == "unexplained":
-            kind = "saves" if time_s < 0 else "adds" if records else "bound"
+            kind = "saves" if time_s < 0 else "adds" if records or row.by_terms else "bound"
             sign = "−" if time_s < 0 else "+" if records else ""
             label = f"{sign}{units.duration(abs(time_s))} ({units.percent(abs(time_s) / total_s)})"
             records.append(
@@ -58,7 +58,7 @@ def _waterfall(row: Row, causes_s: dict[str, float], total: str) -> Chart:
                     "label": label,
                     "from_s": at_s,
                     "to_s": at_s + time_s,
-                    "meaning": causes.meaning(cause),
+                    "meaning": causes.meaning(row, cause),
                 }
             )
         at_s += time_s
@@ -87,7 +87,9 @@ def _show_advice(view: View, row: Row, advice: Advice) -> None:
         st.markdown(advice.text[0].upper() + advice.text[1:] + ".")
         if before.time_s and after.time_s:
             ratio = before.time_s / after.time_s
-            verdict = f"{times(ratio)} faster" if ratio >= 1 else f"{times(1 / ratio)} slower"
+            verdict = (
+                f"{units.times(ratio)} faster" if ratio >= 1 else f"{units.times(1 / ratio)} slower"
+            )
             took = f"{units.duration(before.time_s)} to {units.duration(after.time_s)}"
             st.markdown(f"**{view.measured.capitalize()}: {verdict}**, from {took}.")
             if any(each.contended for each in pair):
@@ -119,12 +121,25 @@ def _show_tile(view: View, row: Row) -> None:
         )
 
 
+def _show_terms(row: Row) -> None:
+    lines = (f"- **{p.term.name}**: {causes.unit_cost(p)}" for p in row.priced if p.time_s)
+    st.markdown("\n".join(lines))
+    st.caption(
+        "The amounts come from formulas. Each cost is assumed until this device has run a probe "
+        "for it, at another size than those on the charts."
+    )
+
+
 def show(view: View) -> None:
     rows = {row.variant: row for row in view.focus if row.prediction and row.status == "ok"}
     if not rows:
         return
     with st.container(horizontal=True, vertical_alignment="center"):
-        st.subheader("Why, and what to change", anchor=False, width="content")
+        first = next(iter(rows.values()))
+        title = (
+            "Why" if first.by_terms or not first.experiment.advises else "Why, and what to change"
+        )
+        st.subheader(title, anchor=False, width="content")
         chosen = st.segmented_control(
             "Variant",
             list(rows),
@@ -142,8 +157,10 @@ def show(view: View) -> None:
         advice = advise(row, view.source.predict)
         for each in advice:
             _show_advice(view, row, each)
-        if row.card is None:
+        if row.by_terms:
+            _show_terms(row)
+        elif row.card is None:
             st.caption("Tiles, waves and advice need a calibrated or catalogued GPU.")
-        elif not advice:
+        elif row.experiment.advises and not advice:
             st.caption("No nearby shape, dtype or variant is predicted to be 10% faster.")
         _show_tile(view, row)

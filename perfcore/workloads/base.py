@@ -12,6 +12,7 @@ Tensors = tuple[torch.Tensor, ...]
 Call = Callable[[], Any]
 
 TORCH_DTYPES = {
+    "fp64": torch.float64,
     "fp32": torch.float32,
     "tf32": torch.float32,
     "fp16": torch.float16,
@@ -38,13 +39,14 @@ class Workload(ABC):
     """One variant at one point."""
 
     tolerance_factor = 1.0  # above 1 where rounding errors pass through several operators
+    rotates = True  # through copies of its inputs, so that L2 is cold
 
     def __init__(self, case: Case) -> None:
-        self.params, self.variant = case.params, case.variant
+        self.case, self.params, self.variant = case, case.params, case.variant
         self.device = torch.device(case.device.address)
         self.dtype_name: str = case.params.get("dtype", "fp32")
         self.dtype = TORCH_DTYPES[self.dtype_name]
-        self.reference_dtype = torch.float64 if self.dtype == torch.float32 else torch.float32
+        self.reference_dtype = torch.float64 if self.dtype.itemsize >= 4 else torch.float32
 
     def random(self, *shape: int) -> torch.Tensor:
         """Normal values. Zeros draw less power, and so run faster than real data."""

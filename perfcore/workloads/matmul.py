@@ -39,10 +39,10 @@ class Matmul(Workload):
     def compare(self, inputs: Tensors, output: torch.Tensor) -> list[Comparison]:
         """A grid of up to 256 × 256 results: several in every tile, up to 8192 a side."""
         a, b = inputs
-        most = min(256, max(8, 2**22 // self.params["k"]))
+        most = min(256, max(8, 2**22 // len(b)))
         rows, cols = self.spread(a.shape[0], most), self.spread(b.shape[1], most)
         expected = a[rows].double() @ b[:, cols].double()
-        return [Comparison(output[rows[:, None], cols], expected, math.sqrt(self.params["k"]))]
+        return [Comparison(output[rows[:, None], cols], expected, math.sqrt(len(b)))]
 
 
 class BatchedMatmul(Matmul):

@@ -17,6 +17,7 @@ from perfcore.workloads.linear import Linear
 from perfcore.workloads.matmul import BatchedMatmul, Matmul
 from perfcore.workloads.plugin import UsersCode
 from perfcore.workloads.profiler import Add, Mlp
+from perfcore.workloads.topics import layers, memory, numbers, threads, transfers
 from perfcore.workloads.train_step import TrainStep
 
 
@@ -38,6 +39,20 @@ _WORKLOADS: dict[str, Callable[[Case], Workload]] = {
     "bmm": BatchedMatmul,
     "train_step": TrainStep,
     "generate": Generate,
+    "precision": numbers.precision,
+    "accumulation": numbers.Accumulation,
+    "power": numbers.Power,
+    "working_set": memory.WorkingSet,
+    "latency": memory.Latency,
+    "coalescing": memory.Coalescing,
+    "elementwise": memory.Elementwise,
+    "tiling": threads.Tiling,
+    "divergence": threads.Divergence,
+    "overhead": layers.Overhead,
+    "sigmoids": layers.Sigmoids,
+    "checkpointing": layers.Checkpointing,
+    "copies": transfers.Copies,
+    "columnar": transfers.Columnar,
 }
 
 

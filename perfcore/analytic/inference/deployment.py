@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+from perfcore.analytic.collectives import Exchange, Link, ring
 from perfcore.analytic.inference.memory import Memory
 from perfcore.analytic.inference.precision import HALF_BYTES, Precision, precision_on
 from perfcore.analytic.inference.sharding import shard
@@ -21,21 +22,6 @@ class Gpu:
     ceilings: Ceilings  # for the prediction
     datasheet: Ceilings | None  # for the roofline
     card: Card | None = None  # the calibrated model, which takes the place of the ceilings
-
-
-@dataclass(frozen=True)
-class Link:
-    bandwidth_bytes_per_s: float  # from one card to the next, one way
-    latency_s: float  # per hop of the ring
-
-
-@dataclass(frozen=True)
-class Exchange:
-    """What one card sends during a pass."""
-
-    collectives: int
-    hops: int
-    sent_bytes: float
 
 
 @dataclass(frozen=True)
@@ -103,25 +89,17 @@ class Deployment:
         return prediction
 
     def exchange(self, feed: Feed) -> Exchange:
-        """An all-reduce after the embedding and after each block, and an all-gather of logits.
-
-        On a ring of n, an all-gather takes n − 1 hops and sends (n − 1)/n of the tensor from each
-        card. An all-reduce is a reduce-scatter and an all-gather, so twice that.
-        """
-        if self.ranks == 1:
-            return Exchange(0, 0, 0)
-        reductions, others = 1 + self.kernels.blocks.total(), self.ranks - 1
-        elements = 2 * reductions * feed.tokens * self.model.width
-        elements += feed.scored_tokens * self.model.vocabulary
-        sent_bytes = elements * HALF_BYTES * others / self.ranks
-        return Exchange(reductions + 1, (2 * reductions + 1) * others, sent_bytes)
+        """An all-reduce after the embedding and after each block, and an all-gather of logits."""
+        state_bytes = feed.tokens * self.model.width * HALF_BYTES
+        logit_bytes = feed.scored_tokens * self.model.vocabulary * HALF_BYTES
+        reductions = ring("all_reduce", state_bytes, self.ranks, 1 + self.kernels.blocks.total())
+        return reductions + ring("all_gather", logit_bytes, self.ranks)
 
     def time(self, feed: Feed) -> PassTime:
         """Collectives wait for the kernels before them, and nothing overlaps them."""
         cost, exchange = _cost(self.kernels.steps(feed), self.precision.half), self.exchange(feed)
         sending_s = exchange.sent_bytes / self.link.bandwidth_bytes_per_s
-        waiting_s = exchange.hops * self.link.latency_s
-        link_s = exchange.collectives * self.gpu.ceilings.launch_s + waiting_s + sending_s
+        link_s = exchange.collectives * self.gpu.ceilings.launch_s + self.link.time_s(exchange)
         bound_s = None
         if sheet := self.gpu.datasheet:
             peaks = sheet.peak_flops_per_s

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from perfcore.analytic.collectives import Exchange, Link, ring
 from perfcore.analytic.model import Model, forward_flops, parameters
 from perfcore.analytic.roofline import Ceilings, Cost, Prediction, Step
 from perfcore.analytic.timing.card import Card
@@ -51,18 +52,20 @@ def operator_steps(model: Model, style: Style, setup: Setup) -> dict[tuple[str, 
     return steps | {("optimizer", "update"): _update_steps(model, setup)}
 
 
-def sent_bytes(model: Model, setup: Setup) -> float:
-    """What each GPU sends in a step. On a ring, a gather or a scatter moves (n - 1) / n of it.
+def exchange(model: Model, setup: Setup) -> Exchange:
+    """What each GPU sends round the ring in a step, one layer at a time.
 
-    An all-reduce is one of each. Sharded gradients are scattered in every pass, and sharded weights
-    are gathered in each direction of every pass.
+    An all-reduce is a scatter and a gather. Sharded gradients are scattered in every pass, and
+    sharded weights are gathered in each direction of every pass.
     """
     scatters = setup.accumulation if setup.shards("gradients") > 1 else 1
     gathers = 2 * setup.accumulation if setup.shards("weights") > 1 else 1
     if setup.sharding == "optimizer":
         gathers += 1  # the whole all-reduce, and then the updated weights
-    whole_bytes = parameters(model) * setup.running.weight_bytes
-    return (scatters + gathers) * whole_bytes * (setup.gpus - 1) / setup.gpus
+    layers = len(model.layers)
+    layer_bytes = parameters(model) * setup.running.weight_bytes / layers
+    scattered = ring("reduce_scatter", layer_bytes, setup.gpus, scatters * layers)
+    return scattered + ring("all_gather", layer_bytes, setup.gpus, gathers * layers)
 
 
 @dataclass(frozen=True)
@@ -128,6 +131,6 @@ def step_time(
         costs,
         times,
         host_s=sum(cost.launches for cost in costs.values()) * python_s,
-        link_s=sent_bytes(model, setup) / link_bytes_per_s,
+        link_s=Link(link_bytes_per_s).time_s(exchange(model, setup)),
         useful_flops=model_flops(model, setup.seq) * setup.batch * setup.accumulation,
     )

@@ -2,7 +2,8 @@
 
 import streamlit as st
 
-from perfcore.analytic.inference.deployment import Deployment, Gpu, Link
+from perfcore.analytic.collectives import ASSUMED_HOP_S, Link
+from perfcore.analytic.inference.deployment import Deployment, Gpu
 from perfcore.analytic.inference.precision import CACHE_DTYPES, WEIGHT_FORMATS
 from perfcore.analytic.inference.sharding import MAX_RANKS, possible_ranks
 from perfcore.errors import InputError
@@ -24,7 +25,9 @@ _WEIGHTS = Param(
 )
 _CACHE = Param("cache", "KV cache", "bf16", "How keys and values are stored", choices=CACHE_DTYPES)
 _CARDS = Param("cards", "Cards", 1, "Cards that split each layer: tensor parallelism", MAX_RANKS)
-_HOP = Fractional("hop_us", "Hop, µs", 1.0, "Latency from one card to the next", 1000, low=0)
+_HOP = Fractional(
+    "hop_us", "Hop, µs", ASSUMED_HOP_S * 1e6, "Latency from one card to the next", 1000, low=0
+)
 _BATCH = Param("batch", "Batch", 8, "Sequences served together", 65_536)
 
 

@@ -2,9 +2,10 @@
 
 from perfcore import units
 from perfcore.analytic.blocks import Experts
+from perfcore.analytic.collectives import ASSUMED_HOP_S
 from perfcore.analytic.model import forward_flops, parameters
 from perfcore.analytic.training.forecast import Forecast
-from perfcore.analytic.training.timing import PASSES, sent_bytes
+from perfcore.analytic.training.timing import PASSES, exchange
 from perfcore.ui.planning import kernel_formula
 from perfcore.ui.training.step import NODE_GPUS
 from perfcore.ui.training.step_charts import PARTS, place
@@ -96,7 +97,8 @@ def time_sentence(forecast: Forecast) -> str:
 def link_basis(forecast: Forecast) -> str:
     return (
         "Several GPUs are predicted only, on an assumed link of "
-        f"{units.bandwidth(forecast.link_bytes_per_s)} one way whose transfers overlap the kernels."
+        f"{units.bandwidth(forecast.link_bytes_per_s)} one way and "
+        f"{units.duration(ASSUMED_HOP_S)} a hop, whose transfers overlap the kernels."
     )
 
 
@@ -157,8 +159,10 @@ def formulas(forecast: Forecast, peak_flops_per_s: float) -> list[str]:
         f" = {units.duration(step.host_s)}",
     ]
     if setup.gpus > 1:
+        sent = exchange(model, setup)
         lines.append(
-            f"links = {units.size(sent_bytes(model, setup))} sent round a ring / "
+            f"links = {sent.hops:,} hops · {units.duration(ASSUMED_HOP_S)} + "
+            f"{units.size(sent.sent_bytes)} sent round a ring / "
             f"{units.bandwidth(forecast.link_bytes_per_s)} = {units.duration(step.link_s)}"
         )
     return [

@@ -1,0 +1,1 @@
+"""Experiments that the shared view draws from their declarations, one effect each."""

@@ -1,0 +1,1 @@
+"""Pages of several experiments, and the pictures that some of those add to the shared view."""

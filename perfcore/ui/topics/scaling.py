@@ -1,0 +1,36 @@
+"""The MLP with one size scaled at a time: what its FLOPs suggest, and what happens."""
+
+from collections.abc import Mapping
+
+import streamlit as st
+
+from perfcore.experiments.topics.overhead import SCALE, SCALED
+from perfcore.experiments.topics.topic import Seen
+from perfcore.ui.view import View
+
+
+def show(view: View, seen: Seen, colours: Mapping[str, str]) -> None:
+    records = []
+    for row in seen.others:
+        if (base := seen.focus.get(row.variant)) and row.predicted_s and base.predicted_s:
+            name = next(n for n in SCALED if row.case.params[n] != base.case.params[n])
+            records.append(
+                {
+                    "variant": row.variant,
+                    "scaled": f"{name} to {row.case.params[name]:,}",
+                    "expected_from_FLOPs_ratio": row.cost.flops / base.cost.flops,
+                    "predicted_ratio": row.predicted_s / base.predicted_s,
+                    f"{view.measured}_ratio": row.time_s
+                    and base.time_s
+                    and row.time_s / base.time_s,
+                }
+            )
+    if records:
+        view.table(
+            f"Time with one size {SCALE}× as large",
+            sorted(records, key=lambda r: str(r["variant"])),
+        )
+        st.caption(
+            "Steps and layers add launches, so time follows them. Batch and width only fill each "
+            "kernel, which costs nothing until a kernel outlasts its launch."
+        )

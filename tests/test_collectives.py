@@ -1,0 +1,121 @@
+"""The ring model, and real gloo ranks on loopback: alone, dying, hanging and under torchrun."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from dataclasses import replace
+
+import psutil
+import pytest
+from helpers import measured, point, predicted
+
+from perfcore import sources
+from perfcore.analytic.collectives import COLLECTIVES, Link, ring, ring_states
+from perfcore.cli.main import main
+from perfcore.hardware import local
+from perfcore.runner import ring as rings
+
+CPU = local.cpu()
+
+
+def test_an_all_reduce_is_a_scatter_and_a_gather():
+    whole = ring("all_reduce", 800, 8)
+    assert (whole.hops, whole.sent_bytes) == (14, 2 * 7 / 8 * 800)
+    halves = ring("reduce_scatter", 800, 8) + ring("all_gather", 800, 8)
+    assert Link(100, 0.5).time_s(whole) == Link(100, 0.5).time_s(halves) == 7 + 14
+    assert Link(100).time_s(ring("all_reduce", 800, 1)) == 0
+
+
+@pytest.mark.parametrize("ranks", [2, 3, 8])
+@pytest.mark.parametrize("name", COLLECTIVES)
+def test_the_step_through_takes_the_models_hops_to_the_right_end(name, ranks):
+    states = ring_states(name, ranks)
+    assert len(states) - 1 == ring(name, 1, ranks).hops
+    for rank, held in enumerate(states[-1].shares):
+        complete = [chunk for chunk, shares in enumerate(held) if shares == ranks]
+        assert complete == ([rank] if name == "reduce_scatter" else list(range(ranks)))
+    assert all(sorted(state.received) == list(range(ranks)) for state in states[1:])
+
+
+def test_more_ranks_than_gpus_are_predicted_and_not_run(pretend):
+    source = pretend().source
+    assert point("collectives", source.device).params["ranks"] == 1
+    row = source.rows([point("collectives", source.device, ranks=8)])[0]
+    assert "this machine has 1" in row.reason and row.predicted_s and not row.measurable
+    one, two = (predicted("collectives", "all_reduce", machines=n) for n in (1, 2))
+    assert two.predicted_s > 5 * one.predicted_s
+
+
+def ranks_of(parent=None):
+    """Not their sweepers, which are forks of them."""
+    children = psutil.Process(parent).children()
+    return [each for each in children if each.cmdline()[-1:] == ["perfcore.runner.ring_rank"]]
+
+
+def test_gloo_ranks_give_checked_times_and_survive_a_death_and_a_hang(monkeypatch):
+    monkeypatch.setenv("PERFCORE_RANK_LIMIT_S", "3")
+    local_ring, where = rings.LocalRing(), point("collectives", CPU, size_bytes=1001, ranks=3)
+
+    def run(at, sending=None):
+        def report(stage):
+            if sending and stage == "timing":
+                ranks_of()[1].send_signal(sending)
+
+        started_s = time.monotonic()
+        return local_ring.measure(at, CPU, report), time.monotonic() - started_s
+
+    try:
+        results, _ = run(where)
+        assert [(r.variant, r.status) for r in results] == [(name, "ok") for name in COLLECTIVES]
+        assert all(0 < r.time_low_s <= r.time_s and r.details["backend"] == "gloo" for r in results)
+        listening = [c for rank in ranks_of() for c in rank.net_connections()]
+        assert {connection.laddr.ip for connection in listening} == {"127.0.0.1"}
+
+        results, took_s = run(where, signal.SIGKILL)
+        assert all("of 3 failed: the worker was killed" in r.reason for r in results)
+        assert took_s < 3 and not ranks_of()
+
+        two = replace(point("collectives", CPU, size_bytes=1), variants=("all_reduce",))
+        assert run(two)[0][0].ok
+        (result,), took_s = run(two, signal.SIGSTOP)
+        assert (result.status, "silent for 3 s" in result.reason) == ("failed", True)
+        assert took_s < 10 and not ranks_of()
+    finally:
+        local_ring.close()
+
+
+def test_the_worker_prices_the_link_from_its_probes():
+    source = sources.live(CPU)
+    if not source.has_ceilings:
+        measured(source, "ceilings")
+    row = measured(source, "collectives", ["all_reduce"], size_bytes=2**20)["all_reduce"]
+    assert [each.origin for each in row.priced] == ["assumed", "measured", "measured"]
+    assert row.to_json()["bus_bytes_per_s"] == 2**20 / row.time_s
+    ranks = psutil.Process().children(recursive=True)
+    sources.shut_down()
+    psutil.wait_procs(ranks, timeout=10)
+    assert not [each for each in ranks if each.is_running() and each.status() != "zombie"]
+
+
+def test_under_torchrun_rank_0_reports(home):
+    command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--standalone"]
+    command += ["--local-addr=127.0.0.1", "-m", "perfcore", "run", "collectives", "--json"]
+    command += ["size_bytes=4096,65536", "--device", "cpu", "--variants", "all_gather"]
+    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=200)
+    assert done.returncode == 0, done.stderr[-2000:]
+    rows = json.loads(done.stdout)["rows"]
+    assert [row["params"] for row in rows] == [
+        {"size_bytes": size, "ranks": 2, "machines": 1} for size in (4096, 65536)
+    ]
+    assert all(row["time_s"] and row["terms"][-1]["origin"] == "measured" for row in rows)
+
+
+def test_torchrun_decides_the_ranks(monkeypatch, capsys):
+    for name in ("TORCHELASTIC_RUN_ID", "RANK", "LOCAL_RANK", "WORLD_SIZE"):
+        monkeypatch.setenv(name, "0")
+    assert main(["run", "collectives", "ranks=4", "--device", "cpu"]) == 2
+    assert "leave out ranks=4" in capsys.readouterr().err

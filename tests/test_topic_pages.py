@@ -1,0 +1,84 @@
+"""The pages of topics through AppTest."""
+
+import pytest
+from helpers import settle
+from test_pages import labels, subtitles, text, visit
+
+from perfcore.experiments.topics.listing import BY_PAGE
+from perfcore.hardware import local
+from perfcore.results import recorded
+
+VIEWS = [(page, topic.experiment.name) for page, topics in BY_PAGE.items() for topic in topics]
+views = pytest.mark.parametrize(("page", "name"), VIEWS)
+no_gpu = pytest.mark.skipif(bool(local.gpus()), reason="this machine has a GPU")
+
+
+@views
+def test_a_default_view_measures_by_itself_and_states_its_effect(page, name, pretend):
+    if pretended := not local.gpus():
+        pretend()
+    app = settle(visit(page, experiment=name))
+    assert not app.error and not app.warning
+    assert "measured" in labels(app)[0] and subtitles(app)[0].startswith("Live on")
+    assert "limited by" in text(app) and any("=" in block.value for block in app.text)
+    # Some effects are read from a measurement's details, which a pretended one lacks.
+    from_details = pretended and name in ("accumulation", "latency")
+    one_rank = name == "collectives" and len(local.gpus()) == 1
+    assert ("With one rank" if one_rank else "Predicted" if from_details else "Measured") in text(
+        app
+    )
+
+
+@views
+@pytest.mark.parametrize("source", ["predicted-t4", "recorded-h200-sxm"])
+def test_what_was_not_measured_says_so(page, name, source):
+    app = visit(page, experiment=name, source=source)
+    assert not app.error and not app.warning
+    if source.startswith("recorded") and recorded.has("h200-sxm", name):
+        assert "recorded" in labels(app)[0] and "Recorded" in text(app)
+    else:
+        assert "predicted" in labels(app)[0] and "Measured" not in text(app)
+        assert "Nothing here was measured" in text(app)
+
+
+@no_gpu
+def test_a_cpu_says_why_it_shows_another_card():
+    app = visit("memory", experiment="latency")
+    assert "This needs a GPU" in text(app) and "H100" in subtitles(app)[0]
+    assert "job" not in app.session_state
+
+
+@no_gpu
+def test_more_ranks_than_gpus_turn_the_page_into_a_prediction(pretend):
+    pretend()
+    app = visit("collectives", ranks=8)
+    assert "this machine has 1" in text(app) and subtitles(app)[0].startswith("Predicted")
+    app.slider[0].set_value(8).run()
+    assert "Hop 8 of 14" in text(app) and "and keeps it" in text(app)
+
+
+def test_tabs_keep_each_experiments_settings_and_a_link_decides():
+    app = visit("memory", experiment="coalescing", stride=5, source="predicted-h100-sxm")
+    assert "a stride of 5 takes" in text(app)
+    assert "divides the loads" in text(
+        app.segmented_control("Memory.tabs").set_value("tiling").run()
+    )
+    assert "a stride of 5" in text(
+        app.segmented_control("Memory.tabs").set_value("coalescing").run()
+    )
+    app = visit("memory", experiment="![x](y)", source="predicted-h100-sxm")
+    assert app.warning[0].value.startswith("`this page has no experiment")
+    assert "from L2" in text(app)
+
+
+def test_a_numbers_bits():
+    app = visit("precision", experiment="formats", number="1e-8")
+    assert "too small for fp16" in text(app) and "Exact arithmetic" in subtitles(app)
+    assert "too large for fp16" in text(app.text_input[0].set_value("70000").run())
+    assert "is not a number" in app.text_input[0].set_value("ten").run().error[0].value
+
+
+def test_the_overview_leads_on_by_question_and_has_an_l2_roof():
+    app = visit("overview", source="recorded-h100-sxm")
+    assert "Will it fit? →" in [link.proto.label for link in app.get("page_link")]
+    assert "Dotted: L2" in app.get("vega_lite_chart")[0].proto.spec
