@@ -4,16 +4,14 @@ import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from perfcore.analytic.roofline import DTYPE_BYTES, Cost
 from perfcore.analytic.terms import Rates, Term
 from perfcore.errors import InputError, quoted
+from perfcore.experiments.readings import Reading
 from perfcore.hardware.device import Device
 from perfcore.results.types import Params
-
-if TYPE_CHECKING:
-    from perfcore.experiments.rows import Row
 
 STORAGE_DTYPES = ("fp32", "fp16", "bf16")  # tf32 and fp8 exist only as inputs to a matmul
 
@@ -118,40 +116,6 @@ class Case(NamedTuple):
 
 def no_terms(case: Case, rates: Rates) -> Sequence[Term]:
     return ()
-
-
-@dataclass(frozen=True)
-class Reading:
-    """A figure besides time, which has a prediction and a measurement."""
-
-    name: str  # in exports
-    title: str
-    axis: str
-    shown: Callable[[float], str]
-    of_time: "Callable[[Row, float], float] | None" = None
-    of_case: Callable[[Case], float] | None = None  # its prediction, where time says nothing
-    taken: "Callable[[Row], float | None] | None" = None  # its measurement, likewise
-    log_format: str | None = None  # a d3 format for the labels, if the axis is logarithmic
-    scale: float = 1.0  # from its base unit to the axis's
-
-    def predicted(self, row: "Row") -> float | None:
-        if row.predicted_s is None:
-            return None
-        if self.of_case:
-            return self.of_case(row.case)
-        return self.of_time(row, row.predicted_s) if self.of_time else None
-
-    def measured(self, row: "Row") -> float | None:
-        if row.measurement is None or row.time_s is None:
-            return None
-        if self.taken:
-            return self.taken(row)
-        return self.of_time(row, row.time_s) if self.of_time else None
-
-
-def detail(name: str) -> "Callable[[Row], float | None]":
-    """For `Reading.taken`: a figure that the workload or the meter left with the measurement."""
-    return lambda row: row.measurement.details.get(name) if row.measurement else None
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ import altair as alt
 import pandas as pd
 
 from perfcore import units
+from perfcore.experiments.readings import Reading
 from perfcore.experiments.rows import Row, capacity_bytes
-from perfcore.experiments.spec import Reading
 from perfcore.experiments.sweeps import Sweep
 from perfcore.ui import charts
 from perfcore.ui.charts import DASH, GREY, RED, Axis, Chart, Spec, marks

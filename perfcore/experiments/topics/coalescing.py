@@ -5,9 +5,10 @@ from perfcore.analytic.access import FETCH_BYTES, SECTOR_BYTES, blocks_touched
 from perfcore.analytic.matmul import round_up
 from perfcore.analytic.roofline import Cost, Step
 from perfcore.analytic.terms import Rates, Term, launch_term
+from perfcore.experiments.readings import bandwidth_reading
 from perfcore.experiments.rows import Row
 from perfcore.experiments.spec import Case, Experiment, Param, Variant, needs_gpu
-from perfcore.experiments.topics.topic import Seen, Topic, bandwidth_reading
+from perfcore.experiments.topics.topic import Seen, Topic
 from perfcore.experiments.topics.working_set import MEMORY_CODE
 from perfcore.kernels._thread_shapes import LOADS_IN_FLIGHT, THREADS, WARP
 

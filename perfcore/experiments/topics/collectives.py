@@ -6,9 +6,10 @@ from perfcore.analytic.matmul import round_up
 from perfcore.analytic.roofline import Cost, Step
 from perfcore.analytic.terms import Rates, Term
 from perfcore.errors import InputError
+from perfcore.experiments.readings import bandwidth_reading
 from perfcore.experiments.spec import Case, Experiment, Param, Variant
 from perfcore.experiments.sweeps import doublings
-from perfcore.experiments.topics.topic import Seen, Topic, bandwidth_reading
+from perfcore.experiments.topics.topic import Seen, Topic
 from perfcore.hardware import local
 from perfcore.hardware.device import Device
 from perfcore.results.types import Params

@@ -3,9 +3,10 @@
 from perfcore import units
 from perfcore.analytic.roofline import Cost, Step
 from perfcore.analytic.terms import Rates, Term
+from perfcore.experiments.readings import bandwidth_reading
 from perfcore.experiments.spec import Case, Experiment, Param, Variant, needs_gpu
 from perfcore.experiments.sweeps import doublings
-from perfcore.experiments.topics.topic import VISIBLE, Seen, Topic, bandwidth_reading
+from perfcore.experiments.topics.topic import VISIBLE, Seen, Topic
 
 # Assumed until they are probed: one thread's memcpy, and four fifths of PCIe 4.0 x16.
 ASSUMED_BYTES_PER_S = {"pageable": 10e9, "pinned": 25e9}

@@ -4,8 +4,9 @@ from perfcore import units
 from perfcore.analytic.access import l1_hit_share, l2_hit_share
 from perfcore.analytic.roofline import Cost, Step
 from perfcore.analytic.terms import Rates, Term, launch_term
+from perfcore.experiments.readings import Reading, detail
 from perfcore.experiments.rows import Row
-from perfcore.experiments.spec import Case, Experiment, Param, Reading, Variant, detail, needs_gpu
+from perfcore.experiments.spec import Case, Experiment, Param, Variant, needs_gpu
 from perfcore.experiments.sweeps import doublings
 from perfcore.experiments.topics.topic import Seen, Topic
 from perfcore.experiments.topics.working_set import MEMORY_CODE

@@ -5,8 +5,9 @@ from dataclasses import replace
 from perfcore import units
 from perfcore.analytic.matmul import matmul_cost
 from perfcore.analytic.roofline import Cost
+from perfcore.experiments.readings import Reading, detail
 from perfcore.experiments.rows import Row
-from perfcore.experiments.spec import DTYPE, Case, Experiment, Param, Reading, Variant, detail
+from perfcore.experiments.spec import DTYPE, Case, Experiment, Param, Variant
 from perfcore.experiments.topics.topic import Seen, Topic
 from perfcore.results.types import LOADS, Point
 

@@ -5,8 +5,9 @@ from perfcore.analytic.formats import FORMATS, integer_error, product_error
 from perfcore.analytic.roofline import DTYPE_BYTES, Cost
 from perfcore.experiments.linear import BITS, LINEAR
 from perfcore.experiments.matmul import MATMUL
+from perfcore.experiments.readings import Reading, detail
 from perfcore.experiments.rows import why_unsupported
-from perfcore.experiments.spec import Case, Experiment, Param, Reading, Variant, detail
+from perfcore.experiments.spec import Case, Experiment, Param, Variant
 from perfcore.experiments.sweeps import doublings
 from perfcore.experiments.topics.topic import Seen, Topic
 from perfcore.kernels.groups import GROUP

@@ -6,13 +6,13 @@ from perfcore import units
 from perfcore.analytic.fusion import pointwise_step
 from perfcore.analytic.mlp import checkpointed_mlp_cost
 from perfcore.analytic.roofline import DTYPE_BYTES, Cost
+from perfcore.experiments.readings import Reading
 from perfcore.experiments.rows import Row
 from perfcore.experiments.spec import (
     STORAGE_DTYPE,
     Case,
     Experiment,
     Param,
-    Reading,
     Variant,
     kernel_files,
     needs_triton,

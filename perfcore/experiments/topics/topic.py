@@ -4,10 +4,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
-from perfcore import units
 from perfcore.analytic.terms import unprobed
+from perfcore.experiments.readings import Reading
 from perfcore.experiments.rows import Row
-from perfcore.experiments.spec import Experiment, Reading
+from perfcore.experiments.spec import Experiment
 from perfcore.experiments.sweeps import Sweep, declared_sweep
 from perfcore.hardware.device import Device
 from perfcore.results.types import Params, Point
@@ -119,10 +119,3 @@ def joined(*sentences: str) -> str:
 
 def moved(point: Point, **changes: object) -> Point:
     return replace(point, params=point.params | changes)
-
-
-def bandwidth_reading(name: str, title: str, size_bytes: Callable[[Row], float]) -> Reading:
-    def of_time(row: Row, time_s: float) -> float:
-        return size_bytes(row) / time_s
-
-    return Reading(f"{name}_bytes_per_s", title, "GB/s", units.bandwidth, of_time, scale=1e-9)

@@ -5,8 +5,9 @@ from perfcore.analytic.access import l2_hit_share
 from perfcore.analytic.matmul import ceil_div
 from perfcore.analytic.roofline import Cost, Step
 from perfcore.analytic.terms import Rates, Term, launch_term
+from perfcore.experiments.readings import bandwidth_reading
 from perfcore.experiments.spec import Case, Experiment, Finding, Param, Variant, needs_gpu
-from perfcore.experiments.topics.topic import VISIBLE, Seen, Topic, bandwidth_reading
+from perfcore.experiments.topics.topic import VISIBLE, Seen, Topic
 from perfcore.hardware.device import Device
 from perfcore.kernels._thread_shapes import LOADS_IN_FLIGHT, RESIDENT_BLOCKS, THREADS, VECTOR_BYTES
 from perfcore.results.types import Point
