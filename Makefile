@@ -2,6 +2,8 @@ PYTHON ?= $(shell for p in python3 python3.12 python3.11; do \
 	$$p -c 'import sys; sys.exit(sys.version_info[:2] not in [(3, 11), (3, 12)])' 2>/dev/null \
 	&& echo $$p && break; done)
 BIN := .venv/bin
+# On a GPU, one process's kernels would disturb the other's timings.
+PROCESSES ?= $(if $(wildcard /dev/nvidiactl),0,2)
 
 .PHONY: install run test lint
 
@@ -11,7 +13,7 @@ run: .venv/.installed
 	$(BIN)/perfcore serve $(ARGS)
 
 test: .venv/.installed-dev
-	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+	$(BIN)/pytest --numprocesses $(PROCESSES) --dist loadfile $(ARGS)
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

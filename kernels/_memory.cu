@@ -8,7 +8,7 @@ constexpr int SHARED_BYTES = 32 * 1024;
 using Address = unsigned long long;
 
 // Bandwidth. All threads sweep the array together and wrap at its end, so a byte is wanted again
-// only after every other one. `__ldcg` skips L1, which leaves L2 and DRAM to answer.
+// about one pass later. `__ldcg` skips L1, which leaves L2 and DRAM to answer.
 __global__ void reread_kernel(const float4* x, float* sums, long long vectors, long long rounds) {
   long long thread = blockIdx.x * (long long)blockDim.x + threadIdx.x;
   unsigned at = thread % vectors, end = vectors;

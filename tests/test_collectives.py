@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from dataclasses import replace
 
 import psutil
@@ -51,8 +52,11 @@ def test_more_ranks_than_gpus_are_predicted_and_not_run(pretend):
 
 def ranks_of(parent=None):
     """Not their sweepers, which are forks of them."""
-    children = psutil.Process(parent).children()
-    return [each for each in children if each.cmdline()[-1:] == ["perfcore.runner.ring_rank"]]
+    found = []
+    for child in psutil.Process(parent).children():
+        with suppress(psutil.Error):
+            found += [child] if child.cmdline()[-1:] == ["perfcore.runner.ring_rank"] else []
+    return found
 
 
 def test_gloo_ranks_give_checked_times_and_survive_a_death_and_a_hang(monkeypatch):
@@ -92,7 +96,7 @@ def test_the_worker_prices_the_link_from_its_probes():
     if not source.has_ceilings:
         measured(source, "ceilings")
     row = measured(source, "collectives", ["all_reduce"], size_bytes=2**20)["all_reduce"]
-    assert [each.origin for each in row.priced] == ["assumed", "measured", "measured"]
+    assert [each.origin for each in row.priced] == ["measured", "measured"]
     assert row.to_json()["bus_bytes_per_s"] == 2**20 / row.time_s
     ranks = psutil.Process().children(recursive=True)
     sources.shut_down()
@@ -100,14 +104,37 @@ def test_the_worker_prices_the_link_from_its_probes():
     assert not [each for each in ranks if each.is_running() and each.status() != "zombie"]
 
 
-def test_under_torchrun_rank_0_reports(home):
+def torchrun(sizes):
     command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--standalone"]
     command += ["--local-addr=127.0.0.1", "-m", "perfcore", "run", "collectives", "--json"]
-    command += ["size_bytes=4096,65536", "--device", "cpu", "--variants", "all_gather"]
-    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
-    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=200)
-    assert done.returncode == 0, done.stderr[-2000:]
-    rows = json.loads(done.stdout)["rows"]
+    command += [f"size_bytes={sizes}", "--device", "cpu", "--variants", "all_gather"]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    return psutil.Popen(command, env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"}, **pipes)
+
+
+@pytest.mark.skipif(not any(psutil.Process().num_ctx_switches()), reason="no count of switches")
+def test_under_torchrun_a_death_costs_only_the_unfinished_points():
+    job, deadline_s = torchrun("4:20000:4"), time.monotonic() + 100
+
+    def busy_rank():
+        """Rank 1, once it has sent far more messages than the first point takes."""
+        ranks = (rank for command in job.children() for rank in ranks_of(command.pid))
+        seconds = (rank for rank in ranks if rank.environ().get("RANK") == "1")
+        return next((rank for rank in seconds if rank.num_ctx_switches().voluntary > 3000), None)
+
+    while not (rank := busy_rank()) and time.monotonic() < deadline_s:
+        time.sleep(0.2)
+    rank.kill()
+    out, errors = job.communicate(timeout=60)
+    assert job.returncode == 1 and "rank 1 of 2 failed: the worker was killed" in errors
+    assert {row["status"] for row in json.loads(out)["rows"]} == {"ok", "failed"}
+
+
+def test_under_torchrun_rank_0_reports():
+    done = torchrun("4096,65536")
+    out, errors = done.communicate(timeout=200)
+    assert done.returncode == 0, errors[-2000:]
+    rows = json.loads(out)["rows"]
     assert [row["params"] for row in rows] == [
         {"size_bytes": size, "ranks": 2, "machines": 1} for size in (4096, 65536)
     ]

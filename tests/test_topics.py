@@ -25,8 +25,10 @@ from perfcore.experiments.topics.topic import Seen
 from perfcore.hardware import local, power
 from perfcore.kernels._running_sum import running_sum
 from perfcore.kernels._sigmoids import sigmoids
+from perfcore.measure.check import check
 from perfcore.measure.point import measure
 from perfcore.workloads import registry as workloads
+from perfcore.workloads.base import WrongResultError
 
 CPU = local.cpu()
 
@@ -87,7 +89,7 @@ def test_costs_are_solved_from_probes_that_share_terms():
     probes = {"call": (terms(10), 5 + 10 * 0.01), "link": (terms(10_000), 5 + 10_000 * 0.01)}
     priced = solve(terms(2000), probes, "measured")
     assert total(priced).parts_s == pytest.approx({"launch": 5, "memory": 20, "compute": 0})
-    assert solve(terms(1), {"link": (terms(10), 0.5)}, "measured")[1].each_s > 0
+    assert solve(terms(1), {"link": (terms(10), 0.5)}, "measured")[1].each_s == 0
 
 
 @pytest.mark.parametrize("name", TOPICS)
@@ -130,6 +132,30 @@ def test_a_takeaway_never_divides_a_measurement_by_a_prediction(pretend):
     assert takeaway().startswith("Predicted")
     measured(source, "divergence")
     assert takeaway().startswith("Measured: the same arithmetic takes")
+
+
+@pytest.mark.parametrize(("power_w", "blamed"), [(180, False), (698, True)])
+def test_the_power_limit_is_blamed_only_where_it_was_reached(pretend, power_w, blamed):
+    gpu, topic = pretend(), TOPICS["power"]
+    gpu.changes = {"details": {"power_w": power_w, "power_limit_w": 700}}
+    points = topic.opening_points(gpu.device)[:2]
+    finish(gpu.source.measure("test", gpu.source.rows(points)))
+    rows = gpu.source.rows(points)
+    assert ("lowers its clock" in topic.takeaway(Seen.of(rows[:2], [], rows[2:], ""))) == blamed
+
+
+@pytest.mark.parametrize("experiment", ["overhead", "checkpointing"])
+def test_a_deep_narrow_mlp_passes_its_check_and_a_wrong_one_does_not(experiment):
+    def checked(scale, **given):
+        where = point(experiment, CPU, dtype="bf16", batch=32, **given)
+        workload = workloads.build(experiment, Case(where.params, where.variants[0], CPU))
+        output = workload.bind(inputs := workload.inputs())()
+        (output if experiment == "overhead" else output[0]).mul_(scale)
+        return check(workload, inputs, output)
+
+    assert all(checked(1, layers=32, width=16) < 1 for _ in range(20))
+    with pytest.raises(WrongResultError):
+        checked(1.2, layers=4, width=64)
 
 
 @pytest.mark.parametrize(

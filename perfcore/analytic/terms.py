@@ -12,7 +12,6 @@ from perfcore.analytic.roofline import Prediction
 # Nominal ranges, as ratios. Neither is a measured interval.
 _PROBED_SPREAD, _ASSUMED_SPREAD = 1.15, 2.0
 _ROUNDS = 30
-_LEAST_SHARE = 0.01  # of its probe's time, where noise leaves a term less than nothing
 
 
 class Rates(NamedTuple):
@@ -55,7 +54,8 @@ def solve(
 ) -> tuple[Priced, ...]:
     """`probes` holds, by a term's name, all the terms at its probe and the time that it took.
 
-    Each cost in turn takes what the others leave of its probe's time, until they settle.
+    Each cost in turn takes what the others leave of its probe's time, until they settle. One
+    that is left nothing is too small to measure, and drops out.
     """
     if not terms:
         return ()
@@ -65,7 +65,7 @@ def solve(
             amounts = {term.name: term.amount for term in there}
             own = amounts.pop(name)
             left_s = time_s - sum(amount * each_s[other] for other, amount in amounts.items())
-            each_s[name] = max(left_s, _LEAST_SHARE * time_s) / own
+            each_s[name] = max(left_s, 0) / own
     return tuple(
         Priced(term, each_s[term.name], origin if term.name in probes else "assumed")
         for term in terms

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import signal
 from collections.abc import Callable, Sequence
 from contextlib import closing, nullcontext
 from dataclasses import replace
@@ -53,6 +54,8 @@ def run(arguments: argparse.Namespace, read_points: Callable[[Device], list[Poin
     # The ranks of a machine share its CPU, so the first of them takes that lock for all.
     lock = device_lock(device.uuid) if device.is_gpu or local_rank == 0 else nullcontext()
     with lock, closing(Ring({rank: device}, points[0].params["ranks"], "env://")) as ring:
+        # When a rank fails, torchrun sends the others this, and leaves them 30 s to report.
+        signal.signal(signal.SIGTERM, lambda *_: ring.end("torchrun ended the job"))
         try:
             for point in _cases(points, device):
                 results.append(ring.measure(point, *point.variants))
@@ -61,7 +64,8 @@ def run(arguments: argparse.Namespace, read_points: Callable[[Device], list[Poin
     if rank == 0 and results:
         run_id = source.store.start_run(device, source.versions)
         source.store.add(run_id, registry.revision(points[0].experiment), results)
-        jobs.measure_ceilings(source, quiet=True)
+        if fault is None:
+            jobs.measure_ceilings(source, quiet=True)
         rows = source.predict(points, to_measure=True)
         sources.attach_all(rows, results)
         output.emit(rows, source, arguments, "live")

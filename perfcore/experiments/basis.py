@@ -156,6 +156,8 @@ def from_calibration(
     if sheet is None or ceilings is None:
         raise InputError(f"{device.name} has no datasheet to scale a calibration by")
     card = _scaled(calibration, device, sheet, ceilings)
+    if not (device.l2_bytes or sheet.l2_bytes):
+        notes += (f"Its L2 is not catalogued, and is assumed to be {units.size(card.l2_bytes)}.",)
     label = f"an uncalibrated model, scaled from the {origin.label if origin else theirs.name}'s"
     return Basis("uncalibrated", label, card, calibration, notes)
 

@@ -63,7 +63,7 @@ def unit_cost(priced: Priced) -> str:
 
 
 def meaning(row: Row, cause: str) -> str:
-    own = {each.term.name: unit_cost(each) for each in row.priced}
+    own = {each.term.name: unit_cost(each) for each in row.priced if each.time_s}
     return own.get(cause) or CAUSES.get(cause, "The bound from the datasheet")
 
 

@@ -221,7 +221,7 @@ def formula(row: Row, sheet: Datasheet | None, ceilings: Ceilings | None) -> lis
     if row.by_terms:
         lines += _term_lines(row)
     elif row.card and (prediction := row.prediction):
-        lines += [f"Python     = {unit_cost(each)}" for each in row.priced]
+        lines += [f"Python     = {unit_cost(each)}" for each in row.priced if each.time_s]
         causes_s = waterfall_s(row)
         if row.time_s:  # these two come from the measurement
             del causes_s["unexplained"]

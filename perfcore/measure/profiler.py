@@ -75,7 +75,7 @@ def _profile_variant(blank: Profile, device: Device) -> Profile:
     profiler = _record(workload.bind(workload.inputs()), calls, device)
     trace = _chrome_trace(profiler)
     kernels = launched(read_text(trace), on_gpu=device.is_gpu)
-    if not kernels:
+    if not kernels and registry.find(blank.experiment).variant(blank.variant).timing != "host":
         raise RuntimeError("the profiler saw no kernels; CUPTI may be missing or in use elsewhere")
     return Profile(
         blank.experiment,

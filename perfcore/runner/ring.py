@@ -44,7 +44,7 @@ class Ring:
         meeting: str,
         environment: Mapping[str, str] | None = None,
     ) -> None:
-        self.size, self._silence_s = size, limits.rank_s()
+        self.size, self._silence_s, self._why_ended = size, limits.rank_s(), ""
         self._ranks = {
             number: _Rank(device, Child(_RANK, environment), ThreadPoolExecutor(1))
             for number, device in devices.items()
@@ -77,17 +77,26 @@ class Ring:
         # A rank's death also breaks its neighbours' connections. The death is the cause.
         dead = [n for n, rank in self._ranks.items() if n in faults and "killed" in faults[n]]
         self.close()
+        if self._why_ended:
+            raise RingError(self._why_ended)
         if "hung" in faults[number := min(dead or faults)]:
             raise RingError(f"the ranks were silent for {limit_s:.0f} s, so one of them hangs")
         raise RingError(f"rank {number} of {self.size} failed: {faults[number]}")
 
     def measure(self, point: Point, variant: str) -> Measurement:
+        if self._why_ended:
+            raise RingError(self._why_ended)
         result: Measurement = self._each("measure", lambda _: (point, variant), self._silence_s)
         return result
 
-    def close(self) -> None:
+    def end(self, reason: str = "") -> None:
+        """Make a running call raise. Safe in a signal handler."""
+        self._why_ended = self._why_ended or reason
         for rank in self._ranks.values():
             rank.child.kill()
+
+    def close(self) -> None:
+        self.end()
         for rank in self._ranks.values():
             rank.thread.shutdown()
             rank.child.stop()

@@ -27,7 +27,8 @@ gc.freeze()  # torch's modules are permanent; without them a collection takes a 
 with suppress(OSError):  # a host that runs out of memory should kill this process first
     Path("/proc/self/oom_score_adj").write_text("1000")
 
-_CPU_THREADS = max(1, torch.get_num_threads() // 2)
+# Threads that share a core with the web server or a browser stall all the others.
+torch.set_num_threads(max(1, torch.get_num_threads() // 2))
 _IMPORTED_BYTES = psutil.Process().memory_info().data
 _HOST_IS_FULL = ("can't allocate memory", "MemoryError", "std::bad_alloc")
 _streams: list[torch.cuda.Stream] = []
@@ -39,8 +40,6 @@ def _host_limit_bytes(device: Device) -> int:
 
 
 def _select_cpu(device: Device) -> None:
-    # Threads that share a core with the web server or a browser stall all the others.
-    torch.set_num_threads(_CPU_THREADS)
     # Past this an allocation fails, as on a GPU. CUDA maps too much to run under such a limit.
     wanted = _IMPORTED_BYTES + _host_limit_bytes(device)
     hard = resource.getrlimit(resource.RLIMIT_DATA)[1]

@@ -112,8 +112,9 @@ def _show_kernels(view: View) -> None:
 def _metrics(view: View) -> list[Metric]:
     """The experiment's own figure comes first, where it has one that is predicted."""
     experiment = view.focus[0].experiment
-    if own := [metric_of(each) for each in experiment.readings if each.of_time or each.of_case]:
-        return [own[0], TIME]
+    for reading in experiment.readings:
+        if any(map(reading.predicted, view.swept)):
+            return [metric_of(reading), TIME]
     rows = [row for row in view.swept if row.status != "unsupported"]
     if not (experiment.on_roofline and all(map(knows_bytes, rows))):
         return [TIME]

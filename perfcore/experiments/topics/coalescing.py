@@ -82,7 +82,8 @@ COALESCING = Topic(
         summary="Threads of a warp reading neighbours, against reading with a stride",
         params=(
             Param("stride", "Stride", 8, "Elements from one thread's read to the next's", 1024),
-            Param("elements", "Elements", 2**24, "fp32 elements that are read", 2**30),
+            # Fewer, far apart, would stay in L2 however large their array is.
+            Param("elements", "Elements", 2**24, "fp32 elements that are read", 2**30, low=2**20),
         ),
         variants=(
             Variant("coalesced", "Neighbouring threads read neighbouring elements"),

@@ -40,7 +40,7 @@ def _terms(case: Case, rates: Rates) -> list[Term]:
     small, large = {"size_bytes": 768}, {"size_bytes": 3 * 2 ** (26 if on_gpu else 21)}
     call_s = 3 * rates.eager_launch_s
     if not sent.hops:  # an all-reduce then has nothing to do, and the others copy
-        copied_bytes = tensor_bytes(case.params) * (case.variant != "all_reduce" or not on_gpu)
+        copied_bytes = tensor_bytes(case.params) * (case.variant != "all_reduce")
         copy = Term(
             "a local copy", "memory", copied_bytes, "byte", 2 / rates.dram_bytes_per_s, large
         )
@@ -49,8 +49,8 @@ def _terms(case: Case, rates: Rates) -> list[Term]:
     link = _NETWORK_BYTES_PER_S if case.params["machines"] > 1 else rates.link_bytes_per_s
     hop_s, link = (ASSUMED_HOP_S, link) if on_gpu else (_GLOO_HOP_S, _GLOO_BYTES_PER_S)
     return [
-        Term("the call's latency", "launch", 1, "call", call_s),
-        Term("the hops' latency", "launch", sent.hops, "hop", hop_s, small),
+        # One probe cannot tell the call from the hops, so each hop carries its share of the call.
+        Term("latency", "launch", sent.hops, "hop", hop_s + call_s / sent.hops, small),
         Term("the link's bandwidth", "memory", sent.sent_bytes, "byte", 1 / link, large),
     ]
 
@@ -96,17 +96,19 @@ def _takeaway(seen: Seen) -> str:
     ranks, costs = row.case.params["ranks"], {each.term.unit: each for each in row.priced}
     if ranks == 1:
         return (
-            "With one rank nothing crosses a link, so this is only the cost of the call. Raise "
-            "Ranks for a ring, or pick the CPU under Source to measure one through gloo."
+            "With one rank nothing crosses a link, so these are only calls and local copies. Raise "
+            "Ranks to predict a ring, or pick the CPU under Source to measure one through gloo."
         )
     lead, (speed,) = seen.figures([row], _BUS)
     share = _exchange(row.case).sent_bytes / tensor_bytes(row.case.params)
-    waiting_s = costs["call"].time_s + costs["hop"].time_s
-    return (
+    said = (
         f"{lead}: {row.variant} reaches a bus bandwidth of {units.bandwidth(speed)}. Each of the "
-        f"{ranks} ranks sends {units.times(share)} the tensor. By the model, latency outweighs "
-        f"bandwidth below {units.size(waiting_s / costs['byte'].each_s / share)}."
+        f"{ranks} ranks sends {units.times(share)} the tensor."
     )
+    if not (costs["hop"].each_s and costs["byte"].each_s):
+        return said
+    even_bytes = costs["hop"].time_s / costs["byte"].each_s / share
+    return f"{said} By the model, latency outweighs bandwidth below {units.size(even_bytes)}."
 
 
 _BUS = bandwidth_reading("bus", "Bus bandwidth", lambda row: _exchange(row.case).sent_bytes)

@@ -125,7 +125,7 @@ COLUMNAR = Topic(
             Param("rows", "Rows", 2**20, "Length of the column", 2**28, low=256),
         ),
         variants=(
-            Variant("host", "torch on the host's cores", timing="host"),
+            Variant("host", "torch on half of the host's cores", timing="host"),
             Variant("gpu", "torch on the GPU, with the data already there", timing="host"),
             Variant("gpu_transfer", "The same, from pinned host memory and back", timing="host"),
         ),

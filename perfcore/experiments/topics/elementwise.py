@@ -44,8 +44,8 @@ def _takeaway(seen: Seen) -> str:
     computing = units.percent(rows[0].cost.flops / time_s / peak)
     return (
         f"{lead}: {rows[0].variant} reaches {moving} of the memory's bandwidth and {computing} of "
-        f"the fp32 peak. It does {_intensity(rows[0])} FLOP for each byte, and arithmetic becomes "
-        f"the limit only at {units.number(ridge_flops_per_byte(peak, bandwidth))}."
+        f"the fp32 peak. It does {_intensity(rows[0])} FLOP for each byte, and fp32 arithmetic "
+        f"becomes the limit only at {units.number(ridge_flops_per_byte(peak, bandwidth))}."
     )
 
 

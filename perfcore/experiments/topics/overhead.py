@@ -64,12 +64,14 @@ def _each_scaled(selected: Point) -> list[Point]:
 def _caught_up(seen: Seen) -> str:
     """Where along the axis eager code comes as close to the graph as makes no difference."""
     graphs = {row.case.params[seen.axis]: row for row in seen.along("graph")}
-    for row in seen.along("eager"):
+    said = ""
+    for row in reversed(seen.along("eager")):
         if graph := graphs.get(value := row.case.params[seen.axis]):
             lead, (eager_s, graph_s) = seen.figures([row, graph])
-            if eager_s < VISIBLE * graph_s:
-                return f"{lead}: from {seen.axis} {value:,} on, the two are within 10%."
-    return f"Launch cost matters at every {seen.axis} value on the chart."
+            if eager_s > VISIBLE * graph_s:
+                return said or f"{lead}: launch cost still matters at {seen.axis} {value:,}."
+            said = f"{lead}: from {seen.axis} {value:,} on, eager code is within 10% of it."
+    return said
 
 
 def _takeaway(seen: Seen) -> str:

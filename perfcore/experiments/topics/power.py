@@ -12,6 +12,7 @@ from perfcore.experiments.topics.topic import Seen, Topic
 from perfcore.results.types import LOADS, Point
 
 _DIFFERENT = 1.02  # two timings closer than this are called the same
+_NEAR_LIMIT = 0.95
 METERED = (
     Reading(
         "clock_hz", "SM clock", "GHz", lambda hz: f"{hz / 1e9:.2f} GHz", taken=detail("clock_hz")
@@ -42,6 +43,14 @@ def by_load(seen: Seen) -> dict[tuple[str, str], Row]:
     return {(row.load, row.variant): row for row in (*seen.focus.values(), *seen.others)}
 
 
+def _stayed_under_limit(row: Row) -> bool:
+    """By NVML's own flags or readings. Without either, that is not known."""
+    if not (measured := row.measurement) or "power cap" in (measured.throttle or ()):
+        return False
+    power_w, limit_w = (measured.details.get(name) for name in ("power_w", "power_limit_w"))
+    return power_w < _NEAR_LIMIT * limit_w if power_w and limit_w else measured.throttle is not None
+
+
 def _takeaway(seen: Seen) -> str:
     rows = by_load(seen)
     wanted = [("burst", "random"), ("sustained", "random"), ("sustained", "zeros")]
@@ -49,20 +58,17 @@ def _takeaway(seen: Seen) -> str:
         return ""
     three = [rows[key] for key in wanted]
     lead, (burst_s, random_s, zeros_s) = seen.figures(three)
-    if random_s < _DIFFERENT * min(burst_s, zeros_s):
-        measured = three[1].measurement
-        power_w, limit_w = (
-            measured and measured.details.get(n) for n in ("power_w", "power_limit_w")
-        )
-        draw = f", drawing {power_w:.0f} W of {limit_w:.0f}" if power_w and limit_w else ""
+    said = (
+        f"{lead}: under sustained load, random data takes {units.times(random_s / burst_s)} as "
+        f"long as in bursts, and {units.times(random_s / zeros_s)} as long as zeros."
+    )
+    if random_s > _DIFFERENT * min(burst_s, zeros_s) and not _stayed_under_limit(three[1]):
         return (
-            f"{lead}: neither the load nor the values slow this matmul{draw}. They matter only "
-            "once the card reaches its power limit, as on a large tensor-core product."
+            f"{said} Bits that flip draw power, and at its power limit the card lowers its clock."
         )
     return (
-        f"{lead}: under sustained load, random data takes {units.times(random_s / burst_s)} as "
-        f"long as in bursts, and {units.times(random_s / zeros_s)} as long as zeros. Bits that "
-        "flip draw power, and at its power limit the card lowers its clock."
+        f"{said} The power limit does not hold this matmul back. The load and the values matter "
+        "once it does, as on a large tensor-core product."
     )
 
 

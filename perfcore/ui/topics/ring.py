@@ -68,13 +68,16 @@ def _meaning(state: RingState, hop: int, hops: int) -> str:
 
 def _offer_link(row: Row) -> None:
     """Carry a link that GPUs have measured to the plan that depends on it."""
-    costs = {each.term.unit: each for each in row.priced if each.origin != "assumed"}
+    costs = {
+        each.term.unit: each for each in row.priced if each.origin != "assumed" and each.each_s
+    }
     if row.case.device.is_gpu and {"hop", "byte"} <= costs.keys():
         rate, hop_s = 1 / costs["byte"].each_s, costs["hop"].each_s
         settings = {"cards": row.case.params["ranks"], "link_gb_per_s": max(1, round(rate / 1e9))}
         st.page_link(
             "pages/inference.py",
             label=f"Plan inference on {units.bandwidth(rate)} and {units.duration(hop_s)} a hop",
+            help="The hop includes Python's call, which a CUDA graph would save",
             query_params={k: str(v) for k, v in settings.items()}
             | {"hop_us": f"{hop_s * 1e6:.3g}"},
         )
