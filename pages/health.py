@@ -4,11 +4,13 @@ import streamlit as st
 
 from perfcore.health import html
 from perfcore.ui import health_views
+from perfcore.ui.controls import Controls
 from perfcore.ui.shell import BADGES, one_line_errors, open_page, show_heading
 from perfcore.ui.view import source_label
 
 with one_line_errors():
     source = open_page()
+    Controls("health", source.device).finish()
     st.html(html.style())
     show_heading(st.container(key="heading"), "Health", source_label(source), BADGES[source.kind])
     st.caption("Is this card sound, and does this machine have what measuring needs?")

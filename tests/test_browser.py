@@ -160,3 +160,12 @@ def test_the_example_plugin(server, page, tmp_path):
     assert "/your_code?" in page.url and "rows=4096" in page.url
     rows = list(csv.DictReader(download(page, "table", "CSV", tmp_path).open()))
     assert [row["traffic_origin"] for row in rows[:3]] == ["counted", "counted", "assumed"]
+
+
+def test_back_returns_to_the_last_tab(server, page):
+    page.goto(f"{server}/memory?experiment=latency&source=predicted-h100-sxm&token=sesame")
+    page.get_by_role("radio", name="Tiling").click()
+    page.wait_for_url("**/memory?experiment=tiling*")
+    page.wait_for_timeout(1100)  # any sooner, the older address is taken for an echo
+    page.go_back()
+    playwright.expect(page.get_by_text("How long does one load wait")).to_be_visible()

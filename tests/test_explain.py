@@ -32,7 +32,11 @@ def square(size, variant="torch", gpu="a100-sxm-40gb"):
         (predicted("fusion", "eager", "l40s", elements=2**22), "memory", "partly stay in L2"),
         (timed(square(32), 1), "launch", "Batch several"),
         (timed(square(8192), 1.15, throttle=["power cap"]), "power", "power cap"),
-        (timed(square(8192), 3, throttle=["power cap"]), "compute", "misses 62% of the time"),
+        (
+            timed(square(8192), 3, throttle=["power cap"]),
+            "compute",
+            "62% of that time is unexplained",
+        ),
         (timed(square(8192), 3), "compute", "should be limited by"),
         (square(8192), "compute", "should be limited by compute: predicted"),
         (timed(predicted("fusion", "eager"), 1), "memory", "9 operators make 22 passes"),

@@ -27,6 +27,7 @@ from perfcore.kernels._running_sum import running_sum
 from perfcore.kernels._sigmoids import sigmoids
 from perfcore.measure.check import check
 from perfcore.measure.point import measure
+from perfcore.results.runs import COLUMNS
 from perfcore.workloads import registry as workloads
 from perfcore.workloads.base import WrongResultError
 
@@ -99,6 +100,12 @@ def test_no_probe_is_a_point_of_a_page(name):
         rows = source.predict(topic.opening_points(source.device, axis))
         assert not any(row.is_probe for row in rows)
         assert all(row.status == "ok" for row in source.predict(p for r in rows for p in r.probes))
+
+
+@pytest.mark.parametrize("name", TOPICS)
+def test_a_run_file_with_reordered_columns_can_tell_its_parameters(name):
+    row = predicted(name, EXPERIMENTS[name].variants[0].name)
+    assert row.record().keys() - COLUMNS == row.case.params.keys()
 
 
 def test_probes_are_measured_first_and_replace_what_was_assumed(pretend):

@@ -28,7 +28,7 @@ def _cases(title: str, pairs: Sequence[Pair], most: int | None) -> str:
             "A": units.duration(pair.a.time_s if pair.a else None),
             "B": units.duration(pair.b.time_s if pair.b else None),
             "change": words.change_text(pair.change),
-            "noise": units.percent(pair.noise),
+            "noise": units.percent(pair.shown_noise),
             "verdict": words.verdict_text(pair.verdict),
             "note": units.clipped(pair.note, 80),
         }

@@ -170,6 +170,8 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     arguments, extra = _parser().parse_known_args(argv)
     # argparse stops collecting name=value at the first option; those after it are welcome too.
     unknown = [word for word in extra if word.startswith("-") or "values" not in arguments]
+    if unknown and unknown[0] in ("list", "run", "predict"):
+        raise InputError(f"put the command first, as in `perfcore {unknown[0]} ... --plugin FILE`")
     if unknown:
         raise InputError(f"unrecognized arguments: {' '.join(unknown)}")
     if extra:

@@ -72,6 +72,8 @@ def delete(arguments: argparse.Namespace) -> None:
     runs = history.deletable(sources.results(), arguments.runs)
     size = units.count(sum(run.size for run in runs), "measurement")
     what = f"{units.count(len(runs), 'run')} with {size}"
+    if named := [quoted(run.name) for run in runs if run.name]:
+        what += f" (among them {', '.join(named)})"
     if not arguments.yes:
         if not sys.stdin.isatty():
             raise InputError(f"this would delete {what} for good; add --yes to do so")

@@ -54,7 +54,7 @@ def _unexplained(row: Row, causes_s: Mapping[str, float]) -> str:
         return ""
     if gap > 1:
         return (
-            f"The model misses {causes_s['unexplained'] / sum(causes_s.values()):.0%} of the time."
+            f"{causes_s['unexplained'] / sum(causes_s.values()):.0%} of that time is unexplained."
         )
     if row.card or row.by_terms:
         return f"It is {1 - gap:.0%} quicker than the model can explain."

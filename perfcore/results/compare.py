@@ -115,6 +115,12 @@ class Pair:
                 notes.append("other kernels ran")
         return "; ".join(notes)
 
+    @property
+    def shown_noise(self) -> float | None:
+        """As a change in this pair's direction: 1.25 times as fast is 20% less time."""
+        faster = self.noise is not None and (self.change or 0) < 0
+        return self.noise / (1 + self.noise) if self.noise and faster else self.noise
+
     def record(self) -> dict[str, Any]:
         def both(name: str, value: Any) -> dict[str, Any]:
             sides = (("a", self.a), ("b", self.b))

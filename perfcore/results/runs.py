@@ -10,11 +10,22 @@ from perfcore import __version__, units
 from perfcore.results.types import Measurement, Params, Profile
 
 # The columns of a run file's table that are not parameters.
+_READINGS: tuple[str, ...] = (
+    "result_deviation",
+    "latency_cycles",
+    "memory_bytes",
+    "clock_hz",
+    "power_w",
+    "energy_j",
+)
+_READINGS += tuple(f"{name}_bytes_per_s" for name in ("read", "useful", "copy", "bus"))
 COLUMNS = frozenset(
     {
         *Measurement.__dataclass_fields__,
         *("flops", "traffic_bytes", "roofline_s", "error", "family", "predicted_memory_bytes"),
         *("predicted_s", "predicted_low_s", "predicted_high_s"),
+        *(prefix + name for name in _READINGS for prefix in ("", "predicted_")),
+        *("flops_origin", "traffic_origin"),
         *("launches", "kernels", "grids", "profile_failure"),
         *("source", "device", "versions", "predictions", "settings", "created_at"),
     }

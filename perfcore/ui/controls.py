@@ -14,7 +14,7 @@ from perfcore.experiments.spec import Param
 from perfcore.hardware.device import Device
 from perfcore.results.types import Params
 from perfcore.ui import address
-from perfcore.ui.shell import default_source, literal
+from perfcore.ui.shell import literal, source_setting
 
 OWN_CHOICE = "own"  # a carried setting's value that means something on one page only
 _MOST_SEGMENTS = 5
@@ -42,7 +42,7 @@ class Controls:
         self._page, self._device, self._carried = page, device, ""
         self._chosen: Params = st.session_state.setdefault(f"{page}.chosen", {})
         self._linked: set[str] = set()
-        url = st.query_params.to_dict()
+        url = address.read()
         url.pop("source", None)
         self._arrived = address.is_new_page(page)
         if url if self._arrived else address.was_navigated():
@@ -60,7 +60,7 @@ class Controls:
         return param
 
     def _reject(self, name: str, error: object) -> None:
-        st.warning(f"{literal(str(error))} That setting is ignored.")
+        st.warning(f"{literal(str(error))}. That setting is ignored.")
         del self._chosen[name]
 
     def _value(self, param: Param) -> Any:
@@ -220,7 +220,4 @@ class Controls:
                 for name, value in self._carried_settings().items()
                 if value != OWN_CHOICE
             }
-        wanted = dict(settings)
-        if st.session_state["source"] != default_source():
-            wanted["source"] = st.session_state["source"]
-        address.write(self._page, wanted)
+        address.write(self._page, {**settings, **source_setting()})

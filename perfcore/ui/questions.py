@@ -2,15 +2,18 @@
 
 import streamlit as st
 
-_QUESTIONS = {
-    "Why is my matmul slow?": "matmul",
-    "Will it fit?": "training",
-    "Where did my step go?": "profiler",
-    "Is this card sound?": "health",
+from perfcore.ui.shell import source_setting
+
+_QUESTIONS: dict[str, tuple[str, dict[str, str]]] = {
+    "Why is my matmul slow?": ("matmul", {}),
+    "Will it fit?": ("training", {}),
+    "Where did my step go?": ("profiler", {"view": "trace"}),
+    "Is this card sound?": ("health", {}),
 }
 
 
 def show() -> None:
     with st.container(horizontal=True, gap="small", key="questions"):
-        for question, page in _QUESTIONS.items():
-            st.page_link(f"pages/{page}.py", label=f"{question} →")
+        for question, (page, settings) in _QUESTIONS.items():
+            link = settings or source_setting()  # a trace has no source
+            st.page_link(f"pages/{page}.py", label=f"{question} →", query_params=link)

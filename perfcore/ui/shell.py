@@ -58,7 +58,7 @@ def remember_source() -> None:
         wanted = st.query_params.get("source", default_source())
         if wanted not in labels:
             complaint = f"the link's source {quoted(wanted)} is not available here"
-            st.warning(f"{literal(complaint)} Showing the default instead.")
+            st.warning(f"{literal(complaint)}. Showing the default instead.")
         st.session_state["source"] = wanted if wanted in labels else default_source()
 
 
@@ -80,6 +80,12 @@ def _choose_source() -> None:
 
 def default_source() -> str:
     return local.find().address
+
+
+def source_setting() -> dict[str, str]:
+    """What a link must hold to open on this viewer's source."""
+    source = st.session_state["source"]
+    return {} if source == default_source() else {"source": source}
 
 
 def set_up_page() -> None:

@@ -154,11 +154,11 @@ def _key(kinds: set[str]) -> str:
     meanings = {
         "measured": "Points: measured.",
         "predicted": "Lines: predicted.",
-        "range": "Bands: 90% range.",
+        "range": "Bands: 90%.",
         "nominal": "Bands: nominal range.",
         "roofline": "Dashed: roofline.",
         "boundary": "Dotted: a new wave.",
-        "failure": "×: out of memory.",
+        "failure": "×: no memory.",
     }
     return " ".join(text for kind, text in meanings.items() if kind in kinds)
 

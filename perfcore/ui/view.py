@@ -1,5 +1,6 @@
 """One drawing of a page's results: the rows, and the blocks that every page shows of them."""
 
+import math
 from collections.abc import Callable, Sequence
 
 import pandas as pd
@@ -88,7 +89,6 @@ class View:
         measured, cards = self.measured, []
         caveat = " (uncalibrated)" if self.source.basis().kind == "uncalibrated" else ""
         for row in rows:
-            own = " (assumed costs)" if row.by_terms and unprobed(row.priced) else caveat
             predicted = value(row, row.predicted_s) if row.predicted_s else units.UNKNOWN
             if row.time_s:
                 kind, figure = measured, value(row, row.time_s)
@@ -98,8 +98,9 @@ class View:
                 spread = (
                     f"90% range {range_text(row.prediction)}" if row.card and row.prediction else ""
                 )
+                spread = "from assumed costs" if unprobed(row.priced) else spread
                 kind, figure, lines = (
-                    f"predicted{own}",
+                    f"predicted{caveat}",
                     predicted,
                     [spread or f"not {measured}", note(row)],
                 )
@@ -113,7 +114,11 @@ class View:
             best = min(bounded, key=lambda row: row.roofline_s or 0)
             intensity = f"at {units.number(best.cost.intensity_flops_per_byte)} FLOP/byte"
             figure = value(best, best.roofline_s or 0)
-            cards.append(Card("**Roofline**, the bound", figure, ["from the datasheet", intensity]))
+            alike = all(row.roofline_s == best.roofline_s for row in bounded)
+            origin = "from the datasheet" if alike else f"of {best.variant}, by the datasheet"
+            beaten = (best.time_s or best.predicted_s or math.inf) < (best.roofline_s or 0)
+            label = "**Roofline**, from DRAM" if beaten else "**Roofline**, the bound"
+            cards.append(Card(label, figure, [origin, intensity]))
         in_a_row = _MOST_CARDS if len(cards) > _MOST_CARDS + 1 else len(cards)
         for first in range(0, len(cards), in_a_row):
             show_cards(cards[first : first + in_a_row])

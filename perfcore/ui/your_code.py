@@ -29,7 +29,7 @@ def chosen(plugins: Sequence[Plugin], faults: Sequence[PerfcoreError]) -> Experi
         st.session_state[_CHOSEN] = linked
         if linked is not None and linked not in experiments and plugins and not faults:
             complaint = f"no loaded plugin has the link's experiment {quoted(linked)}"
-            st.warning(f"{literal(complaint)} Showing the first instead.")
+            st.warning(f"{literal(complaint)}. Showing the first instead.")
     if (name := st.session_state.get(_CHOSEN)) not in experiments:
         if not plugins or (name and faults):
             return None
@@ -39,7 +39,7 @@ def chosen(plugins: Sequence[Plugin], faults: Sequence[PerfcoreError]) -> Experi
 
 def _pick(name: str | None = None) -> None:
     st.session_state[_CHOSEN] = name or st.session_state[f"{_CHOSEN}.box"]
-    st.query_params.clear()  # they are the last experiment's
+    address.discard()
 
 
 def show_picker(page: Page, plugins: Sequence[Plugin]) -> None:
@@ -91,7 +91,7 @@ def show_introduction(plugins: Sequence[Plugin], faults: Sequence[PerfcoreError]
             "its roofline and prediction. FLOPs and bytes are counted for you, and edits are "
             "picked up while the app runs.\n\n"
             "Code comes only from files named at launch, never from the browser. "
-            "`docs/extending.md` has the whole API."
+            "The repository's `docs/extending.md` has the whole API."
         )
         if not (example := _EXAMPLES / "swiglu.py").is_file():
             return

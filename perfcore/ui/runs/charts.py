@@ -60,7 +60,7 @@ def _mark(kind: str, pair: Pair, **more: Any) -> dict[str, Any]:
         "at": params_text(pair.params),
         **dict.fromkeys("AB", units.UNKNOWN) | times,
         "change": change_text(pair.change),
-        "noise": units.percent(pair.noise),
+        "noise": units.percent(pair.shown_noise),
         "verdict": verdict_text(pair.verdict),
         "ratio": None if pair.change is None else max(1 + pair.change, 1e-15),
         **more,

@@ -63,7 +63,9 @@ def choose_overlay(comparison: Comparison, controls: Controls) -> list[Chart]:
         return charts.by_case(pairs)
     along = {line.label.lower(): line for line in sweeps[variant]}
     labels = {key: line.label for key, line in along.items()}
-    return charts.along(along[choose("along", "Along", labels, next(iter(labels)))])
+    line = along[choose("along", "Along", labels, next(iter(labels)))]
+    st.sidebar.text(line.label)  # the box cuts a long one short
+    return charts.along(line)
 
 
 def _cards(comparison: Comparison) -> list[Card]:

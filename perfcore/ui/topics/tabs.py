@@ -34,7 +34,7 @@ class Tabs:
 
     def _pick(self) -> None:
         st.session_state[f"{self.title}.picked"] = st.session_state[f"{self.title}.tabs"]
-        st.query_params.clear()  # they are the last experiment's
+        address.discard()
 
     def draw(self, controls: Controls) -> None:
         """Call it just after the heading."""
@@ -61,7 +61,7 @@ def _chosen(title: str, names: list[str]) -> str:
         linked = st.query_params.get(_SETTING, names[0]).strip().lower()
         if linked not in names:
             complaint = f"this page has no experiment {quoted(linked)}"
-            st.warning(f"{literal(complaint)} Showing the first instead.")
+            st.warning(f"{literal(complaint)}. Showing the first instead.")
         st.session_state[key] = linked if linked in names else names[0]
     return str(st.session_state.get(key, names[0]))
 

@@ -29,5 +29,5 @@ def show(plan: Plan, setup: Setup) -> None:
     if setup.gpus > 1:
         what += " It checks one GPU's batch, unsharded: several GPUs are predicted only."
     missing = importlib.util.find_spec("transformers") is None
-    refusal = "It needs the transformers package, which is not installed." if missing else ""
+    refusal = "It needs the transformers package: `pip install transformers`." if missing else ""
     checking.show(plan, TRAIN_STEP, [settings], what, _cards, refusal)
