@@ -2,7 +2,6 @@
 
 import json
 import os
-import platform
 import socket
 import subprocess
 import sys
@@ -17,11 +16,21 @@ from test_health import card
 from perfcore.errors import InputError, PerfcoreError
 from perfcore.health import ranks
 
-# Rank 1 is really slow: its matmuls may not use the CPU's wide vector units.
+# Rank 1 is really slow: its worker waits nine times as long as each fp32 matmul took.
+SLOW_WORKER = """
+import time, torch
+from perfcore.runner.worker import profile_point, time_point
+def mm(a, b, real=torch.mm):
+    started_s, result = time.perf_counter(), real(a, b)
+    time.sleep(9 * (time.perf_counter() - started_s) * (a.dtype == torch.float32))
+    return result
+torch.mm = mm
+"""
 LAUNCHER = """
 import os, sys
 if os.environ["RANK"] == "1":
-    os.environ["MKL_CBWR"] = "COMPATIBLE"
+    from perfcore.runner import queue
+    queue._WORKER, os.environ["PYTHONPATH"] = "slow_worker", os.getcwd()
 from perfcore.cli.main import main
 status = main(["report", "--device", "cpu", "--json", "--out", "all.html"])
 sys.exit(status or "torch" in sys.modules)
@@ -36,9 +45,9 @@ def free_port():
     pytest.skip("no free port")
 
 
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="slows a rank through MKL")
 def test_torchrun_merges_cpu_ranks_and_names_the_slow_one(tmp_path):
     (tmp_path / "launch.py").write_text(LAUNCHER)
+    (tmp_path / "slow_worker.py").write_text(SLOW_WORKER)
     command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2"]
     command += ["--master-addr", "127.0.0.1", "--master-port", str(free_port()), "launch.py"]
     document = json.loads(subprocess.check_output(command, cwd=tmp_path, timeout=300))

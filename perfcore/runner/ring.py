@@ -1,6 +1,6 @@
 """Ranks that run a collective together, each in a child process.
 
-If one dies, the others are ended at once. If they fall silent, they are ended after a stated time.
+If one dies, the others are ended too. If they fall silent, they are ended after a stated time.
 """
 
 import os
@@ -22,6 +22,7 @@ from perfcore.runner.process import Child
 _RANK = "perfcore.runner.ring_rank"
 _LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
 _JOINING_S = 120.0  # ranks import torch at different speeds, and NCCL takes seconds to start
+_LAST_WORDS_S = 2.0  # after one rank's fault, for the others' to arrive
 
 
 class RingError(PerfcoreError):
@@ -66,7 +67,8 @@ class Ring:
             for number, (device, child, thread) in self._ranks.items()
         }
         try:
-            done, _ = wait(calls, return_when=FIRST_EXCEPTION)
+            wait(calls, return_when=FIRST_EXCEPTION)
+            done, _ = wait(calls, _LAST_WORDS_S)
         except KeyboardInterrupt:
             self.close()
             raise
