@@ -13,7 +13,7 @@ def time_point(report, point, device):
     size = point.params.get("m")
     if size == DIES_WHILE_TIMED and "triton" in point.variants:
         os._exit(3)
-    hoard = b"x" * 2**27 * (size == HOARDS)
+    hoard = b"x" * 2**27 if size == HOARDS else b""
     if hoard or size == ENDLESS:
         time.sleep(600)
     return [
