@@ -18,6 +18,7 @@ from perfcore.analytic.collectives import COLLECTIVES, Link, ring, ring_states
 from perfcore.cli.main import main
 from perfcore.hardware import local
 from perfcore.runner import ring as rings
+from perfcore.runner.turns import TIMING
 
 CPU = local.cpu()
 
@@ -97,10 +98,12 @@ def test_the_worker_prices_the_link_from_its_probes():
     row = measured(source, "collectives", ["all_reduce"], size_bytes=2**20)["all_reduce"]
     assert [each.origin for each in row.priced] == ["measured", "measured"]
     assert row.to_json()["bus_bytes_per_s"] == 2**20 / row.time_s
-    ranks = psutil.Process().children(recursive=True)
+    worker = psutil.Process(source.queue._workers[TIMING]._process.pid)
+    assert len(ranks_of(worker.pid)) == 2
+    family = [worker, *worker.children(recursive=True)]
     sources.shut_down()
-    psutil.wait_procs(ranks, timeout=10)
-    assert not [each for each in ranks if each.is_running() and each.status() != "zombie"]
+    psutil.wait_procs(family, timeout=10)
+    assert not [each for each in family if each.is_running() and each.status() != "zombie"]
 
 
 def torchrun(sizes):
