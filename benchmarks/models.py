@@ -22,9 +22,10 @@ TRAINING = {
     "llama-3.2-1b": [{"batch": 1, "seq": 1024}, {"batch": 2}, {"batch": 4}],
     "llama-3.2-3b": [{"batch": 4, "checkpointing": True}],
     "llama-3.1-8b": [{"batch": 2}],
+    "gemma-2-9b": [{"batch": 2, "precision": "half"}],
 }
 LOADS = [{"batch": n, "phase": phase} for n in (1, 8) for phase in ("prefill", "decode")]
-INFERENCE = dict.fromkeys(("qwen3-0.6b", "llama-3.2-3b", "llama-3.1-8b"), LOADS)
+INFERENCE = dict.fromkeys(("qwen3-0.6b", "llama-3.2-3b", "llama-2-7b", "llama-3.1-8b"), LOADS)
 
 
 def _checked(

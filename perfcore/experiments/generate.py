@@ -10,7 +10,6 @@ from perfcore.analytic.inference.precision import WEIGHT_FORMATS, Precision
 from perfcore.analytic.inference.steps import Feed, Kernels, decode, prefill
 from perfcore.analytic.roofline import Cost, Step
 from perfcore.analytic.timing.kernels import Attend, Product
-from perfcore.analytic.timing.predict import MODEL_PYTHON_RATIO
 from perfcore.experiments.linear import BITS, LINEAR
 from perfcore.experiments.spec import (
     Case,
@@ -36,6 +35,7 @@ FAMILIES = ("llama", "mistral", "phi3", "qwen2", "qwen3")
 _FEEDS = {"decode": decode, "prefill": prefill}
 _WIDEST = 32768  # that the norm's kernel takes
 _LARGEST_HEAD = 256
+_PYTHON_RATIO = 8  # a kernel's launch here, most of them Triton's, over a bare operator's
 
 
 def feed_of(params: Params) -> Feed:
@@ -132,7 +132,7 @@ GENERATE = Experiment(
             "The same kernels, launched from Python",
             timing="eager",
             setup_s=1,
-            python_ratio=MODEL_PYTHON_RATIO,
+            python_ratio=_PYTHON_RATIO,
         ),
     ),
     cost=_cost,

@@ -65,7 +65,7 @@ def decode(batch: int, context: int, drafted: int = 0) -> Feed:
 def _streaming(name: str, traffic_bytes: float) -> Step:
     """Its input, about half of its traffic, is what the kernel before it has just written."""
     half_bytes = round(traffic_bytes / 2)
-    kernel = Stream("copy", half_bytes // HALF_BYTES, 0, half_bytes)
+    kernel = Stream("copy", half_bytes // HALF_BYTES, 0, half_bytes, cold=True)
     return Step(name, 0, traffic_bytes, kernel=kernel)
 
 
@@ -202,7 +202,7 @@ class Kernels:
         # Of a table, only the rows looked up are read.
         counts = Counter([_moving("embedding", stream * (2 + bool(model.learned_positions)))])
         norm_bytes = (4 * stream + model.width) * HALF_BYTES
-        norm = Stream("triton rmsnorm", stream, model.width, 2 * stream * HALF_BYTES)
+        norm = Stream("triton rmsnorm", stream, model.width, 2 * stream * HALF_BYTES, cold=True)
         counts[Step("residual and norm", 0, norm_bytes, kernel=norm)] = self._norms
         for block, layers in self.blocks.items():
             for step in _block(block, feed, self.precision, self.sm_count):

@@ -25,6 +25,7 @@ class Stream(NamedTuple):
     elements: int
     width: int = 0  # of the rows that it reduces, if it does
     reused_bytes: int = 0  # the size of a tensor that the kernel before it has just written
+    cold: bool = False  # other kernels sweep L2 between its calls, however small it is
 
 
 class Attend(NamedTuple):

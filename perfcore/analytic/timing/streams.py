@@ -13,7 +13,7 @@ _USUAL_WIDTH = 4096
 
 
 def stream_timing(stream: Stream, traffic_bytes: float, card: Card, upto: Upto) -> Timing:
-    kind, elements, width, reused_bytes = stream
+    kind, elements, width, reused_bytes, cold = stream
     known, traits = card.constants, card.traits
     own = traits.streams[kind]
     hit = 0.0
@@ -34,7 +34,7 @@ def stream_timing(stream: Stream, traffic_bytes: float, card: Card, upto: Upto) 
         latency_cycles += along_cycles
     sm_s = card.cycles_s(sm_cycles)
     # Latency is shorter where the bytes are in L2, and shortest where nothing ever leaves it.
-    missed = card.missed(traffic_bytes)
+    missed = 1.0 if cold else card.missed(traffic_bytes)
     start_s = known["launch_s"] + missed * (1 - hit * traits.hit_saving) * known["dram_latency_s"]
     latency_cycles *= 1 - (1 - missed) * traits.warm_saving
     work_s = blend(memory_s, sm_s, traits.stream_overlap)

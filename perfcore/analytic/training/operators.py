@@ -10,6 +10,8 @@ from perfcore.analytic.timing.kernels import Attend, Product
 from perfcore.analytic.training.setup import Precision
 from perfcore.analytic.training.tape import FP32, Shape, Tape, Tensor
 
+_SHARED_BYTES = 48 * 1024
+
 
 class Operators(Tape):
     def __init__(self, precision: Precision, seq: int) -> None:
@@ -26,7 +28,7 @@ class Operators(Tape):
         y = x.like(size=size, elements=x.elements * times)
         if x.part == "weights":
             self.autocast_cache.append(y := replace(y, part="copies"))
-        self.record([x], [self.launch(y, x)], lambda grad: [grad])
+        self.record([x], [self.launch(y, x, strided=y.size == x.size)], lambda grad: [grad])
         return y
 
     def cast(self, x: Tensor, size: int) -> Tensor:
@@ -38,7 +40,9 @@ class Operators(Tape):
 
     def shift(self, x: Tensor) -> Tensor:
         """x plus a number."""
-        return self.copy(x)
+        y = self.launch(x.like(), x)
+        self.record([x], [y], lambda grad: [grad])
+        return y
 
     def scale(self, x: Tensor) -> Tensor:
         """x times a number."""
@@ -67,12 +71,13 @@ class Operators(Tape):
 
     def softmax(self, x: Tensor, width: int, *, log: bool = False) -> Tensor:
         rows = Shape(builtin_softmax(x.elements, width), ("elements",))
-        y = self.launch(x.like(), x, shape=rows)
+        kept = width * FP32 <= _SHARED_BYTES  # a longer row is read again for each sum over it
+        y = self.launch(x.like(), *[x] * (1 if kept else 3), shape=rows)
 
         def backward(grad: Tensor) -> list[Tensor]:
             # Unless it is of a logarithm, the product is a tensor of its own on CUDA.
             product = grad if log else self.launch(x.gradient(), grad, y)
-            return [self.launch(x.gradient(), product, y, shape=rows)]
+            return [self.launch(x.gradient(), *[product] * (1 if kept else 2), y, shape=rows)]
 
         self.record([x], [y], backward, [y])
         return y

@@ -39,13 +39,25 @@ class Segment:
     kernels: Counter[Kernel]
 
 
+def _stream_kind(event: Event) -> str:
+    """PyTorch has wide loads for whole tensors of one shape and type, and for narrowing a type.
+
+    Any other pointwise kernel works out each element's place or type, as `masked_fill` does, and
+    those instructions take longer than its bytes.
+    """
+    (output,), tensors = event.writes, (*event.reads, *event.writes)
+    if any(t.elements > output.elements for t in event.reads):
+        return "broadcast"  # a sum, which takes about as long
+    whole = not event.strided and all(t.elements == output.elements and not t.base for t in tensors)
+    narrows = len(event.reads) == 1 and event.reads[0].size > output.size
+    one_type = len({t.size for t in tensors} - {1}) == 1  # dropout's mask aside
+    return "copy" if whole and (one_type or narrows) else "mask"
+
+
 def _pointwise(event: Event, before: Event) -> Shape:
-    """PyTorch uses wide loads only on whole tensors of one shape and type."""
-    tensors = (*event.reads, *event.writes)
-    largest = max(tensors, key=lambda tensor: (tensor.grows, tensor.elements))
-    alike = len({(t.elements, t.size) for t in tensors}) == 1 and not any(t.base for t in tensors)
+    largest = max((*event.reads, *event.writes), key=lambda t: (t.grows, t.elements))
     reused_bytes = sum(tensor.bytes for tensor in before.writes if tensor in event.reads)
-    stream = Stream("copy" if alike else "broadcast", largest.elements, 0, reused_bytes)
+    stream = Stream(_stream_kind(event), largest.elements, 0, reused_bytes)
     return Shape(stream, ("elements", "reused_bytes") if largest.grows else ())
 
 

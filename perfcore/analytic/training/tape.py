@@ -67,6 +67,7 @@ class Event(NamedTuple):
     writes: Sequence[Tensor]
     flops: float = 0  # of products, per sequence
     shape: Shape | None = None  # None for a pointwise kernel or a sum
+    strided: bool = False  # its tensors are laid out differently
 
 
 class _Node(NamedTuple):
@@ -84,9 +85,14 @@ class Tape:
         self._nodes: list[_Node] = []
 
     def launch(
-        self, output: Tensor, *reads: Tensor, flops: float = 0, shape: Shape | None = None
+        self,
+        output: Tensor,
+        *reads: Tensor,
+        flops: float = 0,
+        shape: Shape | None = None,
+        strided: bool = False,
     ) -> Tensor:
-        self.events.append(Event(self.operator, reads, (output,), flops, shape))
+        self.events.append(Event(self.operator, reads, (output,), flops, shape, strided))
         return output
 
     def hold(self, *tensors: Tensor) -> int:
