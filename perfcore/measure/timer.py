@@ -26,6 +26,7 @@ _FEWEST_SAMPLES = 3
 _SAMPLING_BUDGET_S = 0.25
 _REST_RATIO = 2
 _LONGEST_REST_S = 0.1
+_LONGEST_WAKING_S = 20e-3
 _SUSTAINED_SAMPLE_S = 0.05
 _SUSTAINED_LEAD_IN_S = 1.0
 _SUSTAINED_SAMPLING_S = 1.0
@@ -145,6 +146,15 @@ class Burst:
             self.throttle = {*(self.throttle or ()), *reasons}
         return took_s
 
+    def needs_lead_in(self, device: Device) -> bool:
+        """Whether its time would otherwise depend on the variants that it alternates with.
+
+        They take its data out of L2. And after their rests, the host's first calls take up to
+        0.7 ms longer, which only a graph hides.
+        """
+        times_host = device.is_gpu and self.timing != "graph"
+        return self.warm or (times_host and self.call_s < _LONGEST_WAKING_S)
+
     def quartiles_s(self) -> list[float]:
         return statistics.quantiles(self.samples_s, n=4, method="inclusive")
 
@@ -164,7 +174,7 @@ def sample_bursts(bursts: Sequence[Burst], device: Device) -> None:
     for turn in range(max(wanted, default=0)):
         for burst, samples in zip(bursts, wanted, strict=True):
             if turn < samples:
-                if burst.warm:  # or its time would depend on the variants that it alternates with
+                if burst.needs_lead_in(device):
                     burst.run()
                 _rest(burst.sample(device), device)
 
