@@ -2,32 +2,34 @@
 // _memory.py launches them, and _thread_shapes.py repeats these sizes for the cost models.
 
 constexpr int LOADS_IN_FLIGHT = 8;
+constexpr int KEPT_EVERY = 251;
 constexpr int NODE_BYTES = 128;
 constexpr int SHARED_BYTES = 32 * 1024;
 
 using Address = unsigned long long;
 
-// Bandwidth. All threads sweep the array together and wrap at its end, so a byte is wanted again
-// about one pass later. `__ldcg` skips L1, which leaves L2 and DRAM to answer.
-__global__ void reread_kernel(const float4* x, float* sums, long long vectors, long long rounds) {
-  long long thread = blockIdx.x * (long long)blockDim.x + threadIdx.x;
-  unsigned at = thread % vectors, end = vectors;
-  unsigned step = (long long)gridDim.x * blockDim.x % vectors;
-  float sum = 0;
-  for (long long round = 0; round < rounds; ++round) {
-    float4 loaded[LOADS_IN_FLIGHT];
+// Bandwidth. Each block reads the next piece of the array, wrapping at its end. Blocks start in
+// order, so a byte is wanted again one pass later. Blocks that stayed for many passes would drift
+// apart, and find in L2 what others had just fetched. `__ldcg` skips L1.
+__global__ void reread_kernel(const float4* x, float* sums, long long vectors) {
+  unsigned end = vectors;
+  unsigned at = (blockIdx.x * (Address)blockDim.x * LOADS_IN_FLIGHT + threadIdx.x) % end;
+  float4 loaded[LOADS_IN_FLIGHT];
 #pragma unroll
-    for (int i = 0; i < LOADS_IN_FLIGHT; ++i) {
-      loaded[i] = __ldcg(x + at);
-      at += step;
-      if (at >= end) at -= end;
-    }
-#pragma unroll
-    for (int i = 0; i < LOADS_IN_FLIGHT; ++i) {
-      sum += (loaded[i].x + loaded[i].y) + (loaded[i].z + loaded[i].w);
-    }
+  for (int i = 0; i < LOADS_IN_FLIGHT; ++i) {
+    loaded[i] = __ldcg(x + at);
+    at += blockDim.x;
+    if (at >= end) at -= end;
   }
-  sums[thread] = sum;
+  float sum = 0;
+#pragma unroll
+  for (int i = 0; i < LOADS_IN_FLIGHT; ++i) {
+    sum += (loaded[i].x + loaded[i].y) + (loaded[i].z + loaded[i].w);
+  }
+  // More sums would crowd L2. None is NaN, but the compiler cannot know that, and keeps the loads.
+  if (blockIdx.x % KEPT_EVERY == 0 || sum != sum) {
+    sums[blockIdx.x / KEPT_EVERY * blockDim.x + threadIdx.x] = sum;
+  }
 }
 
 template <bool SKIP_L1>

@@ -3,18 +3,22 @@
 import torch
 
 from perfcore.kernels import _nvrtc
-from perfcore.kernels._thread_shapes import LOADS_IN_FLIGHT, NODE_BYTES, THREADS, VECTOR_BYTES
+from perfcore.kernels._thread_shapes import (
+    KEPT_EVERY,
+    LOADS_IN_FLIGHT,
+    NODE_BYTES,
+    THREADS,
+    VECTOR_BYTES,
+)
 
 _FILE = "_memory.cu"
 _NODE_WORDS = NODE_BYTES // 8
 
 
-def reread(x: torch.Tensor, blocks: int, rounds: int) -> torch.Tensor:
-    """Each thread's sum of `rounds` · LOADS_IN_FLIGHT vectors of the fp32 array x."""
-    sums = x.new_empty(blocks * THREADS)
-    _nvrtc.launch(
-        _FILE, "reread_kernel", blocks, THREADS, x, sums, x.nbytes // VECTOR_BYTES, rounds
-    )
+def reread(x: torch.Tensor, blocks: int) -> torch.Tensor:
+    """Read round and round the fp32 array x. Gives the sums of one block in KEPT_EVERY."""
+    sums = x.new_empty(-(-blocks // KEPT_EVERY) * THREADS)
+    _nvrtc.launch(_FILE, "reread_kernel", blocks, THREADS, x, sums, x.nbytes // VECTOR_BYTES)
     return sums
 
 

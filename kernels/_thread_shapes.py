@@ -7,7 +7,7 @@ WARP = 32
 THREADS = 256  # in a block
 
 VECTOR_BYTES = 16  # what a thread of the re-reading kernel loads at once
-RESIDENT_BLOCKS = 4  # its blocks for each SM: few enough for any card to run them all at once
+KEPT_EVERY = 251  # of so many of its blocks, one writes its sums
 LOADS_IN_FLIGHT = 8  # of one thread, there and in the strided kernel
 
 NODE_BYTES = 128  # one link of a pointer chain for each cache line

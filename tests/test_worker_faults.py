@@ -23,7 +23,7 @@ from perfcore.runner.turns import TIMING
 from perfcore.sources import LiveSource
 
 CPU = replace(local.cpu(), uuid=f"CPU-test-faults-{os.getuid()}", memory_bytes=2**30)
-TESTS = str(Path(__file__).parent)
+SEARCH_PATH = os.pathsep.join([str(Path(__file__).parent), *sys.path])
 
 
 def matmul(fault=None, variants=("triton", "torch", "triton_pointers"), device=CPU, **given):
@@ -33,7 +33,7 @@ def matmul(fault=None, variants=("triton", "torch", "triton_pointers"), device=C
 def faulty_source(device, folder):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(queue, "_WORKER", "faulty_worker")
-        environment = {"PYTHONPATH": TESTS}
+        environment = {"PYTHONPATH": SEARCH_PATH}
         patch.setattr(queue, "_WORKER_ENVIRONMENT", queue._WORKER_ENVIRONMENT | environment)
         return LiveSource(device, Store(folder / "results.sqlite"))
 
@@ -134,7 +134,7 @@ while "endless" not in job.stage and job.running:
 print(job.stage, flush=True)
 time.sleep(600)
 """
-    environment = os.environ | {"PYTHONPATH": TESTS}
+    environment = os.environ | {"PYTHONPATH": SEARCH_PATH}
     command = [sys.executable, "-c", script]
     with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment) as server:
         try:
@@ -170,7 +170,7 @@ def test_a_real_device_side_assert_costs_its_variant_only(tmp_path, lane):
         failed = {r.variant: r.reason for r in finish(job).results if not r.ok}
     finally:
         source.queue.close()
-    assert len(job.results) == 3 and list(failed) == ["triton"]
+    assert job.error is None and len(job.results) == 3 and list(failed) == ["triton"]
     assert "device-side assert" in failed["triton"]
 
 

@@ -11,7 +11,7 @@ from perfcore.experiments.sweeps import doublings
 from perfcore.experiments.topics.precision import ERROR
 from perfcore.experiments.topics.topic import Seen, Topic
 
-_ROW_CYCLES = 50  # assumed until it is probed
+_ROW_CYCLES = 300  # assumed until it is probed
 
 
 def _cost(case: Case) -> Cost:
@@ -24,11 +24,12 @@ def _cost(case: Case) -> Cost:
 def _terms(case: Case, rates: Rates) -> list[Term]:
     on_gpu, length = case.device.is_gpu, case.params["length"]
     row_s = _ROW_CYCLES / rates.clock_hz if on_gpu else rates.eager_launch_s
-    narrow, wide = (
-        {"length": 1536, "sums": 48},
-        {"length": 768, "sums": 3 * 2 ** (16 if on_gpu else 10)},
-    )
-    read_bytes, byte_s = _cost(case).traffic_bytes, 1 / rates.dram_bytes_per_s
+    # The sums that DRAM serves during one step's wait cost nothing more.
+    hidden = min(row_s * rates.dram_bytes_per_s / 4, 2**18) if on_gpu else 0
+    narrow = {"length": 1536, "sums": 3 * 2**12 if on_gpu else 48}
+    wide = {"length": 768, "sums": 3 * 2 ** (17 if on_gpu else 10)}
+    read_bytes = 4 * length * max(case.params["sums"] - hidden, 0)
+    byte_s = 1 / rates.dram_bytes_per_s
     return [
         launch_term(rates),
         Term("one addition after another", "launch", length, "step", row_s, narrow),

@@ -30,7 +30,7 @@ class _Work(NamedTuple):
 
 _OPS = {
     "filter": _Work(4, 2, 5, 4e-9, 30),
-    "sort": _Work(4, 4, 32, 4e-9, 200),
+    "sort": _Work(4, 4, 32, 3e-10, 200),
     "group_sum": _Work(12, 0, 0, 2e-9, 150),
 }
 
@@ -125,7 +125,7 @@ COLUMNAR = Topic(
             Param("rows", "Rows", 2**20, "Length of the column", 2**28, low=256),
         ),
         variants=(
-            Variant("host", "torch on half of the host's cores", timing="host"),
+            Variant("host", "torch on half of the cores; NumPy for the sort", timing="host"),
             Variant("gpu", "torch on the GPU, with the data already there", timing="host"),
             Variant("gpu_transfer", "The same, from pinned host memory and back", timing="host"),
         ),

@@ -29,7 +29,10 @@ def _cost(case: Case) -> Cost:
     return experiment.cost(other)
 
 
-def _input_errors(variant: str) -> tuple[float, float]:
+def _input_errors(case: Case) -> tuple[float, float]:
+    variant = case.variant
+    if variant == "tf32" and 1 in (case.params["m"], case.params["n"]):
+        variant = "fp32"  # cuBLAS multiplies a vector without tensor cores
     if variant in BITS:
         return FORMATS["bf16"].rounding_error, integer_error(BITS[variant], GROUP)
     error = FORMATS[variant.replace("fp8", "fp8_e4m3")].rounding_error
@@ -38,12 +41,12 @@ def _input_errors(variant: str) -> tuple[float, float]:
 
 def _error(case: Case) -> float:
     result = FORMATS[_RESULT_FORMATS.get(case.variant, case.variant)]
-    return product_error(_input_errors(case.variant), case.params["k"], result)
+    return product_error(_input_errors(case), case.params["k"], result)
 
 
 def _formula(case: Case) -> list[str]:
     experiment, other = borrowed(case)
-    x_error, w_error = _input_errors(case.variant)
+    x_error, w_error = _input_errors(case)
     return [
         *experiment.formula(other),
         f"error = √({x_error:.2g}² of x + {w_error:.2g}² of w + the sum's² + the result's²) "

@@ -14,7 +14,7 @@ from perfcore.kernels._thread_shapes import BLOCK_EDGE, WARP
 
 _WARPS = BLOCK_EDGE**2 // WARP  # in a block
 # Assumed until they are probed: an SM's cycles for a warp's load, and for a step of k alone.
-_LOAD_CYCLES, _STEP_CYCLES = 1, 60
+_LOAD_CYCLES, _STEP_CYCLES = 1, 300
 
 
 def thread_tile(case: Case) -> tuple[int, int]:
@@ -41,7 +41,7 @@ def _terms(case: Case, rates: Rates) -> list[Term]:
     math_s = cycle_s * WARP / fp32_lanes(case.device.capability)
     return [
         launch_term(rates),
-        Term("latency along k", "launch", size, "step", _STEP_CYCLES * cycle_s, {"size": 160}),
+        Term("latency along k", "launch", size, "step", _STEP_CYCLES * cycle_s, {"size": 320}),
         Term("an SM's loads", "memory", loads, "load", _LOAD_CYCLES * cycle_s, {"size": 2816}),
         Term("an SM's arithmetic", "compute", products, "instruction", math_s),
     ]

@@ -1,5 +1,7 @@
 """Bandwidth against the size of the data that is read again and again: the edge of L2."""
 
+import statistics
+
 from perfcore import units
 from perfcore.analytic.access import l2_hit_share
 from perfcore.analytic.matmul import ceil_div
@@ -9,7 +11,7 @@ from perfcore.experiments.readings import bandwidth_reading
 from perfcore.experiments.spec import Case, Experiment, Finding, Param, Variant, needs_gpu
 from perfcore.experiments.topics.topic import VISIBLE, Seen, Topic
 from perfcore.hardware.device import Device
-from perfcore.kernels._thread_shapes import LOADS_IN_FLIGHT, RESIDENT_BLOCKS, THREADS, VECTOR_BYTES
+from perfcore.kernels._thread_shapes import KEPT_EVERY, LOADS_IN_FLIGHT, THREADS, VECTOR_BYTES
 from perfcore.results.types import Point
 
 MEMORY_CODE = tuple(
@@ -17,29 +19,30 @@ MEMORY_CODE = tuple(
 )
 L2_TERM = "L2 bandwidth"
 _MIB = 2**20
+_BLOCK_BYTES = THREADS * LOADS_IN_FLIGHT * VECTOR_BYTES
 _LEAST_READ_BYTES, _LEAST_PASSES = 2**31, 4
 _SIZES = [size * _MIB for size in (1, 2, 4, 8, 16, 24, 32, 40, 48, 64, 96, 128, 256, 512, 1024)]
 
 
-def grid(case: Case) -> tuple[int, int]:
-    """The blocks, and the rounds of loads that each thread makes."""
-    blocks = max(case.device.sm_count, 1) * RESIDENT_BLOCKS
+def blocks(case: Case) -> int:
     wanted_bytes = max(_LEAST_READ_BYTES, _LEAST_PASSES * case.params["size_bytes"])
-    return blocks, ceil_div(wanted_bytes, blocks * THREADS * LOADS_IN_FLIGHT * VECTOR_BYTES)
+    return ceil_div(wanted_bytes, _BLOCK_BYTES)
 
 
 def _cost(case: Case) -> Cost:
-    blocks, rounds = grid(case)
-    read_bytes = blocks * THREADS * rounds * LOADS_IN_FLIGHT * VECTOR_BYTES
+    read_bytes = blocks(case) * _BLOCK_BYTES
+    sums_bytes = 4 * THREADS * ceil_div(blocks(case), KEPT_EVERY)
     step = Step("read", read_bytes / 4, read_bytes)
-    return Cost(step.flops, "fp32", (step,), case.params["size_bytes"], 4 * blocks * THREADS)
+    return Cost(step.flops, "fp32", (step,), case.params["size_bytes"], sums_bytes)
 
 
 def _terms(case: Case, rates: Rates) -> list[Term]:
     read_bytes = _cost(case).traffic_bytes
     hit_bytes = read_bytes * l2_hit_share(case.params["size_bytes"], rates.l2_bytes)
+    # On Hopper, sets of a few MiB read up to a quarter faster than the rest of L2.
+    within_bytes = 12 * _MIB if case.device.capability[0] in (9, 10) else 3 * _MIB // 2
     levels = (
-        (L2_TERM, hit_bytes, rates.l2_bytes_per_s, 3 * _MIB // 2),
+        (L2_TERM, hit_bytes, rates.l2_bytes_per_s, within_bytes),
         ("DRAM bandwidth", read_bytes - hit_bytes, rates.dram_bytes_per_s, 768 * _MIB),
     )
     return [launch_term(rates)] + [
@@ -68,13 +71,17 @@ def _takeaway(seen: Seen) -> str:
     if not (rows and (rates := rows[0].rates)):
         return ""
     lead, speeds = seen.figures(rows, _BANDWIDTH)
-    best, last = max(speeds), speeds[-1]
+    sizes = [row.case.params["size_bytes"] for row in rows]
+    cached = speeds[: sum(l2_hit_share(size, rates.l2_bytes) == 1 for size in sizes)]
+    if not cached or l2_hit_share(sizes[-1], rates.l2_bytes):
+        return ""
+    best, last = statistics.median(cached), speeds[-1]
     if best < VISIBLE * last:
         return f"{lead}: L2 is no faster than DRAM here, so its edge does not show."
-    held = [row for row, speed in zip(rows, speeds, strict=True) if speed > (best + last) / 2]
+    held = [size for size, speed in zip(sizes, speeds, strict=True) if speed > (best + last) / 2]
     return (
         f"{lead}: {units.bandwidth(best)} from L2, against {units.bandwidth(last)} from DRAM. "
-        f"Half of that gain is gone past {units.size(held[-1].case.params['size_bytes'])}, in an "
+        f"Half of that gain is gone past {units.size(held[-1])}, in an "
         f"L2 of {units.size(rates.l2_bytes)}."
     )
 

@@ -1,17 +1,28 @@
 """Reading memory: over and over, link by link, with a stride, and once through."""
 
-import math
 from typing import Any
 
 import torch
 
 from perfcore.experiments.topics import coalescing, latency, working_set
 from perfcore.kernels import _memory
-from perfcore.kernels._thread_shapes import LOADS_IN_FLIGHT, NODE_BYTES, THREADS, VECTOR_BYTES
+from perfcore.kernels._thread_shapes import (
+    KEPT_EVERY,
+    LOADS_IN_FLIGHT,
+    NODE_BYTES,
+    THREADS,
+    VECTOR_BYTES,
+)
 from perfcore.workloads.base import Call, Comparison, Tensors, Workload, WrongResultError
 
 _THROUGH = {"shared": "shared", "cached": "l1", "skip_l1": "l2"}
 _SCALE = 1.5  # AXPY's a
+
+
+def _read_by(blocks: torch.Tensor, threads: torch.Tensor) -> torch.Tensor:
+    """A row for each thread, of the indices that it loads."""
+    loads = blocks[:, None] * LOADS_IN_FLIGHT + torch.arange(LOADS_IN_FLIGHT, device=blocks.device)
+    return loads * THREADS + threads[:, None]
 
 
 class WorkingSet(Workload):
@@ -21,16 +32,13 @@ class WorkingSet(Workload):
         return (self.random(self.params["size_bytes"] // VECTOR_BYTES, VECTOR_BYTES // 4),)
 
     def bind(self, inputs: Tensors) -> Call:
-        grid = working_set.grid(self.case)
-        return lambda: _memory.reread(inputs[0], *grid)
+        blocks = working_set.blocks(self.case)
+        return lambda: _memory.reread(inputs[0], blocks)
 
     def compare(self, inputs: Tensors, output: torch.Tensor) -> list[Comparison]:
-        (x,), loads = inputs, working_set.grid(self.case)[1] * LOADS_IN_FLIGHT
-        threads = self.spread(len(output), 64)
-        read = threads[:, None] + len(output) * torch.arange(loads, device=self.device)
-        return [
-            Comparison(output[threads], x[read % len(x)].double().sum((1, 2)), math.sqrt(loads))
-        ]
+        (x,), kept = inputs, self.spread(len(output), 4096)
+        read = _read_by(kept // THREADS * KEPT_EVERY, kept % THREADS)
+        return [Comparison(output[kept], x[read % len(x)].double().sum((1, 2)), 1.0)]
 
 
 class Latency(Workload):
@@ -68,8 +76,7 @@ class Coalescing(Workload):
 
     def compare(self, inputs: Tensors, output: torch.Tensor) -> list[Comparison]:
         column, threads = inputs[0][:, 0], self.spread(len(output), 4096)
-        first = threads // THREADS * THREADS * LOADS_IN_FLIGHT + threads % THREADS
-        read = first[:, None] + THREADS * torch.arange(LOADS_IN_FLIGHT, device=self.device)
+        read = _read_by(threads // THREADS, threads % THREADS)
         loaded = column[read.clamp(max=len(column) - 1)].double() * (read < len(column))
         return [Comparison(output[threads], loaded.sum(1), 1.0)]
 

@@ -35,7 +35,10 @@ class Copies(Workload):
 def _operate(op: str, values: torch.Tensor, keys: torch.Tensor | None = None) -> torch.Tensor:
     if keys is not None:
         return values.new_zeros(GROUPS).index_add_(0, keys, values)
-    return values.sort().values if op == "sort" else values[values > 0]
+    if op == "filter":
+        return values[values > 0]
+    # On a host, torch sorts many times slower than NumPy does, which would flatter the GPU.
+    return values.sort().values if values.is_cuda else torch.from_numpy(np.sort(values.numpy()))
 
 
 class Columnar(Workload):
