@@ -160,6 +160,18 @@ def test_profile_tables_agree_with_key_averages(op):
     assert "traceName" not in result.trace
 
 
+@pytest.mark.parametrize(("call_s", "runs", "sleeps"), [(1e-3, 19, False), (1.0, 10, True)])
+def test_the_host_is_awake_for_a_short_call_that_includes_its_time(
+    monkeypatch, call_s, runs, sleeps
+):
+    calls, slept = [], []
+    monkeypatch.setattr(timer, "throttle_reasons", lambda device: None)
+    monkeypatch.setattr(time, "sleep", slept.append)
+    burst = timer.Burst([lambda: calls.append(sum(range(10_000)))], call_s, "host")
+    timer.sample_bursts([burst], Device("cuda", "card", 2**30))
+    assert (len(calls), bool(slept)) == (runs, sleeps)
+
+
 def test_a_burst_that_fits_in_cache_is_rerun_before_each_sample():
     calls = []
     cold, warm = (

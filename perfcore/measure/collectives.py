@@ -16,7 +16,7 @@ from perfcore.measure.point import blank_measurement
 from perfcore.results.types import Measurement, Point
 
 _SAMPLE_S = {"burst": 5e-3, "sustained": 0.2}
-_MOST_CALLS = {"burst": 32, "sustained": 10_000}  # in a sample
+_MOST_CALLS = {"burst": 256, "sustained": 10_000}  # in a sample
 _SAMPLES, _FEWEST_SAMPLES = 9, 3
 _SAMPLING_BUDGET_S = 2.0
 _CHECKED = 2**12

@@ -146,37 +146,37 @@ class Burst:
             self.throttle = {*(self.throttle or ()), *reasons}
         return took_s
 
-    def needs_lead_in(self, device: Device) -> bool:
-        """Whether its time would otherwise depend on the variants that it alternates with.
-
-        They take its data out of L2. And after their rests, the host's first calls take up to
-        0.7 ms longer, which only a graph hides.
-        """
-        times_host = device.is_gpu and self.timing != "graph"
-        return self.warm or (times_host and self.call_s < _LONGEST_WAKING_S)
+    def needs_waking(self, device: Device) -> bool:
+        """After a rest, the host's first calls take up to 0.7 ms longer. Only a graph hides it."""
+        return device.is_gpu and self.timing != "graph" and self.call_s < _LONGEST_WAKING_S
 
     def quartiles_s(self) -> list[float]:
         return statistics.quantiles(self.samples_s, n=4, method="inclusive")
 
 
-def _rest(busy_s: float, device: Device) -> None:
-    if device.is_gpu:
-        time.sleep(min(_REST_RATIO * busy_s, _LONGEST_REST_S))
+def _rest(busy_s: float, device: Device, awake: bool) -> None:
+    """The card rests. If `awake` the host does not, since a core that has slept runs slower."""
+    rest_s = min(_REST_RATIO * busy_s, _LONGEST_REST_S) if device.is_gpu else 0
+    until_s = time.perf_counter() + rest_s
+    while (left_s := until_s - time.perf_counter()) > 0:
+        if not awake:
+            time.sleep(left_s)
 
 
 def sample_bursts(bursts: Sequence[Burst], device: Device) -> None:
     """Variants take turns, with rests that keep the card under its power cap."""
-    wanted = []
+    wanted, awake = [], any(burst.needs_waking(device) for burst in bursts)
     for burst in bursts:
         took_s = burst.run()  # a graph's first replay also uploads it
         wanted.append(max(_FEWEST_SAMPLES, min(_SAMPLES, int(_SAMPLING_BUDGET_S / took_s))))
-        _rest(took_s, device)
+        _rest(took_s, device, awake)
     for turn in range(max(wanted, default=0)):
         for burst, samples in zip(bursts, wanted, strict=True):
             if turn < samples:
-                if burst.needs_lead_in(device):
+                # Or its time would depend on the variants that it alternates with.
+                if burst.warm or burst.needs_waking(device):
                     burst.run()
-                _rest(burst.sample(device), device)
+                _rest(burst.sample(device), device, awake)
 
 
 def sample_sustained(bursts: Sequence[Burst], device: Device, metered: bool = False) -> None:

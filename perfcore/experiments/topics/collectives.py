@@ -40,12 +40,14 @@ def _terms(case: Case, rates: Rates) -> list[Term]:
     small, large = {"size_bytes": 768}, {"size_bytes": 3 * 2 ** (26 if on_gpu else 21)}
     call_s = 3 * rates.eager_launch_s
     if not sent.hops:  # an all-reduce then has nothing to do, and the others copy
-        copied_bytes = tensor_bytes(case.params) * (case.variant != "all_reduce")
-        copy = Term(
-            "a local copy", "memory", copied_bytes, "byte", 2 / rates.dram_bytes_per_s, large
-        )
         call = Term("the call's latency", "launch", 1, "call", call_s, small)
-        return [call, copy] if copied_bytes else [call]
+        if case.variant == "all_reduce":
+            return [call]
+        # A GPU copies while Python makes the next call.
+        byte_s = 2 / rates.dram_bytes_per_s
+        hidden_bytes = min(call_s / byte_s, 2**26) if on_gpu else 0
+        copied_bytes = max(tensor_bytes(case.params) - hidden_bytes, 0)
+        return [call, Term("a local copy", "memory", copied_bytes, "byte", byte_s, large)]
     link = _NETWORK_BYTES_PER_S if case.params["machines"] > 1 else rates.link_bytes_per_s
     hop_s, link = (ASSUMED_HOP_S, link) if on_gpu else (_GLOO_HOP_S, _GLOO_BYTES_PER_S)
     return [

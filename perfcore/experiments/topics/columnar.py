@@ -14,8 +14,9 @@ from perfcore.experiments.topics.copies import ASSUMED_BYTES_PER_S
 from perfcore.experiments.topics.topic import Seen, Topic, joined
 
 GROUPS = 1024
-_FEW_ROWS = 2**17  # about as many as a host's cache holds, and too few to fill a GPU
-_PROBED_ROWS = {"host": (384, 3 * 2**15, 3 * 2**20), "gpu": (384, 3 * 2**15, 3 * 2**22)}
+# torch gives up to so many rows to one of a host's threads, and so many do not fill a GPU.
+_FEW_ROWS = {"host": 2**15, "gpu": 2**17}
+_PROBED_ROWS = {"host": (384, 3 * 2**13, 3 * 2**20), "gpu": (384, 3 * 2**15, 3 * 2**22)}
 
 
 class _Work(NamedTuple):
@@ -33,6 +34,10 @@ _OPS = {
     "sort": _Work(4, 4, 32, 3e-10, 200),
     "group_sum": _Work(12, 0, 0, 2e-9, 150),
 }
+
+
+def _place(case: Case) -> str:
+    return "host" if case.variant == "host" else "gpu"
 
 
 def _crossing_bytes(case: Case) -> int:
@@ -59,8 +64,9 @@ def _terms(case: Case, rates: Rates) -> list[Term]:
     if case.variant == "gpu_transfer":
         row_s += (work.input_bytes + work.output_bytes) / ASSUMED_BYTES_PER_S["pinned"]
         calls, what = 9, "transfers and work"
-    tiny, few, many = ({"rows": n} for n in _PROBED_ROWS["host" if on_host else "gpu"])
-    first, rest, unit = min(rows, _FEW_ROWS), max(rows - _FEW_ROWS, 0), "row"
+    tiny, few, many = ({"rows": n} for n in _PROBED_ROWS[_place(case)])
+    first, unit = min(rows, _FEW_ROWS[_place(case)]), "row"
+    rest = rows - first
     if on_host and case.params["op"] == "sort":  # a GPU's radix sort is linear
         depth = (rows - 1).bit_length()
         first, rest, unit = first * depth, rest * depth, "comparison"
@@ -132,8 +138,8 @@ COLUMNAR = Topic(
         cost=_cost,
         formula=lambda case: [
             f"the columns and the result = {units.size(_crossing_bytes(case))}",
-            f"the first {_FEW_ROWS:,} rows have a cost of their own: they fit a host's cache, "
-            "and do not fill a GPU",
+            f"the first {_FEW_ROWS[_place(case)]:,} rows have a cost of their own: they do not "
+            "keep every core busy",
         ],
         code=("workloads/topics/transfers.py",),
         unsupported=lambda case: None if case.variant == "host" else needs_gpu(case),

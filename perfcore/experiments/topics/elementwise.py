@@ -40,10 +40,10 @@ def _takeaway(seen: Seen) -> str:
         return ""
     lead, (time_s,) = seen.figures(rows[:1])
     peak, bandwidth = ceilings.peak_flops_per_s["fp32"], ceilings.bandwidth_bytes_per_s
-    moving = units.percent(rows[0].cost.traffic_bytes / time_s / bandwidth)
+    moving = units.bandwidth(rows[0].cost.traffic_bytes / time_s)
     computing = units.percent(rows[0].cost.flops / time_s / peak)
     return (
-        f"{lead}: {rows[0].variant} reaches {moving} of the memory's bandwidth and {computing} of "
+        f"{lead}: {rows[0].variant} moves {moving}, and reaches only {computing} of "
         f"the fp32 peak. It does {_intensity(rows[0])} FLOP for each byte, and fp32 arithmetic "
         f"becomes the limit only at {units.number(ridge_flops_per_byte(peak, bandwidth))}."
     )
