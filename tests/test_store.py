@@ -36,6 +36,15 @@ def test_the_newest_success_wins_and_a_failure_hides_none(store):
     assert store.measurements(SCOPE)[RESULT.key].time_s == 2.0
 
 
+def test_a_limit_on_reads_gives_the_newest_cases_and_deletes_none(store):
+    store.most_cases = 2
+    for m in (1, 2, 1, 3):
+        add(store, replace(RESULT, params={"m": m}))
+        held = store.measurements(SCOPE)
+    assert [result.params["m"] for result in held.values()] == [1, 3]
+    assert len(Store(store.path).measurements(SCOPE)) == 3
+
+
 def test_a_profile_stored_without_grids_still_opens(store):
     add(store, profile := Profile("matmul", "torch", {"m": 1}, ["kernel"]))
     with sqlite3.connect(store.path) as db:

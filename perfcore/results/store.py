@@ -65,12 +65,18 @@ def insert_result(
     )
 
 
-def _merged(known: dict[ResultKey, Any], newer: Iterable[Any]) -> dict[ResultKey, Any]:
+def _merged(
+    known: dict[ResultKey, Any], newer: Iterable[Any], most: int | None
+) -> dict[ResultKey, Any]:
     """The newest result of each case, except that a failure never hides a success."""
     latest = dict(known)  # other threads may be reading the old one
     for result in newer:
-        if result.ok or not (result.key in latest and latest[result.key].ok):
-            latest[result.key] = result
+        key = result.key
+        if result.ok or not (key in latest and latest[key].ok):
+            latest.pop(key, None)  # so that it goes last
+            latest[key] = result
+            if most and len(latest) > most:
+                del latest[next(iter(latest))]
     return latest
 
 
@@ -82,6 +88,7 @@ class Store(Database):
 
     def __init__(self, path: Path, *, lazy: bool = False) -> None:
         super().__init__(path)
+        self.most_cases: int | None = None  # of a scope that reads give, the newest ones
         self._setups: list[tuple[Device, str]] = []
         self._unsaved: list[_Unsaved] = []
         self._reported = ""
@@ -163,7 +170,7 @@ class Store(Database):
         ).fetchall()
         if fresh:
             results = (schema.result(kind, data) for _, data in fresh)
-            self._seen[kind, scope] = (fresh[-1][0], _merged(latest, results))
+            self._seen[kind, scope] = (fresh[-1][0], _merged(latest, results, self.most_cases))
 
     def _latest(self, kind: type[Result], scope: Scope) -> dict[ResultKey, Result]:
         """A store that cannot be read gives what is in memory, so that predictions still work."""
@@ -184,7 +191,7 @@ class Store(Database):
                 if isinstance(result, kind)
                 and Scope(result.experiment, revision, device.uuid, versions) == scope
             ]
-            return _merged(latest, waiting) if waiting else latest
+            return _merged(latest, waiting, None) if waiting else latest
 
     def measurements(self, scope: Scope) -> Mapping[ResultKey, Measurement]:
         return self._latest(Measurement, scope)

@@ -20,6 +20,7 @@ from perfcore.ui.shell import preload
 
 _EVERY_INTERFACE = ("", "0.0.0.0", "::")
 _TIDY_S = 30.0
+_MOST_CASES = 5000  # of each experiment that pages reuse; each takes 3 kB, and time in a redraw
 
 
 def _address() -> str:
@@ -59,6 +60,7 @@ async def _tidy() -> None:
 @asynccontextmanager
 async def lifespan(app: object) -> AsyncIterator[None]:
     print(_greeting(), flush=True)
+    sources.results().most_cases = _MOST_CASES
     threading.Thread(target=preload, daemon=True).start()
     # A collection after every redraw takes as long as the redraw, so `_tidy` does it instead.
     config.set_option("runner.postScriptGC", False)
