@@ -39,7 +39,7 @@ def _cost(case: Case) -> Cost:
 def _terms(case: Case, rates: Rates) -> list[Term]:
     read_bytes = _cost(case).traffic_bytes
     hit_bytes = read_bytes * l2_hit_share(case.params["size_bytes"], rates.l2_bytes)
-    # On Hopper, sets of a few MiB read up to a quarter faster than the rest of L2.
+    # On Hopper, sets of a few MiB read up to half again as fast as the rest of L2.
     within_bytes = 12 * _MIB if case.device.capability[0] in (9, 10) else 3 * _MIB // 2
     levels = (
         (L2_TERM, hit_bytes, rates.l2_bytes_per_s, within_bytes),
