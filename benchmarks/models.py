@@ -17,7 +17,7 @@ from perfcore.experiments.train_step import TRAIN_STEP
 from perfcore.hardware import local
 from perfcore.results.types import Params
 
-TRAINING = {
+TRAINING: dict[str, list[Params]] = {
     "qwen3-0.6b": [{"batch": 4}],
     "llama-3.2-1b": [{"batch": 1, "seq": 1024}, {"batch": 2}, {"batch": 4}],
     "llama-3.2-3b": [{"batch": 4, "checkpointing": True}],

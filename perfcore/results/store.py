@@ -25,6 +25,7 @@ SCHEMA_VERSION = schema.VERSION
 RUN_GAP_S = 1800  # a pause this long ends a run
 
 # Run ids are never used twice, so this is how many runs any process has deleted.
+_ROWS_AT_ONCE = 2000
 _DELETED = "SELECT (SELECT seq FROM sqlite_sequence WHERE name = 'runs') - count(*) FROM runs"
 
 
@@ -162,15 +163,16 @@ class Store(Database):
         if (deleted := db.execute(_DELETED).fetchone()[0] or 0) != self._deleted:
             self._seen, self._deleted = {}, deleted
         last_id, latest = self._seen.get((kind, scope), (0, {}))
-        fresh = db.execute(
+        cursor = db.execute(
             f"SELECT r.id, data FROM {schema.TABLES[kind]} AS r JOIN runs ON runs.id = run_id "
             "WHERE experiment = ? AND revision = ? AND device_uuid = ? AND versions = ? "
             "AND r.id > ? ORDER BY r.id",
             (*scope, last_id),
-        ).fetchall()
-        if fresh:
+        )
+        while fresh := cursor.fetchmany(_ROWS_AT_ONCE):
             results = (schema.result(kind, data) for _, data in fresh)
-            self._seen[kind, scope] = (fresh[-1][0], _merged(latest, results, self.most_cases))
+            latest = _merged(latest, results, self.most_cases)
+            self._seen[kind, scope] = (fresh[-1][0], latest)
 
     def _latest(self, kind: type[Result], scope: Scope) -> dict[ResultKey, Result]:
         """A store that cannot be read gives what is in memory, so that predictions still work."""

@@ -10,6 +10,7 @@ from streamlit.delta_generator import DeltaGenerator
 from streamlit.runtime.scriptrunner import get_script_run_ctx
 
 from perfcore import units
+from perfcore.analytic.terms import unprobed
 from perfcore.experiments.rows import Row
 from perfcore.results.types import Measurement, Params, Point
 from perfcore.runner.queue import Job
@@ -91,7 +92,9 @@ class Measuring:
         # A probe that failed or was contended gets one more try for each new viewer.
         rows = source.lacking_ceilings() if new_device or not source.has_ceilings else []
         if source.has_ceilings and self._by_itself:
-            rows += _cheap(source.rows(points), points[0].params)
+            shown = source.rows(points)
+            rows += _cheap(shown, points[0].params)
+            rows += [row for row in shown if row.time_s and unprobed(row.priced)]  # for its probes
         self._start(rows)
 
     def _on_measure(self, again: bool, selected_only: bool = False) -> None:
