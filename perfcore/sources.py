@@ -174,6 +174,17 @@ class RecordedSource(Source):
     def versions(self) -> Mapping[str, str]:
         return self._versions
 
+    def date_of(self, experiment: str) -> str:
+        recording = recorded.load(self.gpu, experiment)
+        return recording.date if recording else self.date
+
+    def provenance(self, experiment: str, settings: Mapping[str, Any]) -> dict[str, Any]:
+        """Experiments were recorded on different cards of one model."""
+        about = super().provenance(experiment, settings)
+        if recording := recorded.load(self.gpu, experiment):
+            about |= {"device": asdict(recording.device), "versions": dict(recording.versions)}
+        return about
+
     def measurements(self, experiment: str) -> Mapping[ResultKey, Measurement]:
         recording = recorded.load(self.gpu, experiment)
         return recording.measurements if recording else {}

@@ -151,3 +151,20 @@ def test_a_repeat_on_the_card_is_within_noise(files, capsys):
     capsys.readouterr()
     assert status("a.json b.json --json") == 0
     assert json.loads(capsys.readouterr().out)["counts"]["within_noise"] >= 14
+
+
+@pytest.mark.parametrize(
+    ("timings", "note"),
+    [
+        (("graph", "graph"), ""),
+        (("graph", "eager"), "The host's own time counts in 1 of the slower cases"),
+        (("host", "eager"), "On a busy machine a CPU's times can differ"),
+    ],
+)
+def test_slower_cases_that_time_the_host_are_pointed_out(timings, note):
+    a, b = (
+        run_of(*(timed(m, time_s, timing=t) for m, t in enumerate(timings)))
+        for time_s in (1.0, 2.0)
+    )
+    said = " ".join(compare_words.notes(Comparison(a, b)))
+    assert said.startswith(note) and ("CPU" in said) == bool(note)

@@ -4,9 +4,11 @@ import pytest
 from helpers import settle
 from test_pages import labels, subtitles, text, visit
 
+from perfcore import sources
 from perfcore.experiments.topics.listing import BY_PAGE
 from perfcore.hardware import local
 from perfcore.results import recorded
+from perfcore.results.types import Measurement
 
 VIEWS = [(page, topic.experiment.name) for page, topics in BY_PAGE.items() for topic in topics]
 views = pytest.mark.parametrize(("page", "name"), VIEWS)
@@ -82,3 +84,26 @@ def test_the_overview_leads_on_by_question_and_has_an_l2_roof():
     app = visit("overview", source="recorded-h100-sxm")
     assert "Will it fit? →" in [link.proto.label for link in app.get("page_link")]
     assert "Dotted: L2" in app.get("vega_lite_chart")[0].proto.spec
+
+
+def test_probes_that_the_server_no_longer_holds_are_measured_again(pretend):
+    source = pretend().source
+    settle(visit("transfers", experiment="copies"))
+    held = source.store._seen[Measurement, source._scope("copies")][1]
+    probes = [row for row in source.measured_rows("copies") if row.is_probe]
+    for row in probes:
+        del held[row.measurement.key]
+    assert probes and "(measured)" in text(settle(visit("transfers", experiment="copies")))
+    assert sum(row.is_probe for row in source.measured_rows("copies")) == len(probes)
+
+
+def test_a_recorded_topic_names_its_own_day_and_card():
+    source, own = sources.RecordedSource("h200-sxm"), recorded.load("h200-sxm", "copies")
+    assert f"machine on {own.date}" in text(visit("transfers", source="recorded-h200-sxm"))
+    assert source.provenance("copies", {})["device"]["uuid"] == own.device.uuid
+
+
+@pytest.mark.parametrize(("tokens", "said"), [(4096, True), (1, False)])
+def test_integer_weights_that_lose_say_why(tokens, said):
+    app = visit("precision", source="recorded-h100-sxm", m=tokens)
+    assert ("int8 and int4 lose to bf16" in text(app)) == said

@@ -146,6 +146,8 @@ def explain(row: Row) -> Finding:
         remainder += " The model took a cost from this very point, so its error says nothing."
     elif gap and (assumed := unprobed(row.priced)):
         remainder += f" The cost of {' and '.join(assumed)} is assumed, for want of its probe."
+    elif remainder and row.by_terms and measured and measured.timing == "host":
+        remainder += " The host's speed counts here, and may have changed since the probes ran."
     if causes_s.get("served from L2", 0) < -_NOTABLE_SHARE * row.prediction.time_s:
         remainder += " Its tensors partly stay in L2, which the roofline leaves out."
     if measured and measured.throttle and gap and gap > 1 + _THROTTLED_SHARE:

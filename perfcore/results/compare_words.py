@@ -89,6 +89,18 @@ def _differences(comparison: Comparison) -> Iterator[str]:
             yield f"{name} {version} to {after[name]}"
 
 
+def _on_the_host(comparison: Comparison) -> list[str]:
+    slower = [pair.b.shown for pair in comparison.regressions if pair.b and pair.change]
+    if not (hosted := sum(each.timing != "graph" for each in slower)):
+        return []
+    if hosted == len(slower):
+        return ["On a busy machine a CPU's times can differ this much by chance; repeat B."]
+    return [
+        f"The host's own time counts in {hosted:,} of the slower cases, so a slower or busier "
+        "CPU could explain those."
+    ]
+
+
 def notes(comparison: Comparison) -> list[str]:
     counts, pairs = comparison.counts, comparison.pairs
     found = [*comparison.a.notes, *comparison.b.notes]
@@ -103,8 +115,7 @@ def notes(comparison: Comparison) -> list[str]:
     if counts["contended"]:
         shared = units.count(counts["contended"], "case")
         found.append(f"Another process was computing on the GPU in {shared}, left unjudged.")
-    if any(p.b and p.b.shown.timing == "host" and p.change for p in comparison.regressions):
-        found.append("On a busy machine a CPU's times can differ this much by chance; repeat B.")
+    found += _on_the_host(comparison)
     if hot := sum(any(side.throttled for side in p.sides.values()) for p in pairs if p.noise):
         found.append(f"A card was throttled in {units.count(hot, 'case')}.")
     lone = Counter(p.b.shown.status for p in pairs if p.b and p.verdict in ("only_in_b", "untimed"))

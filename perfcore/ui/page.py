@@ -31,9 +31,10 @@ _LOAD = Param(
 )
 
 
-def _source_note(source: Source, is_recorded: bool) -> str:
+def _source_note(source: Source, experiment: str, is_recorded: bool) -> str:
     if isinstance(source, RecordedSource):
-        return f"Measured on another machine on {source.date}, torch {source.versions['torch']}."
+        date = source.date_of(experiment)
+        return f"Measured on another machine on {date}, torch {source.versions['torch']}."
     if not isinstance(source, LiveSource):
         return "Nothing here was measured."
     if not local.gpus():
@@ -73,7 +74,7 @@ class Page:
         basis = self.source.basis()
         using = f"Predictions use {basis.label}." if self.on_gpu else ""
         notes = " ".join(map(literal, basis.notes))
-        note = _source_note(self.source, self._is_recorded)
+        note = _source_note(self.source, self.experiment.name, self._is_recorded)
         self._caption.caption(f"{self._question} {self._why_not_chosen} {note} {using} {notes}")
 
     def predict_from(self, calibration: Calibration) -> None:
@@ -159,7 +160,7 @@ class Page:
                 measuring.bar(view.requested, self._actions)
             elif self.source.kind == "recorded" and not any(row.measurement for row in view.focus):
                 self._actions.caption(
-                    "Not in the recording. Overview lists what is.", text_alignment="right"
+                    "Not in the recording, so only predicted.", text_alignment="right"
                 )
             draw(view)
 

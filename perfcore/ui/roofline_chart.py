@@ -7,6 +7,7 @@ from typing import Any
 import altair as alt
 import pandas as pd
 
+from perfcore.analytic.matmul import ceil_div
 from perfcore.analytic.roofline import attainable_flops_per_s, ridge_flops_per_byte
 from perfcore.experiments.registry import EXPERIMENTS
 from perfcore.experiments.rows import Row
@@ -18,7 +19,9 @@ from perfcore.ui.charts import DASH, GREY, WIDE_PALETTE, Axis, Chart, Spec, mark
 _MOST_POINTS = 4000
 _INTENSITY_SPAN = (0.05, 20_000.0)
 _ROOF = "#5b8db8"
-_LEGEND = alt.Legend(orient="bottom", columns=6, symbolOpacity=1, symbolSize=70, offset=6)
+_SHAPES = ("circle", "triangle", "square")
+_COLUMNS = 6
+_LEGEND = alt.Legend(orient="bottom", columns=_COLUMNS, symbolOpacity=1, symbolSize=70, offset=6)
 
 
 @lru_cache(maxsize=32)
@@ -27,6 +30,10 @@ def _spec(drawn: tuple[str, ...]) -> Spec:
     y = Axis("FLOP/s", log=True, unit="").encode(alt.Y, "y")
     roof = {"detail": "label:N", "opacity": alt.Opacity("weight:Q", scale=None)}
     colour = charts.colour_by("experiment", drawn, WIDE_PALETTE).legend(_LEGEND)
+    # There are more experiments than colours.
+    shapes = [_SHAPES[place // len(WIDE_PALETTE) % len(_SHAPES)] for place in range(len(drawn))]
+    scale = alt.Scale(domain=list(drawn), range=shapes)
+    shape = alt.Shape("experiment:N", scale=scale, legend=_LEGEND, title=None)
     return charts.to_spec(
         [
             marks("selected").mark_rule(color=GREY, strokeWidth=7, opacity=0.25).encode(x),
@@ -37,10 +44,10 @@ def _spec(drawn: tuple[str, ...]) -> Spec:
             marks("cache").mark_line(color=_ROOF, strokeDash=[2, 3]).encode(x, y),
             marks("label").mark_text(color=GREY, align="left", dx=6).encode(x, y, text="label:N"),
             marks("result")
-            .mark_circle(size=34, opacity=0.75)
-            .encode(x, y, colour, tooltip=["experiment:N", *charts.ROW_TOOLTIP]),
+            .mark_point(size=34, opacity=0.75, filled=True)
+            .encode(x, y, colour, shape, tooltip=["experiment:N", *charts.ROW_TOOLTIP]),
         ],
-        height=450,
+        height=420 + 30 * ceil_div(len(drawn), _COLUMNS),  # the legend takes its rows from it
     )
 
 

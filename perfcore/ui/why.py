@@ -125,8 +125,8 @@ def _show_terms(row: Row) -> None:
     lines = (f"- **{p.term.name}**: {causes.unit_cost(p)}" for p in row.priced if p.time_s)
     st.markdown("\n".join(lines))
     st.caption(
-        "The amounts come from formulas. Each cost is assumed until this device has run a probe "
-        "for it, at another size than those on the charts."
+        "The amounts come from formulas. Each cost is assumed unless a probe has measured or "
+        "recorded it, at another size than those on the charts."
     )
 
 

@@ -47,7 +47,8 @@ def _terms(case: Case, rates: Rates) -> list[Term]:
         byte_s = 2 / rates.dram_bytes_per_s
         hidden_bytes = min(call_s / byte_s, 2**26) if on_gpu else 0
         copied_bytes = max(tensor_bytes(case.params) - hidden_bytes, 0)
-        return [call, Term("a local copy", "memory", copied_bytes, "byte", byte_s, large)]
+        name = "copying after the call" if on_gpu else "a local copy"
+        return [call, Term(name, "memory", copied_bytes, "byte", byte_s, large)]
     link = _NETWORK_BYTES_PER_S if case.params["machines"] > 1 else rates.link_bytes_per_s
     hop_s, link = (ASSUMED_HOP_S, link) if on_gpu else (_GLOO_HOP_S, _GLOO_BYTES_PER_S)
     return [

@@ -23,7 +23,14 @@ def _terms(case: Case, rates: Rates) -> list[Term]:
     return [
         call,
         Term("staging from the host's cache", "memory", first_bytes, "byte", byte_s, middle),
-        Term("staging from its DRAM", "memory", size_bytes - first_bytes, "byte", byte_s, large),
+        Term(
+            "staging from the host's DRAM",
+            "memory",
+            size_bytes - first_bytes,
+            "byte",
+            byte_s,
+            large,
+        ),
     ]
 
 

@@ -47,7 +47,10 @@ def _diagnose(case: Case, limit: str, gap: float | None) -> Finding | None:
     if case.variant == "graph":
         return Finding(limit, "Python is gone, but each small kernel still has to start and end.")
     waiting = ", and the GPU waits for each" if case.device.is_gpu else ""
-    return Finding(limit, f"Python issues {_cost(case).launches:,} operators{waiting}.")
+    issued = f"Python issues {_cost(case).launches:,} operators{waiting}."
+    if case.variant == "compiled":
+        issued += " Compiling removes none of them here, and adds guards to each step."
+    return Finding(limit, issued)
 
 
 def _each_scaled(selected: Point) -> list[Point]:

@@ -1,12 +1,15 @@
 """One matmul in every number format: its speed against its error."""
 
+import math
+from collections.abc import Sequence
+
 from perfcore import units
 from perfcore.analytic.formats import FORMATS, integer_error, product_error
 from perfcore.analytic.roofline import DTYPE_BYTES, Cost
 from perfcore.experiments.linear import BITS, LINEAR
 from perfcore.experiments.matmul import MATMUL
 from perfcore.experiments.readings import Reading, detail
-from perfcore.experiments.rows import why_unsupported
+from perfcore.experiments.rows import Row, why_unsupported
 from perfcore.experiments.spec import Case, Experiment, Param, Variant
 from perfcore.experiments.sweeps import doublings
 from perfcore.experiments.topics.topic import Seen, Topic
@@ -54,6 +57,17 @@ def _formula(case: Case) -> list[str]:
     ]
 
 
+def _weights_only(rows: Sequence[Row], times_s: Sequence[float]) -> str:
+    by_name = {row.variant: time_s for row, time_s in zip(rows, times_s, strict=True)}
+    slower = [name for name in BITS if by_name.get(name, 0) > by_name.get("bf16", math.inf)]
+    if not slower:
+        return ""
+    return (
+        f" Weights in {' and '.join(slower)} lose to bf16 here: they are widened before each "
+        "product, which pays only with few tokens, where reading them is the limit."
+    )
+
+
 def _takeaway(seen: Seen) -> str:
     if len(rows := list(seen.focus.values())) < 2:
         return ""
@@ -69,7 +83,7 @@ def _takeaway(seen: Seen) -> str:
     return (
         f"{lead}: {rows[best].variant} is the fastest, {speedup} "
         f"as fast as {rows[exact].variant}, with an error of {errors[best]:.1e} against "
-        f"{errors[exact]:.1e}."
+        f"{errors[exact]:.1e}.{_weights_only(rows, times_s)}"
     )
 
 

@@ -27,7 +27,7 @@ def _spec(variants: tuple[str, ...], colours: tuple[str, ...]) -> Spec:
             .encode(x, y, colour, tooltip=tooltip),
             marks("measured").mark_circle(size=90, opacity=1).encode(x, y, colour, tooltip=tooltip),
             marks("predicted")
-            .mark_text(dy=-15, fontSize=13)
+            .mark_text(dx=12, align="left", fontSize=13)
             .encode(x, y, colour, text="variant:N"),
         ],
         height=340,
