@@ -17,8 +17,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from perfcore import sources
+from perfcore.analysis.rows import Row
 from perfcore.experiments.registry import EXPERIMENTS
-from perfcore.experiments.rows import Row
 from perfcore.hardware import local
 from perfcore.results.types import Point
 

@@ -8,9 +8,9 @@ from typing import Any
 from tabulate import tabulate
 
 from perfcore import sources, units
+from perfcore.analysis import checks
 from perfcore.cli import jobs
 from perfcore.errors import InputError
-from perfcore.experiments import checks
 from perfcore.experiments.generate import GENERATE
 from perfcore.experiments.spec import Experiment
 from perfcore.experiments.train_step import TRAIN_STEP

@@ -5,7 +5,7 @@ import time
 from random import Random
 
 from perfcore import sources
-from perfcore.experiments import mixes
+from perfcore.analysis import mixes
 from perfcore.experiments.matmul import MATMUL
 from perfcore.hardware.catalogue import DEFAULT_GPU
 from perfcore.results.types import Point

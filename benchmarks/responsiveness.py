@@ -20,7 +20,7 @@ from streamlit.testing.v1 import AppTest
 
 from perfcore import sources
 from perfcore.hardware import local
-from perfcore.ui.page import POLL_S
+from perfcore.ui.frame.page import POLL_S
 
 _APP = Path(__file__).parents[1] / "app.py"
 _PAGES = ("matmul", "fusion", "attention", "kv_cache", "decode", "linear", "profiler", "overview")

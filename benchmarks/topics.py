@@ -12,9 +12,9 @@ from tabulate import tabulate
 
 from perfcore import sources, units
 from perfcore.cli import jobs
+from perfcore.experiments.listing import TOPICS
 from perfcore.experiments.spec import chosen_names
-from perfcore.experiments.topics.listing import TOPICS
-from perfcore.experiments.topics.topic import Seen, Topic
+from perfcore.experiments.topic import Seen, Topic
 from perfcore.hardware import local
 
 

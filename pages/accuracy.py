@@ -5,7 +5,8 @@ from dataclasses import replace
 
 import streamlit as st
 
-from perfcore.experiments import accuracy, basis
+from perfcore.analysis import accuracy
+from perfcore.calibration import basis
 from perfcore.experiments.ceilings import CEILINGS
 from perfcore.experiments.spec import Param
 from perfcore.hardware import catalogue
@@ -13,8 +14,8 @@ from perfcore.results import calibrations, recorded
 from perfcore.results.export import Provenance
 from perfcore.sources import RecordedSource
 from perfcore.ui import accuracy_views, calibrating
-from perfcore.ui.page import Page
-from perfcore.ui.view import View
+from perfcore.ui.frame.page import Page
+from perfcore.ui.frame.view import View
 
 FROM_HELP = "Another card's calibration is scaled by the two datasheets"
 

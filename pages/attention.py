@@ -3,15 +3,15 @@
 import streamlit as st
 
 from perfcore import units
+from perfcore.analysis.rows import Row
 from perfcore.experiments.attention import ATTENTION
-from perfcore.experiments.rows import Row
 from perfcore.experiments.spec import Param
 from perfcore.experiments.sweeps import attention_sweep, doublings
 from perfcore.ui import attention_views, softmax_steps, why
-from perfcore.ui.charts import Axis
-from perfcore.ui.page import Page
-from perfcore.ui.sweep_chart import MEMORY, TIME, sweep_chart
-from perfcore.ui.view import View
+from perfcore.ui.charts.style import Axis
+from perfcore.ui.charts.sweep import MEMORY, TIME, sweep_chart
+from perfcore.ui.frame.page import Page
+from perfcore.ui.frame.view import View
 
 TMA = Param("tma", "TMA in our kernel", True, "Off, it loads as on cards before Hopper")
 SEQUENCE = Axis("Sequence length", log=True, base=2)

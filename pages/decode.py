@@ -6,10 +6,10 @@ from perfcore.experiments.decode import DECODE
 from perfcore.experiments.spec import Param
 from perfcore.experiments.sweeps import decode_sweep, doublings
 from perfcore.ui import why
-from perfcore.ui.charts import Axis
-from perfcore.ui.page import Page
-from perfcore.ui.sweep_chart import BANDWIDTH, TIME, sweep_chart
-from perfcore.ui.view import View, bytes_moved
+from perfcore.ui.charts.style import Axis
+from perfcore.ui.charts.sweep import BANDWIDTH, TIME, sweep_chart
+from perfcore.ui.frame.page import Page
+from perfcore.ui.frame.view import View, bytes_moved
 
 AXES = {"context": "Context", "batch": "Batch"}
 

@@ -3,16 +3,16 @@
 import streamlit as st
 
 from perfcore import units
+from perfcore.analysis.rows import Row
 from perfcore.experiments.fusion import FUSION, ROW_OPS
-from perfcore.experiments.rows import Row
 from perfcore.experiments.sweeps import Sweep, doublings, fusion_sweep
 from perfcore.ui import why
-from perfcore.ui.bar_chart import bar_chart
-from perfcore.ui.charts import Axis
-from perfcore.ui.page import Page
-from perfcore.ui.sweep_chart import BANDWIDTH, TIME, sweep_chart
+from perfcore.ui.charts.bars import bar_chart
+from perfcore.ui.charts.style import Axis
+from perfcore.ui.charts.sweep import BANDWIDTH, TIME, sweep_chart
+from perfcore.ui.frame.page import Page
+from perfcore.ui.frame.view import View, bytes_moved
 from perfcore.ui.topics import tabs
-from perfcore.ui.view import View, bytes_moved
 
 OPS = {"gelu": "GeLU", "sincos": "sin² + cos²", "softmax": "Softmax", "rmsnorm": "RMSNorm"}
 ELEMENTS = Axis("Elements", log=True, unit="")

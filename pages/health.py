@@ -4,9 +4,9 @@ import streamlit as st
 
 from perfcore.health import html
 from perfcore.ui import health_views
-from perfcore.ui.controls import Controls
-from perfcore.ui.shell import BADGES, one_line_errors, open_page, show_heading
-from perfcore.ui.view import source_label
+from perfcore.ui.frame.controls import Controls
+from perfcore.ui.frame.shell import BADGES, one_line_errors, open_page, show_heading
+from perfcore.ui.frame.view import source_label
 
 with one_line_errors():
     source = open_page()

@@ -1,8 +1,8 @@
 """Inference: predicted speed and memory of a model, and a simulation of serving it."""
 
+from perfcore.ui.frame.planning import Planning
+from perfcore.ui.frame.shell import one_line_errors
 from perfcore.ui.inference import batching, cards, latency, layers, paging, speculation, speed
-from perfcore.ui.planning import Planning
-from perfcore.ui.shell import one_line_errors
 
 VIEWS = {
     "speed": ("Speed", speed.show),

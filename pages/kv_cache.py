@@ -5,15 +5,15 @@ from dataclasses import replace
 import streamlit as st
 
 from perfcore import units
+from perfcore.analysis.rows import Row
 from perfcore.experiments.kv_cache import KV_CACHE, sharing_schemes
-from perfcore.experiments.rows import Row
 from perfcore.experiments.spec import Param
 from perfcore.experiments.sweeps import doublings, kv_cache_sweep
 from perfcore.ui import kv_model, kv_views, why
-from perfcore.ui.charts import Axis
-from perfcore.ui.page import Page
-from perfcore.ui.sweep_chart import TIME, sweep_chart
-from perfcore.ui.view import View
+from perfcore.ui.charts.style import Axis
+from perfcore.ui.charts.sweep import TIME, sweep_chart
+from perfcore.ui.frame.page import Page
+from perfcore.ui.frame.view import View
 
 AXES = {"context": "Context", "batch": "Batch"}
 

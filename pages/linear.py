@@ -3,14 +3,14 @@
 import streamlit as st
 
 from perfcore import units
+from perfcore.analysis.rows import Row
 from perfcore.experiments.linear import LINEAR
-from perfcore.experiments.rows import Row
 from perfcore.experiments.sweeps import doublings, linear_sweep
 from perfcore.ui import why
-from perfcore.ui.charts import Axis
-from perfcore.ui.page import Page
-from perfcore.ui.sweep_chart import BANDWIDTH, TIME, sweep_chart
-from perfcore.ui.view import View, bytes_moved
+from perfcore.ui.charts.style import Axis
+from perfcore.ui.charts.sweep import BANDWIDTH, TIME, sweep_chart
+from perfcore.ui.frame.page import Page
+from perfcore.ui.frame.view import View, bytes_moved
 
 TOKENS = Axis("Tokens", log=True, base=2)
 

@@ -9,11 +9,11 @@ from perfcore.experiments.sweeps import doublings, matmul_presets, matmul_sweep
 from perfcore.hardware import catalogue
 from perfcore.kernels.tiles import why_no_tile
 from perfcore.ui import matmul_views, why
-from perfcore.ui.charts import Axis
-from perfcore.ui.page import Page
-from perfcore.ui.shell import one_line_errors
-from perfcore.ui.sweep_chart import RATE, sweep_chart
-from perfcore.ui.view import View
+from perfcore.ui.charts.style import Axis
+from perfcore.ui.charts.sweep import RATE, sweep_chart
+from perfcore.ui.frame.page import Page
+from perfcore.ui.frame.shell import one_line_errors
+from perfcore.ui.frame.view import View
 
 AXES = {"square": "Square", "m": "M", "n": "N", "k": "K"}
 TILES = {"torch": "256×128, common in cuBLAS", "triton": "Our kernel's own choice"}

@@ -9,9 +9,9 @@ from perfcore.experiments.registry import EXPERIMENTS
 from perfcore.experiments.spec import DTYPE, Param
 from perfcore.experiments.sweeps import doublings
 from perfcore.ui import calibrating, device_views, questions
-from perfcore.ui.page import Page
-from perfcore.ui.roofline_chart import roofline_chart
-from perfcore.ui.view import View
+from perfcore.ui.charts.roofline import roofline_chart
+from perfcore.ui.frame.page import Page
+from perfcore.ui.frame.view import View
 
 INTENSITY = Param(
     "intensity",

@@ -3,14 +3,14 @@
 import streamlit as st
 
 from perfcore import units
+from perfcore.analysis.rows import Row
 from perfcore.experiments.profiler import PROFILER
-from perfcore.experiments.rows import Row
 from perfcore.experiments.sweeps import doublings
 from perfcore.ui import why
-from perfcore.ui.bar_chart import bar_chart
-from perfcore.ui.page import Page
+from perfcore.ui.charts.bars import bar_chart
+from perfcore.ui.frame.page import Page
+from perfcore.ui.frame.view import View
 from perfcore.ui.trace import built_in, opening, own
-from perfcore.ui.view import View
 
 WORKLOADS = {
     "add": "Add",

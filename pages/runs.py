@@ -4,8 +4,8 @@ import streamlit as st
 
 from perfcore.hardware import local
 from perfcore.results.compare import DEFAULT_THRESHOLD
-from perfcore.ui import shell
-from perfcore.ui.controls import Controls, Fractional
+from perfcore.ui.frame import shell
+from perfcore.ui.frame.controls import Controls, Fractional
 from perfcore.ui.runs import comparing, listing
 from perfcore.ui.runs.shelf import Shelf, show_errors
 

@@ -3,11 +3,11 @@
 import streamlit as st
 
 from perfcore.experiments.spec import Param
-from perfcore.models.style import is_checked
+from perfcore.llm.configs.style import is_checked
 from perfcore.ui import model_picker
-from perfcore.ui.blocks import show_cards
-from perfcore.ui.planning import Planning
-from perfcore.ui.shell import one_line_errors
+from perfcore.ui.frame.blocks import show_cards
+from perfcore.ui.frame.planning import Planning
+from perfcore.ui.frame.shell import one_line_errors
 from perfcore.ui.training import check, run, step, step_charts, step_words
 
 VIEWS = {"step": "One step", "run": "Whole run"}

@@ -3,9 +3,10 @@
 import streamlit as st
 
 from perfcore.plugins import files
-from perfcore.ui import experiment_view, your_code
-from perfcore.ui.experiment_controls import as_text
-from perfcore.ui.page import Page
+from perfcore.ui import your_code
+from perfcore.ui.frame import experiment_view
+from perfcore.ui.frame.experiment_controls import as_text
+from perfcore.ui.frame.page import Page
 
 with st.spinner("Loading your code"):
     plugins, faults = files.refresh(files.launched())

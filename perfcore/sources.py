@@ -11,13 +11,14 @@ from pathlib import Path
 from typing import Any, Self
 
 from perfcore import __version__
-from perfcore.analytic.roofline import Ceilings
-from perfcore.experiments import basis, registry
+from perfcore.analysis.pricing import NOTHING, Known
+from perfcore.analysis.rows import Row, predicted_row
+from perfcore.calibration import basis
+from perfcore.calibration.basis import Basis
+from perfcore.costmodel.roofline import Ceilings
 from perfcore.experiments import ceilings as ceilings_experiment
-from perfcore.experiments.basis import Basis
+from perfcore.experiments import registry
 from perfcore.experiments.ceilings import CEILINGS
-from perfcore.experiments.pricing import NOTHING, Known
-from perfcore.experiments.rows import Row, predicted_row
 from perfcore.experiments.spec import Case, no_terms
 from perfcore.hardware import catalogue, local
 from perfcore.hardware.catalogue import Datasheet

@@ -1,7 +1,7 @@
 """Refit the kernel traits of the calibrated model: `python scripts/fit_traits.py RUN.json ...`.
 
 The files come from `perfcore accuracy --out` or `perfcore run --out`, on one Hopper card. It
-rewrites perfcore/analytic/timing/fitted.py. Calibrate again afterwards, and judge the result on
+rewrites perfcore/costmodel/timing/fitted.py. Calibrate again afterwards, and judge the result on
 cases with another seed.
 """
 
@@ -16,11 +16,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from perfcore.analytic.timing import fitted
-from perfcore.analytic.timing.card import Card
-from perfcore.analytic.timing.fitting import Sample, family_of, log_errors, minimise
-from perfcore.analytic.timing.kernels import Attend, Decode, Product
-from perfcore.analytic.timing.products import path
+from perfcore.costmodel.card import Card
+from perfcore.costmodel.kernels import DecodeAttention, FusedAttention, Gemm
+from perfcore.costmodel.timing import fitted
+from perfcore.costmodel.timing.fitting import Sample, family_of, log_errors, minimise
+from perfcore.costmodel.timing.gemm import path
 from perfcore.experiments import registry
 from perfcore.experiments.spec import Case
 from perfcore.hardware.device import Device
@@ -33,7 +33,7 @@ _HEADER = '''"""Written by scripts/fit_traits.py, from {count:,} timings on the 
 CONSTANTS are that card's, and are where every calibration starts from.
 """
 
-from perfcore.analytic.timing.traits import Attending, Decoding, Path, Streaming, Traits
+from perfcore.costmodel.timing.traits import Attending, Decoding, Path, Streaming, Traits
 
 '''
 # These only trade against a trait, so they stay at what the ceilings and NVML show.
@@ -95,12 +95,12 @@ def _limits(key: Key) -> tuple[float, float]:
 def _stage(sample: Sample, card: Card) -> tuple[int, str]:
     """Kernels that are timed alone come first, so that a chain has only its own left to fit."""
     kernel, alone = sample.cost.steps[0].kernel, len(sample.cost.steps) == 1
-    if isinstance(kernel, Product):
+    if isinstance(kernel, Gemm):
         name = path(kernel, card)
         return (1 if name == "flexible" else 2, name) if alone else (3, "chains")
-    if isinstance(kernel, Attend):
+    if isinstance(kernel, FusedAttention):
         return 2, f"{kernel.backend} {kernel.backward}"
-    if isinstance(kernel, Decode):
+    if isinstance(kernel, DecodeAttention):
         return 2, kernel.backend
     return (
         (0, "streams" if alone else "streams in chains")

@@ -19,11 +19,11 @@ from perfcore.cli import commands
 from perfcore.cli.main import parse
 from perfcore.experiments import sweeps
 from perfcore.experiments.kv_cache import sharing_schemes
+from perfcore.experiments.listing import TOPICS
 from perfcore.experiments.matmul import MATMUL, TILE_VARIANTS
 from perfcore.experiments.registry import EXPERIMENTS, RECORDED
 from perfcore.experiments.spec import chosen_names
-from perfcore.experiments.topics.listing import TOPICS
-from perfcore.experiments.topics.topic import Topic
+from perfcore.experiments.topic import Topic
 from perfcore.hardware import catalogue, local
 from perfcore.hardware.device import Device
 from perfcore.results.recorded import FOLDER

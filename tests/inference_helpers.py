@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 from perfcore import sources
-from perfcore.analytic.collectives import Link
-from perfcore.analytic.inference.deployment import Deployment, Gpu
+from perfcore.costmodel.counts.collectives import Link
 from perfcore.experiments.ceilings import from_datasheet
-from perfcore.models import load
+from perfcore.llm.configs import load
+from perfcore.llm.inference.deployment import Deployment, Gpu
 
 LINK = Link(450e9, 1e-6)
 

@@ -4,10 +4,10 @@ import random
 from dataclasses import replace
 
 from perfcore import sources
-from perfcore.analytic.terms import Rates
-from perfcore.analytic.timing import fitted
-from perfcore.analytic.timing.card import Card
-from perfcore.analytic.timing.predict import predict_on
+from perfcore.costmodel.card import Card
+from perfcore.costmodel.predict import predict_on
+from perfcore.costmodel.terms import Rates
+from perfcore.costmodel.timing import fitted
 from perfcore.experiments import registry
 from perfcore.experiments.spec import Case
 from perfcore.hardware import local, telemetry

@@ -5,11 +5,16 @@ from helpers import predicted
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from perfcore.analytic.attention import AttentionShape, fused_cost, naive_cost
-from perfcore.analytic.decoder import DecoderShape, decode_cost
-from perfcore.analytic.fusion import fusion_cost, pointwise_step
-from perfcore.analytic.matmul import Tiling, alignment, matmul_cost, matmul_step, wave_boundaries
-from perfcore.analytic.roofline import (
+from perfcore.costmodel.counts.attention import AttentionShape, fused_cost, naive_cost
+from perfcore.costmodel.counts.fusion import fusion_cost, pointwise_step
+from perfcore.costmodel.counts.matmul import (
+    Tiling,
+    alignment,
+    matmul_cost,
+    matmul_step,
+    wave_boundaries,
+)
+from perfcore.costmodel.roofline import (
     Ceilings,
     Cost,
     Step,
@@ -18,6 +23,7 @@ from perfcore.analytic.roofline import (
     ridge_flops_per_byte,
 )
 from perfcore.experiments.kv_cache import most_that_fits
+from perfcore.llm.decoder import DecoderShape, decode_cost
 
 seeded = settings(derandomize=True, max_examples=60, deadline=None)
 CEILINGS = Ceilings(1e12, {"fp32": 1e13, "bf16": 1e14}, 2e-6, 10e-6, "measured")

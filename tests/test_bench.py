@@ -6,8 +6,8 @@ import json
 import pytest
 
 from perfcore import sources
+from perfcore.analysis import bench
 from perfcore.cli.main import main
-from perfcore.experiments import bench
 from perfcore.hardware import catalogue, local
 from perfcore.results.types import Measurement
 from perfcore.runner.queue import Queue

@@ -9,9 +9,10 @@ from operator import methodcaller
 import pytest
 from helpers import point
 
-from perfcore import calibrate
+from perfcore.analysis import accuracy
+from perfcore.calibration import probes
+from perfcore.calibration import run as calibrate
 from perfcore.cli.main import main
-from perfcore.experiments import accuracy, probes
 from perfcore.results import calibrations
 
 SLOWER = {"dram_bytes_per_s": 2e12, "dram_read_bytes_per_s": 2.1e12, "launch_s": 2e-6}

@@ -7,7 +7,8 @@ import pytest
 from helpers import settle
 from test_pages import labels, text, visit
 
-from perfcore import calibrate, sources
+from perfcore import sources
+from perfcore.calibration import run as calibrate
 from perfcore.hardware import local
 
 VOCABULARY = {"axis": "n", "m": 8192, "n": 50257, "k": 768, "start": 50240, "stop": 50240}

@@ -11,19 +11,19 @@ from random_configs import random_config
 from test_pages import text, visit
 
 from perfcore import sources, units
+from perfcore.analysis import checks
+from perfcore.analysis.explain import explain
 from perfcore.cli.main import main
 from perfcore.errors import InputError, PerfcoreError
-from perfcore.experiments import checks
-from perfcore.experiments.explain import explain
 from perfcore.experiments.spec import Case
 from perfcore.experiments.train_step import TRAIN_STEP
 from perfcore.experiments.whole_model import loaded_model, model_text, running_model
 from perfcore.hardware import local
+from perfcore.llm.configs import load
+from perfcore.llm.configs.describe import describe
+from perfcore.llm.configs.families import families
 from perfcore.measure.point import measure
-from perfcore.models import load
-from perfcore.models.describe import describe
-from perfcore.models.families import families
-from perfcore.ui import downloads
+from perfcore.ui.frame import downloads
 from perfcore.workloads import train_step
 
 pytest.importorskip("transformers")

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from perfcore.cli.main import main
-from perfcore.experiments.topics.listing import TOPICS
+from perfcore.experiments.listing import TOPICS
 
 CONTRACT = {
     *("variant", "params", "status", "reason", "flops", "traffic_bytes", "roofline_s"),
@@ -187,5 +187,7 @@ def test_extra_columns_can_be_skipped(cli, tmp_path):
 
 
 def test_neither_the_command_line_nor_the_pages_import_torch():
-    script = "import sys, perfcore.cli.main, perfcore.ui.page; sys.exit('torch' in sys.modules)"
+    script = (
+        "import sys, perfcore.cli.main, perfcore.ui.frame.page; sys.exit('torch' in sys.modules)"
+    )
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0

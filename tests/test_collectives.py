@@ -14,8 +14,8 @@ import pytest
 from helpers import measured, point, predicted
 
 from perfcore import sources
-from perfcore.analytic.collectives import COLLECTIVES, Link, ring, ring_states
 from perfcore.cli.main import main
+from perfcore.costmodel.counts.collectives import COLLECTIVES, Link, ring, ring_states
 from perfcore.hardware import local
 from perfcore.runner import ring as rings
 from perfcore.runner.turns import TIMING

@@ -3,7 +3,7 @@
 import pytest
 from helpers import predicted
 
-from perfcore.experiments.explain import explain, formula
+from perfcore.analysis.explain import explain, formula
 from perfcore.hardware import catalogue
 from perfcore.results.types import Measurement
 

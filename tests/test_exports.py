@@ -7,7 +7,7 @@ import pytest
 
 from perfcore import sources
 from perfcore.results import export
-from perfcore.ui.downloads import render_chart
+from perfcore.ui.frame.downloads import render_chart
 
 HOSTILE = '=1+1 | ![x](http://localhost/x) </script><script>alert("x")</script>\nnext'
 RECORDS = [{"name": HOSTILE, "time_s": -1.5e-6, "note": None}]

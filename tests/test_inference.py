@@ -6,13 +6,13 @@ import pytest
 from inference_helpers import deploy, named_steps
 from pytest import approx
 
-from perfcore.analytic import model as counts
-from perfcore.analytic.blocks import Matrix
-from perfcore.analytic.inference.precision import Precision
-from perfcore.analytic.inference.sharding import possible_ranks, shard
-from perfcore.analytic.inference.steps import Feed, decode, prefill
 from perfcore.errors import InputError
-from perfcore.models import load
+from perfcore.llm import model as counts
+from perfcore.llm.blocks import Matrix
+from perfcore.llm.configs import load
+from perfcore.llm.inference.precision import Precision
+from perfcore.llm.inference.sharding import possible_ranks, shard
+from perfcore.llm.inference.steps import Feed, decode, prefill
 
 LLAMA = "llama-3.1-8b"
 

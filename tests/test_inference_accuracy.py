@@ -12,10 +12,10 @@ import pytest
 from inference_helpers import deploy, named_steps
 
 from perfcore import sources
-from perfcore.analytic.blocks import GroupedAttention, Mlp
-from perfcore.analytic.decoder import MLP_RATIO, VOCABULARY
-from perfcore.analytic.inference.steps import decode, prefill
-from perfcore.analytic.model import Layer, Model
+from perfcore.llm.blocks import GroupedAttention, Mlp
+from perfcore.llm.decoder import MLP_RATIO, VOCABULARY
+from perfcore.llm.inference.steps import decode, prefill
+from perfcore.llm.model import Layer, Model
 
 MEASURED = Path(__file__).parents[2] / "shared" / "data" / "measured"
 needs_reference = pytest.mark.skipif(not MEASURED.is_dir(), reason="needs the reference data")

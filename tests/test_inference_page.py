@@ -8,9 +8,9 @@ from inference_helpers import deploy
 from test_pages import subtitles, text, visit
 
 from perfcore import units
-from perfcore.analytic.inference.steps import decode
-from perfcore.models import load
-from perfcore.ui import downloads
+from perfcore.llm.configs import load
+from perfcore.llm.inference.steps import decode
+from perfcore.ui.frame import downloads
 
 PREDICTED = ["speed", "layers", "cards", "parallel"]
 SIMULATED = ["batching", "paging", "speculation", "latency"]

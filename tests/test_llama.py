@@ -10,8 +10,8 @@ from kernel_helpers import DEVICE, assert_near, dtypes, error, quiet, randn
 from perfcore.experiments.generate import FAMILIES
 from perfcore.hardware import local
 from perfcore.kernels._decoder_layer import add_rmsnorm, rotate_and_store, swiglu
+from perfcore.llm.configs.describe import describe
 from perfcore.measure.point import measure
-from perfcore.models.describe import describe
 from perfcore.workloads import llama
 from perfcore.workloads.llama import Layer, Linear, Llama, rotary_turns
 

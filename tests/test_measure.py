@@ -7,8 +7,8 @@ import pytest
 import torch
 from helpers import point
 
+from perfcore.analysis.rows import why_unsupported
 from perfcore.experiments.registry import EXPERIMENTS
-from perfcore.experiments.rows import why_unsupported
 from perfcore.experiments.spec import Case
 from perfcore.hardware import local
 from perfcore.hardware.device import Device

@@ -14,8 +14,8 @@ from huggingface_hub import constants
 
 from perfcore.cli.main import main
 from perfcore.errors import InputError, PerfcoreError
-from perfcore.models import hub, load
-from perfcore.models.text import MAX_BYTES
+from perfcore.llm.configs import hub, load
+from perfcore.llm.configs.text import MAX_BYTES
 
 GPT2, GPT2_PARAMETERS = json.dumps(load.presets()["gpt2"]).encode(), 124_439_808
 H100 = ["--gpu", "h100-sxm"]

@@ -6,8 +6,8 @@ import sys
 import pytest
 
 from perfcore.errors import InputError, PerfcoreError
-from perfcore.models import load, unknown
-from perfcore.models.text import MAX_BYTES
+from perfcore.llm.configs import load, unknown
+from perfcore.llm.configs.text import MAX_BYTES
 
 LLAMA = load.presets()["llama-3.2-1b"]
 CLEAN = json.dumps(LLAMA | {"note": "naïve, } // kept", "rope_scaling": None}, indent=2)
@@ -177,7 +177,7 @@ def test_a_count_that_takes_too_long_is_stopped(monkeypatch):
 
 def test_what_transformers_cannot_tell_stays_unknown():
     pytest.importorskip("transformers")
-    from perfcore.models.meta_device import count
+    from perfcore.llm.configs.meta_device import count
 
     sizes = LLAMA | {"num_hidden_layers": 2}
     routed = {"model_type": "olmoe", "num_experts": 8, "num_experts_per_tok": 3}

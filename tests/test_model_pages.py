@@ -11,9 +11,9 @@ from test_model_command import server  # noqa: F401  (a stand-in Hub, with a tok
 from perfcore import sources
 from perfcore.hardware import catalogue, local
 from perfcore.hardware.device import Device
-from perfcore.models import load, unknown
+from perfcore.llm.configs import load, unknown
 from perfcore.results import export
-from perfcore.ui import downloads, planning
+from perfcore.ui.frame import downloads, planning
 
 APP = str(Path(__file__).parents[1] / "app.py")
 OLDEST = min(catalogue.catalogue().values(), key=lambda sheet: sheet.capability)

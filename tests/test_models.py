@@ -5,11 +5,11 @@ from pathlib import Path
 
 import pytest
 
-from perfcore.analytic import model as counts
-from perfcore.analytic.model_memory import largest_batch, largest_context
 from perfcore.errors import InputError
-from perfcore.models import load
-from perfcore.models.report import report
+from perfcore.llm import model as counts
+from perfcore.llm.configs import load
+from perfcore.llm.configs.report import report
+from perfcore.llm.model_memory import largest_batch, largest_context
 
 CONFIGS = Path(__file__).parents[2] / "shared" / "data" / "configs"
 REFERENCE = {}

@@ -10,10 +10,10 @@ import torch
 from random_configs import ABSENT, FLAG, random_config
 from torch.utils.flop_counter import FlopCounterMode
 
-from perfcore.analytic import model as counts
-from perfcore.models import load
-from perfcore.models.describe import describe
-from perfcore.models.families import WRAPPERS, families
+from perfcore.llm import model as counts
+from perfcore.llm.configs import load
+from perfcore.llm.configs.describe import describe
+from perfcore.llm.configs.families import WRAPPERS, families
 
 transformers = pytest.importorskip("transformers")
 

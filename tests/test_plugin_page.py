@@ -11,7 +11,7 @@ from streamlit.testing.v1 import AppTest
 
 from perfcore.experiments.registry import EXPERIMENTS
 from perfcore.plugins import files
-from perfcore.ui.experiment_controls import as_text
+from perfcore.ui.frame.experiment_controls import as_text
 
 pytestmark = pytest.mark.usefixtures("in_process", "write")
 APP = str(Path(__file__).parents[1] / "app.py")
@@ -108,8 +108,8 @@ def test_help_stays_text(visit, write, words):
 
 def shared_view(name):
     from perfcore.experiments import registry
-    from perfcore.ui import experiment_view
-    from perfcore.ui.page import Page
+    from perfcore.ui.frame import experiment_view
+    from perfcore.ui.frame.page import Page
 
     experiment_view.show(Page(registry.find(name), "Title", "Why?"))
 

@@ -7,13 +7,13 @@ import pytest
 from inference_helpers import deploy
 from pytest import approx
 
-from perfcore.analytic.inference.steps import decode, prefill
-from perfcore.analytic.model_memory import Cache, CachedLayer
-from perfcore.analytic.serving import paging, speculation
-from perfcore.analytic.serving.engine import POLICIES, simulate
-from perfcore.analytic.serving.load import Server, percentiles_s
-from perfcore.analytic.serving.step_times import PredictedTimes
-from perfcore.analytic.serving.traffic import Traffic
+from perfcore.llm.inference.steps import decode, prefill
+from perfcore.llm.model_memory import Cache, CachedLayer
+from perfcore.llm.serving import paging, speculation
+from perfcore.llm.serving.engine import POLICIES, simulate
+from perfcore.llm.serving.load import Server, percentiles_s
+from perfcore.llm.serving.step_times import PredictedTimes
+from perfcore.llm.serving.traffic import Traffic
 
 
 @dataclass

@@ -11,8 +11,8 @@ import triton
 from cuda_on_host import OnHost
 from helpers import point
 
+from perfcore.experiments import latency, working_set
 from perfcore.experiments.spec import Case
-from perfcore.experiments.topics import latency, working_set
 from perfcore.hardware import local
 from perfcore.kernels import _nvrtc
 from perfcore.kernels._thread_shapes import LOADS_IN_FLIGHT, PATHS

@@ -12,12 +12,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from perfcore import sources
-from perfcore.experiments import accuracy, basis, registry
-from perfcore.experiments.advice import advise
-from perfcore.experiments.causes import assumed_tile, parse_tile, real_kernel, waterfall_s
-from perfcore.experiments.explain import explain, formula
+from perfcore.analysis import accuracy
+from perfcore.analysis.advice import advise
+from perfcore.analysis.causes import assumed_tile, parse_tile, real_kernel, waterfall_s
+from perfcore.analysis.explain import explain, formula
+from perfcore.calibration import basis
+from perfcore.experiments import registry
 from perfcore.hardware import catalogue
-from perfcore.models.load import presets
+from perfcore.llm.configs.load import presets
 from perfcore.results.types import Measurement, Point
 
 MEASURED = Path(__file__).parents[2] / "shared" / "data" / "measured"

@@ -5,7 +5,7 @@ from helpers import settle
 from test_pages import labels, subtitles, text, visit
 
 from perfcore import sources
-from perfcore.experiments.topics.listing import BY_PAGE
+from perfcore.experiments.listing import BY_PAGE
 from perfcore.hardware import local
 from perfcore.results import recorded
 from perfcore.results.types import Measurement

@@ -6,8 +6,8 @@ import statistics
 import pytest
 
 from perfcore import sources
-from perfcore.experiments.topics.listing import TOPICS
-from perfcore.experiments.topics.topic import Seen
+from perfcore.experiments.listing import TOPICS
+from perfcore.experiments.topic import Seen
 
 pytestmark = [
     pytest.mark.parametrize("gpu", ["h100-sxm", "h200-sxm"]),

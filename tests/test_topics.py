@@ -13,15 +13,15 @@ from torch.profiler import ProfilerActivity, profile
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from perfcore import sources
-from perfcore.analytic.access import blocks_touched, thread_intensity
-from perfcore.analytic.terms import Term, solve, total
-from perfcore.experiments.explain import explain
+from perfcore.analysis.explain import explain
+from perfcore.analysis.rows import why_unsupported
+from perfcore.costmodel.counts.access import blocks_touched, thread_intensity
+from perfcore.costmodel.terms import Term, solve, total
+from perfcore.experiments.columnar import break_even
+from perfcore.experiments.listing import TOPICS
 from perfcore.experiments.registry import EXPERIMENTS
-from perfcore.experiments.rows import why_unsupported
 from perfcore.experiments.spec import Case
-from perfcore.experiments.topics.columnar import break_even
-from perfcore.experiments.topics.listing import TOPICS
-from perfcore.experiments.topics.topic import Seen
+from perfcore.experiments.topic import Seen
 from perfcore.hardware import local, power
 from perfcore.kernels._running_sum import running_sum
 from perfcore.kernels._sigmoids import sigmoids

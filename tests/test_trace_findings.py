@@ -15,7 +15,7 @@ from trace_helpers import (
     shapes,
 )
 
-from perfcore.experiments import links
+from perfcore.analysis import links
 from perfcore.results import recorded
 
 

@@ -7,16 +7,16 @@ import pytest
 from random_configs import random_config
 
 from perfcore import sources
-from perfcore.analytic import model as counts
-from perfcore.analytic.training.budget import Run, largest_model
-from perfcore.analytic.training.forecast import Forecast
-from perfcore.analytic.training.passes import segments
-from perfcore.analytic.training.setup import SHARDINGS, Setup
-from perfcore.analytic.training.timing import exchange
-from perfcore.models import load
-from perfcore.models.describe import describe
-from perfcore.models.families import families
-from perfcore.models.style import is_checked, style_of
+from perfcore.llm import model as counts
+from perfcore.llm.configs import load
+from perfcore.llm.configs.describe import describe
+from perfcore.llm.configs.families import families
+from perfcore.llm.configs.style import is_checked, style_of
+from perfcore.llm.training.budget import Run, largest_model
+from perfcore.llm.training.forecast import Forecast
+from perfcore.llm.training.passes import segments
+from perfcore.llm.training.setup import SHARDINGS, Setup
+from perfcore.llm.training.timing import exchange
 
 H100 = sources.predicted("h100-sxm")
 

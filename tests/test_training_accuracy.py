@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 
 from perfcore import sources
-from perfcore.analytic.training.forecast import Forecast
-from perfcore.analytic.training.setup import Setup
-from perfcore.models import load
-from perfcore.models.style import style_of
+from perfcore.llm.configs import load
+from perfcore.llm.configs.style import style_of
+from perfcore.llm.training.forecast import Forecast
+from perfcore.llm.training.setup import Setup
 
 MEASURED = Path(__file__).parents[2] / "shared" / "data" / "measured" / "h100.json"
 

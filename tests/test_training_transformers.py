@@ -8,10 +8,10 @@ import random
 
 import pytest
 
-from perfcore.analytic.training.memory import timeline
-from perfcore.analytic.training.setup import Setup
-from perfcore.models.describe import describe
-from perfcore.models.style import CHECKED, style_of
+from perfcore.llm.configs.describe import describe
+from perfcore.llm.configs.style import CHECKED, style_of
+from perfcore.llm.training.memory import timeline
+from perfcore.llm.training.setup import Setup
 
 pytest.importorskip("transformers")
 from training_steps import peak_bytes

@@ -8,11 +8,11 @@ from collections.abc import Sequence
 from tabulate import tabulate
 
 from perfcore import sources, units
+from perfcore.analysis import accuracy as scoring
+from perfcore.analysis.rows import Row
+from perfcore.calibration import basis
 from perfcore.cli import jobs, output
 from perfcore.errors import InputError
-from perfcore.experiments import accuracy as scoring
-from perfcore.experiments import basis
-from perfcore.experiments.rows import Row
 from perfcore.experiments.spec import chosen_names
 from perfcore.hardware import catalogue, local
 from perfcore.results import export, recorded

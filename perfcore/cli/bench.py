@@ -8,9 +8,9 @@ from typing import Any
 from tabulate import tabulate
 
 from perfcore import sources, units
+from perfcore.analysis import bench as benchmark
 from perfcore.cli import jobs, output
 from perfcore.errors import InputError
-from perfcore.experiments import bench as benchmark
 from perfcore.experiments.spec import chosen_names, needs_triton
 from perfcore.hardware import local
 from perfcore.results import export

@@ -5,11 +5,11 @@ import sys
 
 from tabulate import tabulate
 
-from perfcore import calibrate as calibrating
 from perfcore import sources
+from perfcore.calibration import run as calibrating
+from perfcore.calibration.basis import constant_records
 from perfcore.cli import jobs, output
 from perfcore.errors import PerfcoreError
-from perfcore.experiments.basis import constant_records
 from perfcore.hardware import local
 from perfcore.results import calibrations
 

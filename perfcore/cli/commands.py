@@ -6,10 +6,11 @@ import sys
 from dataclasses import asdict
 
 from perfcore import sources
+from perfcore.calibration import basis
 from perfcore.cli import jobs, output, ring_job
 from perfcore.cli.points import parameter_sets
-from perfcore.experiments import basis, registry
-from perfcore.experiments.topics.collectives import RING
+from perfcore.experiments import registry
+from perfcore.experiments.collectives import RING
 from perfcore.hardware import catalogue, local
 from perfcore.hardware.device import Device
 from perfcore.plugins import files as plugin_files

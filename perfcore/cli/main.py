@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from perfcore import __version__, sources
+from perfcore.analysis.accuracy import CASES, FAMILIES
+from perfcore.analysis.bench import GROUPS
 from perfcore.cli import (
     accuracy,
     bench,
@@ -21,9 +23,7 @@ from perfcore.cli import (
     trace_options,
 )
 from perfcore.errors import InputError, PerfcoreError
-from perfcore.experiments.accuracy import CASES, FAMILIES
-from perfcore.experiments.bench import GROUPS
-from perfcore.models.load import presets
+from perfcore.llm.configs.load import presets
 from perfcore.plugins import files as plugin_files
 
 _CALIBRATION_HELP = "predict from this shipped calibration or file, scaled if it is another card's"

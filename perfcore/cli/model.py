@@ -13,15 +13,15 @@ from pathlib import Path
 from tabulate import tabulate
 
 from perfcore import units
-from perfcore.analytic.blocks import Experts, GroupedAttention, LatentAttention, Mlp, Recurrent
 from perfcore.errors import InputError, quoted
 from perfcore.experiments.spec import Param
 from perfcore.hardware import catalogue, local
-from perfcore.models import hub, load
-from perfcore.models.fields import MAX_CONTEXT
-from perfcore.models.loaded import LoadedModel
-from perfcore.models.report import DTYPE, Report, report
-from perfcore.models.text import MAX_BYTES
+from perfcore.llm.blocks import Experts, GroupedAttention, LatentAttention, Mlp, Recurrent
+from perfcore.llm.configs import hub, load
+from perfcore.llm.configs.fields import MAX_CONTEXT
+from perfcore.llm.configs.loaded import LoadedModel
+from perfcore.llm.configs.report import DTYPE, Report, report
+from perfcore.llm.configs.text import MAX_BYTES
 from perfcore.results.export import FORMAT_VERSION
 
 _CONTEXT = Param("context", "Context", 4096, "Tokens in each sequence", low=1, high=MAX_CONTEXT)

@@ -11,12 +11,12 @@ from typing import Any
 from tabulate import tabulate
 
 from perfcore import units
+from perfcore.analysis.advice import advise
+from perfcore.analysis.causes import assumed_tile, real_kernel, unit_cost, waterfall_s
+from perfcore.analysis.explain import range_text, tile_sentence
+from perfcore.analysis.rows import Row
 from perfcore.errors import InputError, PerfcoreError
 from perfcore.experiments import registry
-from perfcore.experiments.advice import advise
-from perfcore.experiments.causes import assumed_tile, real_kernel, unit_cost, waterfall_s
-from perfcore.experiments.explain import range_text, tile_sentence
-from perfcore.experiments.rows import Row
 from perfcore.experiments.spec import Param
 from perfcore.hardware import catalogue
 from perfcore.plugins.outline import knows_bytes, origin_lines, verdict, with_origins

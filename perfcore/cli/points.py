@@ -13,7 +13,7 @@ from perfcore.experiments.registry import PluginName
 from perfcore.experiments.spec import Experiment, Param
 from perfcore.experiments.whole_model import MODEL, model_text
 from perfcore.hardware.device import Device
-from perfcore.models import load
+from perfcore.llm.configs import load
 from perfcore.results.types import Params
 
 MAX_POINTS = 20_000

@@ -8,10 +8,10 @@ from contextlib import closing, nullcontext
 from dataclasses import replace
 
 from perfcore import sources
+from perfcore.analysis.pricing import probe_params
 from perfcore.cli import jobs, output
 from perfcore.errors import InputError
 from perfcore.experiments import registry
-from perfcore.experiments.pricing import probe_params
 from perfcore.experiments.spec import Case
 from perfcore.hardware import local
 from perfcore.hardware.device import Device

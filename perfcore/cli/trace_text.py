@@ -8,7 +8,7 @@ from typing import Any
 from tabulate import tabulate
 
 from perfcore import units
-from perfcore.experiments import links
+from perfcore.analysis import links
 from perfcore.traces import document, wording
 from perfcore.traces.compare import Comparison
 from perfcore.traces.findings.base import Finding

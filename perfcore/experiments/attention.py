@@ -1,14 +1,17 @@
 """Attention: storing the S × S scores against never writing them."""
 
 from perfcore import units
-from perfcore.analytic.attention import (
+from perfcore.costmodel.counts.attention import (
     AttentionShape,
     fused_cost,
     naive_cost,
     two_pass_backward_cost,
 )
-from perfcore.analytic.attention_workspace import cudnn_workspace_bytes, flash_workspace_bytes
-from perfcore.analytic.roofline import Cost
+from perfcore.costmodel.counts.attention_workspace import (
+    cudnn_workspace_bytes,
+    flash_workspace_bytes,
+)
+from perfcore.costmodel.roofline import Cost
 from perfcore.experiments.spec import (
     DTYPE,
     Case,

@@ -1,8 +1,8 @@
 """Batched matmul: many products of one shape in a single launch."""
 
-from perfcore.analytic.matmul import product_cost
-from perfcore.analytic.roofline import DTYPE_BYTES, Cost
-from perfcore.analytic.timing.kernels import Product
+from perfcore.costmodel.counts.matmul import product_cost
+from perfcore.costmodel.kernels import Gemm
+from perfcore.costmodel.roofline import DTYPE_BYTES, Cost
 from perfcore.experiments.matmul import MATMUL
 from perfcore.experiments.spec import DTYPE, Case, Experiment, Param, Variant
 
@@ -10,7 +10,7 @@ _MAX_SIZE = 2**16
 
 
 def _cost(case: Case) -> Cost:
-    return product_cost(Product(**case.params))
+    return product_cost(Gemm(**case.params))
 
 
 def _formula(case: Case) -> list[str]:

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
-from perfcore.analytic.fusion import pointwise_step
-from perfcore.analytic.matmul import matmul_cost
-from perfcore.analytic.roofline import DTYPE_BYTES, Ceilings, Cost
+from perfcore.costmodel.counts.fusion import pointwise_step
+from perfcore.costmodel.counts.matmul import matmul_cost
+from perfcore.costmodel.roofline import DTYPE_BYTES, Ceilings, Cost
 from perfcore.experiments.spec import Case, Experiment, Param, Variant
 from perfcore.hardware.catalogue import Datasheet
 from perfcore.hardware.device import Device

@@ -3,11 +3,11 @@
 from dataclasses import fields, replace
 
 from perfcore import units
-from perfcore.analytic.attention_workspace import flash_forward_bytes, flash_splits
-from perfcore.analytic.decode import DecodeShape, decode_attention_cost
-from perfcore.analytic.matmul import ceil_div, round_up
-from perfcore.analytic.roofline import Cost
-from perfcore.analytic.timing.kernels import Decode
+from perfcore.costmodel.counts.attention_workspace import flash_forward_bytes, flash_splits
+from perfcore.costmodel.counts.decode import DecodeShape, decode_attention_cost
+from perfcore.costmodel.counts.matmul import ceil_div, round_up
+from perfcore.costmodel.kernels import DecodeAttention
+from perfcore.costmodel.roofline import Cost
 from perfcore.experiments.spec import (
     DTYPE,
     Case,
@@ -47,14 +47,14 @@ def _programs(shape: DecodeShape) -> int:
     return shape.batch * shape.kv_heads * ceil_div(shape.heads // shape.kv_heads, QUERY_BLOCK)
 
 
-def _kernel(case: Case) -> Decode:
+def _kernel(case: Case) -> DecodeAttention:
     shape, splits = _shape(case), 0 if case.variant == "cudnn" else _splits(case)
     programs = (
         _programs(shape) if case.variant.startswith("triton") else shape.batch * shape.kv_heads
     )
     if case.variant == "flash" and case.device.is_gpu:
         splits = flash_splits(programs, shape.context, shape.head_dim, case.device.sm_count)
-    return Decode(case.variant, programs, shape.context, shape.head_dim, splits)
+    return DecodeAttention(case.variant, programs, shape.context, shape.head_dim, splits)
 
 
 def _cost(case: Case) -> Cost:

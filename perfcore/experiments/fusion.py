@@ -1,7 +1,7 @@
 """Fusion: the same arithmetic as many kernels or as one."""
 
-from perfcore.analytic.fusion import fusion_cost, whole_rows
-from perfcore.analytic.roofline import DTYPE_BYTES, Cost
+from perfcore.costmodel.counts.fusion import fusion_cost, whole_rows
+from perfcore.costmodel.roofline import DTYPE_BYTES, Cost
 from perfcore.experiments.spec import (
     DTYPE,
     Case,

@@ -4,12 +4,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from perfcore import units
-from perfcore.analytic.fusion import pointwise_step
-from perfcore.analytic.inference.memory import Memory
-from perfcore.analytic.inference.precision import WEIGHT_FORMATS, Precision
-from perfcore.analytic.inference.steps import Feed, Kernels, decode, prefill
-from perfcore.analytic.roofline import Cost, Step
-from perfcore.analytic.timing.kernels import Attend, Product
+from perfcore.costmodel.counts.fusion import pointwise_step
+from perfcore.costmodel.kernels import FusedAttention, Gemm
+from perfcore.costmodel.roofline import Cost, Step
 from perfcore.experiments.linear import BITS, LINEAR
 from perfcore.experiments.spec import (
     Case,
@@ -28,7 +25,10 @@ from perfcore.experiments.whole_model import (
     running_model,
     validate_model,
 )
-from perfcore.models.fields import MAX_CONTEXT
+from perfcore.llm.configs.fields import MAX_CONTEXT
+from perfcore.llm.inference.memory import Memory
+from perfcore.llm.inference.precision import WEIGHT_FORMATS, Precision
+from perfcore.llm.inference.steps import Feed, Kernels, decode, prefill
 from perfcore.results.types import Params
 
 FAMILIES = ("llama", "mistral", "phi3", "qwen2", "qwen3")
@@ -50,7 +50,7 @@ def _kernels(case: Case) -> Kernels:
 def _as_ours(step: Step, case: Case, biased: bool) -> Iterator[Step]:
     """Where the decoder differs from the engine that the Inference page assumes."""
     kernel, dtype = step.kernel, case.params["dtype"]
-    if isinstance(kernel, Product) and kernel.stored_share < 1:
+    if isinstance(kernel, Gemm) and kernel.stored_share < 1:
         sizes = {"tokens": kernel.m, "n": kernel.n, "k": kernel.k, "dtype": dtype}
         (ours,) = LINEAR.cost(Case(sizes, case.params["weights"], case.device)).steps
         yield replace(step, traffic_bytes=ours.traffic_bytes, kernel=ours.kernel)
@@ -58,7 +58,7 @@ def _as_ours(step: Step, case: Case, biased: bool) -> Iterator[Step]:
             yield pointwise_step("bias", kernel.m * kernel.n, 2, dtype, step.count)
         return
     yield step
-    if isinstance(kernel, Attend):
+    if isinstance(kernel, FusedAttention):
         elements = kernel.heads * kernel.seq * kernel.head_dim
         yield pointwise_step("heads side by side", elements, 2, dtype, step.count)
 

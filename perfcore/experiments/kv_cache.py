@@ -3,11 +3,10 @@
 from bisect import bisect_right
 
 from perfcore import units
-from perfcore.analytic.decoder import DecoderShape, decode_cost
-from perfcore.analytic.roofline import DTYPE_BYTES, Cost
-from perfcore.analytic.timing.predict import MODEL_PYTHON_RATIO
+from perfcore.analysis.rows import capacity_bytes
+from perfcore.costmodel.predict import MODEL_PYTHON_RATIO
+from perfcore.costmodel.roofline import DTYPE_BYTES, Cost
 from perfcore.errors import InputError
-from perfcore.experiments.rows import capacity_bytes
 from perfcore.experiments.spec import (
     DTYPE,
     Case,
@@ -19,6 +18,7 @@ from perfcore.experiments.spec import (
     validate_groups,
 )
 from perfcore.hardware.device import Device
+from perfcore.llm.decoder import DecoderShape, decode_cost
 from perfcore.results.types import Params
 
 

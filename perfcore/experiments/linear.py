@@ -1,10 +1,10 @@
 """A linear layer with its weights in the activations' dtype, in int8 or in int4."""
 
 from perfcore import units
-from perfcore.analytic.decode import linear_cost, quantized_weight_bytes
-from perfcore.analytic.matmul import ceil_div, round_up
-from perfcore.analytic.roofline import DTYPE_BYTES, Cost
-from perfcore.analytic.timing.kernels import Kernel, Product, Stream
+from perfcore.costmodel.counts.decode import linear_cost, quantized_weight_bytes
+from perfcore.costmodel.counts.matmul import ceil_div, round_up
+from perfcore.costmodel.kernels import Elementwise, Gemm, Kernel
+from perfcore.costmodel.roofline import DTYPE_BYTES, Cost
 from perfcore.experiments.spec import (
     DTYPE,
     Case,
@@ -32,12 +32,12 @@ def weight_bytes(case: Case) -> int:
 
 def _cost(case: Case) -> Cost:
     tokens, n, k, dtype = (case.params[name] for name in ("tokens", "n", "k", "dtype"))
-    kernel: Kernel = Product(tokens, n, k, dtype)
+    kernel: Kernel = Gemm(tokens, n, k, dtype)
     if case.variant in BITS and tokens <= MOST_SINGLE_TOKENS:
-        kernel = Stream(case.variant, tokens * n * k)
+        kernel = Elementwise(case.variant, tokens * n * k)
     elif case.variant in BITS:  # each block of tokens unpacks all of the weights again
         block = token_block(tokens, DTYPE_BYTES[dtype])
-        kernel = Stream(f"unpack {block}", ceil_div(tokens, block) * n * k, k * block)
+        kernel = Elementwise(f"unpack {block}", ceil_div(tokens, block) * n * k, k * block)
     return linear_cost(tokens, n, k, dtype, weight_bytes(case), kernel)
 
 

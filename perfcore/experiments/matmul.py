@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from perfcore.analytic.matmul import (
+from perfcore.costmodel.counts.matmul import (
     Tiling,
     alignment,
     output_bytes_per_element,
@@ -10,8 +10,8 @@ from perfcore.analytic.matmul import (
     round_up,
     with_padding,
 )
-from perfcore.analytic.roofline import DTYPE_BYTES, Cost
-from perfcore.analytic.timing.kernels import Product
+from perfcore.costmodel.kernels import Gemm
+from perfcore.costmodel.roofline import DTYPE_BYTES, Cost
 from perfcore.experiments.spec import (
     DTYPE,
     Case,
@@ -90,13 +90,13 @@ def _padded_operands(case: Case) -> dict[str, tuple[int, int]]:
 
 def _cost(case: Case) -> Cost:
     if not (_is_ours(case) and case.device.is_gpu):
-        return product_cost(Product(**case.params))
+        return product_cost(Gemm(**case.params))
     tiles, padded = tiling(case), _padded_operands(case)
     sizes = dict(case.params)
     if "A" in padded:
         sizes["k"] = round_up(sizes["k"], PADDED_ROW_BYTES // DTYPE_BYTES[sizes["dtype"]])
-    kernel = Product(**sizes, tile=(tiles.tile_m, tiles.tile_n), tma=_uses_tma(case))
-    plain = product_cost(Product(**case.params))
+    kernel = Gemm(**sizes, tile=(tiles.tile_m, tiles.tile_n), tma=_uses_tma(case))
+    plain = product_cost(Gemm(**case.params))
     cost = replace(plain, steps=(replace(plain.steps[0], kernel=kernel),))
     return with_padding(cost, padded, PADDED_ROW_BYTES)
 

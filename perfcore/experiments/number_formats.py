@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from fractions import Fraction
 from typing import Any
 
-from perfcore.analytic.formats import FORMATS, store
+from perfcore.costmodel.counts.formats import FORMATS, store
 from perfcore.errors import InputError, quoted
 from perfcore.experiments.spec import Param
 

@@ -1,8 +1,8 @@
 """Profiler: small workloads whose whole torch.profiler trace is kept."""
 
-from perfcore.analytic.fusion import pointwise_step
-from perfcore.analytic.mlp import mlp_cost
-from perfcore.analytic.roofline import DTYPE_BYTES, Cost
+from perfcore.costmodel.counts.fusion import pointwise_step
+from perfcore.costmodel.counts.mlp import mlp_cost
+from perfcore.costmodel.roofline import DTYPE_BYTES, Cost
 from perfcore.experiments.attention import ATTENTION
 from perfcore.experiments.fusion import FUSION
 from perfcore.experiments.matmul import MATMUL

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from perfcore import units
 
 if TYPE_CHECKING:
-    from perfcore.experiments.rows import Row
+    from perfcore.analysis.rows import Row
     from perfcore.experiments.spec import Case
 
 

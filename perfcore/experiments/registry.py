@@ -15,10 +15,10 @@ from perfcore.experiments.fusion import FUSION
 from perfcore.experiments.generate import GENERATE
 from perfcore.experiments.kv_cache import KV_CACHE
 from perfcore.experiments.linear import LINEAR
+from perfcore.experiments.listing import TOPICS
 from perfcore.experiments.matmul import MATMUL
 from perfcore.experiments.profiler import PROFILER
 from perfcore.experiments.spec import Experiment
-from perfcore.experiments.topics.listing import TOPICS
 from perfcore.experiments.train_step import TRAIN_STEP
 from perfcore.plugins.snapshot import Snapshot
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from typing import Any, NamedTuple, TypeVar
 
-from perfcore.analytic.roofline import DTYPE_BYTES, Cost
-from perfcore.analytic.terms import Rates, Term
+from perfcore.costmodel.roofline import DTYPE_BYTES, Cost
+from perfcore.costmodel.terms import Rates, Term
 from perfcore.errors import InputError, quoted
 from perfcore.experiments.readings import Reading
 from perfcore.hardware.device import Device

@@ -4,12 +4,8 @@ from dataclasses import replace
 from functools import lru_cache
 
 from perfcore import units
-from perfcore.analytic.model import Model, parameters
-from perfcore.analytic.roofline import Cost
-from perfcore.analytic.timing.predict import MODEL_PYTHON_RATIO
-from perfcore.analytic.training.memory import timeline
-from perfcore.analytic.training.setup import PRECISIONS, Setup, Style
-from perfcore.analytic.training.timing import PASSES, model_flops, operator_steps
+from perfcore.costmodel.predict import MODEL_PYTHON_RATIO
+from perfcore.costmodel.roofline import Cost
 from perfcore.experiments.spec import Case, Experiment, Finding, Param, Variant
 from perfcore.experiments.whole_model import (
     HALF,
@@ -19,7 +15,11 @@ from perfcore.experiments.whole_model import (
     running_model,
     validate_model,
 )
-from perfcore.models.style import style_of
+from perfcore.llm.configs.style import style_of
+from perfcore.llm.model import Model, parameters
+from perfcore.llm.training.memory import timeline
+from perfcore.llm.training.setup import PRECISIONS, Setup, Style
+from perfcore.llm.training.timing import PASSES, model_flops, operator_steps
 from perfcore.results.types import Params
 
 SETTINGS = ("batch", "seq", "precision", "attention", "checkpointing", "accumulation")  # of a Setup

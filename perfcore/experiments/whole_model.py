@@ -4,12 +4,12 @@ import json
 from dataclasses import replace
 from functools import lru_cache
 
-from perfcore.analytic.model import Model
 from perfcore.errors import InputError, quoted
 from perfcore.experiments.spec import DTYPE, Param
-from perfcore.models import load
-from perfcore.models.fields import MAX_LAYERS
-from perfcore.models.loaded import LoadedModel
+from perfcore.llm.configs import load
+from perfcore.llm.configs.fields import MAX_LAYERS
+from perfcore.llm.configs.loaded import LoadedModel
+from perfcore.llm.model import Model
 from perfcore.results.types import Params
 
 _LONGEST_CONFIG = 2**16

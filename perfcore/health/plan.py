@@ -1,6 +1,7 @@
 """What a health check measures. On a GPU, the shipped recordings hold every one of these points."""
 
-from perfcore.experiments import probes, registry
+from perfcore.calibration import probes
+from perfcore.experiments import registry
 from perfcore.hardware.device import Device
 from perfcore.results.types import Point
 

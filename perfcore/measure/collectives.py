@@ -9,7 +9,7 @@ from dataclasses import replace
 import torch
 import torch.distributed as dist
 
-from perfcore.experiments.topics.collectives import ELEMENT_BYTES, tensor_bytes
+from perfcore.experiments.collectives import ELEMENT_BYTES, tensor_bytes
 from perfcore.hardware.device import Device
 from perfcore.measure import timer
 from perfcore.measure.point import blank_measurement

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import torch
 
-from perfcore.analytic.roofline import Step
-from perfcore.plugins.operators import precision_of
+from perfcore.costmodel.roofline import Step
+from perfcore.modules.operators import precision_of
+from perfcore.modules.tensors import held_bytes, moved_bytes
+from perfcore.modules.tracing import TRITON, Trace
 from perfcore.plugins.outline import NO_UNIT, CountedCost, Origin
-from perfcore.plugins.tensors import held_bytes, moved_bytes
-from perfcore.plugins.tracing import TRITON, Trace
 
 _COARSE_FIRST = ("fp8", "bf16", "fp16", "tf32", "fp32")
 _STATED = Origin("stated", "stated in the file")

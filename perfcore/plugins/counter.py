@@ -15,6 +15,8 @@ import torch._dynamo  # slow to import, and needed by every dispatch mode: not t
 
 from perfcore.errors import quoted
 from perfcore.hardware.device import Device
+from perfcore.modules.tensors import as_arguments, tensors_in
+from perfcore.modules.tracing import Trace, follow, pretending
 from perfcore.plugins import loading
 from perfcore.plugins.api import Count
 from perfcore.plugins.costing import Costing, refused
@@ -22,8 +24,6 @@ from perfcore.plugins.declaration import Declared
 from perfcore.plugins.faults import Printed, described, time_limit
 from perfcore.plugins.outline import CountedCost, Outline
 from perfcore.plugins.snapshot import PluginError, Snapshot
-from perfcore.plugins.tensors import as_arguments, tensors_in
-from perfcore.plugins.tracing import Trace, follow, pretending
 from perfcore.results.types import Params
 
 Report = Callable[[str], None]

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 from perfcore import units
-from perfcore.experiments.rows import capacity_bytes
+from perfcore.analysis.rows import capacity_bytes
 from perfcore.experiments.spec import Case, Experiment, Finding, needs_triton
 from perfcore.plugins.outline import NO_UNIT, CountedCost, Outline
 

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from perfcore.analytic.roofline import Cost
-from perfcore.experiments.explain import explain
-from perfcore.experiments.rows import Row
+from perfcore.analysis.explain import explain
+from perfcore.analysis.rows import Row
+from perfcore.costmodel.roofline import Cost
 from perfcore.experiments.spec import Param, Variant
 
 NO_UNIT = "unknown"  # no device has a peak for it, so there is no roofline and no prediction

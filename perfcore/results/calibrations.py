@@ -13,8 +13,8 @@ from typing import Any
 
 import msgspec
 
-from perfcore.analytic.timing.card import DTYPES, TMA_GENERATIONS, Card
-from perfcore.analytic.timing.fitted import CONSTANTS, TRAITS
+from perfcore.costmodel.card import DTYPES, TMA_GENERATIONS, Card
+from perfcore.costmodel.timing.fitted import CONSTANTS, TRAITS
 from perfcore.errors import InputError, PerfcoreError
 from perfcore.hardware.device import Device
 from perfcore.results import store

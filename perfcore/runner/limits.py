@@ -6,9 +6,9 @@ import os
 import psutil
 
 from perfcore import units
+from perfcore.analysis.rows import capacity_bytes, why_unsupported
 from perfcore.errors import InputError, quoted
 from perfcore.experiments import registry
-from perfcore.experiments.rows import capacity_bytes, why_unsupported
 from perfcore.experiments.spec import Case
 from perfcore.hardware.device import Device
 from perfcore.results.types import LOADS, Point

@@ -16,7 +16,7 @@ from perfcore import sources
 from perfcore.plugins import files
 from perfcore.server.guard import Guard, Policy
 from perfcore.server.pacing import Pacing
-from perfcore.ui.shell import preload
+from perfcore.ui.frame.shell import preload
 
 _EVERY_INTERFACE = ("", "0.0.0.0", "::")
 _TIDY_S = 30.0

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from perfcore.analytic.operators.call import Work
-from perfcore.analytic.roofline import roofline_s
+from perfcore.costmodel.aten.call import Work
+from perfcore.costmodel.roofline import roofline_s
 from perfcore.hardware.catalogue import Datasheet
 from perfcore.traces import tables
 from perfcore.traces.model import Record, Trace

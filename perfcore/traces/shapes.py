@@ -5,7 +5,7 @@ from itertools import chain, repeat
 from typing import Any
 
 from perfcore import units
-from perfcore.analytic.operators.call import Argument, Call, Tensor
+from perfcore.costmodel.aten.call import Argument, Call, Tensor
 from perfcore.traces.model import NONE, Trace
 
 _DTYPES = {

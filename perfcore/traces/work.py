@@ -8,8 +8,8 @@ from functools import cache
 
 import numpy as np
 
-from perfcore.analytic.operators.call import Call, NoModelError, Work
-from perfcore.analytic.operators.registry import NEED_NEIGHBOURS, Surroundings, work_of
+from perfcore.costmodel.aten.call import Call, NoModelError, Work
+from perfcore.costmodel.aten.registry import NEED_NEIGHBOURS, Surroundings, work_of
 from perfcore.traces import names
 from perfcore.traces.model import NONE, Ints, Kind, Trace, look_up, sum_by
 from perfcore.traces.shapes import call_of, shape_label

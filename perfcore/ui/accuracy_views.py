@@ -8,15 +8,27 @@ import pandas as pd
 import streamlit as st
 
 from perfcore import units
-from perfcore.experiments import accuracy
-from perfcore.experiments.basis import constant_records
-from perfcore.experiments.rows import Row
+from perfcore.analysis import accuracy
+from perfcore.analysis.rows import Row
+from perfcore.calibration.basis import constant_records
 from perfcore.results.export import Provenance, Records
 from perfcore.sources import Source
-from perfcore.ui import blocks, charts, tables
-from perfcore.ui.blocks import Card
-from perfcore.ui.charts import BROWN, DASH, GOLD, GREY, PALETTE, TEAL, Axis, Chart, Spec, marks
-from perfcore.ui.view import source_label
+from perfcore.ui.charts import style as charts
+from perfcore.ui.charts.style import (
+    BROWN,
+    DASH,
+    GOLD,
+    GREY,
+    PALETTE,
+    TEAL,
+    Axis,
+    Chart,
+    Spec,
+    marks,
+)
+from perfcore.ui.frame import blocks, tables
+from perfcore.ui.frame.blocks import Card
+from perfcore.ui.frame.view import source_label
 
 _Rows = Sequence[tuple[str, Row]]
 _MOST_POINTS = 4000

@@ -5,13 +5,13 @@ from dataclasses import replace
 import streamlit as st
 
 from perfcore import units
-from perfcore.analytic.roofline import Cost, ridge_flops_per_byte
+from perfcore.costmodel.roofline import Cost, ridge_flops_per_byte
 from perfcore.experiments.attention import ATTENTION
 from perfcore.experiments.spec import Case
 from perfcore.experiments.sweeps import Sweep
-from perfcore.ui import plots
-from perfcore.ui.charts import ORANGE, PURPLE, Axis
-from perfcore.ui.view import View
+from perfcore.ui.charts import plots
+from perfcore.ui.charts.style import ORANGE, PURPLE, Axis
+from perfcore.ui.frame.view import View
 
 _VARIANTS = {"naive": "naive", "fused": "triton"}
 _COLOURS = {"naive": PURPLE, "fused": ORANGE}

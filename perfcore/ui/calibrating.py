@@ -2,9 +2,9 @@
 
 import streamlit as st
 
-from perfcore import calibrate
+from perfcore.calibration import run as calibrate
 from perfcore.sources import LiveSource, Source
-from perfcore.ui.shell import literal
+from perfcore.ui.frame.shell import literal
 
 _POLL_S = 0.5
 _WATCHED = "watched calibration"

@@ -6,23 +6,23 @@ from collections.abc import Callable, Sequence
 import streamlit as st
 
 from perfcore import units
+from perfcore.analysis import checks
+from perfcore.analysis.checks import Check, Figure
+from perfcore.analysis.explain import explain
 from perfcore.errors import InputError
-from perfcore.experiments import checks
-from perfcore.experiments.checks import Check, Figure
-from perfcore.experiments.explain import explain
 from perfcore.experiments.spec import Experiment
 from perfcore.experiments.whole_model import model_text
 from perfcore.hardware import local
-from perfcore.models.load import presets
+from perfcore.llm.configs.load import presets
 from perfcore.results.export import Provenance
 from perfcore.results.types import Measurement, Params, Point
 from perfcore.runner.queue import Job
 from perfcore.sources import LiveSource, measuring_time_s
-from perfcore.ui import blocks, tables
-from perfcore.ui.blocks import Card
-from perfcore.ui.measuring import Measuring
-from perfcore.ui.planning import Plan
-from perfcore.ui.shell import literal, one_line_errors
+from perfcore.ui.frame import blocks, tables
+from perfcore.ui.frame.blocks import Card
+from perfcore.ui.frame.measuring import Measuring
+from perfcore.ui.frame.planning import Plan
+from perfcore.ui.frame.shell import literal, one_line_errors
 
 TITLE = "Check on this GPU"
 

@@ -5,7 +5,7 @@ from dataclasses import asdict
 import streamlit as st
 
 from perfcore import units
-from perfcore.analytic.roofline import (
+from perfcore.costmodel.roofline import (
     DTYPE_BYTES,
     Ceilings,
     attainable_flops_per_s,
@@ -13,9 +13,9 @@ from perfcore.analytic.roofline import (
 )
 from perfcore.hardware import catalogue, nvml, telemetry
 from perfcore.sources import Source
-from perfcore.ui.blocks import Card, show_cards, show_formulas
-from perfcore.ui.shell import literal
-from perfcore.ui.view import View
+from perfcore.ui.frame.blocks import Card, show_cards, show_formulas
+from perfcore.ui.frame.shell import literal
+from perfcore.ui.frame.view import View
 
 
 def show_headline(source: Source, dtype: str) -> None:

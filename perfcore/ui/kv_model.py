@@ -8,16 +8,16 @@ from typing import Any
 import streamlit as st
 
 from perfcore import units
-from perfcore.analytic.model_memory import Cache, largest_batch, largest_context
-from perfcore.analytic.roofline import DTYPE_BYTES
+from perfcore.costmodel.roofline import DTYPE_BYTES
 from perfcore.experiments.spec import Param
 from perfcore.experiments.sweeps import doublings
-from perfcore.models.fields import MAX_CONTEXT
-from perfcore.models.report import DTYPE
-from perfcore.ui import plots
-from perfcore.ui.blocks import Card, show_cards
-from perfcore.ui.charts import BLUE, GREEN, ORANGE, Axis, Chart
-from perfcore.ui.planning import Plan, fit_verdict
+from perfcore.llm.configs.fields import MAX_CONTEXT
+from perfcore.llm.configs.report import DTYPE
+from perfcore.llm.model_memory import Cache, largest_batch, largest_context
+from perfcore.ui.charts import plots
+from perfcore.ui.charts.style import BLUE, GREEN, ORANGE, Axis, Chart
+from perfcore.ui.frame.blocks import Card, show_cards
+from perfcore.ui.frame.planning import Plan, fit_verdict
 
 _BATCH = Param("batch", "Batch", 1, "Sequences held at once", 2**20)
 _DTYPE = Param(

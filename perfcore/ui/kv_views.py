@@ -9,13 +9,13 @@ import pandas as pd
 import streamlit as st
 
 from perfcore import units
+from perfcore.analysis.rows import capacity_bytes
 from perfcore.experiments.kv_cache import decoder_shape, most_that_fits
-from perfcore.experiments.rows import capacity_bytes
 from perfcore.experiments.sweeps import Sweep, doublings
 from perfcore.results.types import Params
-from perfcore.ui import charts
-from perfcore.ui.charts import GREY, RED, Axis, Chart, Spec, marks
-from perfcore.ui.view import View
+from perfcore.ui.charts import style as charts
+from perfcore.ui.charts.style import GREY, RED, Axis, Chart, Spec, marks
+from perfcore.ui.frame.view import View
 
 
 @cache

@@ -7,15 +7,15 @@ import pandas as pd
 import streamlit as st
 
 from perfcore import units
-from perfcore.analytic.matmul import Tiling, wave_boundaries
+from perfcore.costmodel.counts.matmul import Tiling, wave_boundaries
 from perfcore.experiments.matmul import row_alignment, tiling
 from perfcore.experiments.spec import Case
 from perfcore.experiments.sweeps import Sweep
 from perfcore.hardware.device import Device
-from perfcore.ui import charts
-from perfcore.ui.charts import BLUE, ORANGE, Chart, Spec
-from perfcore.ui.sweep_chart import Bands
-from perfcore.ui.view import View
+from perfcore.ui.charts import style as charts
+from perfcore.ui.charts.style import BLUE, ORANGE, Chart, Spec
+from perfcore.ui.charts.sweep import Bands
+from perfcore.ui.frame.view import View
 
 _MOST_BOUNDARIES = 60
 _MOST_WAVES = 10

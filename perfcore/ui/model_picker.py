@@ -10,11 +10,11 @@ import streamlit as st
 from perfcore.errors import PerfcoreError
 from perfcore.experiments.spec import Param
 from perfcore.experiments.sweeps import doublings
-from perfcore.models import hub, load, text
-from perfcore.models.fields import MAX_LAYERS, MAX_SIZE
-from perfcore.models.loaded import LoadedModel
-from perfcore.ui.controls import OWN_CHOICE, Controls
-from perfcore.ui.shell import literal
+from perfcore.llm.configs import hub, load, text
+from perfcore.llm.configs.fields import MAX_LAYERS, MAX_SIZE
+from perfcore.llm.configs.loaded import LoadedModel
+from perfcore.ui.frame.controls import OWN_CHOICE, Controls
+from perfcore.ui.frame.shell import literal
 
 DEFAULT_PRESET = "llama-3.1-8b"
 

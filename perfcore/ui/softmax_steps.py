@@ -7,10 +7,10 @@ import altair as alt
 import pandas as pd
 import streamlit as st
 
-from perfcore.analytic.online_softmax import State, online_softmax, softmax
-from perfcore.ui import charts
-from perfcore.ui.charts import BLUE, GREY, ORANGE, Chart, Spec
-from perfcore.ui.view import View
+from perfcore.costmodel.counts.online_softmax import State, online_softmax, softmax
+from perfcore.ui.charts import style as charts
+from perfcore.ui.charts.style import BLUE, GREY, ORANGE, Chart, Spec
+from perfcore.ui.frame.view import View
 
 # The maximum grows in the second and the fourth block, and holds in the third.
 _SCORES = (0.5, 1.2, -0.3, 0.9, 2.0, 0.1, 1.1, -1.0, 0.4, 1.6, -0.5, 0.8, 0.2, 3.0, 1.4, 0.6)

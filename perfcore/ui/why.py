@@ -7,14 +7,14 @@ import pandas as pd
 import streamlit as st
 
 from perfcore import units
-from perfcore.experiments import causes
-from perfcore.experiments.advice import Advice, advise
-from perfcore.experiments.explain import tile_sentence
-from perfcore.experiments.rows import Row
+from perfcore.analysis import causes
+from perfcore.analysis.advice import Advice, advise
+from perfcore.analysis.explain import tile_sentence
+from perfcore.analysis.rows import Row
 from perfcore.results.types import Point
-from perfcore.ui import charts
-from perfcore.ui.charts import BLUE, GREEN, GREY, ORANGE, PURPLE, Axis, Chart, Spec
-from perfcore.ui.view import View
+from perfcore.ui.charts import style as charts
+from perfcore.ui.charts.style import BLUE, GREEN, GREY, ORANGE, PURPLE, Axis, Chart, Spec
+from perfcore.ui.frame.view import View
 
 _COLOURS = {"bound": GREY, "adds": ORANGE, "saves": GREEN, "unexplained": PURPLE, "total": BLUE}
 _LABEL_ROOM = 1.3  # how far the axis runs past the longest bar

@@ -10,9 +10,9 @@ from perfcore.experiments import registry
 from perfcore.experiments.spec import Experiment
 from perfcore.plugins import files
 from perfcore.plugins.plugin import Plugin
-from perfcore.ui import address
-from perfcore.ui.page import Page
-from perfcore.ui.shell import literal, set_up_page, show_heading
+from perfcore.ui.frame import address
+from perfcore.ui.frame.page import Page
+from perfcore.ui.frame.shell import literal, set_up_page, show_heading
 
 _CHOSEN = "your_code.experiment"
 _PACKAGE = Path(__file__).parents[1]

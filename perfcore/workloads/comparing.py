@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_map
 
-from perfcore.plugins.tensors import tensors_in
+from perfcore.modules.tensors import tensors_in
 from perfcore.workloads.base import Comparison, Tensors, WrongResultError
 
 _SAMPLE = 2**20

@@ -2,7 +2,7 @@
 
 import torch
 
-from perfcore.analytic.matmul import ceil_div
+from perfcore.costmodel.counts.matmul import ceil_div
 from perfcore.kernels.decode import decode_attention
 from perfcore.workloads.attention import attend_rows, backend_attention
 from perfcore.workloads.base import Call, Comparison, Tensors, Workload

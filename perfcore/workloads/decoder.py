@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from perfcore.analytic.decoder import MLP_RATIO, VOCABULARY, DecoderShape
+from perfcore.llm.decoder import MLP_RATIO, VOCABULARY, DecoderShape
 from perfcore.workloads.base import TORCH_DTYPES, Tensors
 
 # Takes (batch, heads, tokens, head_dim) queries, keys and values, and whether to mask causally.

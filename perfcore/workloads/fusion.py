@@ -6,7 +6,7 @@ from functools import cached_property, partial
 import torch
 import torch.nn.functional as F
 
-from perfcore.analytic.fusion import whole_rows
+from perfcore.costmodel.counts.fusion import whole_rows
 from perfcore.experiments.fusion import ROW_OPS
 from perfcore.kernels.gelu import gelu
 from perfcore.kernels.gelu_cuda import gelu_cuda

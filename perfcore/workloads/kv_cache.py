@@ -5,9 +5,9 @@ from typing import Any
 
 import torch
 
-from perfcore.analytic.decoder import VOCABULARY, DecoderShape
 from perfcore.experiments.kv_cache import decoder_shape
 from perfcore.experiments.spec import Case
+from perfcore.llm.decoder import VOCABULARY, DecoderShape
 from perfcore.workloads.attention import attend_rows
 from perfcore.workloads.base import Call, Comparison, Tensors, Workload, WrongResultError
 from perfcore.workloads.decoder import Decoder, random_weights

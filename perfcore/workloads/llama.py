@@ -11,14 +11,14 @@ from typing import NamedTuple
 import torch
 import torch.nn.functional as F
 
-from perfcore.analytic.blocks import GroupedAttention, Matrix
-from perfcore.analytic.model import Model
 from perfcore.kernels._decoder_layer import add_rmsnorm, rotate_and_store, swiglu
 from perfcore.kernels.attention import attention
 from perfcore.kernels.decode import decode_attention
 from perfcore.kernels.linear import linear
 from perfcore.kernels.quantize import QuantizedWeight, quantize
 from perfcore.kernels.rmsnorm import rmsnorm
+from perfcore.llm.blocks import GroupedAttention, Matrix
+from perfcore.llm.model import Model
 
 _REFERENCE_ROWS = 4096  # of a matrix, widened to fp32 at a time
 # Sharpens the softmax. Otherwise a long cache averages out, and the check cannot see attention.

@@ -9,14 +9,14 @@ from typing import Any
 import torch
 
 from perfcore import units
+from perfcore.analysis.rows import LONGEST_CALL_S
 from perfcore.experiments import registry
-from perfcore.experiments.rows import LONGEST_CALL_S
 from perfcore.experiments.spec import Case
+from perfcore.modules.tensors import as_arguments, tensors_in
 from perfcore.plugins import loading
 from perfcore.plugins.faults import described, time_limit
 from perfcore.plugins.outline import CountedCost
 from perfcore.plugins.snapshot import PluginError, place
-from perfcore.plugins.tensors import as_arguments, tensors_in
 from perfcore.workloads import comparing
 from perfcore.workloads.base import (
     Call,

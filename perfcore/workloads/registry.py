@@ -6,6 +6,7 @@ from perfcore.experiments.profiler import borrowed
 from perfcore.experiments.registry import PluginName, find
 from perfcore.experiments.spec import Case
 from perfcore.plugins import loading
+from perfcore.workloads import layers, memory, numbers, threads, transfers
 from perfcore.workloads.attention import Attention
 from perfcore.workloads.base import Workload
 from perfcore.workloads.ceilings import ceiling_probe
@@ -17,7 +18,6 @@ from perfcore.workloads.linear import Linear
 from perfcore.workloads.matmul import BatchedMatmul, Matmul
 from perfcore.workloads.plugin import UsersCode
 from perfcore.workloads.profiler import Add, Mlp
-from perfcore.workloads.topics import layers, memory, numbers, threads, transfers
 from perfcore.workloads.train_step import TrainStep
 
 

@@ -6,13 +6,13 @@ from typing import Any
 
 import torch
 
-from perfcore.analytic.model import parameters
-from perfcore.analytic.training.setup import Setup
 from perfcore.errors import first_line
 from perfcore.experiments.spec import Case
 from perfcore.experiments.train_step import TRAIN_STEP, setup_of
 from perfcore.experiments.whole_model import depth, loaded_model, running_model
-from perfcore.models.text import special_float
+from perfcore.llm.configs.text import special_float
+from perfcore.llm.model import parameters
+from perfcore.llm.training.setup import Setup
 from perfcore.workloads.base import (
     TORCH_DTYPES,
     Call,

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from perfcore.analytic.operators import products
-from perfcore.analytic.operators.call import Tensor
+from perfcore.costmodel.aten import products
+from perfcore.costmodel.aten.call import Tensor
 from perfcore.traces.findings.base import Evidence, Finding, combined, finding
 from perfcore.traces.model import NONE, Kind, Trace
 from perfcore.traces.work import Group, Groups, Trait

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from perfcore.analytic.matmul import round_up
-from perfcore.analytic.operators import products
-from perfcore.analytic.operators.call import Call, Work
-from perfcore.analytic.roofline import DTYPE_BYTES, roofline_s
+from perfcore.costmodel.aten import products
+from perfcore.costmodel.aten.call import Call, Work
+from perfcore.costmodel.counts.matmul import round_up
+from perfcore.costmodel.roofline import DTYPE_BYTES, roofline_s
 from perfcore.hardware.catalogue import Datasheet
 from perfcore.traces.findings.base import Evidence, Finding, combined, finding
 from perfcore.traces.model import Trace, look_up, sum_by

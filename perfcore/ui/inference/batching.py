@@ -7,13 +7,13 @@ import pandas as pd
 import streamlit as st
 
 from perfcore import units
-from perfcore.analytic.serving.engine import POLICIES, Run
-from perfcore.analytic.serving.step_times import PredictedTimes
-from perfcore.ui import charts
-from perfcore.ui.blocks import Card, show_cards
-from perfcore.ui.charts import BLUE, ORANGE, Axis, Chart, Spec, marks
+from perfcore.llm.serving.engine import POLICIES, Run
+from perfcore.llm.serving.step_times import PredictedTimes
+from perfcore.ui.charts import style as charts
+from perfcore.ui.charts.style import BLUE, ORANGE, Axis, Chart, Spec, marks
+from perfcore.ui.frame.blocks import Card, show_cards
+from perfcore.ui.frame.planning import Plan
 from perfcore.ui.inference import serving, wording
-from perfcore.ui.planning import Plan
 
 _REQUESTS_PER_SLOT = 8
 _MOST_DRAWN_SLOTS = 32

@@ -7,16 +7,16 @@ from functools import cache
 import streamlit as st
 
 from perfcore import sources, units
-from perfcore.analytic.inference.deployment import Gpu
-from perfcore.analytic.inference.sharding import possible_ranks
 from perfcore.experiments.ceilings import from_datasheet
 from perfcore.hardware.catalogue import catalogue, usual_link_gb_per_s
-from perfcore.ui import plots
-from perfcore.ui.blocks import Card, show_cards
-from perfcore.ui.charts import Axis
+from perfcore.llm.inference.deployment import Gpu
+from perfcore.llm.inference.sharding import possible_ranks
+from perfcore.ui.charts import plots
+from perfcore.ui.charts.style import Axis
+from perfcore.ui.frame.blocks import Card, show_cards
+from perfcore.ui.frame.planning import Plan
 from perfcore.ui.inference import setup, summary, wording
 from perfcore.ui.inference.summary import Outlook
-from perfcore.ui.planning import Plan
 
 
 def _show_bars(plan: Plan, outlooks: Mapping[str, Outlook], key: str, row_height: int) -> None:

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 
 from perfcore import units
-from perfcore.experiments.checks import Check
+from perfcore.analysis.checks import Check
 from perfcore.experiments.generate import GENERATE
 from perfcore.experiments.linear import BITS
 from perfcore.ui import checking
-from perfcore.ui.blocks import Card
+from perfcore.ui.frame.blocks import Card
+from perfcore.ui.frame.planning import Plan
 from perfcore.ui.inference.summary import Outlook
-from perfcore.ui.planning import Plan
 
 _PHASES = {"prefill": "First token", "decode": "Between tokens"}
 

@@ -7,16 +7,16 @@ import numpy as np
 import streamlit as st
 
 from perfcore import units
-from perfcore.analytic.serving.engine import POLICIES, Run
-from perfcore.analytic.serving.load import CURVE_LOADS, MAX_REQUESTS, WARM_UP_SHARE, percentiles_s
-from perfcore.analytic.serving.step_times import PredictedTimes, StepTimes
 from perfcore.experiments.spec import Param
-from perfcore.ui import plots
-from perfcore.ui.blocks import Card, show_cards
-from perfcore.ui.charts import Axis, Chart
+from perfcore.llm.serving.engine import POLICIES, Run
+from perfcore.llm.serving.load import CURVE_LOADS, MAX_REQUESTS, WARM_UP_SHARE, percentiles_s
+from perfcore.llm.serving.step_times import PredictedTimes, StepTimes
+from perfcore.ui.charts import plots
+from perfcore.ui.charts.style import Axis, Chart
+from perfcore.ui.frame.blocks import Card, show_cards
+from perfcore.ui.frame.planning import Plan
 from perfcore.ui.inference import serving
 from perfcore.ui.inference.serving import POLICY_COLOURS, Scene
-from perfcore.ui.planning import Plan
 
 _LOAD = Param("load", "Load, %", 50, "The request rate, as a share of in-flight capacity", 200)
 _LATENCIES = {"first": "First token", "between": "Between", "last": "Last token"}

@@ -8,13 +8,14 @@ import pandas as pd
 import streamlit as st
 
 from perfcore import units
-from perfcore.analytic.inference.deployment import Deployment, PassTime
 from perfcore.experiments.spec import Param
-from perfcore.ui import charts, plots
-from perfcore.ui.charts import BLUE, DASH, GREY, ORANGE, Axis, Chart, Spec, marks
+from perfcore.llm.inference.deployment import Deployment, PassTime
+from perfcore.ui.charts import plots
+from perfcore.ui.charts import style as charts
+from perfcore.ui.charts.roofline import roofs
+from perfcore.ui.charts.style import BLUE, DASH, GREY, ORANGE, Axis, Chart, Spec, marks
+from perfcore.ui.frame.planning import Plan
 from perfcore.ui.inference import summary
-from perfcore.ui.planning import Plan
-from perfcore.ui.roofline_chart import roofs
 
 _PHASES = {"decode": BLUE, "prefill": ORANGE}
 _PHASE = Param("phase", "Phase", "decode", "The pass whose time is split", choices=(*_PHASES,))

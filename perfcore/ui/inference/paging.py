@@ -6,16 +6,16 @@ from dataclasses import replace
 import streamlit as st
 
 from perfcore import units
-from perfcore.analytic.serving import paging
-from perfcore.analytic.serving.paging import SCHEMES, Holding
-from perfcore.analytic.serving.step_times import PredictedTimes
-from perfcore.analytic.serving.traffic import Floats
 from perfcore.experiments.spec import Param
-from perfcore.ui import plots
-from perfcore.ui.blocks import Card, show_cards
-from perfcore.ui.charts import BLUE, GREEN, ORANGE, PURPLE, RED, Axis, Chart
+from perfcore.llm.serving import paging
+from perfcore.llm.serving.paging import SCHEMES, Holding
+from perfcore.llm.serving.step_times import PredictedTimes
+from perfcore.llm.serving.traffic import Floats
+from perfcore.ui.charts import plots
+from perfcore.ui.charts.style import BLUE, GREEN, ORANGE, PURPLE, RED, Axis, Chart
+from perfcore.ui.frame.blocks import Card, show_cards
+from perfcore.ui.frame.planning import Plan
 from perfcore.ui.inference import serving, setup
-from perfcore.ui.planning import Plan
 
 _PAGE = Param("page_tokens", "Page, tokens", 16, "Tokens in a page", 65_536)
 _PARTS = {"needed": GREEN, "copies of the prefix": ORANGE, "empty": RED}

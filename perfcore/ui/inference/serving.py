@@ -5,15 +5,15 @@ from dataclasses import dataclass, replace
 import streamlit as st
 
 from perfcore import units
-from perfcore.analytic.inference.deployment import Deployment
-from perfcore.analytic.serving.load import MAX_SLOTS, Server
-from perfcore.analytic.serving.step_times import StepTimes
-from perfcore.analytic.serving.traffic import Traffic
 from perfcore.experiments.spec import Param
 from perfcore.experiments.sweeps import doublings
-from perfcore.ui.charts import BLUE, PURPLE
+from perfcore.llm.inference.deployment import Deployment
+from perfcore.llm.serving.load import MAX_SLOTS, Server
+from perfcore.llm.serving.step_times import StepTimes
+from perfcore.llm.serving.traffic import Traffic
+from perfcore.ui.charts.style import BLUE, PURPLE
+from perfcore.ui.frame.planning import Plan
 from perfcore.ui.inference import setup, wording
-from perfcore.ui.planning import Plan
 
 MAX_TOKENS = 2**20
 POLICY_COLOURS = {"static": PURPLE, "in-flight": BLUE}

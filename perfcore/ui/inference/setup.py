@@ -2,19 +2,19 @@
 
 import streamlit as st
 
-from perfcore.analytic.collectives import ASSUMED_HOP_S, Link
-from perfcore.analytic.inference.deployment import Deployment, Gpu
-from perfcore.analytic.inference.precision import CACHE_DTYPES, WEIGHT_FORMATS
-from perfcore.analytic.inference.sharding import MAX_RANKS, possible_ranks
+from perfcore.costmodel.counts.collectives import ASSUMED_HOP_S, Link
 from perfcore.errors import InputError
 from perfcore.experiments.ceilings import from_datasheet
 from perfcore.experiments.spec import Param
 from perfcore.experiments.sweeps import doublings
-from perfcore.models.fields import MAX_CONTEXT
-from perfcore.ui.controls import Fractional
+from perfcore.llm.configs.fields import MAX_CONTEXT
+from perfcore.llm.inference.deployment import Deployment, Gpu
+from perfcore.llm.inference.precision import CACHE_DTYPES, WEIGHT_FORMATS
+from perfcore.llm.inference.sharding import MAX_RANKS, possible_ranks
+from perfcore.ui.frame.controls import Fractional
+from perfcore.ui.frame.planning import Plan
+from perfcore.ui.frame.shell import literal
 from perfcore.ui.inference import wording
-from perfcore.ui.planning import Plan
-from perfcore.ui.shell import literal
 
 _WEIGHTS = Param(
     "weights",

@@ -6,18 +6,18 @@ from functools import cache, lru_cache
 import streamlit as st
 
 from perfcore import units
-from perfcore.analytic.inference.deployment import Deployment
-from perfcore.analytic.inference.sharding import possible_ranks
-from perfcore.analytic.model import Model, active_parameters
-from perfcore.analytic.serving import speculation
-from perfcore.analytic.serving.speculation import MAX_DRAFT_TOKENS, ROUNDS, Round
 from perfcore.experiments.spec import Param
-from perfcore.models import load
-from perfcore.ui import plots
-from perfcore.ui.blocks import Card, show_cards
-from perfcore.ui.charts import BLUE, GREEN, ORANGE, PURPLE, Axis, Chart
+from perfcore.llm.configs import load
+from perfcore.llm.inference.deployment import Deployment
+from perfcore.llm.inference.sharding import possible_ranks
+from perfcore.llm.model import Model, active_parameters
+from perfcore.llm.serving import speculation
+from perfcore.llm.serving.speculation import MAX_DRAFT_TOKENS, ROUNDS, Round
+from perfcore.ui.charts import plots
+from perfcore.ui.charts.style import BLUE, GREEN, ORANGE, PURPLE, Axis, Chart
+from perfcore.ui.frame.blocks import Card, show_cards
+from perfcore.ui.frame.planning import Plan
 from perfcore.ui.inference import serving, setup, summary, wording
-from perfcore.ui.planning import Plan
 
 _OWN = "own"
 _OWN_SHARE = 16  # of the layers, one in this many

@@ -8,11 +8,11 @@ import streamlit as st
 from perfcore import units
 from perfcore.experiments.spec import Param
 from perfcore.experiments.sweeps import doublings
-from perfcore.ui import plots
-from perfcore.ui.charts import BLUE, GREEN, GREY, ORANGE, PURPLE, Axis, Chart
+from perfcore.ui.charts import plots
+from perfcore.ui.charts.style import BLUE, GREEN, GREY, ORANGE, PURPLE, Axis, Chart
+from perfcore.ui.frame.planning import Plan
 from perfcore.ui.inference import check, setup, summary, wording
 from perfcore.ui.inference.summary import Outlook
-from perfcore.ui.planning import Plan
 
 _AXES = {"batch": "Batch", "context": "Context"}
 _AXIS = Param("axis", "Sweep", "batch", "What the charts vary", choices=(*_AXES,))

@@ -7,12 +7,12 @@ from typing import Any
 import streamlit as st
 
 from perfcore import units
-from perfcore.analytic.inference.deployment import Deployment, PassTime
-from perfcore.analytic.inference.steps import decode, prefill
-from perfcore.ui import plots
-from perfcore.ui.blocks import Card, show_cards
+from perfcore.llm.inference.deployment import Deployment, PassTime
+from perfcore.llm.inference.steps import decode, prefill
+from perfcore.ui.charts import plots
+from perfcore.ui.frame.blocks import Card, show_cards
+from perfcore.ui.frame.planning import Plan
 from perfcore.ui.inference import setup, wording
-from perfcore.ui.planning import Plan
 
 
 @dataclass(frozen=True)

@@ -3,13 +3,13 @@
 from dataclasses import replace
 
 from perfcore import units
-from perfcore.analytic.inference.deployment import Deployment, PassTime
-from perfcore.analytic.inference.memory import CHUNK_TOKENS
-from perfcore.analytic.inference.precision import WEIGHT_FORMATS
-from perfcore.analytic.inference.sharding import possible_ranks
-from perfcore.analytic.model import copies_read
-from perfcore.experiments.explain import range_text
-from perfcore.ui.planning import kernel_formula
+from perfcore.analysis.explain import range_text
+from perfcore.llm.inference.deployment import Deployment, PassTime
+from perfcore.llm.inference.memory import CHUNK_TOKENS
+from perfcore.llm.inference.precision import WEIGHT_FORMATS
+from perfcore.llm.inference.sharding import possible_ranks
+from perfcore.llm.model import copies_read
+from perfcore.ui.frame.planning import kernel_formula
 
 
 def hardware(deployment: Deployment) -> str:

@@ -14,8 +14,8 @@ from perfcore.results.compare import Comparison, Pair
 from perfcore.results.compare_lines import Line, case_text, varying
 from perfcore.results.compare_words import change_text, verdict_text
 from perfcore.results.runs import params_text
-from perfcore.ui import charts
-from perfcore.ui.charts import GREY, Axis, Chart, Spec, marks
+from perfcore.ui.charts import style as charts
+from perfcore.ui.charts.style import GREY, Axis, Chart, Spec, marks
 
 _MOST_CASES = 25
 _MOST_MARKS = 4000

@@ -10,10 +10,10 @@ from perfcore.results import compare_words as words
 from perfcore.results.compare import LEAST_NOISE, VERDICTS, Comparison, Pair, mean_change
 from perfcore.results.compare_lines import case_text, lines, varying
 from perfcore.results.runs import Run
-from perfcore.ui import blocks, tables
-from perfcore.ui.blocks import Card
-from perfcore.ui.charts import Chart
-from perfcore.ui.controls import Controls
+from perfcore.ui.charts.style import Chart
+from perfcore.ui.frame import blocks, tables
+from perfcore.ui.frame.blocks import Card
+from perfcore.ui.frame.controls import Controls
 from perfcore.ui.runs import charts
 from perfcore.ui.runs.shelf import Pick, Shelf
 

@@ -10,9 +10,9 @@ from perfcore import units
 from perfcore.errors import PerfcoreError
 from perfcore.results import export, history, salvage
 from perfcore.results.runs import Run
-from perfcore.ui.controls import Controls
+from perfcore.ui.frame.controls import Controls
+from perfcore.ui.frame.shell import literal
 from perfcore.ui.runs.shelf import Shelf, compare, complain
-from perfcore.ui.shell import literal
 
 _OWN = ("stored", "imported")
 _DONE = "runs.done"

@@ -12,8 +12,8 @@ from perfcore.experiments.spec import Param
 from perfcore.results import history, run_documents, run_files
 from perfcore.results.database import StoreError
 from perfcore.results.runs import Contents, Run
-from perfcore.ui.controls import Controls
-from perfcore.ui.shell import literal
+from perfcore.ui.frame.controls import Controls
+from perfcore.ui.frame.shell import literal
 
 _MOST_UPLOADS = 6
 _UPLOADS, _UPLOADED, _ERRORS = "runs.uploads", "runs.uploaded", "runs.errors"

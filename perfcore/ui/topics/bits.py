@@ -6,13 +6,14 @@ import altair as alt
 import pandas as pd
 import streamlit as st
 
-from perfcore.analytic.formats import FORMATS
+from perfcore.costmodel.counts.formats import FORMATS
 from perfcore.experiments import number_formats
 from perfcore.experiments.number_formats import NUMBER
-from perfcore.ui import blocks, charts
-from perfcore.ui.charts import BLUE, GREEN, RED, Chart, Spec
-from perfcore.ui.controls import Controls
-from perfcore.ui.shell import one_line_errors, open_page, show_heading
+from perfcore.ui.charts import style as charts
+from perfcore.ui.charts.style import BLUE, GREEN, RED, Chart, Spec
+from perfcore.ui.frame import blocks
+from perfcore.ui.frame.controls import Controls
+from perfcore.ui.frame.shell import one_line_errors, open_page, show_heading
 
 if TYPE_CHECKING:
     from perfcore.ui.topics.tabs import Tabs

@@ -8,12 +8,12 @@ import pandas as pd
 import streamlit as st
 
 from perfcore import units
-from perfcore.analytic.collectives import RingState, ring_states
-from perfcore.experiments.rows import Row
-from perfcore.experiments.topics.topic import Seen
-from perfcore.ui import charts
-from perfcore.ui.charts import BLUE, GREEN, GREY, ORANGE, Chart, Spec
-from perfcore.ui.view import View
+from perfcore.analysis.rows import Row
+from perfcore.costmodel.counts.collectives import RingState, ring_states
+from perfcore.experiments.topic import Seen
+from perfcore.ui.charts import style as charts
+from perfcore.ui.charts.style import BLUE, GREEN, GREY, ORANGE, Chart, Spec
+from perfcore.ui.frame.view import View
 
 _FEWEST_RANKS, _MOST_RANKS, _EXAMPLE_RANKS = 3, 8, 4
 _COLOURS = {"not held": GREY, "partial sum": BLUE, "complete": GREEN}

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 import streamlit as st
 
-from perfcore.experiments.topics.overhead import SCALE, SCALED
-from perfcore.experiments.topics.topic import Seen
-from perfcore.ui.view import View
+from perfcore.experiments.overhead import SCALE, SCALED
+from perfcore.experiments.topic import Seen
+from perfcore.ui.frame.view import View
 
 
 def show(view: View, seen: Seen, colours: Mapping[str, str]) -> None:

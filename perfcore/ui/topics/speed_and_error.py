@@ -6,11 +6,11 @@ from functools import lru_cache
 import altair as alt
 import pandas as pd
 
-from perfcore.experiments.topics.precision import ERROR
-from perfcore.experiments.topics.topic import Seen
-from perfcore.ui import charts
-from perfcore.ui.charts import Axis, Chart, Spec, marks
-from perfcore.ui.view import View
+from perfcore.experiments.precision import ERROR
+from perfcore.experiments.topic import Seen
+from perfcore.ui.charts import style as charts
+from perfcore.ui.charts.style import Axis, Chart, Spec, marks
+from perfcore.ui.frame.view import View
 
 
 @lru_cache(maxsize=16)

@@ -7,13 +7,13 @@ from functools import partial
 import streamlit as st
 
 from perfcore.errors import quoted
-from perfcore.experiments.topics.listing import BY_PAGE
-from perfcore.experiments.topics.topic import Topic
-from perfcore.ui import address, experiment_view
-from perfcore.ui.controls import Controls
-from perfcore.ui.experiment_view import Picture
-from perfcore.ui.page import Page
-from perfcore.ui.shell import literal
+from perfcore.experiments.listing import BY_PAGE
+from perfcore.experiments.topic import Topic
+from perfcore.ui.frame import address, experiment_view
+from perfcore.ui.frame.controls import Controls
+from perfcore.ui.frame.experiment_view import Picture
+from perfcore.ui.frame.page import Page
+from perfcore.ui.frame.shell import literal
 from perfcore.ui.topics import ring, scaling, speed_and_error, warp, watts
 
 _SETTING = "experiment"

@@ -6,13 +6,13 @@ from functools import cache
 import altair as alt
 import pandas as pd
 
-from perfcore.analytic.access import SECTOR_BYTES
-from perfcore.experiments.topics.coalescing import ELEMENT_BYTES, stride, warp_sectors
-from perfcore.experiments.topics.topic import Seen
+from perfcore.costmodel.counts.access import SECTOR_BYTES
+from perfcore.experiments.coalescing import ELEMENT_BYTES, stride, warp_sectors
+from perfcore.experiments.topic import Seen
 from perfcore.kernels._thread_shapes import WARP
-from perfcore.ui import charts
-from perfcore.ui.charts import BLUE, ORANGE, Chart, Spec
-from perfcore.ui.view import View
+from perfcore.ui.charts import style as charts
+from perfcore.ui.charts.style import BLUE, ORANGE, Chart, Spec
+from perfcore.ui.frame.view import View
 
 _WORDS = SECTOR_BYTES // ELEMENT_BYTES
 _COLOURS = {"read by a thread": BLUE, "moved and unused": ORANGE}

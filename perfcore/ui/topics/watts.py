@@ -4,10 +4,10 @@ from collections.abc import Mapping
 
 import streamlit as st
 
-from perfcore.experiments.topics.power import METERED, by_load
-from perfcore.experiments.topics.topic import Seen
-from perfcore.ui.bar_chart import bar_chart
-from perfcore.ui.view import View
+from perfcore.experiments.power import METERED, by_load
+from perfcore.experiments.topic import Seen
+from perfcore.ui.charts.bars import bar_chart
+from perfcore.ui.frame.view import View
 
 
 def show(view: View, seen: Seen, colours: Mapping[str, str]) -> None:

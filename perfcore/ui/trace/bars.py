@@ -7,8 +7,8 @@ import altair as alt
 import pandas as pd
 
 from perfcore import units
-from perfcore.ui import charts
-from perfcore.ui.charts import Axis, Chart, Spec
+from perfcore.ui.charts import style as charts
+from perfcore.ui.charts.style import Axis, Chart, Spec
 
 Parts = Mapping[str, str]  # each part's colour, in stacking order
 Bar = tuple[str, Sequence[float]]  # its label, and a time for each part

@@ -13,10 +13,10 @@ from perfcore.traces.profiles import disagreements
 from perfcore.traces.reader import read_text
 from perfcore.traces.report import Report, Run
 from perfcore.traces.timeline import Timeline, Window
-from perfcore.ui.shell import literal
+from perfcore.ui.frame.shell import literal
+from perfcore.ui.frame.view import View
 from perfcore.ui.trace import opening
 from perfcore.ui.trace.timeline import timeline_chart
-from perfcore.ui.view import View
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ import streamlit as st
 from perfcore.traces import wording
 from perfcore.traces.compare import Comparison
 from perfcore.traces.model import Record
-from perfcore.ui.charts import GREEN, RED
-from perfcore.ui.shell import literal
+from perfcore.ui.charts.style import GREEN, RED
+from perfcore.ui.frame.shell import literal
 from perfcore.ui.trace.bars import bar_chart
 from perfcore.ui.trace.sheet import Sheet, search_box, show_notices
 

@@ -15,8 +15,8 @@ from perfcore.errors import InputError
 from perfcore.runner.analysis import Analysis, File
 from perfcore.traces import files
 from perfcore.traces.unpack import MAX_UNPACKED_BYTES
-from perfcore.ui import address
-from perfcore.ui.shell import literal
+from perfcore.ui.frame import address
+from perfcore.ui.frame.shell import literal
 
 TRACE, BEFORE = "trace.analysis", "trace.before"  # the two slots
 

@@ -11,7 +11,7 @@ from perfcore.runner.analysis import Analysis
 from perfcore.traces.compare import compare, counterpart
 from perfcore.traces.report import Report
 from perfcore.traces.unpack import MAX_UNPACKED_BYTES
-from perfcore.ui.shell import one_line_errors, set_up_page, show_heading
+from perfcore.ui.frame.shell import one_line_errors, set_up_page, show_heading
 from perfcore.ui.trace import findings, listings, opening, roofline, summary, timeline
 from perfcore.ui.trace.opening import BEFORE, TRACE
 from perfcore.ui.trace.sheet import TAB, Sheet, show_notices

@@ -11,9 +11,10 @@ from perfcore.hardware import catalogue
 from perfcore.traces import wording
 from perfcore.traces.model import Record
 from perfcore.traces.report import Report
-from perfcore.ui import blocks, charts
-from perfcore.ui.charts import DASH, GREY, ORANGE, PALETTE, Axis, Chart, Spec, marks
-from perfcore.ui.roofline_chart import roof_labels, roofs
+from perfcore.ui.charts import style as charts
+from perfcore.ui.charts.roofline import roof_labels, roofs
+from perfcore.ui.charts.style import DASH, GREY, ORANGE, PALETTE, Axis, Chart, Spec, marks
+from perfcore.ui.frame import blocks
 from perfcore.ui.trace.bars import bar_chart
 from perfcore.ui.trace.sheet import Sheet, search_box
 

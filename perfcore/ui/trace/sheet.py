@@ -6,14 +6,14 @@ from urllib.parse import urlencode
 
 import streamlit as st
 
-from perfcore.experiments import links
+from perfcore.analysis import links
 from perfcore.hardware import catalogue, local
 from perfcore.results.export import Provenance
 from perfcore.traces import document
 from perfcore.traces.model import Record
 from perfcore.traces.report import Report
-from perfcore.ui import blocks, tables
-from perfcore.ui.charts import Chart
+from perfcore.ui.charts.style import Chart
+from perfcore.ui.frame import blocks, tables
 
 TAB = "trace.tab"
 

@@ -9,8 +9,8 @@ from perfcore import units
 from perfcore.traces import wording
 from perfcore.traces.layers import PARTS
 from perfcore.traces.model import Record
-from perfcore.ui.blocks import Card, show_cards
-from perfcore.ui.charts import BLUE, GREEN, GREY, ORANGE, RED
+from perfcore.ui.charts.style import BLUE, GREEN, GREY, ORANGE, RED
+from perfcore.ui.frame.blocks import Card, show_cards
 from perfcore.ui.trace.bars import bar_chart
 from perfcore.ui.trace.sheet import Sheet, zoom
 

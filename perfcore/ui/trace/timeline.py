@@ -10,8 +10,8 @@ import streamlit as st
 
 from perfcore import units
 from perfcore.traces.timeline import Window
-from perfcore.ui import charts
-from perfcore.ui.charts import (
+from perfcore.ui.charts import style as charts
+from perfcore.ui.charts.style import (
     BLUE,
     DASH,
     GREEN,

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from dataclasses import asdict
 
 from perfcore import units
-from perfcore.analytic.training.setup import Setup
-from perfcore.experiments.checks import Check
+from perfcore.analysis.checks import Check
 from perfcore.experiments.train_step import SETTINGS, TRAIN_STEP, setup_of
+from perfcore.llm.training.setup import Setup
 from perfcore.ui import checking
-from perfcore.ui.blocks import Card
-from perfcore.ui.planning import Plan
+from perfcore.ui.frame.blocks import Card
+from perfcore.ui.frame.planning import Plan
 
 
 def _cards(found: Sequence[Check]) -> list[Card]:

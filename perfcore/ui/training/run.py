@@ -6,16 +6,16 @@ from typing import Any
 import streamlit as st
 
 from perfcore import units
-from perfcore.analytic.training.budget import FLOPS_PER_PARAMETER, Run, largest_model
-from perfcore.analytic.training.setup import PRECISIONS
 from perfcore.experiments.spec import Param
 from perfcore.experiments.sweeps import doublings
+from perfcore.llm.training.budget import FLOPS_PER_PARAMETER, Run, largest_model
+from perfcore.llm.training.setup import PRECISIONS
 from perfcore.results.types import Params
-from perfcore.ui import plots
-from perfcore.ui.blocks import Card
-from perfcore.ui.charts import BLUE, Axis, Chart
-from perfcore.ui.controls import OWN_CHOICE, Fractional
-from perfcore.ui.planning import Plan, fit_verdict, parameter_count
+from perfcore.ui.charts import plots
+from perfcore.ui.charts.style import BLUE, Axis, Chart
+from perfcore.ui.frame.blocks import Card
+from perfcore.ui.frame.controls import OWN_CHOICE, Fractional
+from perfcore.ui.frame.planning import Plan, fit_verdict, parameter_count
 from perfcore.ui.training.step import GPUS
 
 _OWN_FIGURES = {"view": "run", "model": OWN_CHOICE}

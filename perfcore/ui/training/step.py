@@ -6,16 +6,16 @@ from typing import Any
 import streamlit as st
 
 from perfcore import units
-from perfcore.analytic.training.forecast import Forecast
-from perfcore.analytic.training.setup import SHARDINGS, Setup
 from perfcore.errors import InputError
 from perfcore.experiments.spec import Param
 from perfcore.experiments.sweeps import doublings
 from perfcore.experiments.train_step import SETTINGS, TRAIN_STEP
-from perfcore.models.loaded import LoadedModel
-from perfcore.models.style import style_of
-from perfcore.ui.blocks import Card
-from perfcore.ui.planning import Plan
+from perfcore.llm.configs.loaded import LoadedModel
+from perfcore.llm.configs.style import style_of
+from perfcore.llm.training.forecast import Forecast
+from perfcore.llm.training.setup import SHARDINGS, Setup
+from perfcore.ui.frame.blocks import Card
+from perfcore.ui.frame.planning import Plan
 from perfcore.ui.training.step_charts import PARTS
 
 GPUS = Param("gpus", "GPUs", 1, "Each takes a batch of its own", 2**20)

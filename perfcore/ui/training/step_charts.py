@@ -7,11 +7,22 @@ import altair as alt
 import pandas as pd
 
 from perfcore import units
-from perfcore.analytic.training.forecast import Forecast
-from perfcore.analytic.training.memory import Memory, Moment
 from perfcore.experiments.sweeps import doublings
-from perfcore.ui import charts
-from perfcore.ui.charts import BLUE, GREEN, GREY, ORANGE, PURPLE, RED, Axis, Chart, Spec, marks
+from perfcore.llm.training.forecast import Forecast
+from perfcore.llm.training.memory import Memory, Moment
+from perfcore.ui.charts import style as charts
+from perfcore.ui.charts.style import (
+    BLUE,
+    GREEN,
+    GREY,
+    ORANGE,
+    PURPLE,
+    RED,
+    Axis,
+    Chart,
+    Spec,
+    marks,
+)
 
 PARTS = ("weights", "gradients", "optimizer", "autocast copies", "activations", "logits")
 _PART_COLOURS = (BLUE, "#e377c2", PURPLE, "#c9a227", ORANGE, GREEN)

@@ -1,12 +1,12 @@
 """A step in words: what limits it, what the prediction leaves out, and its formulas."""
 
 from perfcore import units
-from perfcore.analytic.blocks import Experts
-from perfcore.analytic.collectives import ASSUMED_HOP_S
-from perfcore.analytic.model import forward_flops, parameters
-from perfcore.analytic.training.forecast import Forecast
-from perfcore.analytic.training.timing import PASSES, exchange
-from perfcore.ui.planning import kernel_formula
+from perfcore.costmodel.counts.collectives import ASSUMED_HOP_S
+from perfcore.llm.blocks import Experts
+from perfcore.llm.model import forward_flops, parameters
+from perfcore.llm.training.forecast import Forecast
+from perfcore.llm.training.timing import PASSES, exchange
+from perfcore.ui.frame.planning import kernel_formula
 from perfcore.ui.training.step import NODE_GPUS
 from perfcore.ui.training.step_charts import PARTS, place
 

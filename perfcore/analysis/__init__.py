@@ -1,0 +1,1 @@
+"""Rows, and what follows from them: waterfall, findings, advice, accuracy and benchmark."""

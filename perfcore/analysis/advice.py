@@ -1,0 +1,116 @@
+"""What to change, found by predicting nearby shapes, narrower dtypes and the other variants."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from perfcore import units
+from perfcore.analysis.rows import Row
+from perfcore.costmodel.counts.matmul import round_up
+from perfcore.errors import InputError
+from perfcore.results.types import Params, Point
+
+_WORTHWHILE = 1.1
+_AS_GOOD = 1.03  # a simpler change wins unless another beats it by this much
+_MOST_ADDED = 1.3  # padding may grow a size by this much, or to one block
+_MOST_TRIMMED = 0.95
+_NARROWER = {
+    "fp32": ("tf32", "bf16", "fp16"),
+    "tf32": ("bf16", "fp16"),
+    "fp16": ("fp8",),
+    "bf16": ("fp8",),
+}
+_LABELS = {"m": "M", "n": "N", "k": "K"}
+
+
+class Advice(NamedTuple):
+    kind: str  # pad, trim, dtype or variant
+    change: str
+    speedup: float  # predicted
+    point: Point
+    caveat: str = ""
+
+    @property
+    def text(self) -> str:
+        caveat = f", {self.caveat}" if self.caveat else ""
+        return f"{self.change}: predicted {units.times(self.speedup)} faster{caveat}"
+
+    def record(self) -> dict[str, Any]:
+        changed = {"variant": self.point.variants[0], "params": self.point.params}
+        return {"kind": self.kind, "text": self.text, "speedup": self.speedup} | changed
+
+
+def _resized(verb: str, params: Params, sizes: Params) -> tuple[str, Params]:
+    words = [
+        f"{_LABELS.get(name, name)} from {params[name]} to {size}" for name, size in sizes.items()
+    ]
+    return f"{verb} {' and '.join(words)}", sizes
+
+
+def _shapes(row: Row) -> Iterator[tuple[str, Params]]:
+    """Padding, with the fewest sizes changed first; then trimming to just under a tile's edge."""
+    params, blocks = row.case.params, row.experiment.size_blocks
+    up = {
+        name: size
+        for name, block in blocks.items()
+        if params[name]
+        < (size := round_up(params[name], block))
+        <= max(_MOST_ADDED * params[name], block)
+    }
+    names = sorted(up, key=lambda name: name == "m")  # M never misaligns a row
+    for subset in [
+        *([name] for name in names),
+        *(names[:count] for count in range(2, len(names) + 1)),
+    ]:
+        yield _resized("pad", params, {name: up[name] for name in subset})
+    down = {
+        name: size
+        for name in blocks
+        if name != "k"
+        and _MOST_TRIMMED * params[name] <= (size := params[name] // 128 * 128) < params[name]
+    }
+    for sizes in [
+        *({name: size} for name, size in down.items()),
+        *([down] if len(down) > 1 else []),
+    ]:
+        yield _resized("trim", params, sizes)
+
+
+def _options(row: Row) -> Iterator[tuple[str, str, Params, str]]:
+    for change, sizes in _shapes(row):
+        yield change.partition(" ")[0], change, sizes, row.variant
+    for dtype in _NARROWER.get(row.case.params.get("dtype", ""), ()):
+        yield "dtype", f"use {dtype}", {"dtype": dtype}, row.variant
+    for name in row.experiment.choose_variants():
+        if name != row.variant:
+            yield "variant", f"use {name}", {}, name
+
+
+def _caveat(kind: str, row: Row, other: Row) -> str:
+    if kind == "dtype" or other.variant in ("int8", "int4"):
+        return "at lower precision"
+    less = 1 - other.cost.flops / row.cost.flops if row.cost.flops else 0
+    return f"for {units.percent(less)} less work" if less > 0 else ""
+
+
+def advise(row: Row, predict: Callable[[Sequence[Point]], list[Row]]) -> list[Advice]:
+    """The best change of each kind that is worth making, best first."""
+    if row.card is None or row.predicted_s is None or not row.experiment.advises:
+        return []
+    best: dict[str, Advice] = {}
+    for kind, change, changed, variant in _options(row):
+        try:
+            params = row.experiment.resolve(row.case.params | changed, row.case.device)
+        except InputError:  # past a limit
+            continue
+        point = Point(row.experiment.name, params, (variant,), row.load)
+        (other,) = predict([point])
+        if other.status != "ok" or not other.predicted_s:
+            continue
+        speedup = row.predicted_s / other.predicted_s
+        if kind == "dtype" and kind in best:  # the next narrower one only
+            continue
+        if speedup >= (_AS_GOOD * best[kind].speedup if kind in best else _WORTHWHILE):
+            best[kind] = Advice(kind, change, speedup, point, _caveat(kind, row, other))
+    if {"pad", "trim"} <= best.keys() and best["trim"].speedup < _WORTHWHILE * best["pad"].speedup:
+        del best["trim"]  # padding loses nothing
+    return sorted(best.values(), key=lambda advice: -advice.speedup)

@@ -1,0 +1,279 @@
+"""A result row: one case's roofline, prediction and measurement side by side."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+from perfcore import units
+from perfcore.analysis import pricing
+from perfcore.costmodel.card import Card
+from perfcore.costmodel.predict import predict_on
+from perfcore.costmodel.roofline import Ceilings, Cost, Prediction, predict, roofline_s
+from perfcore.costmodel.terms import Priced, Rates, total
+from perfcore.experiments.spec import Case, Experiment, no_terms
+from perfcore.hardware.catalogue import Datasheet
+from perfcore.hardware.device import Device
+from perfcore.llm.model_memory import RUNTIME_BYTES
+from perfcore.results.types import Measurement, Point, Profile, ResultKey, result_key
+
+LONGEST_CALL_S = {"cuda": 10.0, "cpu": 2.0}
+_OWN_FIELDS = ("experiment", "variant", "params", "status", "reason")
+_MEASURED_FIELDS = [field.name for field in fields(Measurement) if field.name not in _OWN_FIELDS]
+
+
+def capacity_bytes(device: Device) -> int:
+    """What a case may use. A host that runs out kills processes, so the CPU gets half."""
+    return device.memory_bytes - RUNTIME_BYTES if device.is_gpu else device.memory_bytes // 2
+
+
+def why_unsupported(experiment: Experiment, case: Case) -> str | None:
+    lacking = case.device.lacks(case.params["dtype"]) if "dtype" in case.params else None
+    return lacking or experiment.unsupported(case)
+
+
+@dataclass
+class Row:
+    experiment: Experiment
+    case: Case
+    load: str
+    cost: Cost
+    status: str = "ok"
+    reason: str | None = None
+    roofline_s: float | None = None
+    prediction: Prediction | None = None
+    measurement: Measurement | None = None
+    profile: Profile | None = None
+    measurable: bool = False
+    ceilings: Ceilings | None = None
+    card: Card | None = None  # the calibrated model, where one made the prediction
+    priced: tuple[Priced, ...] = ()  # the experiment's own terms, where it has some
+    rates: Rates | None = None  # which they started from
+
+    @property
+    def by_terms(self) -> bool:
+        """Whether its own terms make the whole prediction."""
+        return bool(self.priced) and not self.experiment.python_terms
+
+    @property
+    def probes(self) -> list[Point]:
+        """What must be measured to price its terms."""
+        found = pricing.probe_params(self.experiment, self.case) if self.priced else []
+        return [Point(self.experiment.name, each, (self.variant,), self.load) for each in found]
+
+    @property
+    def is_probe(self) -> bool:
+        return any(probe.params == self.case.params for probe in self.probes)
+
+    @property
+    def capped(self) -> bool:
+        """Whether the power limit is taken to hold its matmuls back."""
+        return self.load == "sustained" and self.experiment.variant(self.variant).reaches_cap
+
+    @property
+    def eager(self) -> bool:
+        """Whether Python's launches count."""
+        return self.case.device.is_gpu and self.experiment.variant(self.variant).timing != "graph"
+
+    @property
+    def python_s(self) -> float:
+        """What the calibrated model charges Python for each launch."""
+        if not (self.card and self.eager):
+            return 0.0
+        if self.priced:
+            return total(self.priced).time_s / self.cost.launches
+        return (
+            self.card.constants["eager_launch_s"]
+            * self.experiment.variant(self.variant).python_ratio
+        )
+
+    @property
+    def plain(self) -> Prediction | None:
+        """What the ceilings and launch cost alone predict."""
+        return predict(self.cost, self.ceilings, eager=self.eager) if self.ceilings else None
+
+    def timed(self) -> Prediction | None:
+        """What the call would take, whether or not it fits."""
+        if self.by_terms:
+            return total(self.priced)
+        if self.card is None:
+            return self.plain
+        return predict_on(self.cost, self.card, python_s=self.python_s, sustained=self.capped)
+
+    @property
+    def key(self) -> ResultKey:
+        return result_key(self.variant, self.case.params, self.load)
+
+    @property
+    def variant(self) -> str:
+        return self.case.variant
+
+    @property
+    def fits(self) -> bool:
+        """Whether the case is predicted to fit in the device's memory."""
+        return self.cost.footprint_bytes <= capacity_bytes(self.case.device)
+
+    @property
+    def time_s(self) -> float | None:
+        return self.measurement.time_s if self.measurement else None
+
+    @property
+    def contended(self) -> bool:
+        return bool(self.measurement and self.measurement.contended)
+
+    @property
+    def predicted_s(self) -> float | None:
+        return self.prediction.time_s if self.prediction else None
+
+    @property
+    def predicted_memory_bytes(self) -> int | None:
+        return (
+            None if self.status == "unsupported" and not self.prediction else self.cost.memory_bytes
+        )
+
+    @property
+    def peak_memory_bytes(self) -> int | None:
+        return self.measurement.peak_memory_bytes if self.measurement else None
+
+    @property
+    def error(self) -> float | None:
+        """|predicted − measured| / measured."""
+        if self.time_s is None or self.predicted_s is None:
+            return None
+        return abs(self.predicted_s - self.time_s) / self.time_s
+
+    @property
+    def launches(self) -> int | None:
+        """Counted by the profiler, not taken from the model."""
+        return len(self.profile.kernels) if self.profile and self.profile.ok else None
+
+    @property
+    def needs_timing(self) -> bool:
+        """Failed and contended results are never reused, nor an unexpected lack of memory."""
+        known = self.measurement
+        settled = known and (
+            (known.status in ("ok", "unsupported") and not known.contended)
+            or (known.status == "out_of_memory" and not self.fits)
+        )
+        return self.measurable and not settled
+
+    @property
+    def needs_profile(self) -> bool:
+        return bool(self.experiment.profile and self.time_s and self.launches is None)
+
+    def attach(
+        self, measurements: Mapping[ResultKey, Measurement], profiles: Mapping[ResultKey, Profile]
+    ) -> None:
+        """Take this row's results from those of its experiment, where they exist."""
+        self.measurement = measurements.get(self.key)
+        self.profile = profiles.get(result_key(self.variant, self.case.params))
+        if self.measurement:
+            self.status, self.reason = self.measurement.status, self.measurement.reason
+
+    def readings(self) -> dict[str, float | None]:
+        found: dict[str, float | None] = {}
+        for reading in self.experiment.readings:
+            if reading.of_time or reading.of_case:
+                found[f"predicted_{reading.name}"] = reading.predicted(self)
+            found[reading.name] = reading.measured(self)
+        return found
+
+    def record(self) -> dict[str, Any]:
+        """The row as a table's line: parameters spread into columns, nothing nested."""
+        nested = ("params", "details", "kernels", "grids")
+        flat = {name: value for name, value in self._fields().items() if name not in nested}
+        return {
+            "experiment": self.experiment.name,
+            "variant": self.variant,
+            **self.case.params,
+            **flat,
+        }
+
+    def to_json(self) -> dict[str, Any]:
+        """The row as the command line and run files give it."""
+        row = self._fields()
+        if self.priced:
+            row["terms"] = [
+                {"name": term.name, "amount": term.amount, "unit": term.unit}
+                | {"each_s": each_s, "origin": origin}
+                for term, each_s, origin in self.priced
+            ]
+            row["is_probe"] = self.is_probe
+        if self.profile and self.profile.trace:
+            row |= {
+                "key_averages": self.profile.key_averages,
+                "trace": json.loads(self.profile.trace),
+            }
+        return row
+
+    def _fields(self) -> dict[str, Any]:
+        prediction, profile = self.prediction, self.profile
+        return {
+            "variant": self.variant,
+            "params": self.case.params,
+            "status": self.status,
+            "reason": self.reason,
+            "flops": round(self.cost.flops),
+            "traffic_bytes": self.cost.traffic_bytes,
+            "roofline_s": self.roofline_s,
+            "predicted_s": self.predicted_s,
+            "predicted_low_s": prediction.low_s if prediction else None,
+            "predicted_high_s": prediction.high_s if prediction else None,
+            "predicted_memory_bytes": self.predicted_memory_bytes,
+            "error": self.error,
+            **{name: getattr(self.measurement, name, None) for name in _MEASURED_FIELDS},
+            "launches": self.launches,
+            "kernels": profile.kernels if profile and profile.ok else None,
+            "grids": profile.grids if profile and profile.ok else None,
+            "profile_failure": profile.reason if profile else None,
+            **self.readings(),
+        }
+
+
+def predicted_row(
+    experiment: Experiment,
+    case: Case,
+    sheet: Datasheet | None,
+    ceilings: Ceilings | None,
+    load: str,
+    *,
+    live: bool = False,
+    card: Card | None = None,
+    known: pricing.Known = pricing.NOTHING,
+) -> Row:
+    """The analytic part of a row. If `live`, also whether the case may be sent to a worker."""
+    row = Row(experiment, case, load, experiment.cost(case), ceilings=ceilings, card=card)
+    cost, device = row.cost, case.device
+    if experiment.on_roofline and sheet and (peak := sheet.peak_flops_per_s.get(cost.unit)):
+        row.roofline_s = roofline_s(
+            cost.flops, cost.traffic_bytes, peak, sheet.bandwidth_bytes_per_s
+        )
+    if reason := why_unsupported(experiment, case):
+        row.status, row.reason = "unsupported", reason
+        return row
+    if not row.fits:
+        row.status = "out_of_memory"
+        row.reason = (
+            f"predicted to need {units.size(cost.footprint_bytes)} with its inputs, "
+            f"and {units.size(capacity_bytes(device))} can be used"
+        )
+        row.measurable = live and device.is_gpu  # a GPU refuses safely, which tests the prediction
+        return row
+    if ceilings and experiment.terms is not no_terms:
+        row.rates = pricing.rates_of(device, sheet, ceilings, card)
+        row.priced = pricing.price(experiment, case, load, row.rates, known)
+        row.card = None if row.by_terms else card
+    row.prediction = timed = row.timed()
+    if row.card and timed and row.roofline_s and timed.low_s < row.roofline_s < timed.time_s:
+        row.prediction = replace(timed, low_s=row.roofline_s)
+    limit_s = LONGEST_CALL_S[device.kind]
+    if live and (row.predicted_s or 0) > limit_s:
+        row.status = "unsupported"
+        row.reason = (
+            f"one call would take about {units.duration(row.predicted_s)}, and the limit on this "
+            f"device is {units.duration(limit_s)}"
+        )
+    if live and (reason := experiment.cannot_run(case)):
+        row.status, row.reason = "unsupported", reason
+    row.measurable = live and row.status == "ok"
+    return row

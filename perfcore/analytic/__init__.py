@@ -1,1 +1,0 @@
-"""Cost formulas as pure functions: no torch, no Streamlit, no I/O."""

@@ -1,1 +1,0 @@
-"""The calibrated model: how long one kernel takes on one card, and why."""

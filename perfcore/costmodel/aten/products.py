@@ -1,0 +1,114 @@
+"""Matrix products and fused attention."""
+
+from math import prod
+from typing import NamedTuple
+
+from perfcore.costmodel.aten.call import Call, NoModelError, Tensor, Work, stored_bytes
+from perfcore.costmodel.counts.attention import BACKWARD_RATIO
+
+# The position of the left operand. An added term comes before it.
+MATMULS = {
+    **dict.fromkeys(("aten::mm", "aten::bmm", "aten::_scaled_mm"), 0),
+    **dict.fromkeys(("aten::addmm", "aten::addmm_", "aten::_addmm_activation"), 1),
+    **dict.fromkeys(("aten::baddbmm", "aten::baddbmm_"), 1),
+}
+_MATRIX = range(2, 4)
+
+
+def operands(call: Call) -> tuple[Tensor, Tensor]:
+    first = MATMULS[call.name]
+    return call.tensor(first, _MATRIX), call.tensor(first + 1, _MATRIX)
+
+
+def is_transposed(matrix: Tensor) -> bool:
+    strides = matrix.strides or ()
+    return len(strides) >= 2 and strides[-2] == 1 and strides[-1] != 1
+
+
+def matmul(call: Call) -> Work:
+    a, b = operands(call)
+    *batch, m, k = a.sizes
+    n = b.sizes[-1]
+    output = Tensor((*batch, m, n), "bf16" if a.dtype == "fp8" else a.dtype)
+    # With beta = 0 the added term is never read.
+    added = call.tensors([0]) if MATMULS[call.name] and call.at(3) not in ("0", "0.") else []
+    layout = "nt" if is_transposed(b) or not b.strides else "nn"
+    return Work(
+        "matmul",
+        2 * prod(batch) * m * n * k,
+        stored_bytes([a, b, *added, output]),
+        a.dtype,
+        output,
+        experiment="matmul",
+        params={"m": m, "n": n, "k": k, "dtype": a.dtype, "layout": layout},
+    )
+
+
+class _Signature(NamedTuple):
+    query: int  # then key and value; 1 in a backward pass, after the output's gradient
+    causal: int
+    heads_first: bool = True  # (batch, heads, seq, size), not (batch, seq, heads, size)
+    window: int | None = None
+
+
+ATTENTIONS = {
+    "aten::_flash_attention_forward": _Signature(0, 8, False, 11),
+    "aten::_flash_attention_backward": _Signature(1, 11, False, 15),
+    "aten::_efficient_attention_forward": _Signature(0, 9, False, 13),
+    "aten::_efficient_attention_backward": _Signature(1, 14, False, 18),
+    "aten::_cudnn_attention_forward": _Signature(0, 10),
+    "aten::_cudnn_attention_backward": _Signature(1, 14),
+    "aten::_scaled_dot_product_flash_attention": _Signature(0, 4),
+    "aten::_scaled_dot_product_flash_attention_backward": _Signature(1, 11),
+    "aten::_scaled_dot_product_efficient_attention": _Signature(0, 6),
+    "aten::_scaled_dot_product_efficient_attention_backward": _Signature(1, 11),
+    "aten::_scaled_dot_product_cudnn_attention": _Signature(0, 6),
+    "aten::_scaled_dot_product_cudnn_attention_backward": _Signature(1, 14),
+    "flash_attn::_flash_attn_forward": _Signature(0, 5, False, 6),
+    "flash_attn::_flash_attn_backward": _Signature(1, 11, False, 12),
+}
+
+
+def _pairs(call: Call, queries: int, keys: int, causal: bool) -> float:
+    """The (query, key) pairs that a head must score."""
+    pairs: float = queries * keys
+    if causal:
+        # FlashAttention puts the mask's diagonal through the last query and key; others the first.
+        side, from_the_end = min(queries, keys), "flash" in call.name
+        tail = (keys - side) * side if from_the_end else (queries - side) * side
+        pairs = side * side / 2 + tail
+    window = (call.numbers(ATTENTIONS[call.name].window) or [0])[0]
+    return min(pairs, (queries - min(window, queries) / 2) * window) if 0 < window < keys else pairs
+
+
+def attention(call: Call) -> Work:
+    signature = ATTENTIONS[call.name]
+    q, k, v = (call.tensor(signature.query + offset) for offset in range(3))
+    packed = call.name.startswith("aten::_efficient") and call.tensors([4 + 2 * signature.query])
+    if packed or {len(q.sizes), len(k.sizes), len(v.sizes)} != {4}:
+        raise NoModelError("the lengths of packed sequences are not recorded")
+    head_axis, seq_axis = (1, 2) if signature.heads_first else (2, 1)
+    batch, heads, queries, keys = (
+        q.sizes[0],
+        q.sizes[head_axis],
+        q.sizes[seq_axis],
+        k.sizes[seq_axis],
+    )
+    recorded = call.numbers(signature.causal)
+    causal = bool(recorded[0]) if recorded else queries == keys
+    flops = 2 * batch * heads * _pairs(call, queries, keys, causal) * (q.sizes[3] + v.sizes[3])
+    output = Tensor((*q.sizes[:3], v.sizes[3]), q.dtype)
+    traffic_bytes, backward = stored_bytes([q, k, v, output]), signature.query == 1
+    params = {"batch": batch, "heads": heads, "kv_heads": k.sizes[head_axis], "seq": queries}
+    return Work(
+        "attention",
+        flops * BACKWARD_RATIO if backward else flops,
+        traffic_bytes * 2 if backward else traffic_bytes,  # and a gradient for each
+        q.dtype,
+        output,
+        "a causal mask" if causal and not recorded else "",
+        "attention" if queries == keys else "",
+        params
+        | {"head_dim": q.sizes[3], "causal": causal}
+        | {"direction": "backward" if backward else "forward", "dtype": q.dtype},
+    )

@@ -1,0 +1,1 @@
+"""The kernels of each operation, with their FLOPs and bytes."""

@@ -1,0 +1,114 @@
+"""Matrix products: work, traffic, alignment, and how tiles fall onto SMs."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+
+from perfcore.costmodel.kernels import Elementwise, Gemm
+from perfcore.costmodel.roofline import DTYPE_BYTES, Cost, Step
+
+
+def ceil_div(value: int, divisor: int) -> int:
+    return -(-value // divisor)
+
+
+def round_up(value: int, multiple: int) -> int:
+    return ceil_div(value, multiple) * multiple
+
+
+def output_bytes_per_element(dtype: str) -> int:
+    """fp8 products are written as bf16."""
+    return max(DTYPE_BYTES[dtype], 2)
+
+
+def product_step(name: str, product: Gemm, count: int = 1) -> Step:
+    """A multiply and an add per (m, n, k); both operands read once, the result written once."""
+    m, n, k, dtype, _, batch, *_ = product
+    traffic_bytes = (m * k + k * n) * DTYPE_BYTES[dtype] + m * n * output_bytes_per_element(dtype)
+    return Step(name, 2 * batch * m * n * k, batch * traffic_bytes, dtype, count, product)
+
+
+def matmul_step(name: str, m: int, n: int, k: int, dtype: str, count: int = 1) -> Step:
+    return product_step(name, Gemm(m, n, k, dtype), count)
+
+
+def product_cost(product: Gemm) -> Cost:
+    step = product_step("matmul", product)
+    output_bytes = product.batch * product.m * product.n * output_bytes_per_element(product.dtype)
+    return Cost(
+        step.flops, step.unit, (step,), int(step.traffic_bytes) - output_bytes, output_bytes
+    )
+
+
+def matmul_cost(m: int, n: int, k: int, dtype: str) -> Cost:
+    return product_cost(Gemm(m, n, k, dtype))
+
+
+def with_padding(cost: Cost, operands: Mapping[str, tuple[int, int]], padded_bytes: int) -> Cost:
+    """`cost` after copying operands, each (rows, columns), into rows of whole `padded_bytes`."""
+    if not operands:
+        return cost
+    steps, memory_bytes = list(cost.steps), cost.memory_bytes
+    for name, (rows, cols) in operands.items():
+        row_bytes = cols * DTYPE_BYTES[cost.unit]
+        steps.append(
+            Step(f"pad {name}", 0, 2 * rows * row_bytes, kernel=Elementwise("pad", rows * cols))
+        )
+        memory_bytes += rows * round_up(row_bytes, padded_bytes)
+    return replace(cost, steps=tuple(steps), memory_bytes=memory_bytes)
+
+
+def alignment(*sizes: int) -> int:
+    """The largest power of two that divides every size."""
+    return min(size & -size for size in sizes)
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """An m × n output cut into tiles, with one tile on each SM at a time."""
+
+    m: int
+    n: int
+    tile_m: int
+    tile_n: int
+    sm_count: int
+
+    @property
+    def tiles(self) -> int:
+        return ceil_div(self.m, self.tile_m) * ceil_div(self.n, self.tile_n)
+
+    @property
+    def waves(self) -> int:
+        return ceil_div(self.tiles, self.sm_count)
+
+    @property
+    def last_wave_tiles(self) -> int:
+        return self.tiles - (self.waves - 1) * self.sm_count
+
+    @property
+    def utilisation(self) -> float:
+        """The share of SM time that goes into real elements, not padding or idle SMs."""
+        return self.m * self.n / (self.waves * self.sm_count * self.tile_m * self.tile_n)
+
+    def slots(self, first_wave: int = 0) -> Iterator[tuple[int, int, float]]:
+        """(wave, SM, filled share of its tile) in row-major tile order; an idle SM has 0."""
+        tiles_across = ceil_div(self.n, self.tile_n)
+        for slot in range(first_wave * self.sm_count, self.waves * self.sm_count):
+            row, col = divmod(slot, tiles_across)
+            height = max(0, min(self.tile_m, self.m - row * self.tile_m))
+            width = min(self.tile_n, self.n - col * self.tile_n)
+            yield *divmod(slot, self.sm_count), height * width / (self.tile_m * self.tile_n)
+
+
+def wave_boundaries(first: Tiling, last: Tiling) -> list[tuple[int, int]]:
+    """Each (m, n) that needs more waves than the size before it, as m, n or both grow."""
+    grows_m, grows_n = last.m > first.m, last.n > first.n
+    start, stop = (first.m, last.m) if grows_m else (first.n, last.n)
+    edge = min(first.tile_m, first.tile_n)  # the tile count changes only just past a tile's edge
+    boundaries, waves = [], first.waves
+    for size in range(round_up(start, edge) + 1, stop + 1, edge):
+        m, n = size if grows_m else first.m, size if grows_n else first.n
+        now = Tiling(m, n, first.tile_m, first.tile_n, first.sm_count).waves
+        if now > waves:
+            boundaries.append((m, n))
+        waves = now
+    return boundaries

@@ -1,0 +1,77 @@
+"""What the calibrated model needs to know of a kernel, besides its FLOPs and bytes."""
+
+from enum import IntEnum
+from typing import NamedTuple
+
+
+class Gemm(NamedTuple):
+    """A matmul. Without `tile` it is cuBLAS's, whose tile the model has to guess."""
+
+    m: int
+    n: int
+    k: int
+    dtype: str
+    layout: str = "nt"
+    batch: int = 1
+    tile: tuple[int, int] | None = None
+    tma: bool = False  # our kernel's TMA path, which pads misaligned operands first
+    stored_share: float = 1.0  # of B's bytes, where it is kept narrower and widened on chip
+
+
+class Elementwise(NamedTuple):
+    """A kernel that passes over its tensors once."""
+
+    kind: str  # a key of `Traits.streams`
+    elements: int
+    width: int = 0  # of the rows that it reduces, if it does
+    reused_bytes: int = 0  # the size of a tensor that the kernel before it has just written
+    cold: bool = False  # other kernels sweep L2 between its calls, however small it is
+
+
+class FusedAttention(NamedTuple):
+    """Fused self-attention, with any helper kernels that its backend runs."""
+
+    backend: str  # flash, cudnn, triton or triton_pointers
+    backward: bool
+    heads: int  # across the batch
+    group: int
+    seq: int
+    head_dim: int
+    causal: bool
+    share: float = 1.0  # of the pass, where it is listed as several kernels
+
+
+class DecodeAttention(NamedTuple):
+    """One token's attention to a cache, and the merge of its splits."""
+
+    backend: str  # flash, cudnn, triton or triton_paged
+    programs: int  # before splitting
+    context: int
+    head_dim: int
+    splits: int = 0  # 0 where the library's rule is not known
+
+
+Kernel = Gemm | Elementwise | FusedAttention | DecodeAttention
+
+
+class Effects(IntEnum):
+    """How many of the causes to count. Each includes those before it."""
+
+    KERNEL = 0  # the kernel's own limits, on work that divides evenly
+    PADDING = 1
+    WAVES = 2
+    MISALIGNMENT = 3
+
+
+class Timing(NamedTuple):
+    family: str  # whose range applies
+    launch_s: float  # launching, and the latencies at its start and end
+    work_s: float
+    memory_bound: bool
+
+
+def blend(a: float, b: float, power: float) -> float:
+    """Two times that overlap: their sum at power 1, tending to the longer as the power grows."""
+    if a < b:
+        a, b = b, a
+    return a * float((1 + (b / a) ** power) ** (1 / power)) if b else a

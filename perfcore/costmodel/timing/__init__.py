@@ -1,0 +1,1 @@
+"""How long each kind of kernel takes on a card, and why."""

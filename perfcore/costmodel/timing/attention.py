@@ -1,0 +1,71 @@
+"""Fused attention: whole sequences forward and backward, and one token against a cache."""
+
+from perfcore.costmodel.card import Card
+from perfcore.costmodel.kernels import DecodeAttention, Effects, FusedAttention, Timing, blend
+
+_BLOCK = 128  # queries or keys; the backends' own blocks are 64 or 128
+_TUNED_HEADS = (64, 128)  # the head sizes that the traits were fitted on
+
+
+def _padded_dim(head_dim: int, backend: str) -> int:
+    if backend.startswith("triton"):
+        return max(16, 1 << (head_dim - 1).bit_length())
+    return -(-head_dim // 32) * 32
+
+
+def attention_timing(
+    attend: FusedAttention, dtype: str, traffic_bytes: float, card: Card, effects: Effects
+) -> Timing:
+    """Each score costs its products and its exponential, and each program a fixed start."""
+    backend, backward, heads, group, seq, head_dim, causal, share = attend
+    usual = head_dim in _TUNED_HEADS and dtype != "fp32" and backend != "triton_pointers"
+    family = f"{backend} attention" if usual else "unmodelled"
+    name = f"{backend.removesuffix('_pointers')}_{'backward' if backward else 'forward'}"
+    known, own, sms = card.constants, card.traits.attention[name], card.sm_count
+
+    blocks: float = seq / own.block
+    if effects >= Effects.PADDING:
+        blocks, head_dim = -(-seq // own.block), _padded_dim(head_dim, backend)
+    length = blocks * own.block
+    rate = known[f"{dtype}_flops_per_s"] * known[f"{name}_share"]
+    products_s = (10 if backward else 4) * head_dim * sms / rate
+    score_s = blend(products_s, card.cycles_s(own.score_cycles), 2)
+    if effects >= Effects.PADDING and seq % _BLOCK:
+        score_s += card.cycles_s(own.mask_cycles)
+    keys = length
+    if causal:  # the diagonal's blocks are computed whole, and masked
+        keys = length / 2 + (own.diagonal_keys if effects >= Effects.PADDING else 0)
+    start_s = card.cycles_s(own.program_cycles * head_dim / _BLOCK)
+    each_s = share * (own.block * keys * score_s + start_s)
+
+    waves = heads * blocks / sms
+    if effects >= Effects.WAVES:
+        # A last wave has the SM to itself and runs faster. Unequal programs leave a ragged one.
+        idle = 1.0 if causal else -waves % 1
+        longest = (2 if causal else 1) * (group if backward and backend.startswith("triton") else 1)
+        waves = blend(waves + idle * own.tail_share, longest * own.alone_share, 4)
+    dram_s = traffic_bytes / known["dram_bytes_per_s"]
+    work_s = blend(waves * each_s, dram_s, own.dram_overlap) + dram_s * own.extra_passes
+    launch_s = card.start_s(traffic_bytes) + card.cycles_s(share * own.latency_cycles)
+    return Timing(family, launch_s, work_s, dram_s > waves * each_s)
+
+
+def decode_timing(
+    decode: DecodeAttention, traffic_bytes: float, card: Card, effects: Effects
+) -> Timing:
+    """Enough programs stream the cache at DRAM's rate. Fewer are held to what one SM can pull."""
+    backend, programs, context, head_dim, splits = decode
+    name = "flash whole" if backend == "flash" and splits == 1 else backend
+    own, sms = card.traits.decode[name], card.sm_count
+    splits = splits or max(1, min(sms // programs, context // _BLOCK))
+    tokens, waves = context / splits, programs * splits / sms
+    if effects >= Effects.PADDING:
+        tokens, head_dim = -(-tokens // _BLOCK) * _BLOCK, _padded_dim(head_dim, backend)
+    if effects >= Effects.WAVES:
+        waves += -waves % 1 * (own.tail_share if waves > 1 else 1)
+    token_cycles = own.token_cycles + own.element_cycles * head_dim
+    sm_s = waves * card.cycles_s(own.program_cycles + tokens * token_cycles)
+    dram_s = card.dram_s(traffic_bytes, 0) / own.bandwidth_share
+    ending = own.merge_cycles + own.split_cycles * splits if splits > 1 else 0
+    launch_s = card.start_s(traffic_bytes) + card.cycles_s(own.latency_cycles + ending)
+    return Timing("decode", launch_s, blend(sm_s, dram_s, own.dram_overlap), True)

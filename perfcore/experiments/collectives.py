@@ -1,0 +1,152 @@
+"""All-gather, reduce-scatter and all-reduce, beside a ring's latency and bandwidth."""
+
+from perfcore import units
+from perfcore.costmodel.counts.collectives import ASSUMED_HOP_S, COLLECTIVES, Exchange, ring
+from perfcore.costmodel.counts.matmul import round_up
+from perfcore.costmodel.roofline import Cost, Step
+from perfcore.costmodel.terms import Rates, Term
+from perfcore.errors import InputError
+from perfcore.experiments.readings import bandwidth_reading
+from perfcore.experiments.spec import Case, Experiment, Param, Variant
+from perfcore.experiments.sweeps import doublings
+from perfcore.experiments.topic import Seen, Topic
+from perfcore.hardware import local
+from perfcore.hardware.device import Device
+from perfcore.results.types import Params
+
+ELEMENT_BYTES = 4
+_MOST_CPU_RANKS = 8  # each imports torch
+# Assumed until they are probed: a 400 Gb/s network, and gloo over loopback.
+_NETWORK_BYTES_PER_S, _GLOO_BYTES_PER_S, _GLOO_HOP_S = 50e9, 1e9, 100e-6
+
+
+def tensor_bytes(params: Params) -> int:
+    """Rounded up, so that every rank's chunk has the same whole number of elements."""
+    return round_up(params["size_bytes"], ELEMENT_BYTES * params["ranks"])
+
+
+def _exchange(case: Case) -> Exchange:
+    return ring(case.variant, tensor_bytes(case.params), case.params["ranks"])
+
+
+def _cost(case: Case) -> Cost:
+    whole_bytes, ranks = tensor_bytes(case.params), case.params["ranks"]
+    held_bytes = 3 * whole_bytes * (1 if case.device.is_gpu else ranks // case.params["machines"])
+    return Cost(0, "fp32", (Step(case.variant, 0, whole_bytes),), held_bytes, 0)
+
+
+def _terms(case: Case, rates: Rates) -> list[Term]:
+    on_gpu, sent = case.device.is_gpu, _exchange(case)
+    small, large = {"size_bytes": 768}, {"size_bytes": 3 * 2 ** (26 if on_gpu else 21)}
+    call_s = 3 * rates.eager_launch_s
+    if not sent.hops:  # an all-reduce then has nothing to do, and the others copy
+        call = Term("the call's latency", "launch", 1, "call", call_s, small)
+        if case.variant == "all_reduce":
+            return [call]
+        # A GPU copies while Python makes the next call.
+        byte_s = 2 / rates.dram_bytes_per_s
+        hidden_bytes = min(call_s / byte_s, 2**26) if on_gpu else 0
+        copied_bytes = max(tensor_bytes(case.params) - hidden_bytes, 0)
+        name = "copying after the call" if on_gpu else "a local copy"
+        return [call, Term(name, "memory", copied_bytes, "byte", byte_s, large)]
+    link = _NETWORK_BYTES_PER_S if case.params["machines"] > 1 else rates.link_bytes_per_s
+    hop_s, link = (ASSUMED_HOP_S, link) if on_gpu else (_GLOO_HOP_S, _GLOO_BYTES_PER_S)
+    return [
+        # One probe cannot tell the call from the hops, so each hop carries its share of the call.
+        Term("latency", "launch", sent.hops, "hop", hop_s + call_s / sent.hops, small),
+        Term("the link's bandwidth", "memory", sent.sent_bytes, "byte", 1 / link, large),
+    ]
+
+
+def _usual_ranks(device: Device) -> int:
+    """Every GPU of this machine. A card that is only predicted is taken to be one of eight."""
+    if not device.is_gpu:
+        return 2
+    return len(local.gpus()) if device in local.gpus() else 1 if device.uuid else 8
+
+
+def _validate(params: Params) -> None:
+    if params["ranks"] % params["machines"]:
+        raise InputError(f"machines ({params['machines']}) must divide ranks ({params['ranks']})")
+
+
+def _cannot_run(case: Case) -> str | None:
+    ranks, device = case.params["ranks"], case.device
+    if local.under_torchrun():
+        return None
+    if case.params["machines"] > 1:
+        return "several machines need `torchrun ... -m perfcore run collectives`"
+    if not device.is_gpu:
+        return f"a CPU runs {_MOST_CPU_RANKS} ranks at most" if ranks > _MOST_CPU_RANKS else None
+    if ranks > len(local.gpus()):
+        return f"each NCCL rank needs a GPU of its own, and this machine has {len(local.gpus())}"
+    return "a ring of several GPUs starts from cuda:0" if ranks > 1 and device.index else None
+
+
+def _formula(case: Case) -> list[str]:
+    ranks, sent = case.params["ranks"], _exchange(case)
+    laps = "2 · " if case.variant == "all_reduce" else ""
+    return [
+        f"hops = {laps}({ranks} − 1) = {sent.hops}, each with 1/{ranks} of "
+        f"{units.size(tensor_bytes(case.params))}",
+        f"bus bandwidth = what one rank sends / time = {units.size(sent.sent_bytes)} / time",
+    ]
+
+
+def _takeaway(seen: Seen) -> str:
+    if not (row := seen.focus.get("all_reduce") or next(iter(seen.focus.values()), None)):
+        return ""
+    ranks, costs = row.case.params["ranks"], {each.term.unit: each for each in row.priced}
+    if ranks == 1:
+        return (
+            "With one rank nothing crosses a link, so these are only calls and local copies. Raise "
+            "Ranks to predict a ring, or pick the CPU under Source to measure one through gloo."
+        )
+    lead, (speed,) = seen.figures([row], _BUS)
+    share = _exchange(row.case).sent_bytes / tensor_bytes(row.case.params)
+    said = (
+        f"{lead}: {row.variant} reaches a bus bandwidth of {units.bandwidth(speed)}. Each of the "
+        f"{ranks} ranks sends {units.times(share)} the tensor."
+    )
+    if not (costs["hop"].each_s and costs["byte"].each_s):
+        return said
+    even_bytes = costs["hop"].time_s / costs["byte"].each_s / share
+    return f"{said} By the model, latency outweighs bandwidth below {units.size(even_bytes)}."
+
+
+_BUS = bandwidth_reading("bus", "Bus bandwidth", lambda row: _exchange(row.case).sent_bytes)
+_MEANINGS = (
+    "Each rank starts with one chunk, and ends with all of them",
+    "Each rank starts with a whole tensor, and ends with the sum of one chunk",
+    "A reduce-scatter and then an all-gather: every rank ends with the whole sum",
+)
+
+RING = Topic(
+    Experiment(
+        name="collectives",
+        summary="All-gather, reduce-scatter and all-reduce: NCCL on GPUs, gloo on a CPU",
+        params=(
+            Param("size_bytes", "Bytes", 2**26, "Of the whole tensor", 2**33, cpu_default=2**22),
+            Param("ranks", "Ranks", 8, "Processes in the ring", 4096, on_device=_usual_ranks),
+            Param("machines", "Machines", 1, "That the ranks are spread over", 512),
+        ),
+        variants=tuple(
+            Variant(name, meaning, timing="host", setup_s=0.2)
+            for name, meaning in zip(COLLECTIVES, _MEANINGS, strict=True)
+        ),
+        cost=_cost,
+        formula=_formula,
+        code=("measure/collectives.py",),
+        validate=_validate,
+        terms=_terms,
+        readings=(_BUS,),
+        on_roofline=False,
+        distributed=True,
+        cannot_run=_cannot_run,
+    ),
+    "Collectives",
+    "What does it cost to share a tensor among ranks?",
+    {"size_bytes": (doublings(2**10, 2**30, 4), doublings(2**10, 2**24, 4))},
+    _takeaway,
+    stops={"ranks": (1, 2, 3, 4, 8, 16, 32, 64), "machines": (1, 2, 4, 8)},
+)

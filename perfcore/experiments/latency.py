@@ -1,0 +1,132 @@
+"""The wait for one load, from shared memory, L1, L2 and DRAM."""
+
+from perfcore import units
+from perfcore.analysis.rows import Row
+from perfcore.costmodel.counts.access import l1_hit_share, l2_hit_share
+from perfcore.costmodel.roofline import Cost, Step
+from perfcore.costmodel.terms import Rates, Term, launch_term
+from perfcore.experiments.readings import Reading, detail
+from perfcore.experiments.spec import Case, Experiment, Param, Variant, needs_gpu
+from perfcore.experiments.sweeps import doublings
+from perfcore.experiments.topic import Seen, Topic
+from perfcore.experiments.working_set import MEMORY_CODE
+from perfcore.kernels._thread_shapes import NODE_BYTES, SHARED_BYTES, THREADS
+
+HOPS = 2**15
+# Cycles as reported for the A100, and the size at which each level is probed.
+_LEVELS = {
+    "shared memory": (23, 12 * 2**10),
+    "L1": (33, 12 * 2**10),
+    "L2": (200, 3 * 2**19),
+    "DRAM": (290, 384 * 2**20),
+}
+_SIZES = [2**12, 2**14, *doublings(2**15, 2**29)]
+
+
+def nodes(case: Case) -> int:
+    return int(case.params["size_bytes"] // NODE_BYTES)
+
+
+def _shares(case: Case, rates: Rates) -> dict[str, float]:
+    if case.variant == "shared":
+        return {"shared memory": 1.0}
+    size_bytes = case.params["size_bytes"]
+    in_l2 = l2_hit_share(size_bytes, rates.l2_bytes)
+    if case.variant == "skip_l1":
+        return {"L2": in_l2, "DRAM": 1 - in_l2}
+    in_l1 = l1_hit_share(size_bytes, case.device.capability)
+    return {"L1": in_l1, "L2": (1 - in_l1) * in_l2, "DRAM": (1 - in_l1) * (1 - in_l2)}
+
+
+def _waits(case: Case, rates: Rates) -> float:
+    """The hops, after those of a whole block that fills the caches."""
+    return HOPS + (nodes(case) / THREADS if case.params["size_bytes"] <= rates.l2_bytes else 0)
+
+
+def _terms(case: Case, rates: Rates) -> list[Term]:
+    terms = [launch_term(rates)]
+    for level, share in _shares(case, rates).items():
+        cycles, size_bytes = _LEVELS[level]
+        hops, probe = share * _waits(case, rates), {"size_bytes": size_bytes}
+        terms.append(
+            Term(f"{level} latency", "memory", hops, "hop", cycles / rates.clock_hz, probe)
+        )
+    return terms
+
+
+def _cycles(row: Row, time_s: float) -> float:
+    assert row.rates is not None
+    return (time_s - row.rates.launch_s) * row.rates.clock_hz / _waits(row.case, row.rates)
+
+
+def _unsupported(case: Case) -> str | None:
+    if case.variant == "shared" and case.params["size_bytes"] > SHARED_BYTES:
+        return f"its chain in shared memory holds {SHARED_BYTES:,} bytes at most"
+    return needs_gpu(case)
+
+
+def _takeaway(seen: Seen) -> str:
+    """Each level is read at the smallest size that it alone serves, and DRAM at the largest."""
+    found: dict[str, Row] = {}
+    for row in seen.swept:
+        shares = _shares(row.case, row.rates) if row.rates else {}
+        for level in (level for level, share in shares.items() if share == 1):
+            if level == "DRAM" or level not in found:
+                found[level] = row
+    if not (levels := [level for level in _LEVELS if level in found]):
+        return ""
+    lead, cycles = seen.figures([found[level] for level in levels], _CYCLES)
+    each = ", ".join(
+        f"{count:,.0f} from {name}" for name, count in zip(levels, cycles, strict=True)
+    )
+    lead = "Assumed until it is measured, as reported for the A100" if "assumed" in lead else lead
+    return (
+        f"{lead}: one load takes, in cycles, {each}. A kernel hides such waits by having many "
+        "loads in flight, from many warps."
+    )
+
+
+_CYCLES = Reading(
+    "latency_cycles",
+    "Latency of one load",
+    "Cycles",
+    lambda cycles: f"{units.number(cycles)} cycles",
+    _cycles,
+    taken=detail("latency_cycles"),
+)
+
+LATENCY = Topic(
+    Experiment(
+        name="latency",
+        summary="Pointer-chase latency of shared memory, L1, L2 and DRAM",
+        params=(
+            Param(
+                "size_bytes", "Bytes in the chain", 2**14, "What its links span", 2**32, low=2**10
+            ),
+        ),
+        variants=(
+            Variant("shared", "The chain copied into shared memory"),
+            Variant("cached", "Ordinary loads: L1, then L2, then DRAM"),
+            Variant("skip_l1", "Loads that go straight to L2"),
+        ),
+        cost=lambda case: Cost(
+            0, "fp32", (Step("chase", 0, 8 * HOPS),), case.params["size_bytes"], 24
+        ),
+        formula=lambda case: [
+            f"one thread follows {HOPS:,} links of a random ring of {nodes(case):,}, "
+            f"one in every {NODE_BYTES} B",
+            "cycles = the SM's own counter, read before and after, / links",
+        ],
+        code=("workloads/memory.py", *MEMORY_CODE),
+        unsupported=_unsupported,
+        terms=_terms,
+        readings=(_CYCLES,),
+        on_roofline=False,
+    ),
+    "Latency",
+    "How long does one load wait at each level?",
+    {"size_bytes": (_SIZES, ())},
+    _takeaway,
+    needs_gpu=True,
+    stops={"size_bytes": _SIZES},
+)

@@ -1,1 +1,0 @@
-"""Experiments that the shared view draws from their declarations, one effect each."""

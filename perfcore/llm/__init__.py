@@ -1,0 +1,1 @@
+"""Language models: from a config to layers, and from layers to kernels."""

@@ -1,0 +1,87 @@
+"""One file from the Hugging Face Hub: a model's config.json. This never looks at a local path."""
+
+import re
+import time
+
+from perfcore.errors import InputError, PerfcoreError, first_line, quoted
+from perfcore.llm.configs.text import MAX_BYTES
+
+TIMEOUT_S = 15.0
+
+_PART = r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,95}"
+_NAME = re.compile(rf"({_PART}/{_PART})(?:@({_PART}))?")
+_LINK = re.compile(
+    rf"(?:https?://)?(?:www\.)?(?:huggingface\.co|hf\.co)/({_PART}/{_PART})"
+    rf"(?:/(?:tree|blob|resolve|raw)/({_PART})(?:/config\.json)?)?/?(?:\?\S*)?"
+)
+
+
+def parse_name(text: str) -> tuple[str, str | None] | None:
+    """The repository and revision in `owner/name`, `owner/name@revision` or a model page's link."""
+    match = _LINK.fullmatch(text.strip()) or _NAME.fullmatch(text.strip())
+    return (match[1], match[2]) if match and ".." not in match[0] else None
+
+
+def _refusal(repository: str, status: int, code: str | None, anonymous: bool) -> PerfcoreError:
+    if anonymous and code == "GatedRepo":
+        return InputError(f"{repository} is gated; give its config.json instead")
+    if code == "GatedRepo":
+        return InputError(
+            f"{repository} is gated: accept its licence on the Hub and set HF_TOKEN, "
+            "or give its config.json instead"
+        )
+    if code == "EntryNotFound":
+        return InputError(f"{repository} has no config.json")
+    if code == "RevisionNotFound":
+        return InputError(f"{repository} has no such revision")
+    if anonymous and status in (401, 403, 404):
+        return InputError(f"the Hub has no public model {repository}")
+    if status in (401, 403, 404):
+        return InputError(
+            f"the Hub has no model {repository}, or it is private and needs a valid HF_TOKEN"
+        )
+    return PerfcoreError(f"the Hub answered with status {status} for {repository}; try again later")
+
+
+def fetch_config(name: str, *, anonymous: bool = False) -> bytes:
+    """Streamed rather than cached, so that a huge or endless file can be dropped part-way.
+
+    A page must be `anonymous`: this machine's token would show its private models to any viewer.
+    """
+    if (parsed := parse_name(name)) is None:
+        raise InputError(f"a Hub name looks like openai-community/gpt2, got {quoted(name)}")
+    repository, revision = parsed
+
+    import httpx2  # these take a fraction of a second, which only this lookup should pay
+    from huggingface_hub import constants, errors, get_session, get_token, hf_hub_url
+
+    deadline_s, data = time.monotonic() + TIMEOUT_S, bytearray()
+    try:
+        url = hf_hub_url(repository, "config.json", revision=revision)
+        # The library's own headers carry telemetry, and cost a second request.
+        headers = {"User-Agent": "perfcore", "Accept-Encoding": "identity"}
+        if not (anonymous or constants.HF_HUB_DISABLE_IMPLICIT_TOKEN) and (token := get_token()):
+            headers["Authorization"] = f"Bearer {token}"
+        with get_session().stream("GET", url, headers=headers, timeout=TIMEOUT_S) as response:
+            if response.status_code != 200:
+                code = response.headers.get("X-Error-Code")
+                raise _refusal(repository, response.status_code, code, anonymous)
+            for chunk in response.iter_bytes():
+                data += chunk
+                if len(data) > MAX_BYTES:
+                    raise InputError(f"{repository}'s config.json is over {MAX_BYTES // 10**6} MB")
+                if time.monotonic() > deadline_s:
+                    raise httpx2.ReadTimeout("the download is too slow")
+    except errors.HFValidationError:
+        raise InputError(f"{quoted(name)} is not a valid Hub name") from None
+    except errors.OfflineModeIsEnabled:
+        raise PerfcoreError(f"cannot fetch {repository} while HF_HUB_OFFLINE is set") from None
+    except httpx2.TimeoutException:
+        raise PerfcoreError(f"the Hub did not send {repository} within {TIMEOUT_S:g} s") from None
+    except (httpx2.LocalProtocolError, UnicodeError):  # their messages would quote the token
+        raise PerfcoreError("cannot send a request to the Hub; check HF_TOKEN") from None
+    except (httpx2.HTTPError, httpx2.InvalidURL, OSError) as error:
+        raise PerfcoreError(
+            f"cannot reach the Hub ({first_line(error, 100)}); give the config.json instead"
+        ) from None
+    return bytes(data)

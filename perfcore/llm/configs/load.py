@@ -1,0 +1,93 @@
+"""The ways to choose a model. Only `from_path` reads a user's files, so no page may call it."""
+
+import difflib
+import tomllib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+
+from perfcore.errors import InputError, quoted
+from perfcore.llm.configs import hub, text
+from perfcore.llm.configs.describe import describe
+from perfcore.llm.configs.loaded import LoadedModel
+
+
+@cache
+def presets() -> Mapping[str, text.Config]:
+    return tomllib.loads(Path(__file__).with_name("presets.toml").read_text("utf-8"))
+
+
+def preset_hint(name: str) -> str:
+    """What to try instead of a name that is no preset. Near misses are offered, never taken."""
+    close = difflib.get_close_matches(name.lower()[:100], presets())
+    return f"did you mean {' or '.join(close)}?" if close else f"choose {', '.join(presets())}"
+
+
+def from_preset(name: str) -> LoadedModel:
+    key = name.strip().lower()
+    if key not in presets():
+        raise InputError(f"unknown preset {quoted(name)}; {preset_hint(key)}")
+    # TOML has no null.
+    return describe({k: None if v == "null" else v for k, v in presets()[key].items()}, key)
+
+
+@contextmanager
+def _naming(name: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{name}: {error}") from None
+
+
+def from_text(
+    data: bytes | str, name: str = "config.json", *, described_only: bool = False
+) -> LoadedModel:
+    """An uploaded or pasted config.json."""
+    with _naming(name):
+        return describe(text.parse(data), name, described_only=described_only)
+
+
+def from_hub(name: str) -> LoadedModel:
+    """`owner/name`, `owner/name@revision` or the link to a model's page."""
+    return from_text(hub.fetch_config(name), name.strip())
+
+
+def from_path(path: Path) -> LoadedModel:
+    """A config.json, or a folder that holds one."""
+    name = str(path)
+    try:
+        path = path / "config.json" if path.is_dir() else path
+        with path.open("rb") as file:
+            data = file.read(text.MAX_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    return from_text(data, name)
+
+
+def from_sizes(
+    *,
+    layers: int,
+    width: int,
+    heads: int,
+    kv_heads: int,
+    mlp_width: int,
+    vocabulary: int,
+    head_dim: int | None = None,
+    tied: bool = False,
+    max_context: int = 131_072,
+) -> LoadedModel:
+    """A dense Llama-style model. The head size defaults to width / heads."""
+    config = {
+        "model_type": "llama",
+        "num_hidden_layers": layers,
+        "hidden_size": width,
+        "num_attention_heads": heads,
+        "num_key_value_heads": kv_heads,
+        "intermediate_size": mlp_width,
+        "vocab_size": vocabulary,
+        "head_dim": head_dim,
+        "tie_word_embeddings": tied,
+        "max_position_embeddings": max_context,
+    }
+    return describe(config, "custom")

@@ -1,0 +1,85 @@
+"""A model's figures at one context and batch on one card, for pages and the command line."""
+
+from dataclasses import dataclass, replace
+
+from perfcore.costmodel.roofline import DTYPE_BYTES
+from perfcore.errors import InputError
+from perfcore.llm import model as counts
+from perfcore.llm.configs.fields import MAX_CONTEXT
+from perfcore.llm.configs.loaded import LoadedModel
+from perfcore.llm.model_memory import largest_batch, largest_context
+
+DTYPE = "bf16"
+
+
+@dataclass(frozen=True)
+class Report:
+    """The fields of `perfcore model --json`. None stands for unknown."""
+
+    name: str
+    model_type: str
+    context: int
+    batch: int
+    max_context: int | None
+    parameters: int
+    active_parameters: int | None
+    weight_bytes: int
+    exact: bool
+    notices: tuple[str, ...]
+    gpu_memory_bytes: int
+    kv_cache_bytes: int | None = None
+    kv_cache_uncapped_bytes: int | None = None
+    recurrent_state_bytes: int | None = None
+    forward_flops_per_token: int | None = None
+    decode_flops_per_token: int | None = None
+    decode_weight_bytes: int | None = None
+    predicted_memory_bytes: int | None = None
+    fits: bool | None = None
+    largest_batch: int | None = None
+    largest_context: int | None = None
+
+
+def report(loaded: LoadedModel, context: int, batch: int, gpu_memory_bytes: int) -> Report:
+    """Memory is weights, cache and state. Activations and the runtime need room beyond it."""
+    if context < 1 or batch < 1:
+        raise InputError(f"context and batch must be at least 1, got {context} and {batch}")
+    notices, cache, model = loaded.notices, loaded.cache, loaded.model
+    if loaded.max_context and context > loaded.max_context:
+        notices += (f"The context is beyond the model's {loaded.max_context:,} positions.",)
+    weight_bytes = loaded.parameters * DTYPE_BYTES[DTYPE]
+    free_bytes = gpu_memory_bytes - weight_bytes
+    figures = Report(
+        name=loaded.name,
+        model_type=loaded.family,
+        context=context,
+        batch=batch,
+        max_context=loaded.max_context,
+        parameters=loaded.parameters,
+        active_parameters=loaded.active_parameters,
+        weight_bytes=weight_bytes,
+        exact=loaded.exact,
+        notices=notices,
+        gpu_memory_bytes=gpu_memory_bytes,
+        fits=False if free_bytes < 0 else None,
+    )
+    if cache:
+        held_bytes = cache.total_bytes(context, batch, DTYPE)
+        limit = loaded.max_context or MAX_CONTEXT
+        figures = replace(
+            figures,
+            kv_cache_bytes=cache.kv_bytes(context, batch, DTYPE),
+            kv_cache_uncapped_bytes=cache.kv_bytes(context, batch, DTYPE, capped=False),
+            recurrent_state_bytes=cache.state_bytes * batch,
+            predicted_memory_bytes=weight_bytes + held_bytes,
+            fits=held_bytes <= free_bytes,
+            largest_batch=largest_batch(cache, free_bytes, context, DTYPE),
+            largest_context=largest_context(cache, free_bytes, batch, limit, DTYPE),
+        )
+    if model:
+        figures = replace(
+            figures,
+            forward_flops_per_token=counts.forward_flops(model, context) // context,
+            decode_flops_per_token=counts.decode_flops(model, context),
+            decode_weight_bytes=counts.parameters_read(model, batch) * DTYPE_BYTES[DTYPE],
+        )
+    return figures

@@ -1,0 +1,108 @@
+"""A model on one card or several, and the time of a pass through it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from perfcore.costmodel.card import Card
+from perfcore.costmodel.counts.collectives import Exchange, Link, ring
+from perfcore.costmodel.predict import predict_sustained
+from perfcore.costmodel.roofline import Ceilings, Cost, Prediction, Step
+from perfcore.errors import InputError
+from perfcore.llm.inference.memory import Memory
+from perfcore.llm.inference.precision import HALF_BYTES, Precision, precision_on
+from perfcore.llm.inference.sharding import shard
+from perfcore.llm.inference.steps import Feed, Kernels
+from perfcore.llm.model import Model
+
+
+@dataclass(frozen=True)
+class Gpu:
+    name: str
+    memory_bytes: int
+    ceilings: Ceilings  # for the prediction
+    datasheet: Ceilings | None  # for the roofline
+    card: Card | None = None  # the calibrated model, which takes the place of the ceilings
+
+
+@dataclass(frozen=True)
+class PassTime:
+    """One card's part of a pass. The cards work in step, so its time is the whole's."""
+
+    feed: Feed
+    cost: Cost
+    kernels: Prediction
+    exchange: Exchange
+    link_s: float
+    roofline_s: float | None
+
+    @property
+    def time_s(self) -> float:
+        return self.kernels.time_s + self.link_s
+
+    @property
+    def tokens_per_s(self) -> float:
+        return self.feed.tokens / self.time_s
+
+    @property
+    def parts_s(self) -> dict[str, float]:
+        return self.kernels.parts_s | {"link": self.link_s}
+
+    @property
+    def limit(self) -> str:
+        return max(self.parts_s, key=self.parts_s.__getitem__)
+
+
+def _cost(steps: tuple[Step, ...], unit: str) -> Cost:
+    """`Memory` accounts for what is held, so the cost carries only work."""
+    return Cost(sum(step.flops * step.count for step in steps), unit, steps, 0, 0)
+
+
+@dataclass(frozen=True)
+class Deployment:
+    model: Model
+    gpu: Gpu
+    link: Link
+    weights: str = "bf16"
+    cache: str = "bf16"
+    ranks: int = 1
+
+    @cached_property
+    def precision(self) -> Precision:
+        units = (self.gpu.datasheet or self.gpu.ceilings).peak_flops_per_s
+        return precision_on(units, self.weights, self.cache)
+
+    @cached_property
+    def kernels(self) -> Kernels:
+        sm_count = self.gpu.card.sm_count if self.gpu.card else 0
+        return Kernels(shard(self.model, self.ranks), self.precision, sm_count)
+
+    @cached_property
+    def memory(self) -> Memory:
+        return Memory(self.kernels, self.model.vocabulary, self.gpu.memory_bytes)
+
+    def predict(self, *steps: Step) -> Prediction:
+        cost = _cost(steps, self.precision.half)
+        prediction = predict_sustained(cost, self.gpu.ceilings, self.gpu.card)
+        if prediction is None:
+            missing = {step.unit for step in steps} - set(self.gpu.ceilings.peak_flops_per_s)
+            raise InputError(f"{self.gpu.name} has no ceiling for {', '.join(sorted(missing))}")
+        return prediction
+
+    def exchange(self, feed: Feed) -> Exchange:
+        """An all-reduce after the embedding and after each block, and an all-gather of logits."""
+        state_bytes = feed.tokens * self.model.width * HALF_BYTES
+        logit_bytes = feed.scored_tokens * self.model.vocabulary * HALF_BYTES
+        reductions = ring("all_reduce", state_bytes, self.ranks, 1 + self.kernels.blocks.total())
+        return reductions + ring("all_gather", logit_bytes, self.ranks)
+
+    def time(self, feed: Feed) -> PassTime:
+        """Collectives wait for the kernels before them, and nothing overlaps them."""
+        cost, exchange = _cost(self.kernels.steps(feed), self.precision.half), self.exchange(feed)
+        sending_s = exchange.sent_bytes / self.link.bandwidth_bytes_per_s
+        link_s = exchange.collectives * self.gpu.ceilings.launch_s + self.link.time_s(exchange)
+        bound_s = None
+        if sheet := self.gpu.datasheet:
+            peaks = sheet.peak_flops_per_s
+            computing_s = sum(step.count * step.flops / peaks[step.unit] for step in cost.steps)
+            bound_s = max(computing_s, cost.traffic_bytes / sheet.bandwidth_bytes_per_s, sending_s)
+        return PassTime(feed, cost, self.predict(*cost.steps), exchange, link_s, bound_s)

@@ -1,0 +1,136 @@
+"""The time of a training step: every kernel, then the optimizer and the links."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from perfcore.costmodel.card import Card
+from perfcore.costmodel.counts.collectives import Exchange, Link, ring
+from perfcore.costmodel.kernels import Elementwise, Gemm
+from perfcore.costmodel.predict import MODEL_PYTHON_RATIO, predict_sustained
+from perfcore.costmodel.roofline import Ceilings, Cost, Prediction, Step
+from perfcore.llm.model import Model, forward_flops, parameters
+from perfcore.llm.training.passes import segments
+from perfcore.llm.training.setup import Setup, Style
+
+PASSES = 3  # forward, then a gradient for each of a product's two operands
+
+
+def model_flops(model: Model, seq: int) -> int:
+    """The useful work on one sequence. Attention is causal, and recomputation does not count."""
+    return PASSES * forward_flops(model, seq)
+
+
+def _update_steps(model: Model, setup: Setup) -> list[Step]:
+    """Fused AdamW reads the gradient, and reads and writes everything else."""
+    count, stored = parameters(model), setup.stored
+    moved_bytes = count * (2 * stored.state_bytes - stored.weight_bytes)
+    stream = Elementwise("copy", count)
+    steps = [Step("optimizer", 0, moved_bytes / setup.shards("optimizer"), kernel=stream)]
+    if setup.accumulation > 1:
+        summed_bytes = 3 * count * stored.weight_bytes / setup.shards("gradients")
+        steps.append(Step("optimizer", 0, summed_bytes, "fp32", setup.accumulation - 1, stream))
+    return steps
+
+
+def operator_steps(model: Model, style: Style, setup: Setup) -> dict[tuple[str, str], list[Step]]:
+    """The kernels of one step on one GPU, by operator and phase."""
+    steps: dict[tuple[str, str], list[Step]] = {}
+    for segment, repeats in Counter(segments(model, style, setup)).items():
+        for kernel, count in segment.kernels.items():
+            unit = "fp32" if kernel.fp32 or not kernel.flops else setup.half_dtype
+            shape = kernel.shape.at(setup.batch)
+            step = Step(
+                kernel.operator,
+                kernel.flops * setup.batch,
+                kernel.fixed_bytes + kernel.sequence_bytes * setup.batch,
+                unit,
+                count * repeats * setup.accumulation,
+                shape._replace(dtype=unit) if isinstance(shape, Gemm) else shape,
+            )
+            steps.setdefault((kernel.operator, kernel.phase), []).append(step)
+    return steps | {("optimizer", "update"): _update_steps(model, setup)}
+
+
+def exchange(model: Model, setup: Setup) -> Exchange:
+    """What each GPU sends round the ring in a step, one layer at a time.
+
+    An all-reduce is a scatter and a gather. Sharded gradients are scattered in every pass, and
+    sharded weights are gathered in each direction of every pass.
+    """
+    scatters = setup.accumulation if setup.shards("gradients") > 1 else 1
+    gathers = 2 * setup.accumulation if setup.shards("weights") > 1 else 1
+    if setup.sharding == "optimizer":
+        gathers += 1  # the whole all-reduce, and then the updated weights
+    layers = len(model.layers)
+    layer_bytes = parameters(model) * setup.running.weight_bytes / layers
+    scattered = ring("reduce_scatter", layer_bytes, setup.gpus, scatters * layers)
+    return scattered + ring("all_gather", layer_bytes, setup.gpus, gathers * layers)
+
+
+@dataclass(frozen=True)
+class StepTime:
+    costs: Mapping[tuple[str, str], Cost]  # by operator and phase
+    times: Mapping[tuple[str, str], Prediction]
+    host_s: float  # for Python to issue every kernel
+    link_s: float  # for every transfer between GPUs
+    useful_flops: int  # on one GPU
+
+    @property
+    def kernels_s(self) -> float:
+        return sum(prediction.time_s for prediction in self.times.values())
+
+    @property
+    def time_s(self) -> float:
+        """Python and the links run beside the kernels, so the slowest of the three decides."""
+        return max(self.kernels_s, self.host_s, self.link_s)
+
+    @property
+    def limits_s(self) -> dict[str, float]:
+        """The kernels' time, split by what they wait for."""
+        return {
+            part: sum(prediction.parts_s[part] for prediction in self.times.values())
+            for part in ("compute", "memory", "launch")
+        }
+
+    @property
+    def launches(self) -> int:
+        return sum(cost.launches for cost in self.costs.values())
+
+    @property
+    def operators_s(self) -> dict[str, float]:
+        """Slowest first."""
+        totals: dict[str, float] = {}
+        for (operator, _), prediction in self.times.items():
+            totals[operator] = totals.get(operator, 0) + prediction.time_s
+        return dict(sorted(totals.items(), key=lambda item: -item[1]))
+
+    def mfu(self, peak_flops_per_s: float) -> float:
+        return self.useful_flops / self.time_s / peak_flops_per_s
+
+
+def step_time(
+    model: Model,
+    style: Style,
+    setup: Setup,
+    ceilings: Ceilings,
+    link_bytes_per_s: float,
+    card: Card | None = None,
+) -> StepTime:
+    costs, times = {}, {}
+    for key, steps in operator_steps(model, style, setup).items():
+        flops = sum(step.flops * step.count for step in steps)
+        costs[key] = Cost(flops, setup.matmul_dtype, tuple(steps), 0, 0)
+        prediction = predict_sustained(costs[key], ceilings, card)
+        assert prediction is not None, "the ceilings must cover fp32 and the setup's matmul dtype"
+        times[key] = prediction
+    python_s = ceilings.eager_launch_s
+    if card:
+        python_s = card.constants["eager_launch_s"] * MODEL_PYTHON_RATIO
+    return StepTime(
+        costs,
+        times,
+        host_s=sum(cost.launches for cost in costs.values()) * python_s,
+        link_s=Link(link_bytes_per_s).time_s(exchange(model, setup)),
+        useful_flops=model_flops(model, setup.seq) * setup.batch * setup.accumulation,
+    )

@@ -1,0 +1,1 @@
+"""From a user's torch code to ATen calls and live tensors. Runs only in child processes."""

@@ -1,0 +1,1 @@
+"""The charts that all pages draw with."""

@@ -1,0 +1,113 @@
+"""What all charts share. Building a spec takes far longer than drawing it, so specs are cached
+and only their data changes."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import altair as alt
+import pandas as pd
+
+from perfcore import units
+from perfcore.analysis.rows import Row
+
+Spec = dict[str, Any]
+
+GREY = "#8a9099"  # readable on both themes
+BLUE, ORANGE, GREEN, PURPLE, RED = "#2f7ed8", "#e8710a", "#1b9e77", "#9c6ade", "#d6455d"
+GOLD, TEAL, BROWN = "#c9a227", "#17a9c7", "#a0694b"
+PALETTE = (BLUE, ORANGE, GREEN, PURPLE, RED)
+WIDE_PALETTE = (GOLD, *PALETTE, TEAL, BROWN, GREY, "#e377c2", "#7fb800")
+DASH = [6, 4]
+CELL: Spec = {
+    "width": alt.RelativeBandSize(0.92),
+    "height": alt.RelativeBandSize(0.85),
+}  # of a grid
+LEGEND = alt.Legend(
+    orient="bottom", titleOrient="left", symbolOpacity=1, symbolSize=70, offset=6, padding=0
+)
+
+# Ours is always orange, a second one of ours red, the library's blue, and the slow way purple.
+_VARIANT_COLOURS = {
+    "int8": ORANGE,
+    **dict.fromkeys(("cuda", "triton_paged", "triton_pointers", "int4"), RED),
+    **dict.fromkeys(("eager", "naive", "uncached"), PURPLE),
+    **dict.fromkeys(("compiled", "cudnn", "cached_eager"), GREEN),
+}
+
+
+@dataclass(frozen=True)
+class Chart:
+    title: str
+    key: str  # how to read the marks
+    spec: Spec
+    data: pd.DataFrame
+    origin: str = ""  # shown in place of the source where nothing on the chart is measured
+
+
+@dataclass(frozen=True)
+class Axis:
+    title: str
+    log: bool = False
+    unit: str | None = None  # if set, labels take SI prefixes: 10µs, 1GB
+    base: int = 10
+    labels: str = ",~f"  # their d3 format, where there is no unit
+
+    def encode(self, channel: Callable[..., Any], field: str, *, zero: bool = True) -> Any:
+        labels: dict[str, Any] = {"format": self.labels}
+        if self.unit is not None:
+            labels = {"labelExpr": f"format(datum.value, '~s') + '{self.unit}'"}
+        if self.log:
+            whole = channel is alt.Y  # rounding out to whole powers leaves at least two labels
+            scale = alt.Scale(type="log", base=self.base, nice=whole, padding=0 if whole else 14)
+            labels["values"] = [float(self.base) ** power for power in range(-9, 41)]
+            if not whole:  # drop a label that the chart's edge would cut
+                labels["labelBound"] = 12
+        else:
+            scale = alt.Scale(zero=zero, nice=zero, padding=alt.Undefined if zero else 10)
+            labels["tickCount"] = 8
+        axis = alt.Axis(labelOverlap=True, labelSeparation=8, labelFlush=False, **labels)
+        return channel(f"{field}:Q", title=self.title, scale=scale, axis=axis)
+
+
+def marks(kind: str) -> alt.Chart:
+    """The rows of the chart's one data frame whose `kind` column says so."""
+    return alt.Chart().transform_filter(alt.datum.kind == kind)
+
+
+def colour_by(
+    field: str, names: Sequence[str], colours: Sequence[str], title: str | None = None
+) -> alt.Color:
+    scale = alt.Scale(domain=list(names), range=list(colours))
+    legend = LEGEND
+    return alt.Color(f"{field}:N", scale=scale, legend=legend, title=title)
+
+
+def variant_colour(variants: Sequence[str]) -> alt.Color:
+    colours = [
+        _VARIANT_COLOURS.get(name, ORANGE if name.startswith("triton") else BLUE)
+        for name in variants
+    ]
+    return colour_by("variant", variants, colours)
+
+
+def to_spec(layers: Sequence[Any], height: int) -> Spec:
+    spec: Spec = alt.layer(*layers, data=alt.NamedData("rows"), height=height).to_dict(
+        validate=False
+    )
+    del spec["data"], spec["config"]
+    return spec
+
+
+ROW_TOOLTIP = [f"{name}:N" for name in ("variant", "at", "measured", "predicted", "roofline")]
+
+
+def row_tooltip(row: Row, at: str) -> dict[str, str]:
+    outcome = row.status.replace("_", " ") if row.measurement else "not tried"
+    return {
+        "variant": row.variant,
+        "at": at,
+        "measured": units.duration(row.time_s) if row.time_s else outcome,
+        "predicted": units.duration(row.predicted_s),
+        "roofline": units.duration(row.roofline_s),
+    }

@@ -1,0 +1,1 @@
+"""The frame that every page fills: heading, controls, measuring, tables and exports."""

@@ -1,0 +1,68 @@
+"""Export menus. A file is built only when its button is clicked."""
+
+import json
+import re
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any
+
+import pandas as pd
+import streamlit as st
+
+from perfcore.results import export
+from perfcore.results.export import Provenance, Records
+from perfcore.runner.process import Child
+
+_TABLE_FORMATS = {
+    "CSV": ("csv", "text/csv", export.to_csv),
+    "JSON": ("json", "application/json", export.to_json),
+    "Markdown": ("md", "text/markdown", export.to_markdown),
+}
+_CHART_FORMATS = {"png": "image/png", "svg": "image/svg+xml", "html": "text/html"}
+
+# Rendering holds the GIL for over a second, which would stall every viewer.
+_renderer = Child("perfcore.ui.frame.images")
+_renderer_thread = ThreadPoolExecutor(max_workers=1)  # long-lived, as `Child` needs
+
+
+def render_chart(
+    extension: str, spec: Mapping[str, Any], data: pd.DataFrame, provenance: Provenance
+) -> bytes:
+    whole = {
+        **spec,
+        "data": {"values": json.loads(data.to_json(orient="records", double_precision=15))},
+    }
+    rendering = _renderer_thread.submit(_renderer.call, "render", extension, whole, provenance)
+    return bytes(rendering.result())
+
+
+def _button(label: str, title: str, extension: str, mime: str, build: Callable[[], Any]) -> None:
+    name = f"{re.sub(r'[^a-z0-9]+', '-', title.lower()).strip('-')}.{extension}"
+    st.download_button(label, build, name, mime, key=name, on_click="ignore", width="stretch")
+
+
+def _menu(key: str) -> Any:
+    return st.popover("Export", type="tertiary", icon=":material/download:", key=key)
+
+
+def table_menu(
+    title: str, records: Callable[[], Records], provenance: Callable[[], Provenance]
+) -> None:
+    def build(write: Callable[[Records, Provenance], str]) -> str:
+        return write(records(), provenance())
+
+    with _menu(f"table-export {title}"):
+        for label, (extension, mime, write) in _TABLE_FORMATS.items():
+            _button(label, title, extension, mime, partial(build, write))
+
+
+def chart_menu(
+    title: str, spec: Mapping[str, Any], data: pd.DataFrame, provenance: Callable[[], Provenance]
+) -> None:
+    def build(extension: str) -> bytes:
+        return render_chart(extension, spec, data, provenance())
+
+    with _menu(f"chart-export {title}"):
+        for extension, mime in _CHART_FORMATS.items():
+            _button(extension.upper(), title, extension, mime, partial(build, extension))
