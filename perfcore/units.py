@@ -1,9 +1,21 @@
 """Base units as text. Everything else in the package keeps seconds, bytes and FLOPs."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
+from decimal import Decimal
+from typing import Any
 
 UNKNOWN = "–"
 _ENDINGS = ("_flops_per_s", "_bytes_per_s", "_bytes", "_s")
+_PREFIXES = {
+    prefix: base**power
+    for power, letter in enumerate("kMGT", 1)
+    for prefix, base in ((letter, 1000), (f"{letter.upper()}i", 1024))
+}
+# 4096, 4096.0, 4.096e3 or 1.5 Mi. Not 4.000, whose zeros could be a thousands group.
+_PLAIN = re.compile(r"\+?[0-9]{1,30}(\.0{1,2}|(\.[0-9]{1,20})?e\+?[0-9]{1,2})?")
+_PREFIXED = re.compile(r"\+?([0-9]{1,30}(?:\.[0-9]{1,20})?)\s*([kmgt]i?)")
+_LARGEST_PLAIN_COUNT = 2**20 - 1  # sequence lengths and matrix edges are known by their digits
 
 
 def number(value: float) -> str:
@@ -61,6 +73,53 @@ def times(ratio: float) -> str:
     if ratio >= 9.95:
         return f"{ratio:,.0f}×"
     return f"{ratio:.1f}×" if ratio >= 1.95 else f"{ratio:.2f}×"
+
+
+def exact(amount: int, *, in_bytes: bool = False) -> str:
+    """A whole number as short as it can be typed without loss: 4096, 64 Mi, 128 MB, 3 GiB."""
+    unit = "B" * in_bytes
+    if in_bytes or amount > _LARGEST_PLAIN_COUNT:
+        for prefix, scale in reversed(_PREFIXES.items()):
+            if amount and amount % scale == 0 and amount // scale < 10_000:
+                return f"{amount // scale} {prefix}{unit}"
+    return f"{amount} {unit}".strip()
+
+
+def parse_exact(text: str, *, in_bytes: bool = False) -> int | None:
+    """What `exact` writes, in any case, with or without the space. None if it is not whole."""
+    text = text.strip().lower()
+    text = text.removesuffix("b").rstrip() if in_bytes else text
+    if match := _PREFIXED.fullmatch(text):
+        scale = next(n for prefix, n in _PREFIXES.items() if prefix.lower() == match[2])
+        numerator, denominator = Decimal(match[1]).as_integer_ratio()
+        numerator *= scale
+    elif _PLAIN.fullmatch(text):
+        numerator, denominator = Decimal(text).as_integer_ratio()
+    else:
+        return None
+    return None if numerator % denominator else numerator // denominator
+
+
+_BY_UNIT: dict[str, Callable[[Any], str]] = {
+    "_flops_per_s": rate,
+    "_bytes_per_s": bandwidth,
+    "_per_s": number,
+    "_bytes": size,
+    "_flops": work,
+    "_s": duration,
+    "_share": percent,
+    "_ratio": times,
+}
+
+
+def by_name(name: str, value: Any) -> str:
+    """A figure in the unit that its name ends in."""
+    if value is None or isinstance(value, str):
+        return UNKNOWN if value is None else value
+    for ending, shown in _BY_UNIT.items():
+        if f"_{name}".endswith(ending):
+            return shown(value)
+    return f"{value:,}" if isinstance(value, int) else number(value)
 
 
 def title(name: str) -> str:

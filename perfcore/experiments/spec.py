@@ -3,9 +3,9 @@
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from decimal import Decimal
 from typing import Any, NamedTuple, TypeVar
 
+from perfcore import units
 from perfcore.costmodel.roofline import DTYPE_BYTES, Cost
 from perfcore.costmodel.terms import Rates, Term
 from perfcore.errors import InputError, quoted
@@ -15,8 +15,6 @@ from perfcore.results.types import Params
 
 STORAGE_DTYPES = ("fp32", "fp16", "bf16")  # tf32 and fp8 exist only as inputs to a matmul
 
-# 4096, 4096.0 or 4.096e3. Not 4.000, whose zeros could be a thousands group.
-_NUMBER = re.compile(r"\+?[0-9]{1,30}(\.0{1,2}|(\.[0-9]{1,20})?e\+?[0-9]{1,2})?")
 _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _DTYPE_SPELLINGS = {"float32": "fp32", "float16": "fp16", "bfloat16": "bf16"}
 
@@ -49,6 +47,10 @@ class Param:
     def is_number(self) -> bool:
         return not (self.choices or self.is_flag or self.is_text)
 
+    @property
+    def in_bytes(self) -> bool:
+        return self.name.endswith("bytes")
+
     def default_for(self, earlier: Params, device: Device) -> Any:
         if self.follows:
             return self.follows(earlier)
@@ -74,13 +76,26 @@ class Param:
                 options = ", ".join(self.choices)
                 raise InputError(f"{self.name} must be one of {options}, got {quoted(value)}")
             return choice
-        number = Decimal(text) if _NUMBER.fullmatch(text) else None
-        if number is None or not self.low <= number <= self.high or number % 1:
+        number = units.parse_exact(text, in_bytes=self.in_bytes)
+        if number is None and units.parse_exact(text, in_bytes=True) is not None:
+            raise InputError(f"{self.name} is a count, such as 64 Mi, got bytes: {quoted(value)}")
+        if number is None or not self.low <= number <= self.high:
             raise InputError(
                 f"{self.name} must be a whole number from {self.low} to {self.high}, "
                 f"got {quoted(value)}"
             )
-        return int(number)
+        return number
+
+    def shown(self, value: object) -> str:
+        """As a control shows it, and as `parse` reads it back."""
+        whole = isinstance(value, int) and self.is_number
+        return units.exact(int(str(value)), in_bytes=self.in_bytes) if whole else str(value)
+
+
+def with_labels(message: object, params: Iterable[Param]) -> str:
+    """A message for a page, which knows a parameter by its label. Quoted input stays as it is."""
+    labels = {param.name: param.label for param in params}
+    return re.sub(r"(?<!\w)'[^']*'|\w+", lambda word: labels.get(word[0], word[0]), str(message))
 
 
 DTYPE = Param(
