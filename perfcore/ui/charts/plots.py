@@ -1,37 +1,42 @@
-"""The planning pages' two general charts: curves, and stacked bars. Nothing on them is measured,
-so neither draws the filled points that mean a measurement elsewhere."""
+"""The marks that pages draw, and the charts made of them: curves, bars, waterfalls and grids.
 
-from collections.abc import Mapping, Sequence
-from functools import lru_cache
-from typing import Any
+A filled point always means a measurement. Predictions are lines, bars and rings. Any mark takes
+`opacity`, and a point also takes `size` (its area in pixels), `shape` and `jitter` (0 to 1).
+"""
 
-import altair as alt
-import pandas as pd
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Literal, NamedTuple
 
-from perfcore.ui.charts import style as charts
-from perfcore.ui.charts.style import (
-    BLUE,
-    DASH,
-    GREEN,
-    GREY,
-    ORANGE,
-    PURPLE,
-    RED,
-    Axis,
-    Chart,
-    Spec,
-    marks,
-)
+from perfcore.ui.charts import layers
+from perfcore.ui.charts.layers import Tip
+from perfcore.ui.charts.style import BLUE, GREEN, ORANGE, PURPLE, Axis, Chart
 
-Mark = dict[str, Any]
+Mark = layers.Mark
+Place = float | str  # a name, on an axis of names
 
 PART_COLOURS = {"memory": BLUE, "compute": ORANGE, "launch": PURPLE, "link": GREEN}
-_LABEL_ROOM = 1.15  # how far the axis runs past the longest bar
+ROWS = Axis("", names=True)
+_ROOM_PER_CHARACTER = 0.02  # of the longest bar, for the label at its end
+
+curves = layers.draw
 
 
-def point(series: str, x: float, y: float | None, tip: str, kind: str = "line") -> Mark:
-    """`kind` is line, dotted or bound."""
-    return {"kind": kind, "series": series, "x": x, "y": y, "tip": tip}
+def point(
+    series: str, x: Place, y: Place | None, tip: Tip = "", kind: str = "line", **look: Any
+) -> Mark:
+    """`kind` is a line (line, dotted, bound) or a single point (measured, ring, cross, tick)."""
+    return {"kind": kind, "series": series, "x": x, "y": y, "tip": tip, **look}
+
+
+def label(
+    x: Place,
+    y: Place,
+    text: str,
+    series: str = "",
+    side: Literal["right", "left", "above", "below"] = "right",
+) -> Mark:
+    return point(series, x, y, kind=f"label {side}", label=text)
 
 
 def selected(x: float) -> Mark:
@@ -39,100 +44,74 @@ def selected(x: float) -> Mark:
 
 
 def limit(series: str, x: float) -> Mark:
+    """An upright rule, grey without a series."""
     return {"kind": "limit", "series": series, "x": x}
 
 
-def level(y: float, label: str) -> Mark:
-    return {"kind": "level", "y": y, "tip": label}
+def level(y: float, text: str = "") -> Mark:
+    return {"kind": "level", "y": y, "label": text}
 
 
-def cross(x: float, y: float, tip: str) -> Mark:
-    return {"kind": "cross", "x": x, "y": y, "tip": tip}
+def capacity(y: float, text: str = "") -> Mark:
+    """A level in red, which must not be passed."""
+    return {"kind": "capacity", "y": y, "label": text}
 
 
-def shaded(start: float, stop: float, label: str) -> Mark:
-    return {"kind": "shaded", "x": start, "x2": stop, "tip": label}
+def cross(x: float, y: float, tip: Tip, series: str = "") -> Mark:
+    return point(series, x, y, tip, "cross")
 
 
-def _by_series(colours: tuple[tuple[str, str], ...]) -> alt.Color:
-    return charts.colour_by("series", [name for name, _ in colours], [c for _, c in colours])
+def shaded(start: float, stop: float, text: str) -> Mark:
+    return {"kind": "shaded", "x": start, "x2": stop, "label": text}
 
 
-@lru_cache(maxsize=64)
-def _curves_spec(across: Axis, up: Axis, colours: tuple[tuple[str, str], ...], height: int) -> Spec:
-    x, y = across.encode(alt.X, "x"), up.encode(alt.Y, "y")
-    colour = _by_series(colours)
-    colour = colour if len(colours) > 1 else colour.legend(None)
-    tip = alt.Tooltip("tip:N")
-    return charts.to_spec(
-        [
-            marks("shaded").mark_rect(color=RED, opacity=0.1).encode(x, x2="x2:Q"),
-            marks("shaded")
-            .mark_text(color=RED, align="right", baseline="top", dx=-4, dy=4)
-            .encode(across.encode(alt.X, "x2"), y=alt.value(0), text="tip:N"),
-            marks("selected").mark_rule(color=GREY, strokeWidth=7, opacity=0.25).encode(x),
-            marks("limit").mark_rule(opacity=0.5).encode(x, colour),
-            marks("bound").mark_line(color=GREY, strokeDash=DASH, strokeWidth=1.5).encode(x, y),
-            marks("dotted").mark_line(strokeDash=[2, 3], strokeWidth=2).encode(x, y, colour),
-            marks("line").mark_line(strokeWidth=2).encode(x, y, colour),
-            marks("level").mark_rule(color=GREY).encode(y),
-            marks("level")
-            .mark_text(color=GREY, align="left", dx=4, dy=-7)
-            .encode(y, x=alt.value(0), text="tip:N"),
-            marks("cross").mark_text(text="×", fontSize=22, color=RED).encode(x, y),
-            alt.Chart()
-            .transform_filter("isValid(datum.x) && isValid(datum.y)")
-            .mark_square(size=250, opacity=0)
-            .encode(x, y, tooltip=tip),
-        ],
-        height,
-    )
-
-
-def curves(
-    title: str,
-    key: str,
-    axes: tuple[Axis, Axis],
-    colours: Mapping[str, str],
-    rows: Sequence[Mark],
-    height: int = 320,
-) -> Chart:
-    spec = _curves_spec(*axes, tuple(colours.items()), height)
-    return Chart(title, key, spec, pd.DataFrame(rows, columns=[*point("", 0, 0, ""), "x2"]))
-
-
-def stack(row: str, parts: Mapping[str, float], tips: Mapping[str, str], label: str) -> list[Mark]:
-    """One bar, with `label` at its end."""
-    pieces, start = [], 0.0
-    for name, size in parts.items():
-        if size:
-            piece = {"series": name, "x": start, "x2": start + size, "tip": f"{name}: {tips[name]}"}
-            pieces.append({"kind": "bar", "row": row, **piece})
-            start += size
-    return [*pieces, {"kind": "label", "row": row, "x": start, "tip": label}]
+def noise(x: float, low: float, high: float) -> Mark:
+    return point("", x, low, kind="noise", y2=high)
 
 
 def bound(row: str, x: float) -> Mark:
-    return {"kind": "bound", "row": row, "x": x}
+    """A grey tick across a bar."""
+    return point("", x, row, kind="tick")
 
 
-@lru_cache(maxsize=64)
-def _bars_spec(across: Axis, colours: tuple[tuple[str, str], ...]) -> Spec:
-    x = across.encode(alt.X, "x")
-    rows = alt.Axis(labelLimit=220, labelOverlap=False, labelFlush=False, ticks=False, domain=False)
-    y = alt.Y("row:N", title=None, sort=alt.EncodingSortField("order", op="min"), axis=rows)
-    colour = _by_series(colours)
-    return charts.to_spec(
-        [
-            marks("bar")
-            .mark_bar(height=alt.RelativeBandSize(0.7))
-            .encode(x, y, colour, x2="x2:Q", tooltip=alt.Tooltip("tip:N")),
-            marks("bound").mark_tick(color=GREY, thickness=2, opacity=1).encode(x, y),
-            marks("end").mark_rule(opacity=0).encode(x),
-            marks("label").mark_text(color=GREY, align="left", dx=5).encode(x, y, text="tip:N"),
-        ],
-        height=0,
-    )
+def span(series: str, row: Place, start: float, stop: float, tip: Tip, **look: Any) -> Mark:
+    """A bar that lies anywhere in its row."""
+    return point(series, min(start, stop), row, tip, "bar", x2=max(start, stop), **look)
+
+
+def cell(series: str, x: Place, y: Place, text: str = "", tip: Tip = "", **look: Any) -> Mark:
+    return point(series, x, y, tip, "cell", label=text, **look)
+
+
+def outline(x: Place, y: Place) -> Mark:
+    return point("", x, y, kind="outline")
+
+
+def _piled(parts: Mapping[str, float]) -> Iterator[tuple[str, float, float]]:
+    start = 0.0
+    for name, size in parts.items():
+        yield name, start, start + size
+        start += size
+
+
+def stack(row: str, parts: Mapping[str, float], tips: Mapping[str, str], text: str) -> list[Mark]:
+    """One level bar of several parts, with `text` at its end."""
+    pieces = [
+        span(name, row, start, stop, f"{name}: {tips[name]}")
+        for name, start, stop in _piled(parts)
+        if start != stop
+    ]
+    return [*pieces, label(max(0, sum(parts.values())), row, text)]
+
+
+def column(
+    x: Place, parts: Mapping[str, float], tips: Mapping[str, Tip], kind: str = "column", **look: Any
+) -> list[Mark]:
+    """One upright bar of several parts, or with `kind="area"`, one step of a stacked area."""
+    return [
+        point(name, x, stop, tips[name], kind, y2=start, **look)
+        for name, start, stop in _piled(parts)
+    ]
 
 
 def bars(
@@ -140,13 +119,57 @@ def bars(
     key: str,
     axis: Axis,
     colours: Mapping[str, str],
-    rows: Sequence[Mark],
+    marks: Sequence[Mark],
     row_height: int = 20,
+    *,
+    legend: bool = True,
+    shapes: Mapping[str, str] | None = None,
 ) -> Chart:
-    """Bars stand in the order in which their rows come."""
-    end = {"kind": "end", "row": rows[0]["row"], "x": _LABEL_ROOM * max(row["x"] for row in rows)}
-    data = pd.DataFrame([*rows, end])
-    data["order"] = pd.factorize(data["row"])[0]
-    drawn = {row.get("series") for row in rows}
-    spec = _bars_spec(axis, tuple(pair for pair in colours.items() if pair[0] in drawn))
-    return Chart(title, key, spec | {"height": 150 + row_height * data["row"].nunique()}, data)
+    """Bars or points in named rows, which stand in the order in which they come."""
+    ends = [
+        mark["x"] * (1 + _ROOM_PER_CHARACTER * len(mark["label"]))
+        for mark in marks
+        if mark.get("label")
+    ]
+    room = [{"kind": "room", "x": max(ends)}] if ends else []
+    rows = {mark["y"] for mark in marks if "y" in mark}
+    height = (150 if legend else 130) + row_height * len(rows)
+    marks = [*marks, *room]
+    return curves(title, key, (axis, ROWS), colours, marks, height, legend=legend, shapes=shapes)
+
+
+class Step(NamedTuple):
+    name: str
+    series: str
+    size: float  # negative for a saving
+    text: str
+    tip: Tip
+
+
+def waterfall(
+    title: str, key: str, axis: Axis, colours: Mapping[str, str], steps: Sequence[Step]
+) -> Chart:
+    """Each step starts where the one before it ends. The last is the total, and starts at zero."""
+    marks, end = [], 0.0
+    for step in steps:
+        start = 0.0 if step is steps[-1] else end
+        end = start + step.size
+        marks.append(span(step.series, step.name, start, end, step.tip))
+        marks.append(label(max(start, end), step.name, step.text))
+    return bars(title, key, axis, colours, marks, 28, legend=False)
+
+
+def grid(
+    title: str,
+    key: str,
+    axis_titles: tuple[str | None, str],
+    colours: Mapping[str, str],
+    cells: Sequence[Mark],
+    height: int = 330,
+    *,
+    origin: str = "",
+) -> Chart:
+    """Cells in columns and rows. With `None` for their title, the columns are not labelled."""
+    across, down = (Axis(text or "", names=True) for text in axis_titles)
+    across = replace(across, ticks={}) if axis_titles[0] is None else across
+    return curves(title, key, (across, down), colours, cells, height, origin=origin)

@@ -1,54 +1,148 @@
-"""The log-log roofline, with a roof per dtype and every result beneath it."""
+"""The log-log roofline: roofs, with kernels or results beneath them."""
 
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
-from typing import Any
-
-import altair as alt
-import pandas as pd
+from typing import Any, NamedTuple
 
 from perfcore.analysis.rows import Row
-from perfcore.costmodel.counts.matmul import ceil_div
 from perfcore.costmodel.roofline import attainable_flops_per_s, ridge_flops_per_byte
 from perfcore.experiments.registry import EXPERIMENTS
 from perfcore.experiments.working_set import L2_TERM, in_l2
 from perfcore.sources import Source
-from perfcore.ui.charts import style as charts
-from perfcore.ui.charts.style import DASH, GREY, WIDE_PALETTE, Axis, Chart, Spec, marks
+from perfcore.ui.charts import plots
+from perfcore.ui.charts.plots import Mark
+from perfcore.ui.charts.style import SHAPES, WIDE_PALETTE, Axis, Chart, row_tooltip
 
+_AXES = Axis("Arithmetic intensity (FLOP per byte)", log=True), Axis("FLOP/s", log=True, unit="")
 _MOST_POINTS = 4000
-_INTENSITY_SPAN = (0.05, 20_000.0)
-_ROOF = "#5b8db8"
-_SHAPES = ("circle", "triangle", "square")
-_COLUMNS = 6
-_LEGEND = alt.Legend(orient="bottom", columns=_COLUMNS, symbolOpacity=1, symbolSize=70, offset=6)
+_USUAL_INTENSITIES = 0.2, 5000.0  # always in view, so that a slider leaves the axis where it is
+_MARGIN = 4  # how far the roofs reach past the points and the ridges
+_ABOVE = 1.1  # how far above the slope a point must lie for a cache to be the reason
 
 
-@lru_cache(maxsize=32)
-def _spec(drawn: tuple[str, ...]) -> Spec:
-    x = Axis("Arithmetic intensity (FLOP per byte)", log=True).encode(alt.X, "x")
-    y = Axis("FLOP/s", log=True, unit="").encode(alt.Y, "y")
-    roof = {"detail": "label:N", "opacity": alt.Opacity("weight:Q", scale=None)}
-    colour = charts.colour_by("experiment", drawn, WIDE_PALETTE).legend(_LEGEND)
-    # There are more experiments than colours.
-    shapes = [_SHAPES[place // len(WIDE_PALETTE) % len(_SHAPES)] for place in range(len(drawn))]
-    scale = alt.Scale(domain=list(drawn), range=shapes)
-    shape = alt.Shape("experiment:N", scale=scale, legend=_LEGEND, title=None)
-    return charts.to_spec(
-        [
-            marks("selected").mark_rule(color=GREY, strokeWidth=7, opacity=0.25).encode(x),
-            marks("datasheet")
-            .mark_line(color=GREY, strokeDash=DASH, strokeWidth=1.5)
-            .encode(x, y, **roof),
-            marks("attained").mark_line(color=_ROOF, strokeWidth=2).encode(x, y, **roof),
-            marks("cache").mark_line(color=_ROOF, strokeDash=[2, 3]).encode(x, y),
-            marks("label").mark_text(color=GREY, align="left", dx=6).encode(x, y, text="label:N"),
-            marks("result")
-            .mark_point(size=34, opacity=0.75, filled=True)
-            .encode(x, y, colour, shape, tooltip=["experiment:N", *charts.ROW_TOOLTIP]),
-        ],
-        height=420 + 30 * ceil_div(len(drawn), _COLUMNS),  # the legend takes its rows from it
-    )
+class Roof(NamedTuple):
+    name: str  # for the key, such as "dense datasheet"
+    peak_flops_per_s: Mapping[str, float]  # by dtype
+    bandwidth_bytes_per_s: float
+    kind: str = "roofline"  # dashed; a "ceiling" is solid, and a "dotted" one is only a slope
+
+
+def _peak_labels(peaks: Mapping[str, float], x: float) -> list[Mark]:
+    """One label for roofs that are too close to tell apart."""
+    labels: list[Mark] = []
+    for name, peak in sorted(peaks.items(), key=lambda item: item[1]):
+        if labels and peak < 1.3 * labels[-1]["y"]:
+            labels[-1]["label"] += f", {name}"
+        else:
+            labels.append(plots.label(x, peak, name))
+    return labels
+
+
+def roofline(
+    title: str,
+    key: str,
+    roofs: Sequence[Roof],
+    colours: Mapping[str, str],
+    marks: Sequence[Mark],
+    height: int = 390,
+    *,
+    dtype: str = "",
+    shapes: Mapping[str, str] | None = None,
+) -> Chart:
+    """`marks` are at FLOP per byte and FLOP/s. With a `dtype`, the others' roofs are faint."""
+    corners = [
+        (roof, name, peak, ridge_flops_per_byte(peak, roof.bandwidth_bytes_per_s))
+        for roof in roofs
+        for name, peak in roof.peak_flops_per_s.items()
+    ]
+    reach = [ridge for *_, ridge in corners] + [mark["x"] for mark in marks if mark["x"]] or [1]
+    first, last = min(reach) / _MARGIN, max(reach) * _MARGIN
+    lines = [
+        {"kind": roof.kind, "group": name, "opacity": 1.0 if dtype in ("", name) else 0.3}
+        | {"x": x, "y": attainable_flops_per_s(x, peak, roof.bandwidth_bytes_per_s)}
+        for roof, name, peak, ridge in corners
+        for x in (first, ridge, last)[: 2 if roof.kind == "dotted" else 3]
+    ]
+    lines += _peak_labels(roofs[0].peak_flops_per_s, last) if roofs else []
+    looks = {"roofline": "Dashed", "ceiling": "Solid", "dotted": "Dotted"}
+    key = " ".join([key, *(f"{looks[roof.kind]}: {roof.name}." for roof in roofs)]).strip()
+    marks = [*lines, *marks]
+    return plots.curves(title, key, _AXES, colours, marks, height, shapes=shapes, legend=True)
+
+
+def share_size(share: float) -> float:
+    """The size of a point that stands for this share of the time."""
+    return 25 + 800 * share
+
+
+def _roofs_of(source: Source, dtype: str, *, every_dtype: bool) -> list[Roof]:
+    """The datasheet's roofs, those attained, and the slope for data that stay in L2."""
+    ceilings = source.ceilings()
+    tops = [("dense datasheet", "roofline", source.sheet)]
+    attained = ceilings if ceilings and ceilings.origin != "datasheet" else None
+    found = []
+    for name, kind, top in (
+        *tops,
+        (f"{attained and attained.origin} ceilings", "ceiling", attained),
+    ):
+        if top and (every_dtype or dtype in top.peak_flops_per_s):
+            peaks = top.peak_flops_per_s if every_dtype else {dtype: top.peak_flops_per_s[dtype]}
+            found.append(Roof(name, peaks, top.bandwidth_bytes_per_s, kind))
+    if source.device.is_gpu and found and (peak := found[-1].peak_flops_per_s.get(dtype)):
+        (row,) = source.predict([in_l2(source.device)])
+        for priced in row.priced:
+            if priced.term.name == L2_TERM:
+                name = f"L2, {priced.origin}"
+                found.append(Roof(name, {dtype: peak}, 1 / priced.each_s, "dotted"))
+    return found
+
+
+def _row_point(row: Row, series: str, time_s: float, **look: Any) -> Mark:
+    tip = row_tooltip(row, " ".join(f"{name}={value}" for name, value in row.case.params.items()))
+    x, y = row.cost.intensity_flops_per_byte, row.cost.flops / time_s
+    kind = "measured" if row.time_s else "ring"
+    return plots.point(series, x, y, {"experiment": row.experiment.name} | tip, kind, **look)
+
+
+def roofline_chart(source: Source, rows: Sequence[Row], dtype: str, intensity: float) -> Chart:
+    """Every experiment's results."""
+    marks = [
+        _row_point(row, row.experiment.name, row.time_s, size=34, opacity=0.75)
+        for row in rows[-_MOST_POINTS:]
+        if row.time_s
+    ]
+    key = "Points: measured." if marks else ""
+    key += f" (The last {_MOST_POINTS:,}.)" if len(rows) > _MOST_POINTS else ""
+    drawn = {mark["series"] for mark in marks}
+    colours, shapes = {}, {}
+    for place, name in enumerate(name for name in EXPERIMENTS if name in drawn):
+        turn, colour = divmod(place, len(WIDE_PALETTE))  # there are more experiments than colours
+        colours[name], shapes[name] = WIDE_PALETTE[colour], SHAPES[turn]
+    roofs = _roofs_of(source, dtype, every_dtype=True)
+    marks += [plots.selected(intensity), *({"kind": "room", "x": x} for x in _USUAL_INTENSITIES)]
+    return roofline("Roofline", key, roofs, colours, marks, 460, dtype=dtype, shapes=shapes)
+
+
+def variant_roofline(
+    source: Source, swept: Sequence[Row], focus: Sequence[Row], colours: Mapping[str, str]
+) -> Chart | None:
+    """Measurements along the sweep, and the selected point's prediction until it has one."""
+    marks = [
+        _row_point(row, row.variant, time_s, size=size)
+        for rows, size in (([row for row in swept if row.time_s], 25), (focus, 140))
+        for row in rows
+        if row.cost.flops and row.prediction and (time_s := row.time_s or row.predicted_s)
+    ]
+    if not marks:
+        return None
+    unit = focus[0].cost.unit
+    roofs = _roofs_of(source, unit, every_dtype=False)
+    measured = [mark for mark in marks if mark["kind"] == "measured"]
+    keys = ["Points: measured, large if selected."] if measured else []
+    keys += ["Rings: predicted."] if len(measured) < len(marks) else []
+    if roofs and any(m["y"] > _ABOVE * m["x"] * roofs[0].bandwidth_bytes_per_s for m in measured):
+        keys.append("Above the slope, a cache serves the bytes.")
+    title = f"Roofline, with the {unit} arithmetic peak"
+    return roofline(title, " ".join(keys), roofs, colours, marks)
 
 
 def roofs(
@@ -67,20 +161,6 @@ def roofs(
     ]
 
 
-def l2_roof(source: Source, peak: float | None, span: tuple[float, float]) -> list[dict[str, Any]]:
-    """The slope for data that stay in L2, at the working-set experiment's rate."""
-    if not (peak and source.device.is_gpu):
-        return []
-    (row,) = source.predict([in_l2(source.device)])
-    priced = next((each for each in row.priced if each.term.name == L2_TERM), None)
-    if priced is None or (ridge := peak * priced.each_s) <= span[0]:
-        return []
-    key = f"Dotted: L2, {priced.origin}."
-    return [
-        {"kind": "cache", "x": x, "y": x / priced.each_s, "label": key} for x in (span[0], ridge)
-    ]
-
-
 def roof_labels(peaks: Mapping[str, float], x: float) -> list[dict[str, Any]]:
     """One label for roofs that are too close to tell apart."""
     labels: list[dict[str, Any]] = []
@@ -90,36 +170,3 @@ def roof_labels(peaks: Mapping[str, float], x: float) -> list[dict[str, Any]]:
         else:
             labels.append({"kind": "label", "label": name, "x": x, "y": peak})
     return labels
-
-
-def roofline_chart(source: Source, rows: Sequence[Row], dtype: str, intensity: float) -> Chart:
-    records: list[dict[str, Any]] = [
-        charts.row_tooltip(row, " ".join(f"{k}={v}" for k, v in row.case.params.items()))
-        | {"kind": "result", "experiment": row.experiment.name}
-        | {"x": row.cost.intensity_flops_per_byte, "y": row.cost.flops / row.time_s}
-        for row in rows[-_MOST_POINTS:]
-        if row.time_s
-    ]
-    keys = ["Points: measured."] if records else []
-    keys += [f"(The last {_MOST_POINTS:,}.)"] if len(rows) > _MOST_POINTS else []
-    records.append({"kind": "selected", "x": intensity, "y": None})
-    reach = [*_INTENSITY_SPAN, *(record["x"] for record in records)]
-    span = min(reach), max(reach)
-    ceilings, sheet = source.ceilings(), source.sheet
-    if ceilings and ceilings.origin != "datasheet":
-        records += roofs(
-            "attained", ceilings.peak_flops_per_s, ceilings.bandwidth_bytes_per_s, dtype, span
-        )
-        keys.append(f"Solid: {ceilings.origin} ceilings.")
-    if sheet:
-        records += roofs(
-            "datasheet", sheet.peak_flops_per_s, sheet.bandwidth_bytes_per_s, dtype, span
-        )
-        keys.append("Dashed: dense datasheet.")
-    if top := sheet or ceilings:
-        records += roof_labels(top.peak_flops_per_s, span[1])
-    if ceilings and (cached := l2_roof(source, ceilings.peak_flops_per_s.get(dtype), span)):
-        records += cached
-        keys.append(cached[0]["label"])
-    drawn = tuple(name for name in EXPERIMENTS if any(row.experiment.name == name for row in rows))
-    return Chart("Roofline", " ".join(keys), _spec(drawn), pd.DataFrame(records))

@@ -1,7 +1,6 @@
-"""What all charts share. Building a spec takes far longer than drawing it, so specs are cached
-and only their data changes."""
+"""What all charts share: colours, axes, and the chart itself."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +17,8 @@ BLUE, ORANGE, GREEN, PURPLE, RED = "#2f7ed8", "#e8710a", "#1b9e77", "#9c6ade", "
 GOLD, TEAL, BROWN = "#c9a227", "#17a9c7", "#a0694b"
 PALETTE = (BLUE, ORANGE, GREEN, PURPLE, RED)
 WIDE_PALETTE = (GOLD, *PALETTE, TEAL, BROWN, GREY, "#e377c2", "#7fb800")
+SHAPES: tuple[str, ...] = ("circle", "diamond", "square", "triangle-up", "triangle-down", "cross")
+SHAPES += ("triangle-left", "triangle-right")
 DASH = [6, 4]
 CELL: Spec = {
     "width": alt.RelativeBandSize(0.92),
@@ -44,6 +45,10 @@ class Chart:
     data: pd.DataFrame
     origin: str = ""  # shown in place of the source where nothing on the chart is measured
 
+    @property
+    def empty(self) -> bool:
+        return "y" in self.data and bool(self.data["y"].isna().all())
+
 
 @dataclass(frozen=True)
 class Axis:
@@ -52,6 +57,10 @@ class Axis:
     unit: str | None = None  # if set, labels take SI prefixes: 10µs, 1GB
     base: int = 10
     labels: str = ",~f"  # their d3 format, where there is no unit
+    zero: bool = True  # whether a linear axis reaches zero
+    names: bool = False  # categories in order of appearance, or whole numbers in rising order
+    ticks: Mapping[float, str] | None = None  # the only labels; an empty one hides the axis
+    span: tuple[float, float] | None = None  # its two ends, where the marks should not set them
 
     def encode(self, channel: Callable[..., Any], field: str, *, zero: bool = True) -> Any:
         labels: dict[str, Any] = {"format": self.labels}
@@ -81,6 +90,13 @@ def colour_by(
     scale = alt.Scale(domain=list(names), range=list(colours))
     legend = LEGEND
     return alt.Color(f"{field}:N", scale=scale, legend=legend, title=title)
+
+
+def variant_colours(variants: Sequence[str]) -> dict[str, str]:
+    return {
+        name: _VARIANT_COLOURS.get(name, ORANGE if name.startswith("triton") else BLUE)
+        for name in variants
+    }
 
 
 def variant_colour(variants: Sequence[str]) -> alt.Color:
