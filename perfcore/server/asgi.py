@@ -4,18 +4,17 @@ import asyncio
 import gc
 import threading
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from functools import cache
-from typing import Any
 
 import streamlit as st
 from starlette.middleware import Middleware
-from streamlit import config, runtime
 
 from perfcore import sources
 from perfcore.plugins import files
 from perfcore.server.guard import Guard, Policy
 from perfcore.server.pacing import Pacing
+from perfcore.ui import streamlit_compat
 from perfcore.ui.frame.shell import preload
 
 _EVERY_INTERFACE = ("", "0.0.0.0", "::")
@@ -50,10 +49,7 @@ async def _tidy() -> None:
     """Free what viewers have left behind: their uploads, results and trace processes."""
     while True:
         await asyncio.sleep(min(_TIDY_S, max(st.get_option("server.disconnectedSessionTTL"), 1)))
-        # Streamlit drops an expired session only when another ends, and has no public way to ask.
-        with suppress(AttributeError):
-            instance: Any = runtime.get_instance()
-            instance._session_mgr._session_storage._cache.expire()
+        streamlit_compat.drop_expired_sessions()
         gc.collect()
 
 
@@ -63,7 +59,7 @@ async def lifespan(app: object) -> AsyncIterator[None]:
     sources.results().most_cases = _MOST_CASES
     threading.Thread(target=preload, daemon=True).start()
     # A collection after every redraw takes as long as the redraw, so `_tidy` does it instead.
-    config.set_option("runner.postScriptGC", False)
+    streamlit_compat.set_server_option("runner.postScriptGC", False)
     tidying = asyncio.create_task(_tidy())
     try:
         yield

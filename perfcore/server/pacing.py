@@ -3,18 +3,15 @@
 import asyncio
 import time
 from collections.abc import Callable
-from typing import Any
 
-from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
-from streamlit.proto.BackMsg_pb2 import BackMsg
-from streamlit.proto.ForwardMsg_pb2 import ForwardMsg
+
+from perfcore.ui.streamlit_compat import ends_rerun, requested_rerun
 
 _GAP_S = 0.3  # for each other page that polls: about three times what a redraw takes
 _FORGOTTEN_S = 10.0  # a page that has not asked for this long is no longer polling
 _AT_ONCE = 2
 _SLOT_S = 1.0  # a longer redraw is probably waiting for something, and lets the next one start
-_SMALL_BYTES = 512  # the message that ends a redraw is shorter
 
 
 class Pace:
@@ -52,26 +49,6 @@ class Slots:
             self._free.release()
 
 
-def _redraw_request(message: Message) -> Any:
-    try:
-        request = BackMsg.FromString(message.get("bytes") or b"")
-    except DecodeError:
-        return None  # Streamlit answers it
-    return request.rerun_script if request.HasField("rerun_script") else None
-
-
-def _is_poll(request: Any) -> bool:
-    return request.is_auto_rerun and not any(w.trigger_value for w in request.widget_states.widgets)
-
-
-def _ends_a_redraw(message: Message) -> bool:
-    if not 0 < len(data := message.get("bytes") or b"") < _SMALL_BYTES:
-        return False
-    sent = ForwardMsg.FromString(data)
-    cut_short = sent.script_finished == ForwardMsg.FINISHED_EARLY_FOR_RERUN
-    return sent.HasField("script_finished") and not cut_short
-
-
 class Pacing:
     """ASGI middleware. It drops only polls, which pages send again anyway."""
 
@@ -85,14 +62,14 @@ class Pacing:
         page = id(scope)
 
         async def paced() -> Message:
-            while (request := _redraw_request(message := await receive())) is not None:
-                if not _is_poll(request) or self._pace.answers(page, request.fragment_id):
+            while rerun := requested_rerun((message := await receive()).get("bytes") or b""):
+                if not rerun.is_poll or self._pace.answers(page, rerun.fragment_id):
                     await self._slots.take(page)
                     break
             return message
 
         async def watched(message: Message) -> None:
-            if _ends_a_redraw(message):
+            if ends_rerun(message.get("bytes") or b""):
                 self._slots.release(page)
             await send(message)
 
