@@ -1,8 +1,6 @@
 """Rows as a terminal table, as JSON, or in a file."""
 
 import argparse
-import gzip
-import os
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -15,9 +13,10 @@ from perfcore.analysis.advice import advise
 from perfcore.analysis.causes import assumed_tile, real_kernel, unit_cost, waterfall_s
 from perfcore.analysis.explain import range_text, tile_sentence
 from perfcore.analysis.rows import Row
-from perfcore.errors import InputError, PerfcoreError
 from perfcore.experiments import registry
 from perfcore.experiments.spec import Param
+from perfcore.files import check_destination as check_destination
+from perfcore.files import write as write
 from perfcore.hardware import catalogue
 from perfcore.plugins.outline import knows_bytes, origin_lines, verdict, with_origins
 from perfcore.results import export
@@ -162,15 +161,6 @@ def _report(rows: Sequence[Row], source: Source, kind: str, explain_all: bool) -
     return "\n\n".join(filter(None, parts))
 
 
-def check_destination(path: Path) -> None:
-    """Refuse before measuring what could not be saved afterwards."""
-    if path.is_dir() or not path.parent.is_dir():
-        cause = "it is a folder" if path.is_dir() else f"there is no folder {path.parent}"
-        raise InputError(f"cannot write {path}: {cause}")
-    if not os.access(path if path.exists() else path.parent, os.W_OK):
-        raise InputError(f"cannot write {path}: permission denied")
-
-
 def save(
     path: Path, records: export.Records, provenance: export.Provenance, as_json: Callable[[], str]
 ) -> None:
@@ -180,14 +170,6 @@ def save(
         Path(name.removesuffix(".gz")).suffix
     )
     write(path, flat(records, provenance) if flat else as_json())
-
-
-def write(path: Path, text: str) -> None:
-    data = text.encode(errors="replace")
-    try:
-        path.write_bytes(gzip.compress(data, mtime=0) if path.suffix.lower() == ".gz" else data)
-    except OSError as error:
-        raise PerfcoreError(f"cannot write {path}: {error.strerror}") from error
 
 
 def emit(rows: Sequence[Row], source: Source, arguments: argparse.Namespace, kind: str) -> None:

@@ -1,13 +1,12 @@
 """Tables as CSV, JSON and Markdown, each with where its numbers came from."""
 
-import csv
-import io
 import json
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from tabulate import tabulate
+
+from perfcore import escapes
 
 FORMAT_VERSION = 1
 
@@ -39,21 +38,20 @@ def _columns(records: Records) -> list[str]:
     return list(dict.fromkeys(name for record in records for name in record))
 
 
-def _csv_cell(value: object) -> object:
-    if isinstance(value, int | float):
-        return value
-    text = _text(value)  # a spreadsheet would run text that starts like a formula
-    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+def _csv_line(values: Iterable[object]) -> str:
+    cells = (str(v) if isinstance(v, int | float) else escapes.to_csv(_text(v)) for v in values)
+    return ",".join(cells) + "\r\n"
 
 
 def to_csv(records: Records, provenance: Provenance) -> str:
-    """The provenance is repeated in columns, so the file stays a plain table."""
-    full = [{**record, **provenance_text(provenance)} for record in records]
-    out = io.StringIO()
-    writer = csv.DictWriter(out, _columns(full) or list(provenance_text(provenance)))
-    writer.writerow({name: _csv_cell(name) for name in writer.fieldnames})
-    writer.writerows({name: _csv_cell(value) for name, value in row.items()} for row in full)
-    return out.getvalue()
+    """The provenance is repeated in columns, so the file stays a plain table.
+
+    A row that has such a column itself, as `source`, keeps its own value.
+    """
+    about = provenance_text(provenance)
+    columns = _columns([*records, about])
+    rows = ([record.get(name, about.get(name)) for name in columns] for record in records)
+    return _csv_line(columns) + "".join(map(_csv_line, rows))
 
 
 def to_json(records: Records, provenance: Provenance) -> str:
@@ -62,9 +60,7 @@ def to_json(records: Records, provenance: Provenance) -> str:
 
 
 def _markdown_cell(value: object) -> str:
-    text = f"{value:.6g}" if isinstance(value, float) else " ".join(_text(value).split())
-    # An underscore inside a word is plain text, so column names stay readable.
-    return re.sub(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", text)
+    return f"{value:.6g}" if isinstance(value, float) else escapes.to_markdown(_text(value))
 
 
 def to_markdown(records: Records, provenance: Provenance) -> str:

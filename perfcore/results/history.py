@@ -11,9 +11,10 @@ from pathlib import PurePath
 
 from perfcore import units
 from perfcore.errors import InputError, quoted
+from perfcore.escapes import printable
 from perfcore.hardware import catalogue
 from perfcore.results import recorded, run_files, schema
-from perfcore.results.runs import Contents, Run, case_of, printable
+from perfcore.results.runs import Contents, Run, case_of
 from perfcore.results.store import Store, insert_result, insert_run
 from perfcore.results.types import Measurement, Profile
 

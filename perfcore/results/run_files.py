@@ -12,8 +12,9 @@ from typing import Any
 import msgspec
 
 from perfcore.errors import InputError, quoted
+from perfcore.escapes import printable
 from perfcore.results import run_documents
-from perfcore.results.runs import COLUMNS, MAX_ROWS, PARAM_PREFIX, Contents, Run, case_of, printable
+from perfcore.results.runs import COLUMNS, MAX_ROWS, PARAM_PREFIX, Contents, Run, case_of
 from perfcore.results.types import Measurement, Profile
 
 _TIMES_S = (1e-12, 1e6)

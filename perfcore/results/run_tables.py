@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
+from perfcore import escapes
 from perfcore.errors import InputError, quoted
 from perfcore.results.runs import COLUMNS, MAX_ROWS, column_name
 
@@ -24,7 +25,7 @@ def _csv_lines(text: str, separator: str) -> Iterator[_Line]:
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
     for cells in reader:
         # An export puts an apostrophe before what a spreadsheet would run.
-        yield reader.line_num, [re.sub(r"^'(?=\s*[-=+@])", "", cell.strip()) for cell in cells]
+        yield reader.line_num, [escapes.from_csv(cell.strip()) for cell in cells]
 
 
 def _unescaped(text: str) -> str:

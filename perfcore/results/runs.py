@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from perfcore import __version__, units
+from perfcore import __version__
 from perfcore.results.types import Measurement, Params, Profile
 
 # The columns of a run file's table that are not parameters.
@@ -60,12 +60,6 @@ def case_of(result: Measurement | Profile) -> Case:
 
 def params_text(params: Params) -> str:
     return " ".join(f"{name}={_spelled(value)}" for name, value in params.items())
-
-
-def printable(text: object, longest: int = 200) -> str:
-    """A file's text on one line, without the control characters that a terminal would obey."""
-    line = units.clipped(" ".join(str(text).split()), longest)
-    return line if line.isprintable() else "".join(c if c.isprintable() else "\ufffd" for c in line)
 
 
 @dataclass(frozen=True)

@@ -1,34 +1,21 @@
 """A file's text as UTF-8 chunks, however it was packed. No more than a chunk is held at once."""
 
-import codecs
 import io
-import json
 from collections.abc import Iterator
 from typing import BinaryIO
 
 from isal import isal_zlib
 
-from perfcore import units
+from perfcore import files, units
 from perfcore.errors import InputError
 
 MAX_UNPACKED_BYTES = 4 * 10**9
 CHUNK_BYTES = 2**20
 
-_GZIP = b"\x1f\x8b"
 _GZIP_WINDOW = 31
 _TRAILER_BYTES = 8
 _MOST_GZIP_RATIO = 1032  # deflate's best: 258 bytes for two bits
 _PACKED_BYTES = 2**16  # a damaged stream loses what the failing read held
-_OTHER_FORMATS = {
-    b"PK\x03\x04": "a zip archive; unpack it first",
-    b"\x28\xb5\x2f\xfd": "packed with zstd; unpack it first",
-    b"\xfd7zXZ": "packed with xz; unpack it first",
-    b"BZh": "packed with bzip2; unpack it first",
-    b"\x80\x04\x95": "a pickle, such as a memory snapshot",
-    b"SQLite format": "a database, such as an Nsight Systems export",
-    b"NVIDIA Tegra Profiler": "an Nsight Systems report",
-    b"version https://git-lfs": "a Git LFS pointer; fetch the file itself",
-}
 
 
 class NotATraceError(InputError):
@@ -44,7 +31,7 @@ class Unpacker:
         self._file = file
         self._size_bytes = file.seek(0, io.SEEK_END)
         file.seek(0)
-        self._packed = file.read(len(_GZIP)) == _GZIP
+        self._packed = file.read(len(files.GZIP)) == files.GZIP
         self.fault: str | None = None  # what is wrong with the gzip stream
 
     @property
@@ -62,8 +49,8 @@ class Unpacker:
         stream, packed, chunk = isal_zlib.decompressobj(_GZIP_WINDOW), b"", b""
         while True:
             if stream.eof:
-                packed = (stream.unused_data + self._file.read(len(_GZIP))).lstrip(b"\0")
-                if not packed.startswith(_GZIP):
+                packed = (stream.unused_data + self._file.read(len(files.GZIP))).lstrip(b"\0")
+                if not packed.startswith(files.GZIP):
                     return
                 stream = isal_zlib.decompressobj(_GZIP_WINDOW)
             elif not (packed or chunk or (packed := self._next_packed())):
@@ -102,16 +89,6 @@ class Unpacker:
             raise NotATraceError(
                 f"its gzip stream is {self.fault}" if self.fault else "it is empty"
             )
-        for magic, what in _OTHER_FORMATS.items():
-            if first.startswith(magic):
-                raise NotATraceError(f"it is {what}")
-        if first[257:262] == b"ustar":
-            raise NotATraceError("it is a tar archive; unpack it first")
-        encoding = json.detect_encoding(first)
-        if encoding.startswith("utf-8"):
-            yield first.removeprefix(codecs.BOM_UTF8)
-            yield from chunks
-        else:  # PowerShell's redirection writes UTF-16
-            decoder = codecs.getincrementaldecoder(encoding)("replace")
-            yield decoder.decode(first).encode()
-            yield from (decoder.decode(chunk).encode() for chunk in chunks)
+        if what := files.other_format(first):
+            raise NotATraceError(f"it is {what}")
+        yield from files.as_utf8(first, chunks)

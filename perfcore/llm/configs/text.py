@@ -5,6 +5,7 @@ import re
 import unicodedata
 from typing import Any
 
+from perfcore import files
 from perfcore.errors import InputError, quoted
 
 MAX_BYTES = 5_000_000
@@ -19,34 +20,12 @@ _FOREIGN = re.compile(
 _LAST_COMMA = re.compile(rf"({_STRING})|,(?=\s*+[}}\]])")
 _FENCE = re.compile(r"^[ \t]*+(?:```|~~~)", re.MULTILINE)
 _WORDS = {"True": "true", "False": "false", "None": "null"}
-_TYPOGRAPHY = str.maketrans("“”„‘’", '"""\'\'', "\ufeff\u200b\x1a\x00")  # noqa: RUF001
-_NOT_CONFIGS = {
-    b"version https://git-lfs": "a Git LFS pointer; fetch the file itself",
-    b"<": "a web page or XML; save the raw config.json instead",
-    b"GGUF": "a GGUF file of weights; give the model's config.json",
-    b"PK\x03\x04": "an archive or a document; give the config.json itself",
-    b"\x1f\x8b": "compressed; unpack it first",
-}
+_TYPOGRAPHY = str.maketrans("“”„‘’", '"""\'\'', "\ufeff\u200b")  # noqa: RUF001
 
 
 def special_float(entry: dict[str, Any]) -> Any:
     """A hook for JSON objects: transformers saves an infinity as {"__float__": "Infinity"}."""
     return float(entry["__float__"]) if list(entry) == ["__float__"] else entry
-
-
-def _decode(data: bytes | str) -> str:
-    start = data[:200].encode(errors="replace") if isinstance(data, str) else data[:200]
-    for signature, what in _NOT_CONFIGS.items():
-        if start.lstrip().startswith(signature):
-            raise InputError(f"this is {what}")
-    if len(data) > MAX_BYTES:
-        raise InputError(f"larger than {MAX_BYTES // 10**6} MB, so not a config.json")
-    if isinstance(data, str):
-        return data
-    try:
-        return data.decode(json.detect_encoding(data))
-    except UnicodeDecodeError:
-        return data.decode("cp1252", errors="replace")
 
 
 def _as_json(match: re.Match[str]) -> str:
@@ -59,7 +38,7 @@ def _as_json(match: re.Match[str]) -> str:
 
 def _tidy(text: str) -> str:
     """Undo what chat, word processors and `print(config)` do. Line numbers stay as they were."""
-    text = unicodedata.normalize("NFKC", re.sub(r"\r\n?", "\n", text)).translate(_TYPOGRAPHY)
+    text = unicodedata.normalize("NFKC", text).translate(_TYPOGRAPHY)
     if fence := _FENCE.search(text):
         text = "\n" * text.count("\n", 0, fence.start()) + text[fence.end() :]
     before, brace, rest = _FOREIGN.sub(_as_json, text).partition("{")
@@ -91,7 +70,11 @@ def _load(text: str) -> Any:
 
 
 def parse(data: bytes | str) -> Config:
-    text = _decode(data)
+    text = files.text_of(
+        data.encode(errors="replace") if isinstance(data, str) else data, MAX_BYTES
+    )
+    if text.lstrip().startswith("<"):
+        raise InputError("it is a web page or XML; save the raw config.json instead")
     if not text.strip():
         raise InputError("the config is empty")
     try:

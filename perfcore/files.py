@@ -1,0 +1,159 @@
+"""Users' files: read as text within a limit, and written whole or not at all."""
+
+import codecs
+import errno
+import gzip
+import io
+import itertools
+import os
+import secrets
+import stat
+import zlib
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from charset_normalizer import CharsetMatch, from_bytes
+
+from perfcore import units
+from perfcore.errors import InputError, PerfcoreError
+
+GZIP = b"\x1f\x8b"
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "latin_1"]
+_DESCRIPTORS = ("/dev/stdout", "/dev/stderr", "/dev/fd/", "/proc/")
+_OTHER_FORMATS = {
+    b"PK\x03\x04": "a zip archive or a workbook; unpack it, or save it as CSV",
+    b"\xd0\xcf\x11\xe0": "a workbook; save it as CSV",
+    b"\x28\xb5\x2f\xfd": "packed with zstd; unpack it first",
+    b"\xfd7zXZ": "packed with xz; unpack it first",
+    b"BZh9": "packed with bzip2; unpack it first",
+    b"\x80\x04\x95": "a pickle, such as a memory snapshot",
+    b"GGUF\x03": "a GGUF file of weights; give the model's config.json",
+    b"SQLite format": "a database, such as an Nsight Systems export or perfcore's own store",
+    b"NVIDIA Tegra Profiler": "an Nsight Systems report",
+    b"version https://git-lfs": "a Git LFS pointer; fetch the file itself",
+}
+
+
+def other_format(start: bytes) -> str | None:
+    """What a file that begins so is, if it is one that users give us by mistake."""
+    if start[257:263] in (b"ustar\0", b"ustar "):
+        return "a tar archive; unpack it first"
+    return next((what for magic, what in _OTHER_FORMATS.items() if start.startswith(magic)), None)
+
+
+def _decoded(data: bytes) -> CharsetMatch:
+    # Tables and JSON do not look like prose, so the library's scoring of prose is all but off.
+    match = from_bytes(
+        data,
+        steps=1,
+        chunk_size=1,
+        threshold=100,
+        cp_isolation=_ENCODINGS,
+        preemptive_behaviour=False,
+    ).best()
+    assert match is not None  # any bytes are Latin-1
+    return match
+
+
+def decode(data: bytes) -> str:
+    """The text, with Unix line ends, and without NULs or DOS's end-of-file mark."""
+    text = str(_decoded(data)).replace("\0", "").rstrip("\x1a")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def as_utf8(first: bytes, rest: Iterator[bytes]) -> Iterator[bytes]:
+    """For a file that is too large to hold. Without a byte order mark, the bytes are untouched."""
+    start, chunks = _decoded(first[:4]), itertools.chain([first], rest)
+    if not start.bom:
+        return chunks
+    texts = codecs.iterdecode(chunks, start.encoding, "replace")
+    return (text.removeprefix("\ufeff").encode() for text in texts)
+
+
+def text_of(data: bytes, most_bytes: int) -> str:
+    """A file's content, gzipped or not. A refusal completes "cannot read FILE: ..."."""
+    if data.startswith(GZIP) and len(data) <= most_bytes:
+        try:
+            data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(most_bytes + 1)
+        except (OSError, EOFError, zlib.error):
+            raise InputError("its gzip stream is damaged or cut short") from None
+    if what := other_format(data):
+        raise InputError(f"it is {what}")
+    if len(data) > most_bytes:
+        raise InputError(f"it is larger than the limit of {units.size(most_bytes)}")
+    return decode(data)
+
+
+def read_text(path: Path, most_bytes: int) -> str:
+    try:
+        with path.open("rb") as file:
+            return text_of(file.read(most_bytes + 1), most_bytes)
+    except (OSError, InputError) as error:
+        raise InputError(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
+
+
+def check_destination(path: Path) -> None:
+    """Refuse before measuring what could not be saved afterwards."""
+    try:
+        if path.is_dir():
+            raise InputError(f"cannot write {path}: it is a folder")
+        if not path.parent.is_dir():
+            raise InputError(f"cannot write {path}: there is no folder {path.parent}")
+        if not os.access(path if path.exists() else path.parent, os.W_OK):
+            raise InputError(f"cannot write {path}: permission denied")
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from None
+
+
+def _replace(path: Path, data: bytes, old: os.stat_result | None) -> None:
+    scratch = path.with_name(f".perfcore-{secrets.token_hex(6)}.part")
+    try:
+        with scratch.open("xb") as file:
+            if old:
+                with suppress(OSError):  # only root may give a file away
+                    os.fchown(file.fileno(), old.st_uid, old.st_gid)
+                with suppress(OSError):  # some file systems have no modes
+                    os.fchmod(file.fileno(), stat.S_IMODE(old.st_mode))
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def _overwrite(path: Path, data: bytes) -> None:
+    """Room is claimed first, so that a full disk leaves the old content."""
+    with path.open("r+b") as file:
+        old_bytes = file.seek(0, io.SEEK_END)
+        try:
+            os.posix_fallocate(file.fileno(), 0, max(len(data), 1))
+        except OSError:
+            file.truncate(old_bytes)
+            raise
+        file.seek(0)
+        file.write(data)
+        file.truncate()
+
+
+def write(path: Path, content: str | bytes) -> None:
+    """Whole or not at all, through a symlink, and keeping the mode. A `.gz` name gzips text."""
+    data = content if isinstance(content, bytes) else content.encode(errors="replace")
+    if isinstance(content, str) and path.suffix.lower() == ".gz":
+        data = gzip.compress(data, mtime=0)
+    check_destination(path)
+    try:
+        old = path.stat() if path.exists() else None
+        if str(path).startswith(_DESCRIPTORS) or (old and not stat.S_ISREG(old.st_mode)):
+            path.write_bytes(data)  # a pipe or a device has nothing to keep
+            return
+        try:
+            _replace(Path(os.path.realpath(path)), data, old)
+        except OSError as error:
+            # The file is in a folder that is not ours, or is itself mounted into a container.
+            if not (old and error.errno in (errno.EACCES, errno.EPERM, errno.EROFS, errno.EBUSY)):
+                raise
+            _overwrite(path, data)
+    except OSError as error:
+        raise PerfcoreError(f"cannot write {path}: {error.strerror}") from error
