@@ -4,18 +4,16 @@ import copy
 import threading
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
 from perfcore import __version__
-from perfcore.analysis.pricing import NOTHING, Known
 from perfcore.analysis.rows import Row, predicted_row
-from perfcore.calibration import basis
-from perfcore.calibration.basis import Basis
-from perfcore.costmodel.roofline import Ceilings
+from perfcore.costmodel.card import Card, Ceilings
+from perfcore.errors import InputError
 from perfcore.experiments import ceilings as ceilings_experiment
 from perfcore.experiments import registry
 from perfcore.experiments.ceilings import CEILINGS
@@ -23,7 +21,7 @@ from perfcore.experiments.spec import Case, no_terms
 from perfcore.hardware import catalogue, local
 from perfcore.hardware.catalogue import Datasheet
 from perfcore.hardware.device import Device
-from perfcore.results import recorded, store
+from perfcore.results import calibrations, cards, recorded, store
 from perfcore.results.calibrations import Calibration
 from perfcore.results.database import NewerStoreError
 from perfcore.results.types import Measurement, Point, Profile, ResultKey, result_key
@@ -40,12 +38,13 @@ class Source:
 
     def __init__(self, device: Device, sheet: Datasheet | None) -> None:
         self.device, self.sheet = device, sheet
-        self._calibration: Calibration | None = None
+        self._named: Calibration | None = None
+        self._resolved: tuple[object, Card] | None = None  # with what it was resolved from
 
     def using(self, calibration: Calibration) -> Self:
         """The same measurements, predicted from this calibration and the datasheets alone."""
         other = copy.copy(self)
-        other._calibration = calibration
+        other._named, other._resolved = calibration, None
         return other
 
     @property
@@ -66,56 +65,86 @@ class Source:
     def ceilings_point(self) -> Point:
         return Point(CEILINGS.name, CEILINGS.resolve({}, self.device), CEILINGS.choose_variants())
 
-    def _ceilings_from(
-        self, known: Mapping[ResultKey, Measurement], origin: str
-    ) -> Ceilings | None:
+    def _standard(self, results: Mapping[ResultKey, Measurement]) -> list[Measurement]:
+        """Those results of the ceilings experiment that are at its default sizes."""
         point = self.ceilings_point()
         keys = (result_key(variant, point.params, point.load) for variant in point.variants)
-        standard = [known[key] for key in keys if key in known]
-        return ceilings_experiment.from_measurements(standard, self.device, origin)
+        return [results[key] for key in keys if key in results]
 
-    def ceilings(self) -> Ceilings | None:
+    def _measured_ceilings(self) -> list[Measurement]:
+        return []
+
+    def _ceilings(self, measured: Sequence[Measurement]) -> Ceilings | None:
         """Measured on this device; else recorded on the same model; else its datasheet's."""
-        if self.kind == "live" and (
-            measured := self._ceilings_from(self.measurements(CEILINGS.name), "measured")
-        ):
-            return measured
-        if self.sheet is None:
-            return None
-        if recording := recorded.load(self.sheet.key, CEILINGS.name):
-            return self._ceilings_from(recording.measurements, "recorded")
-        return ceilings_experiment.from_datasheet(self.sheet)
+        usual = self.sheet and ceilings_experiment.from_datasheet(self.sheet)
+        if self.sheet and (recording := recorded.load(self.sheet.key, CEILINGS.name)):
+            standard = self._standard(recording.measurements)
+            usual = ceilings_experiment.from_measurements(standard, self.device, "recorded")
+        own = ceilings_experiment.from_measurements(measured, self.device, "measured", usual)
+        return own or usual
 
-    def basis(self) -> Basis:
-        device, sheet, live = self.device, self.sheet, self.kind == "live"
-        versions = self.versions if live else {}
-        if self._calibration is None:
-            return basis.usual(device, sheet, self.ceilings(), versions, live=live)
-        stated = ceilings_experiment.from_datasheet(sheet) if sheet else None
-        return basis.from_calibration(self._calibration, device, sheet, stated, versions)
+    def calibration(self) -> tuple[Calibration | None, tuple[str, ...]]:
+        """The one named; else the card's own; else its model's; else one to scale. And notes."""
+        calibration, notes = self._named, []
+        if calibration is None and self.kind == "live" and self.device.is_gpu:
+            try:
+                calibration = calibrations.own(self.device)
+            except InputError as error:
+                notes.append(f"This card's own is ignored: {error}.")
+        if calibration is None and self.sheet:
+            shipped = calibrations.shipped
+            calibration = shipped(self.sheet.key) or shipped(catalogue.DEFAULT_GPU)
+        return calibration, tuple(notes)
 
-    def _probed(self, experiment: str) -> Known:
-        """Where an experiment's own terms are priced from: here, or else the model's recording."""
+    def card(self) -> Card:
+        """What predictions are made on. It is the same object until what it rests on changes."""
+        measured, (calibration, notes) = self._measured_ceilings(), self.calibration()
+        versions = self.versions if self.kind == "live" else {}
+        inputs = (measured, calibration, notes, versions)
+        if (resolved := self._resolved) and resolved[0] == inputs:
+            return resolved[1]
+        card = cards.with_ceilings(self.device, self.sheet, self._ceilings(measured))
+        if calibration:
+            own_ceilings = card.ceilings is not None and card.ceilings.origin == "measured"
+            by_ceilings = own_ceilings and self._named is None
+            card = cards.with_calibration(card, calibration, versions, by_ceilings=by_ceilings)
+        failures = [m for m in measured if not m.time_s and m.status != "unsupported"]
+        notes += (*card.notes, *map(ceilings_experiment.failure_note, failures))
+        self._resolved = resolved = inputs, replace(card, notes=notes)
+        return resolved[1]
+
+    def ceilings(self) -> Ceilings | None:  # OLD
+        return self.card().ceilings
+
+    def basis(self) -> Any:  # OLD
+        from types import SimpleNamespace
+
+        card = self.card()
+        return SimpleNamespace(
+            kind=card.kind, label=card.label, notes=card.notes, card=card if card.modelled else None
+        )
+
+    def _probes(self, experiment: str) -> Mapping[ResultKey, Measurement]:
+        """What an experiment's own terms are priced from: here, or else the model's recording."""
         if registry.find(experiment).terms is no_terms:
-            return NOTHING
+            return {}
         if self.kind == "live":
-            return Known(self.measurements(experiment), "measured")
+            return self.measurements(experiment)
         recording = recorded.load(self.gpu, experiment)
-        return Known(recording.measurements if recording else {}, "recorded")
+        return recording.measurements if recording else {}
 
     def predict(self, points: Iterable[Point], *, to_measure: bool = False) -> list[Row]:
         """Rows without measurements: point by point, variants in the order given."""
-        ceilings, card, probed = self.ceilings(), self.basis().card, cache(self._probed)
+        card, probes = self.card(), cache(self._probes)
         return [
             predicted_row(
                 registry.find(point.experiment),
                 Case(point.params, variant, self.device),
-                self.sheet,
-                ceilings,
                 point.load,
+                card,
+                measured_as="live" if self.kind == "live" else "recorded",
+                probes=probes(point.experiment),
                 live=to_measure,
-                card=card,
-                known=probed(point.experiment),
             )
             for point in points
             for variant in point.variants
@@ -147,7 +176,7 @@ class Source:
 
     def provenance(self, experiment: str, settings: Mapping[str, Any]) -> dict[str, Any]:
         """What every export carries besides its rows."""
-        ceilings = self.ceilings()
+        card = self.card()
         return {
             "experiment": experiment,
             "source": self.kind,
@@ -155,8 +184,8 @@ class Source:
             "device": asdict(self.device),
             "perfcore_version": __version__,
             "versions": dict(self.versions),
-            "ceilings": asdict(ceilings) if ceilings else None,
-            "calibration": self.basis().record(),
+            "ceilings": asdict(card.ceilings) if card.ceilings else None,
+            "calibration": card.record(),
             "settings": dict(settings),
             "created_at": datetime.now(UTC).isoformat(timespec="seconds"),
         }
@@ -227,10 +256,13 @@ class LiveSource(Source):
     def profiles(self, experiment: str) -> Mapping[ResultKey, Profile]:
         return self.store.profiles(self._scope(experiment))
 
+    def _measured_ceilings(self) -> list[Measurement]:
+        return self._standard(self.measurements(CEILINGS.name))
+
     @property
     def has_ceilings(self) -> bool:
-        ceilings = self.ceilings()
-        return ceilings is not None and ceilings.origin == "measured"
+        """Whether they have been tried here. One that failed holds up nothing else."""
+        return any(each.time_s for each in self._measured_ceilings())
 
     def lacking_ceilings(self) -> list[Row]:
         """Probes that have not run, or that failed or shared the device."""
@@ -299,6 +331,7 @@ def measuring_time_s(row: Row) -> float:
     return row.experiment.variant(row.variant).setup_s + timing_s
 
 
+@cache
 def predicted(gpu: str) -> Source:
     sheet = catalogue.by_key(gpu)
     return Source(sheet.as_device(), sheet)

@@ -16,10 +16,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from perfcore.calibration.fitting import Sample, family_of, log_errors, minimise
 from perfcore.costmodel.card import Card
 from perfcore.costmodel.kernels import DecodeAttention, FusedAttention, Gemm
 from perfcore.costmodel.timing import fitted
-from perfcore.costmodel.timing.fitting import Sample, family_of, log_errors, minimise
 from perfcore.costmodel.timing.gemm import path
 from perfcore.experiments import registry
 from perfcore.experiments.spec import Case
@@ -94,7 +94,7 @@ def _limits(key: Key) -> tuple[float, float]:
 
 def _stage(sample: Sample, card: Card) -> tuple[int, str]:
     """Kernels that are timed alone come first, so that a chain has only its own left to fit."""
-    kernel, alone = sample.cost.steps[0].kernel, len(sample.cost.steps) == 1
+    kernel, alone = sample.cost.kernels[0].kernel, len(sample.cost.kernels) == 1
     if isinstance(kernel, Gemm):
         name = path(kernel, card)
         return (1 if name == "flexible" else 2, name) if alone else (3, "chains")
@@ -142,7 +142,7 @@ def main() -> None:
                 experiment = registry.find(row.get("experiment") or document["experiment"])
                 cost = experiment.cost(Case(row["params"], row["variant"], device))
                 samples.append(Sample(cost, row["time_s"]))
-    card = Card(device.sm_count, device.l2_bytes, True, fitted.CONSTANTS)
+    card = Card(device, l2_bytes=device.l2_bytes, constants=fitted.CONSTANTS)
     for sample in samples:
         stages[_stage(sample, card)].append(sample)
     left = _values(card)

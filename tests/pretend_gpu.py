@@ -4,9 +4,8 @@ import random
 from dataclasses import replace
 
 from perfcore import sources
-from perfcore.costmodel.card import Card
-from perfcore.costmodel.predict import predict_on
-from perfcore.costmodel.terms import Rates
+from perfcore.costmodel.card import Card, Ceilings
+from perfcore.costmodel.predict import predict
 from perfcore.costmodel.timing import fitted
 from perfcore.experiments import registry
 from perfcore.experiments.spec import Case
@@ -16,6 +15,7 @@ from perfcore.results.types import Measurement, Profile
 from perfcore.runner.queue import Queue
 
 KERNEL = "nvjet_sm90_tst_256x128_64x4_1x2_h_bz_coopA_TNT"
+CEILINGS = Ceilings(3e12, {}, 1.2e-6, 6e-6)
 OFF_BY = 1.5  # what a probed term really costs, over what is assumed
 
 
@@ -24,7 +24,9 @@ class PretendGpu:
 
     def __init__(self, monkeypatch, home, name="NVIDIA H100 80GB HBM3", **constants):
         self.device = Device("cuda", name, 80 * 2**30, 132, (9, 0), 50 * 2**20, "GPU-pretend")
-        self.card = Card(132, self.device.l2_bytes, True, fitted.CONSTANTS | constants)
+        self.card = Card(
+            self.device, None, CEILINGS, self.device.l2_bytes, fitted.CONSTANTS | constants
+        )
         self.changes, self.before = {}, lambda job: None
         self.versions = {"torch": "2.11.0"}
         self._noise = random.Random(0)
@@ -52,9 +54,8 @@ class PretendGpu:
         eager = experiment.variant(variant).timing != "graph"
         capped = load == "sustained" and experiment.variant(variant).reaches_cap
         python_s = self.card.constants["eager_launch_s"] * eager
-        time_s = predict_on(cost, self.card, python_s=python_s, sustained=capped).time_s
-        rates = Rates(1.2e-6, 6e-6, 3e12, 5.5e12, self.device.l2_bytes, 1.98e9, 400e9)
-        if terms := experiment.terms(Case(params, variant, self.device), rates):
+        time_s = predict(cost.kernels, self.card, python_s=python_s, sustained=capped).time_s
+        if terms := experiment.terms(Case(params, variant, self.device), self.card):
             own_s = sum(t.amount * t.assumed_s * (OFF_BY if t.probe else 1) for t in terms)
             time_s = max(time_s, own_s) if experiment.python_terms else own_s
         time_s *= self._noise.lognormvariate(0, 0.01)

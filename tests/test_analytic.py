@@ -5,6 +5,7 @@ from helpers import predicted
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from perfcore.costmodel.card import Card, Ceilings
 from perfcore.costmodel.counts.attention import AttentionShape, fused_cost, naive_cost
 from perfcore.costmodel.counts.fusion import fusion_cost, pointwise_step
 from perfcore.costmodel.counts.matmul import (
@@ -14,19 +15,16 @@ from perfcore.costmodel.counts.matmul import (
     matmul_step,
     wave_boundaries,
 )
-from perfcore.costmodel.roofline import (
-    Ceilings,
-    Cost,
-    Step,
-    attainable_flops_per_s,
-    predict,
-    ridge_flops_per_byte,
-)
+from perfcore.costmodel.kernels import Cost, KernelCall
+from perfcore.costmodel.predict import predict
+from perfcore.costmodel.roofline import attainable_flops_per_s, ridge_flops_per_byte
 from perfcore.experiments.kv_cache import most_that_fits
+from perfcore.hardware.device import Device
 from perfcore.llm.decoder import DecoderShape, decode_cost
 
 seeded = settings(derandomize=True, max_examples=60, deadline=None)
 CEILINGS = Ceilings(1e12, {"fp32": 1e13, "bf16": 1e14}, 2e-6, 10e-6, "measured")
+CARD = Card(Device("cuda", "unknown", 2**30), ceilings=CEILINGS)
 
 
 def test_the_ridge_of_an_a100():
@@ -43,16 +41,18 @@ def test_the_intensity_of_relu(dtype, intensity):
 
 
 def test_a_prediction_charges_each_step_its_own_limit():
-    steps = (Step("copy", 0, 1e9, count=2), Step("product", 1e11, 1e8, "bf16"))
-    prediction = predict(Cost(1e11, "bf16", steps, 0, 0), CEILINGS)
+    steps = (KernelCall("copy", 0, 1e9, count=2), KernelCall("product", 1e11, 1e8, "bf16"))
+    prediction = predict(steps, CARD)
     assert prediction.time_s == pytest.approx(3 * 2e-6 + 2e-3 + 1e-3)
     assert (prediction.low_s, prediction.high_s) == pytest.approx((3e-3, 3.106e-3))
     assert prediction.limit == "memory"
 
 
 def test_an_eager_call_waits_for_python():
-    cost = Cost(0, "fp32", (Step("tiny", 0, 4, count=100),), 0, 0)
-    assert predict(cost, CEILINGS, eager=True).time_s == pytest.approx(100 * 10e-6)
+    cost = Cost(0, "fp32", (KernelCall("tiny", 0, 4, count=100),), 0, 0)
+    assert predict(cost.kernels, CARD, python_s=CARD.python_s()).time_s == pytest.approx(
+        100 * 10e-6
+    )
 
 
 def test_matmul_work_and_traffic():
@@ -178,7 +178,10 @@ def test_decoding_is_memory_bound_and_refeeding_compute_bound():
     shape = DecoderShape(8, 16, 4, 128, "bf16")
     cached, uncached = (decode_cost(shape, 2048, 1, cached=cached) for cached in (True, False))
     assert cached.flops == uncached.flops
-    assert [predict(cost, CEILINGS).limit for cost in (cached, uncached)] == ["memory", "compute"]
+    assert [predict(cost.kernels, CARD).limit for cost in (cached, uncached)] == [
+        "memory",
+        "compute",
+    ]
     assert cached.traffic_bytes < shape.weight_bytes + shape.cache_bytes(2048)  # one embedding row
 
 

@@ -9,8 +9,7 @@ from operator import methodcaller
 import pytest
 from helpers import point
 
-from perfcore.analysis import accuracy
-from perfcore.calibration import probes
+from perfcore.analysis import accuracy, mixes
 from perfcore.calibration import run as calibrate
 from perfcore.cli.main import main
 from perfcore.results import calibrations
@@ -27,7 +26,7 @@ def document(capsys, *words):
 
 def test_calibration_finds_the_cards_constants_and_predictions_follow(pretend, capsys):
     gpu = pretend(**SLOWER)
-    assert gpu.source.basis().kind == "shipped"
+    assert gpu.source.card().kind == "shipped"
     before = document(capsys, "accuracy", "--cases", "60", "--seed", "5")["scores"][-1]
     found = document(capsys, "calibrate")["constants"]
     assert {name: found[name] for name in SLOWER} == pytest.approx(SLOWER, rel=0.08)
@@ -45,7 +44,7 @@ def test_calibration_finds_the_cards_constants_and_predictions_follow(pretend, c
 def calibrated(pretend):
     """An uncatalogued card with a good calibration of its own."""
     gpu = pretend("NVIDIA Z1")
-    assert gpu.source.basis().card is None
+    assert not gpu.source.card().modelled
     assert main(["calibrate", "--json"]) == 0
     return gpu
 
@@ -85,7 +84,7 @@ def test_a_flawed_one_is_kept_only_for_lack_of_a_good_one(pretend, capsys):
     gpu = pretend("NVIDIA Z1")
     gpu.changes = {"throttle": ["power cap"]}
     assert main(["calibrate", "--json"]) == 0
-    assert "flawed" in capsys.readouterr().err and "flawed" in gpu.source.basis().notes[0]
+    assert "flawed" in capsys.readouterr().err and "flawed" in gpu.source.card().notes[0]
 
 
 @pytest.mark.parametrize(
@@ -107,10 +106,10 @@ def test_an_unreadable_file_is_named_ignored_and_never_overwritten(pretend, dama
     path = calibrations.own_path(gpu.device)
     path.parent.mkdir(parents=True)
     path.write_text(text)
-    assert gpu.source.basis().kind == "shipped" and cause in gpu.source.basis().notes[0]
+    assert gpu.source.card().kind == "shipped" and cause in gpu.source.card().notes[0]
     assert gpu.source.predict([point("matmul", gpu.device)])[0].predicted_s
     calibrations.save(replace(calibrations.shipped("h100-sxm"), device=gpu.device))
-    assert gpu.source.basis().kind == "calibrated"
+    assert gpu.source.card().kind == "calibrated"
     assert [aside.read_text() for aside in path.parent.glob("*.unreadable-*")] == [text]
 
 
@@ -135,7 +134,7 @@ def test_drawn_cases_are_seeded_distinct_and_never_a_probe(pretend):
     keys = {(each.experiment, *each.params.values()) for each in drawn}
     assert len(keys) == len(drawn) > 1900
     assert not keys & {
-        (each.experiment, *each.params.values()) for each in probes.probe_points(device)
+        (each.experiment, *each.params.values()) for each in mixes.probe_points(device)
     }
     assert (
         accuracy.draw(device, 2, 20) == accuracy.draw(device, 2, 20) != accuracy.draw(device, 3, 20)

@@ -16,10 +16,10 @@ from perfcore.analysis import accuracy
 from perfcore.analysis.advice import advise
 from perfcore.analysis.causes import assumed_tile, parse_tile, real_kernel, waterfall_s
 from perfcore.analysis.explain import explain, formula
-from perfcore.calibration import basis
 from perfcore.experiments import registry
 from perfcore.hardware import catalogue
 from perfcore.llm.configs.load import presets
+from perfcore.results import calibrations
 from perfcore.results.types import Measurement, Point
 
 MEASURED = Path(__file__).parents[2] / "shared" / "data" / "measured"
@@ -71,7 +71,7 @@ def test_any_case_on_any_card_has_a_sound_prediction_and_waterfall(drawn):
     elif row.roofline_s and row.experiment.name != "working_set":
         assert prediction.time_s > 0.99 * row.roofline_s  # a card's clock can pass its datasheet's
     assert all(advice.speedup >= 1.1 for advice in advise(row, source.predict))
-    assert formula(row, source.sheet, source.ceilings())
+    assert formula(row, source.sheet, source.card().ceilings)
 
 
 def largest_cause(row):
@@ -170,7 +170,7 @@ def test_a_recorded_kernels_grid_covers_its_tiles(gpu):
 
 def test_other_cards_are_scaled_with_a_wider_range():
     known, other = (predicted("matmul", "torch", gpu) for gpu in ("h100-sxm", "a100-sxm-40gb"))
-    assert sources.predicted("a100-sxm-40gb").basis().kind == "uncalibrated"
+    assert sources.predicted("a100-sxm-40gb").card().kind == "uncalibrated"
     assert (
         other.prediction.high_s / other.predicted_s
         > 1.2 * known.prediction.high_s / known.predicted_s
@@ -181,7 +181,7 @@ def test_other_cards_are_scaled_with_a_wider_range():
 @cards
 def test_the_shipped_calibration_meets_its_targets_on_the_recorded_cases(gpu):
     source = sources.RecordedSource(gpu)
-    rows, probes = source.accuracy_rows(), source.basis().calibration.probes
+    rows, probes = source.accuracy_rows(), source.calibration()[0].probes
     assert not any(row.case.params == probe["params"] for _, row in rows for probe in probes)
     scores = accuracy.scores(rows)
     assert [s for s in scores if s["mean_error"] > (s["target_error"] or 0.08)] == []
@@ -189,8 +189,8 @@ def test_the_shipped_calibration_meets_its_targets_on_the_recorded_cases(gpu):
 
 
 def test_the_h200_from_the_h100s_calibration():
-    source = sources.RecordedSource("h200-sxm").using(basis.named("h100-sxm"))
-    assert source.basis().kind == "uncalibrated"
+    source = sources.RecordedSource("h200-sxm").using(calibrations.named("h100-sxm"))
+    assert source.card().kind == "uncalibrated"
     assert max(s["mean_error"] for s in accuracy.scores(source.accuracy_rows())) <= 0.12
 
 

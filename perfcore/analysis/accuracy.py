@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 from perfcore.analysis import mixes
 from perfcore.analysis.rows import Row
-from perfcore.calibration.probes import probe_points
 from perfcore.experiments import registry
 from perfcore.experiments.spec import Case, Param
 from perfcore.hardware.device import Device
@@ -75,7 +74,7 @@ def _is_small(family: Family, case: Case) -> bool:
 
 def draw(device: Device, seed: int, cases: int, names: Sequence[str] = (*FAMILIES,)) -> list[Drawn]:
     """About `cases` points, none of them a calibration's probe, and none twice."""
-    taken = [(point.experiment, point.params) for point in probe_points(device)]
+    taken = [(point.experiment, point.params) for point in mixes.probe_points(device)]
     seen = {(name, *params.values()) for name, params in taken}
     weights, drawn = sum(FAMILIES[name].weight for name in names), []
     for name in names:

@@ -1,10 +1,14 @@
 """Random cases of each kind, as calibration and the accuracy check draw them."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
 from random import Random
 
-from perfcore.results.types import Params
+from perfcore.dtypes import DTYPES
+from perfcore.experiments import registry
+from perfcore.hardware.device import Device
+from perfcore.results.types import Params, Point
 
 Mix = Callable[[Random], Params]
 
@@ -50,8 +54,8 @@ def products(rng: Random, dtype: str, layout: str) -> Params:
     """Two llm shapes and two aligned ones to each ragged one."""
     while True:
         shape = rng.choice((llm, llm, aligned, aligned, ragged))(rng)
-        # cuBLAS refuses other fp8 shapes, and a large fp32 one would take most of the time.
-        refused = dtype == "fp8" and (shape["n"] % 16 or shape["k"] % 16)
+        # cuBLAS refuses some shapes, and a large fp32 one would take most of the time.
+        refused = math.gcd(shape["n"], shape["k"]) % DTYPES[dtype].row_multiple
         if not refused and (dtype != "fp32" or math.prod(shape.values()) < 1e11):
             return shape | {"dtype": dtype, "layout": layout}
 
@@ -99,3 +103,35 @@ def decode(rng: Random) -> Params:
         "head_dim": rng.choice((64, 128, 128)),
     }
     return shape | {"context": context, "batch": _size(rng, 1, min(128, 2**19 // context))}
+
+
+_MATMULS: list[tuple[Mix, int]] = [(llm, 45), (aligned, 45), (ragged, 45)]
+_MATMULS += [
+    (partial(products, dtype=dtype, layout="nt"), 8) for dtype in DTYPES if dtype != "bf16"
+]
+
+
+def _probes() -> Iterator[tuple[str, Params, tuple[str, ...]]]:
+    rng = Random("calibration")
+    for mix, count in _MATMULS:
+        yield from (("matmul", mix(rng), ("torch",)) for _ in range(count))
+    for dtype, size in (("fp32", 3072), ("tf32", 6144), ("fp16", 6144), ("fp8", 8192)):
+        yield "matmul", dict.fromkeys("mnk", size) | {"dtype": dtype}, ("torch",)
+    for power in range(10, 29, 2):  # 3 · 2ⁿ, so that users' usual sizes stay unseen
+        yield "fusion", {"elements": 3 * 2**power}, ("eager", "builtin", "copy")
+        yield "fusion", {"op": "softmax", "elements": 3 * 2 ** max(power, 12)}, ("builtin",)
+    # One head size and no mask, so that Triton compiles four kernels at most.
+    backends = ("flash", "cudnn", "triton")
+    for batch, seq in ((10, 896), (3, 2304), (1, 5376), (2, 3328)):
+        shape = {"batch": batch, "heads": 20, "seq": seq}
+        yield "attention", shape, backends
+        if seq < 3000:
+            yield "attention", shape | {"direction": "backward"}, backends
+
+
+def probe_points(device: Device) -> list[Point]:
+    """What calibration measures."""
+    return [
+        Point(name, registry.find(name).resolve(given, device), variants)
+        for name, given, variants in _probes()
+    ]

@@ -7,12 +7,12 @@ from typing import Any
 
 from perfcore import units
 from perfcore.analysis import pricing
-from perfcore.costmodel.card import Card
-from perfcore.costmodel.predict import predict_on
-from perfcore.costmodel.roofline import Ceilings, Cost, Prediction, predict, roofline_s
-from perfcore.costmodel.terms import Priced, Rates, total
+from perfcore.costmodel.card import Card, Ceilings
+from perfcore.costmodel.kernels import Cost
+from perfcore.costmodel.predict import Prediction, predict
+from perfcore.costmodel.roofline import roofline_s
+from perfcore.costmodel.terms import Priced, total
 from perfcore.experiments.spec import Case, Experiment, no_terms
-from perfcore.hardware.catalogue import Datasheet
 from perfcore.hardware.device import Device
 from perfcore.llm.model_memory import RUNTIME_BYTES
 from perfcore.results.types import Measurement, Point, Profile, ResultKey, result_key
@@ -38,6 +38,8 @@ class Row:
     case: Case
     load: str
     cost: Cost
+    rates: Card
+    measured_as: str = "live"  # or recorded: what a measurement of it is
     status: str = "ok"
     reason: str | None = None
     roofline_s: float | None = None
@@ -45,10 +47,25 @@ class Row:
     measurement: Measurement | None = None
     profile: Profile | None = None
     measurable: bool = False
-    ceilings: Ceilings | None = None
-    card: Card | None = None  # the calibrated model, where one made the prediction
     priced: tuple[Priced, ...] = ()  # the experiment's own terms, where it has some
-    rates: Rates | None = None  # which they started from
+
+    @property
+    def card(self) -> Card:  # OLD
+        return self.rates if self.modelled else None  # type: ignore[return-value]
+
+    @property
+    def ceilings(self) -> Ceilings | None:  # OLD
+        return self.rates.ceilings
+
+    @property
+    def source(self) -> str:
+        """Live or recorded only where it was really run, and otherwise predicted."""
+        return self.measured_as if self.measurement else "predicted"
+
+    @property
+    def modelled(self) -> bool:
+        """Whether its kernels' own timing models predict it, with a 90% range and a waterfall."""
+        return self.rates.modelled and not self.by_terms
 
     @property
     def by_terms(self) -> bool:
@@ -77,28 +94,24 @@ class Row:
 
     @property
     def python_s(self) -> float:
-        """What the calibrated model charges Python for each launch."""
-        if not (self.card and self.eager):
+        """What Python is charged for each launch."""
+        if not self.eager:
             return 0.0
-        if self.priced:
+        if self.priced and self.modelled:
             return total(self.priced).time_s / self.cost.launches
-        return (
-            self.card.constants["eager_launch_s"]
-            * self.experiment.variant(self.variant).python_ratio
-        )
+        return self.rates.python_s(self.experiment.variant(self.variant).python_ratio)
 
     @property
     def plain(self) -> Prediction | None:
         """What the ceilings and launch cost alone predict."""
-        return predict(self.cost, self.ceilings, eager=self.eager) if self.ceilings else None
+        card = self.rates.at_ceilings
+        return predict(self.cost.kernels, card, python_s=card.python_s() if self.eager else 0.0)
 
     def timed(self) -> Prediction | None:
         """What the call would take, whether or not it fits."""
         if self.by_terms:
             return total(self.priced)
-        if self.card is None:
-            return self.plain
-        return predict_on(self.cost, self.card, python_s=self.python_s, sustained=self.capped)
+        return predict(self.cost.kernels, self.rates, python_s=self.python_s, sustained=self.capped)
 
     @property
     def key(self) -> ResultKey:
@@ -233,17 +246,19 @@ class Row:
 def predicted_row(
     experiment: Experiment,
     case: Case,
-    sheet: Datasheet | None,
-    ceilings: Ceilings | None,
     load: str,
+    card: Card,
     *,
-    live: bool = False,
-    card: Card | None = None,
-    known: pricing.Known = pricing.NOTHING,
+    measured_as: str,
+    probes: Mapping[ResultKey, Measurement],
+    live: bool,
 ) -> Row:
-    """The analytic part of a row. If `live`, also whether the case may be sent to a worker."""
-    row = Row(experiment, case, load, experiment.cost(case), ceilings=ceilings, card=card)
-    cost, device = row.cost, case.device
+    """The analytic part of a row. If `live`, also whether the case may be sent to a worker.
+
+    `probes` are results of the experiment, from which its own terms are priced.
+    """
+    row = Row(experiment, case, load, experiment.cost(case), card, measured_as)
+    cost, device, sheet = row.cost, case.device, card.sheet
     if experiment.on_roofline and sheet and (peak := sheet.peak_flops_per_s.get(cost.unit)):
         row.roofline_s = roofline_s(
             cost.flops, cost.traffic_bytes, peak, sheet.bandwidth_bytes_per_s
@@ -259,12 +274,11 @@ def predicted_row(
         )
         row.measurable = live and device.is_gpu  # a GPU refuses safely, which tests the prediction
         return row
-    if ceilings and experiment.terms is not no_terms:
-        row.rates = pricing.rates_of(device, sheet, ceilings, card)
-        row.priced = pricing.price(experiment, case, load, row.rates, known)
-        row.card = None if row.by_terms else card
+    if card.ceilings and experiment.terms is not no_terms:
+        origin = "measured" if measured_as == "live" else measured_as
+        row.priced = pricing.price(experiment, case, load, card, probes, origin)
     row.prediction = timed = row.timed()
-    if row.card and timed and row.roofline_s and timed.low_s < row.roofline_s < timed.time_s:
+    if row.modelled and timed and row.roofline_s and timed.low_s < row.roofline_s < timed.time_s:
         row.prediction = replace(timed, low_s=row.roofline_s)
     limit_s = LONGEST_CALL_S[device.kind]
     if live and (row.predicted_s or 0) > limit_s:

@@ -1,1 +1,1 @@
-"""Fitting a card's constants, and choosing the calibration that its predictions use."""
+"""Calibrating a card: measuring its probes, and fitting its constants to them."""

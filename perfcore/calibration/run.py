@@ -5,12 +5,13 @@ import time
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
+from perfcore.analysis import mixes
 from perfcore.analysis.rows import Row
 from perfcore.calibration import probes
 from perfcore.errors import InputError, PerfcoreError, first_line
 from perfcore.experiments.ceilings import from_measurements
 from perfcore.hardware import local, telemetry
-from perfcore.results import calibrations
+from perfcore.results import calibrations, cards
 from perfcore.results.calibrations import Calibration
 from perfcore.runner.queue import Job, Queue
 from perfcore.sources import LiveSource, attach_results
@@ -66,15 +67,15 @@ class Run:
             raise PerfcoreError(f"its {lost[0].variant} ceiling gave no time: {lost[0].reason}")
         results = (row.measurement for row in peaks if row.measurement)
         ceilings = from_measurements(results, device, "measured")
-        assert ceilings is not None, "they have just been measured"
-        rows = source.predict(probes.probe_points(device), to_measure=True)
-        rows = [row for row in rows if probes.is_quick(row, ceilings)]
+        card = cards.with_ceilings(device, source.sheet, ceilings)
+        rows = source.predict(mixes.probe_points(device), to_measure=True)
+        rows = [row for row in rows if probes.is_quick(row, card)]
         rows += source.predict([probes.sustained_point(device)], to_measure=True)
         self._measure("probes", rows)
 
         self._phase, state = "fitting", telemetry.read(device)
         clock_mhz = state.max_sm_clock_mhz if state else None
-        card = probes.fit(rows, device, ceilings, clock_mhz and 1e6 * clock_mhz)
+        card = probes.fit(rows, card, clock_mhz and 1e6 * clock_mhz)
         timed = [
             {
                 "experiment": row.experiment.name,
@@ -102,12 +103,8 @@ class Run:
             calibration = self._calibrate()
             if self._cancelled:
                 raise _InterruptedError
-            in_use = self._source.basis()
-            good = (
-                in_use.kind != "uncalibrated"
-                and in_use.calibration
-                and not in_use.calibration.flaws
-            )
+            in_use, _ = self._source.calibration()
+            good = in_use and not in_use.flaws and self._source.card().kind != "uncalibrated"
             if calibration.flaws and good:
                 raise PerfcoreError("; ".join(calibration.flaws))
             calibrations.save(calibration)

@@ -10,18 +10,17 @@ from tabulate import tabulate
 from perfcore import sources, units
 from perfcore.analysis import accuracy as scoring
 from perfcore.analysis.rows import Row
-from perfcore.calibration import basis
 from perfcore.cli import jobs, output
 from perfcore.errors import InputError
 from perfcore.experiments.spec import chosen_names
 from perfcore.hardware import catalogue, local
-from perfcore.results import export, recorded
+from perfcore.results import calibrations, export, recorded
 
 _Rows = Sequence[tuple[str, Row]]
 
 
 def _scores(rows: _Rows, source: sources.Source) -> list[dict[str, object]]:
-    return scoring.scores(rows, scaled=source.basis().kind == "uncalibrated")
+    return scoring.scores(rows, scaled=source.card().kind == "uncalibrated")
 
 
 def _report(rows: _Rows, source: sources.Source, origin: str) -> str:
@@ -65,7 +64,7 @@ def _recorded(arguments: argparse.Namespace, names: Sequence[str]) -> None:
         raise InputError("--gpu scores a recording, so it takes no --seed, --cases or --device")
     source = sources.RecordedSource(gpu)
     if arguments.calibration:
-        source = source.using(basis.named(arguments.calibration))
+        source = source.using(calibrations.named(arguments.calibration))
     rows = [pair for pair in source.accuracy_rows() if pair[0] in names]
     _emit(rows, source, arguments, f"cases recorded on {source.device.name} on {source.date}")
 
@@ -89,9 +88,9 @@ def accuracy(arguments: argparse.Namespace) -> None:
         )
     source = sources.live(device)
     if arguments.calibration:
-        source = source.using(basis.named(arguments.calibration))
+        source = source.using(calibrations.named(arguments.calibration))
     drawn = scoring.draw(device, arguments.seed, cases, names)
-    source.basis()  # a calibration that cannot be scaled is refused before anything is measured
+    source.card()  # a calibration that cannot be scaled is refused before anything is measured
     jobs.measure_ceilings(source, arguments.json)
     rows = source.predict((each.point for each in drawn), to_measure=True)
     job = source.measure(jobs.VIEWER, rows, again=True, profile=False)

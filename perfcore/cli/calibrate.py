@@ -7,7 +7,6 @@ from tabulate import tabulate
 
 from perfcore import sources
 from perfcore.calibration import run as calibrating
-from perfcore.calibration.basis import constant_records
 from perfcore.cli import jobs, output
 from perfcore.errors import PerfcoreError
 from perfcore.hardware import local
@@ -28,7 +27,7 @@ def calibrate(arguments: argparse.Namespace) -> None:
         run.cancel()
         run.finished.wait()
     if (made := run.calibration) is None:
-        complaint = f"nothing was stored, as {run.failure}; predictions use {source.basis().label}"
+        complaint = f"nothing was stored, as {run.failure}; predictions use {source.card().label}"
         if finished:
             raise PerfcoreError(complaint)
         print(f"perfcore: {complaint}", file=sys.stderr)
@@ -37,7 +36,7 @@ def calibrate(arguments: argparse.Namespace) -> None:
         sys.stdout.write(made.to_json())
     else:
         print(f"calibrated {made.device.name} in {made.took_s:.0f} s\n")
-        print(tabulate(constant_records(made.card), "keys", disable_numparse=True))
+        print(tabulate(calibrations.constant_records(made.card), "keys", disable_numparse=True))
         print(f"\nstored in {calibrations.own_path(made.device)}")
     for flaw in made.flaws:
         print(f"perfcore: kept for lack of a good one, but flawed: {flaw}", file=sys.stderr)

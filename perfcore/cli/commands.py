@@ -6,7 +6,6 @@ import sys
 from dataclasses import asdict
 
 from perfcore import sources
-from perfcore.calibration import basis
 from perfcore.cli import jobs, output, ring_job
 from perfcore.cli.points import parameter_sets
 from perfcore.experiments import registry
@@ -14,6 +13,7 @@ from perfcore.experiments.collectives import RING
 from perfcore.hardware import catalogue, local
 from perfcore.hardware.device import Device
 from perfcore.plugins import files as plugin_files
+from perfcore.results import calibrations
 from perfcore.results.export import FORMAT_VERSION
 from perfcore.results.types import Point
 
@@ -82,7 +82,7 @@ def predict(arguments: argparse.Namespace) -> None:
             catalogue.DEFAULT_GPU if arguments.gpu is None else arguments.gpu
         )
     if arguments.calibration:
-        source = source.using(basis.named(arguments.calibration))
+        source = source.using(calibrations.named(arguments.calibration))
     output.emit(source.predict(_points(arguments, source.device)), source, arguments, "predicted")
 
 

@@ -1,13 +1,16 @@
-"""One card as the calibrated model sees it: a few named physical constants."""
+"""A card: what it is, and what it was measured to do. Every prediction is made on one."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
 
 from perfcore.costmodel.timing.fitted import TRAITS
 from perfcore.costmodel.timing.traits import Traits
+from perfcore.dtypes import DTYPES
+from perfcore.hardware.catalogue import Datasheet, usual_link_gb_per_s
+from perfcore.hardware.device import Device
 
-DTYPES = ("fp32", "tf32", "fp16", "bf16", "fp8")
-TMA_GENERATIONS = (9, 10)  # of compute capability: where cuBLAS has its flexible kernels
 BACKENDS = ("flash", "cudnn", "triton")
 
 # What calibration fits. A card lacks the rates of the dtypes that it lacks.
@@ -32,19 +35,118 @@ MEANINGS = {
         for direction in ("forward", "backward")
     },
 }
+_TMA_GENERATIONS = (9, 10)  # of compute capability: where cuBLAS has its flexible kernels
 _ROTATED_SETS = 256  # the most that the timer rotates through
-_MMA_SHARE = 0.9  # of the matmul rate: the most that an attention kernel before Hopper reaches
+# Round figures that stand in for what has not been measured.
+_ASSUMED_LAUNCH_S, _ASSUMED_EAGER_LAUNCH_S = 2e-6, 8e-6
+_ASSUMED_CLOCK_HZ = 1.7e9
+_ASSUMED_L2_RATIO = 2  # to DRAM's bandwidth
+
+
+@dataclass(frozen=True)
+class Ceilings:
+    """The best rates that a device reaches, and the least that a launch costs."""
+
+    bandwidth_bytes_per_s: float
+    peak_flops_per_s: Mapping[str, float]
+    launch_s: float = _ASSUMED_LAUNCH_S  # per kernel inside a CUDA graph; per operator on a CPU
+    eager_launch_s: float = _ASSUMED_EAGER_LAUNCH_S  # per operator called from Python
+    origin: str = "datasheet"  # or "measured", or "recorded"
 
 
 @dataclass(frozen=True, eq=False)
 class Card:
-    sm_count: int
-    l2_bytes: int
-    has_tma: bool
-    constants: Mapping[str, float]
+    """`Source.card()` resolves one. A CPU, or an unknown GPU, has ceilings but no constants."""
+
+    device: Device
+    sheet: Datasheet | None = None
+    ceilings: Ceilings | None = None  # None only for an unknown device that is not yet measured
+    l2_bytes: int = 1
+    constants: Mapping[str, float] = field(default_factory=dict)  # as `MEANINGS` lists them
     # By family, the ratio that nine measurements in ten stay within, above or below.
     spreads: Mapping[str, float] = field(default_factory=lambda: TRAITS.spreads)
     traits: Traits = field(default_factory=lambda: TRAITS, repr=False)
+    kind: str = "ceilings"  # or calibrated, shipped, file or uncalibrated
+    label: str = "ceilings alone"  # completes "Predictions use ..."
+    notes: tuple[str, ...] = ()  # sentences on what weakens its predictions
+
+    @property
+    def modelled(self) -> bool:
+        """Whether each kernel is priced by its own model, and not by the ceilings alone."""
+        return bool(self.constants)
+
+    @cached_property
+    def at_ceilings(self) -> "Card":
+        """The same card, on which every kernel runs at the ceilings."""
+        return Card(self.device, self.sheet, self.ceilings, self.l2_bytes)
+
+    @cached_property
+    def sm_count(self) -> int:
+        return self.device.sm_count
+
+    @cached_property
+    def has_tma(self) -> bool:
+        return self.device.capability[0] in _TMA_GENERATIONS
+
+    @cached_property
+    def flops_per_s(self) -> Mapping[str, float]:
+        """The matmul rate that predictions use, for each dtype that can be predicted."""
+        if not self.modelled:
+            return self.ceilings.peak_flops_per_s if self.ceilings else {}
+        names = {dtype: f"{dtype}_flops_per_s" for dtype in DTYPES}
+        return {dtype: self.constants[n] for dtype, n in names.items() if n in self.constants}
+
+    @property
+    def launch_s(self) -> float:
+        return self.ceilings.launch_s if self.ceilings else _ASSUMED_LAUNCH_S
+
+    @property
+    def eager_launch_s(self) -> float:
+        return self.ceilings.eager_launch_s if self.ceilings else _ASSUMED_EAGER_LAUNCH_S
+
+    @property
+    def read_bytes_per_s(self) -> float:
+        """DRAM's bandwidth, reading only."""
+        if self.modelled:
+            return self.constants["dram_read_bytes_per_s"]
+        assert self.ceilings is not None, "nothing is priced until the ceilings are measured"
+        return self.ceilings.bandwidth_bytes_per_s
+
+    @property
+    def dram_bytes_per_s(self) -> float:  # OLD
+        return self.read_bytes_per_s
+
+    @property
+    def l2_bytes_per_s(self) -> float:
+        return self.constants.get("l2_bytes_per_s", _ASSUMED_L2_RATIO * self.read_bytes_per_s)
+
+    @property
+    def clock_hz(self) -> float:
+        return self.constants.get("clock_hz", _ASSUMED_CLOCK_HZ)
+
+    @property
+    def link_bytes_per_s(self) -> float:
+        """To the next card, one way, in the usual server."""
+        return 1e9 * usual_link_gb_per_s(self.sheet)
+
+    def python_s(self, ratio: float = 1.0) -> float:
+        """Python's time for each launch, in code that takes `ratio` times a bare operator's.
+
+        Ceilings are a best case, so they allow for the bare operator only.
+        """
+        return ratio * self.constants["eager_launch_s"] if self.modelled else self.eager_launch_s
+
+    def with_constants(self, changes: Mapping[str, float]) -> "Card":
+        return replace(self, constants={**self.constants, **changes})
+
+    def record(self) -> dict[str, Any]:
+        """An export's `calibration`."""
+        return {
+            "kind": self.kind,
+            "label": self.label,
+            "notes": list(self.notes),
+            "constants": dict(self.constants) or None,
+        }
 
     def cycles_s(self, cycles: float) -> float:
         return cycles / self.constants["clock_hz"]
@@ -55,8 +157,8 @@ class Card:
         return min(max(beyond / self.traits.miss_span_share, 0.0), 1.0)
 
     def start_s(self, traffic_bytes: float) -> float:
-        known = self.constants
-        return known["launch_s"] + self.missed(traffic_bytes) * known["dram_latency_s"]
+        constants = self.constants
+        return constants["launch_s"] + self.missed(traffic_bytes) * constants["dram_latency_s"]
 
     def dram_s(self, read_bytes: float, written_bytes: float) -> float:
         """Reads alone go faster than a copy, which has to turn the bus around."""
@@ -65,31 +167,3 @@ class Card:
             copied_bytes / self.constants["dram_bytes_per_s"]
             + (read_bytes + written_bytes - copied_bytes) / self.constants["dram_read_bytes_per_s"]
         )
-
-
-def rescaled(
-    card: Card,
-    like: Card,
-    *,
-    bandwidth_ratio: float,
-    clock_ratio: float,
-    rates_flops_per_s: Mapping[str, float],
-) -> Card:
-    """`card`'s constants carried over to another card, of `like`'s SMs, L2 and generation.
-
-    What is counted in cycles stays, so it follows the clock and the number of SMs.
-    """
-    known = {k: v for k, v in card.constants.items() if not k.endswith("_flops_per_s")}
-    known |= {f"{dtype}_flops_per_s": rate for dtype, rate in rates_flops_per_s.items()}
-    sm_ratio = clock_ratio * like.sm_count / card.sm_count
-    known["clock_hz"] *= clock_ratio
-    known["dram_bytes_per_s"] *= bandwidth_ratio
-    known["dram_read_bytes_per_s"] *= bandwidth_ratio
-    known["l2_bytes_per_s"] = max(known["l2_bytes_per_s"] * sm_ratio, known["dram_bytes_per_s"])
-    if card.has_tma and not like.has_tma:
-        # Every backend then has only the older matrix instruction, which flash uses anyway.
-        rate_ratio = known["fp16_flops_per_s"] / card.constants["fp16_flops_per_s"]
-        for direction in ("forward", "backward"):
-            share = min(known[f"flash_{direction}_share"] * sm_ratio / rate_ratio, _MMA_SHARE)
-            known |= {f"{backend}_{direction}_share": share for backend in BACKENDS}
-    return replace(like, constants=known)

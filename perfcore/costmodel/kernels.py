@@ -1,5 +1,6 @@
-"""What the calibrated model needs to know of a kernel, besides its FLOPs and bytes."""
+"""Work as the cost model takes it: kernels, each with its FLOPs, its bytes and its shape."""
 
+from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -54,6 +55,53 @@ class DecodeAttention(NamedTuple):
 Kernel = Gemm | Elementwise | FusedAttention | DecodeAttention
 
 
+@dataclass(frozen=True)
+class KernelCall:
+    """One kernel, launched `count` times. Figures are per launch."""
+
+    name: str
+    flops: float
+    traffic_bytes: float
+    unit: str = "fp32"  # the dtype whose peak applies; pointwise arithmetic is always fp32
+    count: int = 1
+    kernel: Kernel | None = None  # its shape, for its own timing model
+
+
+@dataclass(frozen=True)
+class Cost:
+    """What one call of a variant has to do."""
+
+    flops: float  # useful work, equal across variants; the kernels may execute more
+    unit: str
+    steps: tuple[KernelCall, ...]
+    input_bytes: int  # held before the call: operands, weights, cache, saved activations
+    memory_bytes: int  # the call's peak beyond its inputs, output included
+
+    @property
+    def kernels(self) -> tuple[KernelCall, ...]:
+        return self.steps
+
+    @property
+    def traffic_bytes(self) -> int:
+        return round(sum(call.traffic_bytes * call.count for call in self.kernels))
+
+    @property
+    def executed_flops(self) -> float:
+        return sum(call.flops * call.count for call in self.kernels)
+
+    @property
+    def launches(self) -> int:
+        return sum(call.count for call in self.kernels)
+
+    @property
+    def footprint_bytes(self) -> int:
+        return self.input_bytes + self.memory_bytes
+
+    @property
+    def intensity_flops_per_byte(self) -> float:
+        return self.flops / self.traffic_bytes
+
+
 class Effects(IntEnum):
     """How many of the causes to count. Each includes those before it."""
 
@@ -70,7 +118,7 @@ class Timing(NamedTuple):
     memory_bound: bool
 
 
-def blend(a: float, b: float, power: float) -> float:
+def overlapped(a: float, b: float, power: float) -> float:
     """Two times that overlap: their sum at power 1, tending to the longer as the power grows."""
     if a < b:
         a, b = b, a

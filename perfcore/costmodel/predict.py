@@ -1,15 +1,19 @@
-"""A call's time from the calibrated model: each step by the model that suits its kernel."""
+"""The one pricer: from a list of kernels and a card to a time and its range."""
 
-from perfcore.costmodel.card import Card
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from perfcore.costmodel.card import Card, Ceilings
 from perfcore.costmodel.kernels import (
+    Cost,
     DecodeAttention,
     Effects,
     Elementwise,
     FusedAttention,
     Gemm,
+    KernelCall,
     Timing,
 )
-from perfcore.costmodel.roofline import Ceilings, Cost, Prediction, Step, predict
 from perfcore.costmodel.timing.attention import attention_timing, decode_timing
 from perfcore.costmodel.timing.elementwise import elementwise_timing
 from perfcore.costmodel.timing.gemm import gemm_timing
@@ -19,69 +23,120 @@ from perfcore.costmodel.timing.gemm import gemm_timing
 MODEL_PYTHON_RATIO = 4
 
 
-def _own_timing(step: Step, card: Card, effects: Effects) -> Timing:
-    kernel, traffic_bytes = step.kernel, step.traffic_bytes
+@dataclass(frozen=True)
+class Prediction:
+    """A time, split by what the kernels wait for."""
+
+    launch_s: float
+    memory_s: float  # spent in memory-bound kernels
+    compute_s: float  # spent in compute-bound kernels
+    # A modelled card's 90% range. With ceilings alone: launch, traffic and arithmetic all
+    # overlapping, and none of them.
+    low_s: float
+    high_s: float
+
+    @property
+    def time_s(self) -> float:
+        return self.launch_s + self.memory_s + self.compute_s
+
+    @property
+    def parts_s(self) -> dict[str, float]:
+        return {"memory": self.memory_s, "compute": self.compute_s, "launch": self.launch_s}
+
+    @property
+    def limit(self) -> str:
+        return max(("launch", "memory", "compute"), key=self.parts_s.__getitem__)
+
+
+def can_price(call: KernelCall, card: Card) -> bool:
+    """Whether the card has the rates that this kernel needs.
+
+    An elementwise kernel is memory-bound, so it can do without the fp32 rate.
+    """
+    if not (card.modelled or card.ceilings):
+        return False
+    is_elementwise = isinstance(call.kernel, Elementwise) and call.unit == "fp32"
+    return call.unit in card.flops_per_s or is_elementwise
+
+
+def _compute_s(call: KernelCall, card: Card) -> float:
+    return call.flops / rate if (rate := card.flops_per_s.get(call.unit)) else 0.0
+
+
+def kernel_timing(call: KernelCall, card: Card, effects: Effects = Effects.MISALIGNMENT) -> Timing:
+    """One launch on a modelled card.
+
+    A kernel that is not described, or is far from its usual use, gets the card's best rates.
+    """
+    kernel, traffic_bytes = call.kernel, call.traffic_bytes
     if isinstance(kernel, Gemm):
         return gemm_timing(kernel, card, effects)
     if isinstance(kernel, Elementwise):
-        return elementwise_timing(kernel, traffic_bytes, card, effects)
-    if isinstance(kernel, FusedAttention):
-        return attention_timing(kernel, step.unit, traffic_bytes, card, effects)
-    if isinstance(kernel, DecodeAttention):
-        return decode_timing(kernel, traffic_bytes, card, effects)
-    memory_s = traffic_bytes / card.constants["dram_bytes_per_s"]
-    return Timing("unmodelled", card.start_s(traffic_bytes), memory_s, True)
-
-
-def step_timing(step: Step, card: Card, effects: Effects = Effects.MISALIGNMENT) -> Timing:
-    """A kernel that is not described, or is far from its usual use, gets the card's ceilings."""
-    timing = _own_timing(step, card, effects)
-    compute_s = step.flops / card.constants[f"{step.unit}_flops_per_s"]
-    if compute_s > timing.work_s and not isinstance(step.kernel, Gemm):
+        timing = elementwise_timing(kernel, traffic_bytes, card, effects)
+    elif isinstance(kernel, FusedAttention):
+        timing = attention_timing(kernel, call.unit, traffic_bytes, card, effects)
+    elif isinstance(kernel, DecodeAttention):
+        timing = decode_timing(kernel, traffic_bytes, card, effects)
+    else:
+        memory_s = traffic_bytes / card.constants["dram_bytes_per_s"]
+        timing = Timing("unmodelled", card.start_s(traffic_bytes), memory_s, True)
+    if (compute_s := _compute_s(call, card)) > timing.work_s:
         return Timing("unmodelled", timing.launch_s, compute_s, False)
     return timing
 
 
-def _power_capped_s(step: Step, card: Card) -> float:
-    """The least that a step takes under sustained load, which only tensor cores draw enough for."""
-    if step.unit == "fp32":
-        return 0.0
-    known = card.constants
-    return step.flops / (known[f"{step.unit}_flops_per_s"] * known["sustained_share"])
-
-
-def predict_on(
-    cost: Cost,
+def predict(
+    kernels: Iterable[KernelCall],
     card: Card,
     *,
     python_s: float = 0.0,
     sustained: bool = False,
     effects: Effects = Effects.MISALIGNMENT,
 ) -> Prediction | None:
-    """Its range is each step's, weighted by their times. None where the card lacks a dtype.
+    """The kernels run one after another. None where the card lacks a rate that one needs.
 
-    `python_s` is what Python takes for each launch, where there is no CUDA graph.
+    `python_s` is what Python takes for each launch, where there is no CUDA graph: the call cannot
+    end before they are all issued. `sustained` is for a card that never rests, and so runs at its
+    power cap. The range is each kernel's, weighted by their times.
     """
-    launch_s = memory_s = compute_s = high_s = 0.0
-    for step in cost.steps:
-        if f"{step.unit}_flops_per_s" not in card.constants:
+    launch_s = memory_s = compute_s = low_s = high_s = host_s = 0.0
+    for call in kernels:
+        if not can_price(call, card):
             return None
-        family, starting_s, work_s, memory_bound = step_timing(step, card, effects)
-        if sustained:
-            work_s = max(work_s, _power_capped_s(step, card))
-        launch_s += step.count * starting_s
-        if memory_bound:
-            memory_s += step.count * work_s
+        if card.modelled:
+            family, start_s, work_s, memory_bound = kernel_timing(call, card, effects)
+            if sustained and call.unit != "fp32":  # only tensor cores draw enough power
+                work_s = max(work_s, _compute_s(call, card) / card.constants["sustained_share"])
+            high_s += call.count * (start_s + work_s) * card.spreads[family]
         else:
-            compute_s += step.count * work_s
-        high_s += step.count * (starting_s + work_s) * card.spreads[family]
-    time_s = launch_s + memory_s + compute_s
-    spread = high_s / time_s if time_s else 1.0
-    if (host_s := cost.launches * python_s) > time_s:
-        launch_s, time_s, spread = launch_s + host_s - time_s, host_s, card.spreads["unmodelled"]
-    return Prediction(launch_s, memory_s, compute_s, time_s / spread, time_s * spread)
+            assert card.ceilings is not None
+            moving_s = call.traffic_bytes / card.ceilings.bandwidth_bytes_per_s
+            start_s, computing_s = card.launch_s, _compute_s(call, card)
+            work_s, memory_bound = max(moving_s, computing_s), moving_s >= computing_s
+            low_s += call.count * max(start_s, work_s)
+            high_s += call.count * (start_s + moving_s + computing_s)
+        launch_s += call.count * start_s
+        host_s += call.count * python_s
+        if memory_bound:
+            memory_s += call.count * work_s
+        else:
+            compute_s += call.count * work_s
+
+    kernels_s = launch_s + memory_s + compute_s
+    time_s = max(kernels_s, host_s)
+    if not card.modelled:
+        low_s, high_s = max(low_s, host_s), high_s + host_s
+    elif time_s:
+        spread = card.spreads["unmodelled"] if host_s > kernels_s else high_s / kernels_s
+        low_s, high_s = time_s / spread, time_s * spread
+    return Prediction(launch_s + (time_s - kernels_s), memory_s, compute_s, low_s, high_s)
 
 
-def predict_sustained(cost: Cost, ceilings: Ceilings, card: Card | None) -> Prediction | None:
-    """The kernels of a card that never rests: by its calibration or, lacking one, its ceilings."""
-    return predict_on(cost, card, sustained=True) if card else predict(cost, ceilings)
+def predict_sustained(
+    cost: Cost, ceilings: Ceilings, card: Card | None
+) -> Prediction | None:  # OLD
+    from perfcore.hardware.device import Device
+
+    return predict(
+        cost.kernels, card or Card(Device("cuda", "", 0), None, ceilings), sustained=True
+    )

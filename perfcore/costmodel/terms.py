@@ -7,23 +7,15 @@ assumed until its probe, one setting at which that term dominates, has been meas
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from perfcore.costmodel.roofline import Prediction
+from perfcore.costmodel.card import Card
+from perfcore.costmodel.predict import Prediction
 
 # Nominal ranges, as ratios. Neither is a measured interval.
 _PROBED_SPREAD, _ASSUMED_SPREAD = 1.15, 2.0
 _ROUNDS = 30
 
 
-class Rates(NamedTuple):
-    """What assumed costs start from."""
-
-    launch_s: float
-    eager_launch_s: float
-    dram_bytes_per_s: float
-    l2_bytes_per_s: float
-    l2_bytes: int
-    clock_hz: float
-    link_bytes_per_s: float  # to the next card, one way
+Rates = Card  # OLD
 
 
 class Term(NamedTuple):
@@ -45,8 +37,8 @@ class Priced(NamedTuple):
         return self.term.amount * self.each_s
 
 
-def launch_term(rates: Rates, count: int = 1) -> Term:
-    return Term("launch cost", "launch", count, "kernel", rates.launch_s)
+def launch_term(card: Card, count: int = 1) -> Term:
+    return Term("launch cost", "launch", count, "kernel", card.launch_s)
 
 
 def solve(

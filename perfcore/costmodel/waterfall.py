@@ -3,9 +3,8 @@
 from dataclasses import replace
 
 from perfcore.costmodel.card import Card
-from perfcore.costmodel.kernels import Effects, Elementwise
-from perfcore.costmodel.predict import predict_on
-from perfcore.costmodel.roofline import Cost, Prediction, Step
+from perfcore.costmodel.kernels import Cost, Effects, Elementwise, KernelCall
+from perfcore.costmodel.predict import Prediction, predict
 
 CAUSES = {
     "attainable ceiling": "The card's real rates are below its datasheet's",
@@ -20,14 +19,14 @@ CAUSES = {
 }
 
 
-def is_padding(step: Step) -> bool:
-    return isinstance(step.kernel, Elementwise) and step.kernel.kind == "pad"
+def is_padding(call: KernelCall) -> bool:
+    return isinstance(call.kernel, Elementwise) and call.kernel.kind == "pad"
 
 
 def _at_ceilings_s(cost: Cost, card: Card) -> float:
     written_bytes = min(cost.memory_bytes * cost.launches, cost.traffic_bytes / 2)
     memory_s = card.dram_s(cost.traffic_bytes - written_bytes, written_bytes)
-    return max(cost.flops / card.constants[f"{cost.unit}_flops_per_s"], memory_s)
+    return max(cost.flops / card.flops_per_s[cost.unit], memory_s)
 
 
 def modelled_causes_s(
@@ -39,11 +38,11 @@ def modelled_causes_s(
     """
 
     def predicted(of: Cost, effects: Effects, capped: bool = False) -> Prediction:
-        prediction = predict_on(of, card, python_s=python_s, sustained=capped, effects=effects)
+        prediction = predict(of.kernels, card, python_s=python_s, sustained=capped, effects=effects)
         assert prediction is not None, "only a predicted case has a waterfall"
         return prediction
 
-    unpadded = replace(cost, steps=tuple(step for step in cost.steps if not is_padding(step)))
+    unpadded = replace(cost, steps=tuple(call for call in cost.kernels if not is_padding(call)))
     even, padded, whole = (
         predicted(unpadded, effects) for effects in (Effects.KERNEL, Effects.PADDING, Effects.WAVES)
     )
@@ -52,7 +51,7 @@ def modelled_causes_s(
     # The ceiling has already counted a padding copy's bytes.
     misaligned_s = burst.time_s - whole.time_s - (ceiling_s - unpadded_s)
     own_s = even.time_s - even.launch_s - unpadded_s + min(misaligned_s, 0)
-    reuses = any(isinstance(s.kernel, Elementwise) and s.kernel.reused_bytes for s in cost.steps)
+    reuses = any(isinstance(s.kernel, Elementwise) and s.kernel.reused_bytes for s in cost.kernels)
     cached_s = min(own_s, 0) if reuses else 0.0
     return {
         "attainable ceiling": ceiling_s,

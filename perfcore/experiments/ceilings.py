@@ -1,18 +1,18 @@
 """Ceilings: the best rates that a device reaches, which every prediction divides by."""
 
 from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
 
+from perfcore.costmodel.card import Ceilings
 from perfcore.costmodel.counts.fusion import pointwise_step
 from perfcore.costmodel.counts.matmul import matmul_cost
-from perfcore.costmodel.roofline import DTYPE_BYTES, Ceilings, Cost
+from perfcore.costmodel.kernels import Cost
+from perfcore.dtypes import DTYPE_BYTES
 from perfcore.experiments.spec import Case, Experiment, Param, Variant
 from perfcore.hardware.catalogue import Datasheet
 from perfcore.hardware.device import Device
 from perfcore.results.types import Measurement
-
-# Datasheets give no launch cost. These round figures stand in until the card is measured.
-_ASSUMED_LAUNCH_S = 2e-6
-_ASSUMED_EAGER_LAUNCH_S = 8e-6
 
 
 def _cost(case: Case) -> Cost:
@@ -56,27 +56,34 @@ CEILINGS = Experiment(
 
 
 def from_measurements(
-    measurements: Iterable[Measurement], device: Device, origin: str
+    measurements: Iterable[Measurement], device: Device, origin: str, usual: Ceilings | None = None
 ) -> Ceilings | None:
-    """Ceilings from this experiment's results; None until the ones that all models need exist."""
-    timed = {
-        m.variant: (_cost(Case(m.params, m.variant, device)), m.time_s)
-        for m in measurements
-        if m.time_s
-    }
-    if not {"copy", "launch", "eager_launch", "fp32"} <= timed.keys():
-        return None
-    copy, copy_s = timed["copy"]
-    peaks = {name: cost.flops / s for name, (cost, s) in timed.items() if name in DTYPE_BYTES}
-    launch_s, eager_launch_s = timed["launch"][1], timed["eager_launch"][1]
-    return Ceilings(copy.traffic_bytes / copy_s, peaks, launch_s, eager_launch_s, origin)
+    """Ceilings from this experiment's results. A dtype whose matmul failed has no peak.
+
+    The bandwidth and launch costs are taken from `usual` where they failed. Without any
+    bandwidth, there are no ceilings.
+    """
+    found: dict[str, Any] = {"peak_flops_per_s": {}, "origin": origin}
+    for m in measurements:
+        if not m.time_s:
+            continue
+        cost = _cost(Case(m.params, m.variant, device))
+        if m.variant in DTYPE_BYTES:
+            found["peak_flops_per_s"][m.variant] = cost.flops / m.time_s
+        elif m.variant == "copy":
+            found["bandwidth_bytes_per_s"] = cost.traffic_bytes / m.time_s
+        else:
+            found[f"{m.variant}_s"] = m.time_s
+    if "bandwidth_bytes_per_s" in found or (usual and found["peak_flops_per_s"]):
+        return replace(usual, **found) if usual else Ceilings(**found)
+    return None
+
+
+def failure_note(failed: Measurement) -> str:
+    """Names a ceiling that gave no time, and what takes its place."""
+    outcome = "it is left out" if failed.variant in DTYPE_BYTES else "a usual value stands in"
+    return f"The {failed.variant} ceiling gave no time ({failed.reason}), so {outcome}."
 
 
 def from_datasheet(sheet: Datasheet) -> Ceilings:
-    return Ceilings(
-        sheet.bandwidth_bytes_per_s,
-        sheet.peak_flops_per_s,
-        _ASSUMED_LAUNCH_S,
-        _ASSUMED_EAGER_LAUNCH_S,
-        "datasheet",
-    )
+    return Ceilings(sheet.bandwidth_bytes_per_s, sheet.peak_flops_per_s)

@@ -2,9 +2,7 @@
 
 from dataclasses import dataclass
 
-# The first compute capability with a hardware unit for each dtype.
-_FIRST_CAPABILITY = {"fp32": (0, 0), "fp16": (7, 0), "bf16": (8, 0), "tf32": (8, 0), "fp8": (8, 9)}
-_CPU_DTYPES = ("fp32", "fp16", "bf16")
+from perfcore.dtypes import DTYPES, STORAGE_DTYPES
 
 
 @dataclass(frozen=True)
@@ -30,9 +28,9 @@ class Device:
     def lacks(self, dtype: str) -> str | None:
         """Why this device cannot compute in `dtype`, if it cannot."""
         if self.is_gpu:
-            dtypes = [name for name, first in _FIRST_CAPABILITY.items() if self.capability >= first]
+            dtypes = [n for n, each in DTYPES.items() if self.capability >= each.first_capability]
         else:
-            dtypes = list(_CPU_DTYPES)
+            dtypes = list(STORAGE_DTYPES)
         if dtype in (*dtypes, "fp64"):  # every device has fp64, and no matmul here takes it
             return None
         return (

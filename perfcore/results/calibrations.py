@@ -5,7 +5,7 @@ import json
 import os
 import tempfile
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cache, cached_property, lru_cache
 from pathlib import Path
@@ -13,9 +13,12 @@ from typing import Any
 
 import msgspec
 
-from perfcore.costmodel.card import DTYPES, TMA_GENERATIONS, Card
+from perfcore import units
+from perfcore.costmodel.card import MEANINGS, Card
 from perfcore.costmodel.timing.fitted import CONSTANTS, TRAITS
-from perfcore.errors import InputError, PerfcoreError
+from perfcore.dtypes import DTYPES
+from perfcore.errors import InputError, PerfcoreError, quoted
+from perfcore.hardware import catalogue
 from perfcore.hardware.device import Device
 from perfcore.results import store
 
@@ -40,12 +43,29 @@ class Calibration:
     @cached_property
     def card(self) -> Card:
         device, spreads = self.device, {**TRAITS.spreads, **self.spreads}
-        has_tma = device.capability[0] in TMA_GENERATIONS
-        return Card(device.sm_count, device.l2_bytes, has_tma, self.constants, spreads)
+        sheet = catalogue.identify(device)
+        return Card(device, sheet, None, device.l2_bytes, self.constants, spreads)
 
     def to_json(self) -> str:
         stored = {name: value for name, value in asdict(self).items() if name != "file_name"}
         return json.dumps({"format_version": FORMAT_VERSION, **stored}, indent=1) + "\n"
+
+
+def constant_records(card: Card) -> list[dict[str, str]]:
+    endings: dict[str, Callable[[float], str]] = {
+        "_flops_per_s": units.rate,
+        "_bytes_per_s": units.bandwidth,
+        "_s": units.duration,
+        "_share": units.percent,
+        "_hz": lambda hz: f"{hz / 1e9:.2f} GHz",
+        "_cycle": lambda amount: f"{units.number(amount)} B/cycle",
+    }
+    return [
+        {"constant": name, "value": shown(card.constants[name]), "meaning": meaning}
+        for name, meaning in MEANINGS.items()
+        if name in card.constants
+        for shown in [next(f for ending, f in endings.items() if name.endswith(ending))]
+    ]
 
 
 @dataclass(frozen=True)
@@ -107,6 +127,17 @@ def shipped(gpu: str) -> Calibration | None:
         return None
     calibration = read(path)
     return replace(calibration, device=replace(calibration.device, uuid=""))
+
+
+def named(name: str) -> Calibration:
+    """A shipped calibration, or a file."""
+    key, gpus = name.strip().lower(), shipped_gpus()
+    if key in gpus and (calibration := shipped(key)):
+        return calibration
+    path = Path(os.path.expanduser(name))  # noqa: PTH111 - Path's raises for an unknown user
+    if os.path.exists(path) or ".json" in key:  # noqa: PTH110 - and for a name that is too long
+        return replace(read(path), file_name=path.name)
+    raise InputError(f"no calibration {quoted(name)}; give a .json file, or {', '.join(gpus)}")
 
 
 def own_path(device: Device) -> Path:

@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 
 from perfcore.costmodel.counts.fusion import builtin_softmax, pointwise_step
 from perfcore.costmodel.counts.matmul import product_step
-from perfcore.costmodel.kernels import Elementwise, FusedAttention, Gemm
-from perfcore.costmodel.roofline import DTYPE_BYTES, Cost, Step
+from perfcore.costmodel.kernels import Cost, Elementwise, FusedAttention, Gemm, KernelCall
+from perfcore.dtypes import DTYPE_BYTES
 
 BACKWARD_RATIO = 2.5  # five S × S products against the forward pass's two
 
@@ -66,9 +66,9 @@ def naive_cost(shape: AttentionShape, *, backward: bool) -> Cost:
     repeated = 2 * query if shape.grouped else 0  # K and V, copied out to every query head
     input_bytes = query + 2 * key + (shape.seq**2 if shape.causal else 0)
 
-    def on_scores(name: str, passes: int, kernel: Elementwise, count: int = 1) -> Step:
+    def on_scores(name: str, passes: int, kernel: Elementwise, count: int = 1) -> KernelCall:
         kernel = kernel._replace(reused_bytes=scores)
-        return Step(name, score_elements, passes * scores, count=count, kernel=kernel)
+        return KernelCall(name, score_elements, passes * scores, count=count, kernel=kernel)
 
     heads, seq, head_dim = shape.batch * shape.heads, shape.seq, shape.head_dim
     # Q·Kᵀ or dO·Vᵀ makes the scores. P·V, or dV, dQ and dK, consumes them.
@@ -82,7 +82,7 @@ def naive_cost(shape: AttentionShape, *, backward: bool) -> Cost:
     if shape.grouped:
         name = "sum groups" if backward else "repeat K, V"
         steps.append(
-            Step(
+            KernelCall(
                 name,
                 0,
                 key + query,
@@ -118,7 +118,7 @@ def fused_cost(
         output_bytes = operand_bytes
     else:
         input_bytes, output_bytes = operand_bytes, shape.query_bytes
-    step = Step(
+    step = KernelCall(
         "fused attention",
         flops,
         input_bytes + output_bytes,
@@ -133,7 +133,7 @@ def two_pass_backward_cost(shape: AttentionShape, backend: str) -> Cost:
     product = shape.flops(backward=False) / 2
     query, key, row_values = shape.query_bytes, shape.key_bytes, 4 * shape.query_rows
     steps = tuple(
-        Step(
+        KernelCall(
             name,
             count * product,
             traffic_bytes + 2 * row_values,

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from perfcore.costmodel.counts.matmul import ceil_div, round_up
-from perfcore.costmodel.kernels import DecodeAttention, Elementwise, Kernel
-from perfcore.costmodel.roofline import DTYPE_BYTES, Cost, Step
+from perfcore.costmodel.kernels import Cost, DecodeAttention, Elementwise, Kernel, KernelCall
+from perfcore.dtypes import DTYPE_BYTES
 
 
 @dataclass(frozen=True)
@@ -42,10 +42,12 @@ def decode_attention_cost(
     read_bytes = shape.query_bytes + shape.cache_bytes + table_bytes
     partial_bytes = shape.partial_bytes(splits)
     written_bytes = partial_bytes or shape.query_bytes
-    steps = [Step("attend", shape.flops, read_bytes + written_bytes, shape.dtype, kernel=kernel)]
+    steps = [
+        KernelCall("attend", shape.flops, read_bytes + written_bytes, shape.dtype, kernel=kernel)
+    ]
     if splits > 1:
         steps.append(
-            Step(
+            KernelCall(
                 "merge",
                 0,
                 partial_bytes + shape.query_bytes,
@@ -66,5 +68,7 @@ def linear_cost(tokens: int, n: int, k: int, dtype: str, weight_bytes: int, kern
     """x @ Wᵀ, however W is stored. The arithmetic is in x's dtype."""
     input_bytes = weight_bytes + tokens * k * DTYPE_BYTES[dtype]
     output_bytes = tokens * n * DTYPE_BYTES[dtype]
-    step = Step("linear", 2 * tokens * n * k, input_bytes + output_bytes, dtype, kernel=kernel)
+    step = KernelCall(
+        "linear", 2 * tokens * n * k, input_bytes + output_bytes, dtype, kernel=kernel
+    )
     return Cost(step.flops, dtype, (step,), input_bytes, output_bytes)

@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from perfcore.costmodel.kernels import Elementwise
-from perfcore.costmodel.roofline import DTYPE_BYTES, Cost, Step
+from perfcore.costmodel.kernels import Cost, Elementwise, KernelCall
 from perfcore.costmodel.timing.fitted import TRAITS
+from perfcore.dtypes import DTYPE_BYTES
 
 
 class _Chain(NamedTuple):
@@ -48,10 +48,10 @@ _KINDS |= dict.fromkeys(("row sum", "row mean"), "row sum")
 _KINDS |= dict.fromkeys(("subtract", "divide", "scale", "· weight"), "broadcast")
 
 
-def pointwise_step(name: str, elements: int, passes: int, dtype: str, count: int = 1) -> Step:
+def pointwise_step(name: str, elements: int, passes: int, dtype: str, count: int = 1) -> KernelCall:
     """One FLOP per element, over `passes` tensors read or written."""
     traffic_bytes = passes * elements * DTYPE_BYTES[dtype]
-    return Step(name, elements, traffic_bytes, "fp32", count, Elementwise("copy", elements))
+    return KernelCall(name, elements, traffic_bytes, "fp32", count, Elementwise("copy", elements))
 
 
 def builtin_softmax(elements: int, width: int) -> Elementwise:
@@ -83,12 +83,12 @@ def fusion_cost(
     flops = sum(elements for _, passes in chain.passes if passes)
     if fused:
         kernel = _fused_kernel(op, maker, elements, width, dtype)
-        step = Step(f"fused {op}", flops, 2 * tensor_bytes, kernel=kernel)
+        step = KernelCall(f"fused {op}", flops, 2 * tensor_bytes, kernel=kernel)
         return Cost(flops, "fp32", (step,), tensor_bytes, tensor_bytes)
-    steps: list[Step] = []
+    steps: list[KernelCall] = []
     for name, passes in chain.passes:
         count, kind = elements if passes else 0, _KINDS.get(name, "copy")
         kind = "copy" if kind == "broadcast" and width == elements else kind
         kernel = Elementwise(kind, count, width if passes == 1 else 0, tensor_bytes if steps else 0)
-        steps.append(Step(name, count, passes * tensor_bytes, kernel=kernel))
+        steps.append(KernelCall(name, count, passes * tensor_bytes, kernel=kernel))
     return Cost(flops, "fp32", (*steps,), tensor_bytes, chain.live_tensors * tensor_bytes)

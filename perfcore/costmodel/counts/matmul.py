@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from perfcore.costmodel.kernels import Elementwise, Gemm
-from perfcore.costmodel.roofline import DTYPE_BYTES, Cost, Step
+from perfcore.costmodel.kernels import Cost, Elementwise, Gemm, KernelCall
+from perfcore.dtypes import DTYPE_BYTES, DTYPES
 
 
 def ceil_div(value: int, divisor: int) -> int:
@@ -16,18 +16,17 @@ def round_up(value: int, multiple: int) -> int:
 
 
 def output_bytes_per_element(dtype: str) -> int:
-    """fp8 products are written as bf16."""
-    return max(DTYPE_BYTES[dtype], 2)
+    return DTYPE_BYTES[DTYPES[dtype].result]
 
 
-def product_step(name: str, product: Gemm, count: int = 1) -> Step:
+def product_step(name: str, product: Gemm, count: int = 1) -> KernelCall:
     """A multiply and an add per (m, n, k); both operands read once, the result written once."""
     m, n, k, dtype, _, batch, *_ = product
     traffic_bytes = (m * k + k * n) * DTYPE_BYTES[dtype] + m * n * output_bytes_per_element(dtype)
-    return Step(name, 2 * batch * m * n * k, batch * traffic_bytes, dtype, count, product)
+    return KernelCall(name, 2 * batch * m * n * k, batch * traffic_bytes, dtype, count, product)
 
 
-def matmul_step(name: str, m: int, n: int, k: int, dtype: str, count: int = 1) -> Step:
+def matmul_step(name: str, m: int, n: int, k: int, dtype: str, count: int = 1) -> KernelCall:
     return product_step(name, Gemm(m, n, k, dtype), count)
 
 
@@ -47,11 +46,13 @@ def with_padding(cost: Cost, operands: Mapping[str, tuple[int, int]], padded_byt
     """`cost` after copying operands, each (rows, columns), into rows of whole `padded_bytes`."""
     if not operands:
         return cost
-    steps, memory_bytes = list(cost.steps), cost.memory_bytes
+    steps, memory_bytes = list(cost.kernels), cost.memory_bytes
     for name, (rows, cols) in operands.items():
         row_bytes = cols * DTYPE_BYTES[cost.unit]
         steps.append(
-            Step(f"pad {name}", 0, 2 * rows * row_bytes, kernel=Elementwise("pad", rows * cols))
+            KernelCall(
+                f"pad {name}", 0, 2 * rows * row_bytes, kernel=Elementwise("pad", rows * cols)
+            )
         )
         memory_bytes += rows * round_up(row_bytes, padded_bytes)
     return replace(cost, steps=tuple(steps), memory_bytes=memory_bytes)

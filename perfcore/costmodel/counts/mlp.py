@@ -4,7 +4,8 @@ from dataclasses import replace
 
 from perfcore.costmodel.counts.fusion import pointwise_step
 from perfcore.costmodel.counts.matmul import ceil_div, matmul_step
-from perfcore.costmodel.roofline import DTYPE_BYTES, Cost
+from perfcore.costmodel.kernels import Cost
+from perfcore.dtypes import DTYPE_BYTES
 
 
 def mlp_cost(batch: int, width: int, layers: int, dtype: str, *, backward: bool) -> Cost:

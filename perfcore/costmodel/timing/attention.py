@@ -1,7 +1,7 @@
 """Fused attention: whole sequences forward and backward, and one token against a cache."""
 
 from perfcore.costmodel.card import Card
-from perfcore.costmodel.kernels import DecodeAttention, Effects, FusedAttention, Timing, blend
+from perfcore.costmodel.kernels import DecodeAttention, Effects, FusedAttention, Timing, overlapped
 
 _BLOCK = 128  # queries or keys; the backends' own blocks are 64 or 128
 _TUNED_HEADS = (64, 128)  # the head sizes that the traits were fitted on
@@ -21,15 +21,15 @@ def attention_timing(
     usual = head_dim in _TUNED_HEADS and dtype != "fp32" and backend != "triton_pointers"
     family = f"{backend} attention" if usual else "unmodelled"
     name = f"{backend.removesuffix('_pointers')}_{'backward' if backward else 'forward'}"
-    known, own, sms = card.constants, card.traits.attention[name], card.sm_count
+    constants, own, sms = card.constants, card.traits.attention[name], card.sm_count
 
     blocks: float = seq / own.block
     if effects >= Effects.PADDING:
         blocks, head_dim = -(-seq // own.block), _padded_dim(head_dim, backend)
     length = blocks * own.block
-    rate = known[f"{dtype}_flops_per_s"] * known[f"{name}_share"]
+    rate = constants[f"{dtype}_flops_per_s"] * constants[f"{name}_share"]
     products_s = (10 if backward else 4) * head_dim * sms / rate
-    score_s = blend(products_s, card.cycles_s(own.score_cycles), 2)
+    score_s = overlapped(products_s, card.cycles_s(own.score_cycles), 2)
     if effects >= Effects.PADDING and seq % _BLOCK:
         score_s += card.cycles_s(own.mask_cycles)
     keys = length
@@ -43,9 +43,9 @@ def attention_timing(
         # A last wave has the SM to itself and runs faster. Unequal programs leave a ragged one.
         idle = 1.0 if causal else -waves % 1
         longest = (2 if causal else 1) * (group if backward and backend.startswith("triton") else 1)
-        waves = blend(waves + idle * own.tail_share, longest * own.alone_share, 4)
-    dram_s = traffic_bytes / known["dram_bytes_per_s"]
-    work_s = blend(waves * each_s, dram_s, own.dram_overlap) + dram_s * own.extra_passes
+        waves = overlapped(waves + idle * own.tail_share, longest * own.alone_share, 4)
+    dram_s = traffic_bytes / constants["dram_bytes_per_s"]
+    work_s = overlapped(waves * each_s, dram_s, own.dram_overlap) + dram_s * own.extra_passes
     launch_s = card.start_s(traffic_bytes) + card.cycles_s(share * own.latency_cycles)
     return Timing(family, launch_s, work_s, dram_s > waves * each_s)
 
@@ -68,4 +68,4 @@ def decode_timing(
     dram_s = card.dram_s(traffic_bytes, 0) / own.bandwidth_share
     ending = own.merge_cycles + own.split_cycles * splits if splits > 1 else 0
     launch_s = card.start_s(traffic_bytes) + card.cycles_s(own.latency_cycles + ending)
-    return Timing("decode", launch_s, blend(sm_s, dram_s, own.dram_overlap), True)
+    return Timing("decode", launch_s, overlapped(sm_s, dram_s, own.dram_overlap), True)

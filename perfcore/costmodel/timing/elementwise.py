@@ -5,7 +5,7 @@ kernel has just written comes from L2, as far as it fits.
 """
 
 from perfcore.costmodel.card import Card
-from perfcore.costmodel.kernels import Effects, Elementwise, Timing, blend
+from perfcore.costmodel.kernels import Effects, Elementwise, Timing, overlapped
 
 _SERIAL_ROWS = 16  # from here, each row of a PyTorch reduction is left to a single warp
 _SERIAL_WIDTH = 8192  # unless it is this long
@@ -16,12 +16,12 @@ def elementwise_timing(
     stream: Elementwise, traffic_bytes: float, card: Card, effects: Effects
 ) -> Timing:
     kind, elements, width, reused_bytes, cold = stream
-    known, traits = card.constants, card.traits
+    constants, traits = card.constants, card.traits
     own = traits.streams[kind]
     hit = 0.0
     if reused_bytes:
         hit = 1 / (1 + (reused_bytes / (traits.l2_kept_share * card.l2_bytes)) ** 3)
-    byte_s = hit / known["l2_bytes_per_s"] + (1 - hit) / known["dram_bytes_per_s"]
+    byte_s = hit / constants["l2_bytes_per_s"] + (1 - hit) / constants["dram_bytes_per_s"]
     memory_s = traffic_bytes * byte_s / own.bandwidth_share
 
     latency_cycles, sm_cycles = own.latency_cycles, elements * own.element_cycles / card.sm_count
@@ -37,9 +37,11 @@ def elementwise_timing(
     sm_s = card.cycles_s(sm_cycles)
     # Latency is shorter where the bytes are in L2, and shortest where nothing ever leaves it.
     missed = 1.0 if cold else card.missed(traffic_bytes)
-    start_s = known["launch_s"] + missed * (1 - hit * traits.hit_saving) * known["dram_latency_s"]
+    start_s = (
+        constants["launch_s"] + missed * (1 - hit * traits.hit_saving) * constants["dram_latency_s"]
+    )
     latency_cycles *= 1 - (1 - missed) * traits.warm_saving
-    work_s = blend(memory_s, sm_s, traits.stream_overlap)
+    work_s = overlapped(memory_s, sm_s, traits.stream_overlap)
     # Later waves of programs hide part of a kernel's own latency.
-    start_s += blend(card.cycles_s(latency_cycles), work_s, traits.latency_overlap) - work_s
+    start_s += overlapped(card.cycles_s(latency_cycles), work_s, traits.latency_overlap) - work_s
     return Timing(own.family, start_s, work_s, memory_s >= sm_s)

@@ -11,9 +11,10 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from perfcore.costmodel.card import Card
-from perfcore.costmodel.kernels import Effects, Gemm, Timing, blend
+from perfcore.costmodel.kernels import Effects, Gemm, Timing, overlapped
+from perfcore.dtypes import DTYPES
 
-_BYTES = {"fp32": (4, 4), "tf32": (4, 4), "fp16": (2, 2), "bf16": (2, 2), "fp8": (1, 2)}  # in, out
+_BYTES = {name: (each.bytes, DTYPES[each.result].bytes) for name, each in DTYPES.items()}  # in, out
 _STEP_BYTES = 128  # of each row, in one step along K
 _LARGEST_TILE = 40_000  # elements whose fp32 sums fit in an SM's registers
 _ALWAYS_SPLIT_STEPS = 112  # from this length of K, cuBLAS splits a thin product however wide
@@ -98,12 +99,12 @@ def _element_times_s(
 ) -> tuple[float, float, float]:
     """For one SM to load an element of A and of B, and to store one of C."""
     _, n, k, dtype, layout, *_ = product
-    known, traits, (in_bytes, out_bytes) = card.constants, card.traits, _BYTES[dtype]
+    constants, traits, (in_bytes, out_bytes) = card.constants, card.traits, _BYTES[dtype]
     own = traits.paths[name]
-    a_s = b_s = card.cycles_s(1 / (known["tile_load_bytes_per_cycle"] * own.load_share))
-    c_s = card.cycles_s(1 / (known["tile_store_bytes_per_cycle"] * own.store_share))
+    a_s = b_s = card.cycles_s(1 / (constants["tile_load_bytes_per_cycle"] * own.load_share))
+    c_s = card.cycles_s(1 / (constants["tile_store_bytes_per_cycle"] * own.store_share))
     if name in _NARROW:
-        a_s = b_s = card.cycles_s(1 / known[f"{name}_bytes_per_cycle"])
+        a_s = b_s = card.cycles_s(1 / constants[f"{name}_bytes_per_cycle"])
         if name == "load2" and _alignment(k * in_bytes) >= 16:
             a_s = b_s = a_s * traits.slower_odd_n
     elif effects == Effects.MISALIGNMENT and dtype != "fp32":
@@ -118,15 +119,15 @@ def _fastest(
     product: Gemm, card: Card, name: str, plans: Iterable[Plan], effects: Effects
 ) -> tuple[Timing, Plan]:
     m, n, k, dtype, _, batch, *_ = product
-    known, own, sms = card.constants, card.traits.paths[name], card.sm_count
-    (in_bytes, out_bytes), rate = _BYTES[dtype], known[f"{dtype}_flops_per_s"]
+    constants, own, sms = card.constants, card.traits.paths[name], card.sm_count
+    (in_bytes, out_bytes), rate = _BYTES[dtype], constants[f"{dtype}_flops_per_s"]
     read_bytes = batch * (m + n * product.stored_share) * k * in_bytes
     written_bytes = batch * m * n * out_bytes
     dram_s, power_s = card.dram_s(read_bytes, written_bytes), 2 * batch * m * n * k / rate
     a_s, b_s, c_s = _element_times_s(product, card, name, effects)
     math_s, tile_s = 2 * sms / (rate * own.math_share), card.cycles_s(own.tile_cycles)
-    merge_s = known["launch_s"] + card.cycles_s(own.merge_cycles)
-    partial_s = 4 * batch * m * n * own.merge_passes / known["l2_bytes_per_s"]
+    merge_s = constants["launch_s"] + card.cycles_s(own.merge_cycles)
+    partial_s = 4 * batch * m * n * own.merge_passes / constants["l2_bytes_per_s"]
     step, padded, whole = (
         _STEP_BYTES // in_bytes,
         effects >= Effects.PADDING,
@@ -145,8 +146,8 @@ def _fastest(
         load_s = tile_m * a_s + tile_n * b_s if loads_masked_rows else rows * a_s + cols * b_s
         waves = -(-tiles // sms) if whole else tiles / sms
         ending_s = waves * (rows * cols * c_s + tile_s)
-        feeding_s = blend(waves * depth * load_s + ending_s, dram_s, own.dram_overlap)
-        work_s = blend(waves * depth * area * math_s + ending_s, feeding_s, own.overlap)
+        feeding_s = overlapped(waves * depth * load_s + ending_s, dram_s, own.dram_overlap)
+        work_s = overlapped(waves * depth * area * math_s + ending_s, feeding_s, own.overlap)
         if split > 1:
             work_s += merge_s + split * partial_s
         if work_s < best_s:

@@ -17,7 +17,7 @@ class Path(NamedTuple):
     math_share: float  # above 1 where SMs that are not all busy stay under the power limit
     load_share: float
     store_share: float
-    overlap: float  # of a tile's arithmetic and loads, as `blend` takes it
+    overlap: float  # of a tile's arithmetic and loads, as `overlapped` takes it
     dram_overlap: float
     merge_cycles: float  # the kernel that adds up a split K
     merge_passes: float  # over the fp32 partial results

@@ -8,8 +8,8 @@ from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
 from perfcore.costmodel.card import Card
-from perfcore.costmodel.predict import predict_on, step_timing
-from perfcore.costmodel.roofline import Cost
+from perfcore.costmodel.kernels import Cost
+from perfcore.costmodel.predict import kernel_timing, predict
 
 _Key = TypeVar("_Key")
 
@@ -25,13 +25,13 @@ class Sample(NamedTuple):
 
 
 def log_errors(samples: Sequence[Sample], card: Card) -> list[float]:
-    predictions = ((predict_on(sample.cost, card), sample.time_s) for sample in samples)
+    predictions = ((predict(sample.cost.kernels, card), sample.time_s) for sample in samples)
     return [math.log(each.time_s / time_s) if each else 0.0 for each, time_s in predictions]
 
 
 def family_of(cost: Cost, card: Card) -> str:
-    """That of its longest step."""
-    timings = [step_timing(step, card) for step in cost.steps]
+    """That of its longest kernel."""
+    timings = [kernel_timing(call, card) for call in cost.kernels]
     return max(timings, key=lambda timing: timing.launch_s + timing.work_s).family
 
 
@@ -70,9 +70,7 @@ def minimise(
 def fit_card(start: Card, samples: Sequence[Sample]) -> Card:
     """The card that best explains `samples`. Its ranges widen where it explains them less well."""
 
-    def card_with(values: Mapping[str, float]) -> Card:
-        return replace(start, constants={**start.constants, **values})
-
+    card_with = start.with_constants
     free = {name: v for name, v in start.constants.items() if name not in _MEASURED_DIRECTLY}
     card = card_with(minimise(lambda values: log_errors(samples, card_with(values)), free, _PULL))
     errors = defaultdict(list)

@@ -1,0 +1,31 @@
+"""The dtypes that a matmul can run in. Everything else about them follows from this table."""
+
+from typing import NamedTuple
+
+
+class Dtype(NamedTuple):
+    bytes: int  # for each element
+    torch_name: str  # the attribute of `torch` that holds it
+    format: str  # a key of `costmodel.counts.formats.FORMATS`
+    result: str  # the dtype that its matmuls write
+    first_capability: tuple[int, int]  # the first compute capability with a unit for it
+    tolerance: float  # the relative error that a result may have, against fp32
+    narrower: tuple[str, ...] = ()  # what advice offers in its place, nearest first
+    matmul_only: bool = False  # no other operator takes it, and a CPU lacks it
+    row_multiple: int = 1  # cuBLAS refuses an N or K that is not a multiple of this
+
+
+# From the finest to the coarsest.
+DTYPES = {
+    "fp32": Dtype(4, "float32", "fp32", "fp32", (0, 0), 1e-4, ("tf32", "bf16", "fp16")),
+    "tf32": Dtype(4, "float32", "tf32", "fp32", (8, 0), 3e-3, ("bf16", "fp16"), matmul_only=True),
+    "fp16": Dtype(2, "float16", "fp16", "fp16", (7, 0), 2e-3, ("fp8",)),
+    "bf16": Dtype(2, "bfloat16", "bf16", "bf16", (8, 0), 1e-2, ("fp8",)),
+    "fp8": Dtype(
+        1, "float8_e4m3fn", "fp8_e4m3", "bf16", (8, 9), 3e-2, matmul_only=True, row_multiple=16
+    ),
+}
+DTYPE_BYTES = {name: dtype.bytes for name, dtype in DTYPES.items()}
+STORAGE_DTYPES = tuple(name for name, dtype in DTYPES.items() if not dtype.matmul_only)
+# tf32 is a way to multiply float32 tensors, so torch has no name for it.
+BY_TORCH_NAME = {dtype.torch_name: name for name, dtype in reversed(DTYPES.items())}
