@@ -14,7 +14,6 @@ from perfcore.costmodel.roofline import roofline_s
 from perfcore.costmodel.terms import Priced, total
 from perfcore.experiments.spec import Case, Experiment, no_terms
 from perfcore.hardware.device import Device
-from perfcore.llm.model_memory import RUNTIME_BYTES
 from perfcore.results.types import Measurement, Point, Profile, ResultKey, result_key
 
 LONGEST_CALL_S = {"cuda": 10.0, "cpu": 2.0}
@@ -22,9 +21,8 @@ _OWN_FIELDS = ("experiment", "variant", "params", "status", "reason")
 _MEASURED_FIELDS = [field.name for field in fields(Measurement) if field.name not in _OWN_FIELDS]
 
 
-def capacity_bytes(device: Device) -> int:
-    """What a case may use. A host that runs out kills processes, so the CPU gets half."""
-    return device.memory_bytes - RUNTIME_BYTES if device.is_gpu else device.memory_bytes // 2
+def capacity_bytes(device: Device) -> int:  # OLD
+    return device.capacity_bytes
 
 
 def why_unsupported(experiment: Experiment, case: Case) -> str | None:
@@ -124,7 +122,7 @@ class Row:
     @property
     def fits(self) -> bool:
         """Whether the case is predicted to fit in the device's memory."""
-        return self.cost.footprint_bytes <= capacity_bytes(self.case.device)
+        return self.cost.footprint_bytes <= self.case.device.capacity_bytes
 
     @property
     def time_s(self) -> float | None:
@@ -270,7 +268,7 @@ def predicted_row(
         row.status = "out_of_memory"
         row.reason = (
             f"predicted to need {units.size(cost.footprint_bytes)} with its inputs, "
-            f"and {units.size(capacity_bytes(device))} can be used"
+            f"and {units.size(device.capacity_bytes)} can be used"
         )
         row.measurable = live and device.is_gpu  # a GPU refuses safely, which tests the prediction
         return row

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from tabulate import tabulate
 
-from perfcore import sources, units
+from perfcore import files, sources, units
 from perfcore.analysis import accuracy as scoring
 from perfcore.analysis.rows import Row
 from perfcore.cli import jobs, output
@@ -72,7 +72,7 @@ def _recorded(arguments: argparse.Namespace, names: Sequence[str]) -> None:
 def accuracy(arguments: argparse.Namespace) -> None:
     names = chosen_names(arguments.values, scoring.FAMILIES, "accuracy has no family")
     if arguments.out:
-        output.check_destination(arguments.out)
+        files.check_destination(arguments.out)
     if arguments.gpu is not None:
         _recorded(arguments, names)
         return

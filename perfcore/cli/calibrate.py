@@ -5,9 +5,9 @@ import sys
 
 from tabulate import tabulate
 
-from perfcore import sources
+from perfcore import files, sources
 from perfcore.calibration import run as calibrating
-from perfcore.cli import jobs, output
+from perfcore.cli import jobs
 from perfcore.errors import PerfcoreError
 from perfcore.hardware import local
 from perfcore.results import calibrations
@@ -16,7 +16,7 @@ from perfcore.results import calibrations
 def calibrate(arguments: argparse.Namespace) -> None:
     source = sources.live(local.find(arguments.device))
     if arguments.out:
-        output.check_destination(arguments.out)
+        files.check_destination(arguments.out)
     run = calibrating.start(source)
 
     def describe(brief: bool) -> str:
@@ -41,4 +41,4 @@ def calibrate(arguments: argparse.Namespace) -> None:
     for flaw in made.flaws:
         print(f"perfcore: kept for lack of a good one, but flawed: {flaw}", file=sys.stderr)
     if arguments.out:
-        output.write(arguments.out, made.to_json())
+        files.write(arguments.out, made.to_json())

@@ -5,7 +5,7 @@ import json
 import sys
 from dataclasses import asdict
 
-from perfcore import sources
+from perfcore import files, sources
 from perfcore.cli import jobs, output, ring_job
 from perfcore.cli.points import parameter_sets
 from perfcore.experiments import registry
@@ -69,7 +69,7 @@ def _points(arguments: argparse.Namespace, device: Device, load: str = "burst") 
     variants = experiment.choose_variants(names)
     sets = parameter_sets(experiment, arguments, device)
     if arguments.out:
-        output.check_destination(arguments.out)
+        files.check_destination(arguments.out)
     return [Point(experiment.name, params, variants, load) for params in sets]
 
 

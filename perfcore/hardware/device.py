@@ -4,6 +4,9 @@ from dataclasses import dataclass
 
 from perfcore.dtypes import DTYPES, STORAGE_DTYPES
 
+RUNTIME_BYTES = 2**30  # the CUDA context, loaded kernels and library workspaces
+_BY_AGE = sorted((dtype.first_capability, name) for name, dtype in DTYPES.items())
+
 
 @dataclass(frozen=True)
 class Device:
@@ -25,10 +28,15 @@ class Device:
         """The device as torch and `--device` spell it."""
         return f"cuda:{self.index}" if self.is_gpu else "cpu"
 
+    @property
+    def capacity_bytes(self) -> int:
+        """What a case may use. A host that runs out kills processes, so the CPU gets half."""
+        return self.memory_bytes - RUNTIME_BYTES if self.is_gpu else self.memory_bytes // 2
+
     def lacks(self, dtype: str) -> str | None:
         """Why this device cannot compute in `dtype`, if it cannot."""
         if self.is_gpu:
-            dtypes = [n for n, each in DTYPES.items() if self.capability >= each.first_capability]
+            dtypes = [name for first, name in _BY_AGE if self.capability >= first]
         else:
             dtypes = list(STORAGE_DTYPES)
         if dtype in (*dtypes, "fp64"):  # every device has fp64, and no matmul here takes it

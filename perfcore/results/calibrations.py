@@ -1,10 +1,7 @@
 """Calibrations as files: one for each of the user's cards, and those that ship."""
 
-import gzip
 import json
 import os
-import tempfile
-import zlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cache, cached_property, lru_cache
@@ -13,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from perfcore import units
+from perfcore import files, units
 from perfcore.costmodel.card import MEANINGS, Card
 from perfcore.costmodel.timing.fitted import CONSTANTS, TRAITS
 from perfcore.dtypes import DTYPES
@@ -87,33 +84,25 @@ def _check(calibration: Calibration) -> None:
         raise ValueError("its spreads are not ratios of 1 or more")
 
 
-def _parse(data: bytes) -> Calibration:
-    if msgspec.json.decode(data, type=_Versioned).format_version > FORMAT_VERSION:
-        raise ValueError("a newer version of perfcore wrote it")
-    calibration = msgspec.json.decode(data, type=Calibration)
-    _check(calibration)
-    return calibration
-
-
 @lru_cache(maxsize=32)
-def _read(path: Path, size_bytes: int, modified_ns: int) -> Calibration:
-    with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
-        data = file.read(_MAX_BYTES + 1)
-    if len(data) > _MAX_BYTES:
-        raise ValueError(f"it is larger than {_MAX_BYTES // 10**6} MB")
-    return _parse(data.decode(json.detect_encoding(data)).encode())
+def _read(path: Path, version: tuple[int, int]) -> Calibration:
+    text = files.read_text(path, _MAX_BYTES)
+    try:
+        if msgspec.json.decode(text, type=_Versioned).format_version > FORMAT_VERSION:
+            raise ValueError("a newer version of perfcore wrote it")
+        calibration = msgspec.json.decode(text, type=Calibration)
+        _check(calibration)
+    except (ValueError, RecursionError, msgspec.DecodeError) as error:
+        raise InputError(f"{path} is not a usable calibration: {error}") from error
+    return calibration
 
 
 def read(path: Path) -> Calibration:
     try:
         status = path.stat()
-        return _read(path, status.st_size, status.st_mtime_ns)
     except OSError as error:
-        raise InputError(
-            f"cannot read the calibration {path}: {error.strerror or error}"
-        ) from error
-    except (ValueError, EOFError, zlib.error, RecursionError, msgspec.DecodeError) as error:
-        raise InputError(f"{path} is not a usable calibration: {error}") from error
+        raise InputError(f"cannot read the calibration {path}: {error.strerror}") from error
+    return _read(path, (status.st_size, status.st_mtime_ns))
 
 
 def shipped_gpus() -> list[str]:
@@ -157,16 +146,11 @@ def save(calibration: Calibration) -> Path:
     path = own_path(calibration.device)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
-            with Path(scratch, path.name).open("w", encoding="utf-8") as file:
-                file.write(calibration.to_json())
-                file.flush()
-                os.fsync(file.fileno())
-            try:
-                own(calibration.device)
-            except InputError:
-                path.rename(path.with_suffix(f".unreadable-{path.stat().st_mtime_ns}"))
-            Path(file.name).replace(path)
+        try:
+            own(calibration.device)
+        except InputError:
+            path.rename(path.with_suffix(f".unreadable-{path.stat().st_mtime_ns}"))
     except OSError as error:
         raise PerfcoreError(f"cannot write the calibration {path}: {error.strerror}") from error
+    files.write(path, calibration.to_json())
     return path
