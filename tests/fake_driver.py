@@ -11,7 +11,7 @@ from pathlib import Path
 from helpers import finish
 
 from perfcore import sources
-from perfcore.hardware import condition, local, nvml, telemetry
+from perfcore.hardware import condition, local, modes, nvml, telemetry
 from perfcore.results.types import Measurement
 from perfcore.runner.lock import device_lock
 from perfcore.runner.process import Child
@@ -22,7 +22,16 @@ def build(folder):
     library, source = folder / "libcuda.so.1", Path(__file__).with_suffix(".c")
     subprocess.run(["gcc", "-shared", "-fPIC", source, "-o", library], check=True)
     shutil.copy(library, folder / "libnvidia-ml.so.1")
-    return os.environ | {"LD_LIBRARY_PATH": str(folder), "PYTHONPATH": str(source.parent)}
+    search = os.pathsep.join(map(str, source.parents[:2]))
+    return os.environ | {"LD_LIBRARY_PATH": str(folder), "PYTHONPATH": search}
+
+
+def pretend_torch(folder, version, cuda):
+    """A torch that says what it was built for, and cannot be imported. Returns a PYTHONPATH."""
+    (folder / "torch").mkdir(exist_ok=True)
+    (folder / "torch/__init__.py").write_text("raise ImportError('not a real torch')")
+    (folder / "torch/version.py").write_text(f"__version__ = {version!r}\ncuda = {cuda!r}")
+    return os.pathsep.join(map(str, [folder, *Path(__file__).parents[:2]]))
 
 
 def uuid_at(report, index):
@@ -66,6 +75,7 @@ def _describe(gpu):
         "gpu": source.gpu,
         "state": state and asdict(state),
         "condition": settings and asdict(settings),
+        "modes": [name for name, on in asdict(modes.read(gpu)).items() if on],
         "silence": nvml.why_silent(gpu),
         "stored": [each.details for each in source.measurements("ceilings").values()],
     }
@@ -74,4 +84,6 @@ def _describe(gpu):
 if __name__ == "__main__":
     if "measure" in sys.argv:
         _measure_every_card()
-    print(json.dumps({"cards": list(map(_describe, local.gpus())), "why": local.why_no_gpu()}))
+    unused = local.unused_gpu()
+    found = {"default": local.find().address, "unused": unused and unused._asdict()}
+    print(json.dumps({"cards": list(map(_describe, local.gpus())), **found}))

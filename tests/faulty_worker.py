@@ -94,10 +94,14 @@ def profile_point(report, point, device):
     return _run(worker.profile_point, report, point, device)
 
 
+def allocator_share(report):
+    return torch.cuda.get_per_process_memory_fraction()
+
+
 def select_among_others(report, device):
     """Why `device` is refused where the driver has another card at its index."""
     others = (replace(device, uuid="GPU-other"),)
-    with patch("torch.cuda.is_available"), patch.object(local, "gpus", lambda: others):
+    with patch.object(local, "gpus", lambda: others):
         try:
             return worker._select_gpu(device)
         except PerfcoreError as error:

@@ -16,10 +16,15 @@ def time_point(report, point, device):
     hoard = b"x" * 2**27 if size == HOARDS else b""
     if hoard or size == ENDLESS:
         time.sleep(600)
+    own = {"pid": os.getpid()}
     return [
-        Measurement(point.experiment, name, point.params, point.load, "ok", time_s=1.0)
+        Measurement(point.experiment, name, point.params, point.load, "ok", time_s=1.0, details=own)
         for name in point.variants
     ]
+
+
+def inherited(report):
+    return dict(os.environ)
 
 
 def profile_point(report, point, device):

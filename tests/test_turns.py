@@ -16,12 +16,14 @@ from hypothesis import strategies as st
 from streamlit.testing.v1 import AppTest
 from test_runner import wait_until
 
+from perfcore import sources
 from perfcore.cli import jobs
 from perfcore.errors import InputError, PerfcoreError
-from perfcore.hardware import local
+from perfcore.hardware import host, local, modes
 from perfcore.results.database import StoreError
 from perfcore.results.store import Store
 from perfcore.runner import limits, queue
+from perfcore.runner.process import Child
 from perfcore.runner.turns import PROFILING, TIMING, Job, Line
 
 CPU = replace(local.cpu(), uuid=f"CPU-test-turns-{os.getuid()}")
@@ -110,6 +112,57 @@ def test_a_bad_time_setting_is_named(stub, monkeypatch, name, text):
 def test_declared_set_up_lengthens_the_limit():
     compiled = point("fusion", CPU, ["compiled"])  # it declares 2 s
     assert limits.point_s(compiled) == 306
+
+
+def test_compiled_variants_and_profiles_wait_for_the_rest_of_the_chart(stub):
+    points = [point("fusion", CPU, ["compiled", "eager"], elements=size) for size in (8, 9, 10)]
+    job = finish(stub().submit("a", points))
+    order = [(type(r).__name__, r.variant, r.params["elements"]) for r in job.results]
+    timed = [(variant, size) for kind, variant, size in order if kind == "Measurement"]
+    assert timed == [(variant, size) for variant in ("eager", "compiled") for size in (8, 9, 10)]
+    assert [kind for kind, _, _ in order[:3]] == ["Measurement"] * 3 and job.total == 12
+
+
+def test_a_card_for_one_process_never_has_two_workers(stub, monkeypatch):
+    monkeypatch.setattr(modes, "read", lambda device: modes.Modes(exclusive_process=True))
+    device, running, call = stub(), [], Child.call
+
+    def counting(*arguments, **options):
+        running.append(sum(worker.running for worker in device._workers.values()))
+        return call(*arguments, **options)
+
+    monkeypatch.setattr(Child, "call", counting)
+    job = finish(device.submit("a", [matmul(1), matmul(2)], profile=True))
+    assert [r.ok for r in job.results] == [True] * 4 and running == [1] * 4
+    points = [matmul(1), matmul(2), point("collectives", CPU, ["all_reduce"])]
+    first, second, ring = (r.details["pid"] for r in finish(device.submit("a", points)).results)
+    assert first == second != ring
+
+
+def test_a_child_inherits_quotas_and_paths_but_no_math_settings(monkeypatch):
+    removed = "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE NVIDIA_TF32_OVERRIDE CUDA_LAUNCH_BLOCKING "
+    removed += "PYTORCH_ALLOC_CONF PYTORCH_CUDA_ALLOC_CONF PYTORCH_NO_CUDA_MEMORY_CACHING "
+    removed += "CUBLAS_WORKSPACE_CONFIG TORCH_CUDNN_SDPA_PREFERRED TRITON_INTERPRET "
+    removed += "TORCHDYNAMO_DISABLE TORCH_COMPILE_DISABLE TORCHINDUCTOR_MAX_AUTOTUNE"
+    kept = "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE NCCL_ALGO TRITON_PTXAS_PATH TORCHINDUCTOR_CACHE_DIR"
+    for name in (names := {*removed.split(), *kept.split()}):
+        monkeypatch.setenv(name, "1")
+    child = Child("stub_worker", {"PYTHONPATH": str(Path(__file__).parent)})
+    assert child.call("inherited").keys() & names == set(kept.split())
+    child.stop()
+
+
+@pytest.mark.parametrize(("room_gb", "status"), [(17, None), (14, None), (13, "out_of_memory")])
+def test_a_gpu_is_sent_only_what_may_nearly_fit(room_gb, status):
+    card = sources.predicted("h100-sxm").device
+    large = point("matmul", card, ["torch"], m=65536, n=65536, k=8, dtype="fp32")  # 17.2 GB
+    found = limits.refusal(large, "torch", card, room_gb * 10**9)
+    assert (found and found[0]) == status
+
+
+def test_unified_memory_is_capped_by_what_the_host_can_spare(monkeypatch):
+    monkeypatch.setattr(host, "available_bytes", lambda: 100)
+    assert [limits.gpu_room_bytes(8, 2, unified) for unified in (False, True)] == [10, 77]
 
 
 def test_a_death_without_a_culprit_has_each_variant_run_alone(stub, capsys):

@@ -19,6 +19,7 @@ from perfcore.results.store import Store
 from perfcore.results.types import Point
 from perfcore.runner import queue
 from perfcore.runner.lock import device_lock
+from perfcore.runner.process import Child
 from perfcore.runner.turns import TIMING
 from perfcore.sources import LiveSource
 
@@ -185,3 +186,28 @@ def test_an_idle_worker_gives_its_context_back(tmp_path, monkeypatch):
         assert outcomes(source, matmul(device=source.device))["torch"] == ("ok", None)
     finally:
         source.queue.close()
+
+
+@pytest.mark.gpu
+def test_a_worker_measures_true_fp32_under_a_containers_settings(tmp_path, monkeypatch):
+    for name in ("TORCH_ALLOW_TF32_CUBLAS_OVERRIDE", "CUDA_LAUNCH_BLOCKING", "TRITON_INTERPRET"):
+        monkeypatch.setenv(name, "1")
+    source = LiveSource(local.find(), Store(tmp_path / "results.sqlite"))
+    fp32 = matmul(variants=["torch"], device=source.device, m=1024, n=1024, k=1024, dtype="fp32")
+    try:
+        (result,) = finish(source.queue.submit("a", [fp32])).results
+    finally:
+        source.queue.close()
+    assert result.ok and result.check_error < 1e-5
+
+
+@pytest.mark.gpu
+def test_the_allocator_is_capped_and_a_vast_case_is_not_tried():
+    device, child = local.find(), Child("faulty_worker", {"PYTHONPATH": SEARCH_PATH})
+    vast = point("attention", device, ["naive"], seq=2**17)
+    try:
+        (result,) = child.call(TIMING, vast, device)
+        share = child.call("allocator_share")
+    finally:
+        child.stop()
+    assert (result.status, result.timing) == ("out_of_memory", None) and 0 < share < 1

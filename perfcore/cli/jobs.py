@@ -1,14 +1,23 @@
 """Following a measuring job from a terminal."""
 
+import argparse
 import sys
 import threading
 from collections.abc import Callable
 
 from perfcore.errors import PerfcoreError
+from perfcore.hardware import local
 from perfcore.runner.queue import Job
 from perfcore.sources import LiveSource
 
 VIEWER = "command line"
+
+
+def say_if_gpu_is_unused(arguments: argparse.Namespace) -> None:
+    """For a command that measures on the default device."""
+    by_default = getattr(arguments, "device", "") is None and not getattr(arguments, "gpu", None)
+    if by_default and (notice := local.cpu_notice()):
+        print(f"perfcore: {notice}", file=sys.stderr)
 
 
 def follow(finished: threading.Event, describe: Callable[[bool], str], quiet: bool) -> bool:

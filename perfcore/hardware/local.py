@@ -1,6 +1,6 @@
 """This machine's devices and library versions, found without importing torch."""
 
-import ctypes
+import math
 import os
 import platform
 import re
@@ -10,15 +10,13 @@ from functools import cache
 from importlib import metadata
 from pathlib import Path
 
-import psutil
-
 from perfcore.errors import InputError, quoted
+from perfcore.hardware import driver, environment, host, modes, nvml, torch_build
 from perfcore.hardware.device import Device
-from perfcore.hardware.nvml import driver_version
+from perfcore.hardware.torch_build import Obstacle
 
-# CUdevice_attribute values from cuda.h.
-_SM_COUNT, _L2_BYTES, _CAPABILITY_MAJOR, _CAPABILITY_MINOR = 16, 38, 75, 76
-
+_PCI = Path("/sys/bus/pci/devices")
+_NVIDIA_VENDOR, _DISPLAY_CLASS = "0x10de", "0x03"
 _DISTRIBUTIONS = {
     "torch": ("torch",),
     "triton": ("triton", "pytorch-triton"),
@@ -27,93 +25,63 @@ _DISTRIBUTIONS = {
 }
 
 
-class _DriverError(Exception):
-    pass
-
-
-def _call(cuda: ctypes.CDLL, function: str, *arguments: object) -> None:
-    if not hasattr(cuda, function):
-        raise _DriverError(f"the NVIDIA driver is too old, as it lacks {function}")
-    if status := getattr(cuda, function)(*arguments):
-        message = ctypes.c_char_p()
-        cuda.cuGetErrorString(status, ctypes.byref(message))
-        raise _DriverError(
-            f"the NVIDIA driver says: {(message.value or b'error %d' % status).decode()}"
-        )
-
-
-def _integer(cuda: ctypes.CDLL, function: str, *arguments: int) -> int:
-    value = ctypes.c_int()
-    _call(cuda, function, ctypes.byref(value), *arguments)
-    return value.value
-
-
-def _describe_gpu(cuda: ctypes.CDLL, index: int) -> Device:
-    handle = _integer(cuda, "cuDeviceGet", index)
-
-    def attribute(code: int) -> int:
-        return _integer(cuda, "cuDeviceGetAttribute", code, handle)
-
-    name, raw_uuid = ctypes.create_string_buffer(256), ctypes.create_string_buffer(16)
-    memory_bytes = ctypes.c_size_t()
-    _call(cuda, "cuDeviceGetName", name, len(name), handle)
-    _call(cuda, "cuDeviceGetUuid_v2", raw_uuid, handle)  # of a MIG slice its own, not its card's
-    _call(cuda, "cuDeviceTotalMem_v2", ctypes.byref(memory_bytes), handle)
-    return Device(
-        "cuda",
-        name.value.decode(errors="replace"),
-        memory_bytes.value,
-        attribute(_SM_COUNT),
-        (attribute(_CAPABILITY_MAJOR), attribute(_CAPABILITY_MINOR)),
-        attribute(_L2_BYTES),
-        f"GPU-{uuid.UUID(bytes=raw_uuid.raw)}",
-        index,
-    )
-
-
-@cache
-def _driver() -> ctypes.CDLL | None:
-    try:
-        return ctypes.CDLL("libcuda.so.1")
-    except OSError:
-        return None
-
-
-def driver_cuda_version() -> str | None:
-    """The newest CUDA that the driver runs, or None without a driver."""
-    with suppress(_DriverError):
-        if cuda := _driver():
-            version = _integer(cuda, "cuDriverGetVersion")
-            return f"{version // 1000}.{version % 1000 // 10}"
-    return None
-
-
-@cache
-def _query_driver() -> tuple[tuple[Device, ...], str]:
-    """Ask the CUDA driver, which numbers cards as torch does. NVML ignores CUDA_VISIBLE_DEVICES.
-
-    This creates no context, so the asking process holds no GPU memory.
-    """
-    if (cuda := _driver()) is None:
-        return (), "no NVIDIA driver is installed"
-    found, cause = [], "none is visible"
-    try:
-        _call(cuda, "cuInit", 0)
-        for index in range(_integer(cuda, "cuDeviceGetCount")):
-            found.append(_describe_gpu(cuda, index))
-    except _DriverError as error:  # the cards before it keep their numbers, so they stay
-        cause = str(error)
-    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
-        cause += f", with CUDA_VISIBLE_DEVICES={quoted(visible)}"
-    return tuple(found), cause
-
-
 def gpus() -> tuple[Device, ...]:
-    return _query_driver()[0]
+    """The cards that the driver shows, whether or not torch can use them."""
+    return driver.query()[0]
 
 
 def why_no_gpu() -> str:
-    return _query_driver()[1]
+    return driver.query()[1]
+
+
+def obstacle(gpu: Device) -> Obstacle | None:
+    """What keeps a visible card from being measured, if anything does."""
+    if modes.read(gpu).prohibited:
+        remedy = "Ask whoever runs the machine for `nvidia-smi -c DEFAULT`"
+        return Obstacle("prohibited", gpu.name, "its compute mode is Prohibited", remedy)
+    build, driver_cuda = torch_build.installed(), driver.cuda_version()
+    return torch_build.obstacle(build, gpu, driver_cuda) if build and driver_cuda else None
+
+
+def _has_nvidia_card() -> bool:
+    """The bus lists a card without any driver, and in a container that was given no GPU."""
+    with suppress(OSError):
+        return any(
+            (slot / "vendor").read_text().startswith(_NVIDIA_VENDOR)
+            and (slot / "class").read_text().startswith(_DISPLAY_CLASS)
+            for slot in _PCI.iterdir()
+        )
+    return False
+
+
+@cache
+def _unseen_card() -> Obstacle | None:
+    """A card that is in the machine, though the CUDA driver shows none."""
+    if not (name := nvml.first_card_name() or (_has_nvidia_card() and "NVIDIA GPU")):
+        return None
+    if "SLURM_JOB_ID" in os.environ:
+        kind, remedy = "hidden", "Ask Slurm for a GPU, as in `srun --gpus=1`"
+    elif "CUDA_VISIBLE_DEVICES" in os.environ and driver.cuda_version():
+        kind, remedy = "hidden", "Run `unset CUDA_VISIBLE_DEVICES`, and start again"
+    else:
+        kind = "no_driver"
+        remedy = "Get `nvidia-smi` to list it: install the driver and reboot, or start the "
+        remedy += "container with `--gpus all`"
+    return Obstacle(kind, name, why_no_gpu(), remedy)
+
+
+def unused_gpu() -> Obstacle | None:
+    """Why the CPU is the default device though this machine has a GPU, if that is so."""
+    if not gpus():
+        return _unseen_card()
+    return None if find().is_gpu else obstacle(gpus()[0])
+
+
+def cpu_notice() -> str | None:
+    """`unused_gpu` in words, for the top of a page and for the shell. Commands are in backticks."""
+    if (found := unused_gpu()) is None:
+        return None
+    return f"Measuring on the CPU, not on the {found.card}: {found.cause}. {found.remedy}."
 
 
 @cache
@@ -122,17 +90,15 @@ def cpu() -> Device:
     with suppress(OSError):
         if model := re.search(r"model name\s*:\s*(.+)", Path("/proc/cpuinfo").read_text()):
             name = model[1].strip()
-    memory_bytes = psutil.virtual_memory().total
-    with suppress(OSError, ValueError):  # a container's limit; "max" where there is none
-        memory_bytes = min(memory_bytes, int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    identity = uuid.uuid5(uuid.NAMESPACE_OID, f"{name}/{psutil.cpu_count()}")
-    return Device("cpu", name, memory_bytes, uuid=f"CPU-{identity}")
+    # Timings under another limit on cores are another device's.
+    identity = uuid.uuid5(uuid.NAMESPACE_OID, f"{name}/{math.ceil(host.cores().amount)}")
+    return Device("cpu", name, int(host.memory().amount), uuid=f"CPU-{identity}")
 
 
 def find(address: str | None = None) -> Device:
-    """The device at `cuda:N` or `cpu`; by default the first GPU, or the CPU where there is none."""
+    """The device at `cuda:N` or `cpu`; by default the first usable GPU, or else the CPU."""
     if address is None:
-        return gpus()[0] if gpus() else cpu()
+        return next((gpu for gpu in gpus() if not obstacle(gpu)), cpu())
     if address.strip().lower() == "cpu":
         return cpu()
     match = re.fullmatch(r"cuda(?::([0-9]{1,4}))?", address.strip().lower())
@@ -154,8 +120,10 @@ def versions(device: Device) -> dict[str, str]:
             with suppress(metadata.PackageNotFoundError):
                 found[label] = metadata.version(distribution)
                 break
-    if device.is_gpu and (driver := driver_version()):
-        found["driver"] = driver
+    if device.is_gpu and (version := nvml.driver_version()):
+        found["driver"] = version
+    if modes.read(device).mps and (share := os.environ.get(environment.MPS_SHARE)):
+        found["mps_share"] = share
     return found
 
 

@@ -74,3 +74,9 @@ def why_silent(device: Device) -> str | None:
 
 def driver_version() -> str | None:
     return None if why_unavailable() else _call("nvmlSystemGetDriverVersion")
+
+
+def first_card_name() -> str | None:
+    """Of any card in the machine, even one that is hidden from CUDA."""
+    handle = None if why_unavailable() else ask("HandleByIndex", 0)
+    return ask("Name", handle) if handle else None

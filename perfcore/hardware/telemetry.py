@@ -1,10 +1,12 @@
 """A GPU's state from NVML. Whatever the card or driver does not report is None."""
 
+import os
 from dataclasses import dataclass
 
 import psutil
 import pynvml
 
+from perfcore.hardware import local
 from perfcore.hardware.device import Device
 from perfcore.hardware.nvml import ask, handles, watts
 
@@ -52,9 +54,12 @@ def throttle_reasons(device: Device) -> tuple[str, ...] | None:
 
 
 def _process(pid: int, memory_bytes: int | None) -> GpuProcess:
+    """Ours are the workers, the ranks that they start and, under torchrun, the job's others."""
+    root_pid = os.getppid() if local.under_torchrun() else os.getpid()
     try:
         process = psutil.Process(pid)
-        return GpuProcess(pid, process.name(), memory_bytes, process.ppid() == psutil.Process().pid)
+        ours = any(each.pid == root_pid for each in (process, *process.parents()))
+        return GpuProcess(pid, process.name(), memory_bytes, ours)
     except psutil.Error:  # inside a container NVML reports the host's process IDs
         return GpuProcess(pid, "not visible from here", memory_bytes, ours=False)
 
@@ -69,6 +74,8 @@ def read(device: Device) -> Telemetry | None:
     sensor = pynvml.NVML_TEMPERATURE_GPU
     temperature_c = ask("TemperatureV", card, sensor) or ask("Temperature", card, sensor)
     running = ask("ComputeRunningProcesses", own)
+    if clients := ask("MPSComputeRunningProcesses", own):  # listed apart from the others
+        running = list({each.pid: each for each in (*(running or ()), *clients)}.values())
     return Telemetry(
         ask("ClockInfo", card, pynvml.NVML_CLOCK_SM),
         ask("MaxClockInfo", card, pynvml.NVML_CLOCK_SM),
@@ -76,7 +83,7 @@ def read(device: Device) -> Telemetry | None:
         watts("PowerUsage", card),
         watts("EnforcedPowerLimit", card),
         temperature_c,
-        None if memory is None else memory.used,
+        memory.used if memory and memory.total else None,
         throttle_reasons(device),
         None if running is None else tuple(_process(p.pid, p.usedGpuMemory) for p in running),
     )

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from perfcore import units
 from perfcore.errors import PerfcoreError
-from perfcore.hardware import local, nvml, toolchain
+from perfcore.hardware import driver, local, nvml, toolchain
 from perfcore.hardware.device import Device
 from perfcore.health.check import Check, sentence
 from perfcore.results import store
@@ -35,7 +35,7 @@ def _refuse_to_wait() -> None:
 
 
 def _driver() -> Check:
-    name, cuda = "NVIDIA driver", local.driver_cuda_version()
+    name, cuda = "NVIDIA driver", driver.cuda_version()
     if gpus := local.gpus():
         cards = "; ".join(f"{gpu.address} is {gpu.name}, {gpu.uuid}" for gpu in gpus)
         return Check(name, "ok", f"{nvml.driver_version() or 'Found'}, for CUDA {cuda}: {cards}.")
@@ -166,7 +166,7 @@ def examine(device: Device, *, for_gpu: bool) -> list[Check]:
         with ExitStack() as held:
             lock = _lock(device, held)
             if device.is_gpu and torch.status == "ok":
-                cuda = local.driver_cuda_version()
+                cuda = driver.cuda_version()
                 remedy = f"Install a torch built for this card and CUDA {cuda} or older."
                 free = lock.status == "ok"
                 checks.append(

@@ -8,6 +8,10 @@ import torch
 _Result = TypeVar("_Result")
 
 
+def _requested_bytes(when: str) -> int:
+    return int(torch.cuda.memory_stats_as_nested_dict()["requested_bytes"]["all"][when])
+
+
 def with_peak_bytes(call: Callable[[], _Result], on_gpu: bool) -> tuple[_Result, int | None]:
     """The call's result, and the allocator's peak beyond what was already held.
 
@@ -17,8 +21,6 @@ def with_peak_bytes(call: Callable[[], _Result], on_gpu: bool) -> tuple[_Result,
     if not on_gpu:
         return call(), None
     torch.cuda.reset_peak_memory_stats()
-    before = torch.cuda.memory_stats_as_nested_dict()["requested_bytes"]["all"]["current"]
+    before_bytes = _requested_bytes("current")
     result = call()
-    return result, torch.cuda.memory_stats_as_nested_dict()["requested_bytes"]["all"][
-        "peak"
-    ] - before
+    return result, _requested_bytes("peak") - before_bytes

@@ -10,7 +10,7 @@ import torch
 from perfcore.errors import first_line
 from perfcore.experiments import registry
 from perfcore.experiments.spec import Case
-from perfcore.hardware import toolchain
+from perfcore.hardware import modes, toolchain
 from perfcore.hardware.device import Device
 from perfcore.kernels._compiles import listening
 from perfcore.measure import timer
@@ -128,6 +128,8 @@ def _measure_together(
     else:
         timer.sample_bursts(bursts, device)
     contended = contended or timer.is_contended(device)
+    if modes.read(device).mps and not contended:
+        contended = None  # MPS clients run side by side, so the probe cannot see them
     for each in prepared:
         low_s, median_s, high_s = each.burst.quartiles_s()
         results[each.measurement.variant] = replace(
@@ -154,7 +156,8 @@ def measure(point: Point, device: Device, report: Report) -> list[Measurement]:
     ]
     small = [variant for variant in point.variants if variant not in large]
     results: dict[str, Measurement] = {}
-    for group in [small, *([variant] for variant in large)]:
+    # The warm-up has no variants, and runs the empty group to load the timer's own kernels.
+    for group in [*([small] if small or not large else []), *([each] for each in large)]:
         results |= _measure_together(point, group, device, report)
         if group is not small:
             gc.collect()  # a model's modules may refer to one another

@@ -83,7 +83,7 @@ def _profile_variant(blank: Profile, device: Device) -> Profile:
         blank.params,
         kernels[: len(kernels) // calls],
         trace if keep_trace else None,
-        _key_averages(profiler) if keep_trace else None,
+        _key_averages(profiler),
         grids=_grids(trace)[: len(kernels) // calls] if device.is_gpu else None,
     )
 

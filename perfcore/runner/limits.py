@@ -3,18 +3,18 @@
 import math
 import os
 
-import psutil
-
 from perfcore import units
-from perfcore.analysis.rows import capacity_bytes, why_unsupported
+from perfcore.analysis.rows import why_unsupported
 from perfcore.errors import InputError, quoted
 from perfcore.experiments import registry
 from perfcore.experiments.spec import Case
+from perfcore.hardware import host
 from perfcore.hardware.device import Device
 from perfcore.results.types import LOADS, Point
 
 HOST_SHARE = 0.75  # of the host's memory, which a worker may hold whatever was predicted
 
+_FAR_BEYOND = 1.25  # times the free memory; predictions of peak memory are closer than that
 _POINT_S = 300.0
 _SETUP_MARGIN = 3  # times the set-up that a variant declares as typical
 _IDLE_S = 300.0
@@ -66,19 +66,27 @@ def validate(point: Point, device: Device) -> None:
             raise InputError(f"{experiment.name} needs a value of {name} like {value}, got {got}")
 
 
-def refusal(point: Point, variant: str, device: Device) -> tuple[str, str] | None:
-    """The status and reason of a variant that must not be tried.
+def gpu_room_bytes(free_bytes: int, held_bytes: int, unified: bool) -> int:
+    """What a process may hold on a card, given CUDA's free figure and what it holds already.
 
-    A GPU is sent what is predicted not to fit: it refuses safely, which tests the prediction.
+    With unified memory, CUDA counts the page cache as used and knows of no cgroup, and the host
+    needs a share for itself.
+    """
+    return held_bytes + (int(HOST_SHARE * host.available_bytes()) if unified else free_bytes)
+
+
+def refusal(point: Point, variant: str, device: Device, room_bytes: int) -> tuple[str, str] | None:
+    """The status and reason of a variant that must not be tried in `room_bytes` of memory.
+
+    A GPU is sent what is predicted to miss narrowly: its capped allocator refuses safely, which
+    tests the prediction.
     """
     experiment, case = registry.find(point.experiment), Case(point.params, variant, device)
     if reason := why_unsupported(experiment, case) or experiment.cannot_run(case):
         return "unsupported", reason
-    if device.is_gpu:
-        return None
     needed_bytes = experiment.cost(case).footprint_bytes
-    room_bytes = min(capacity_bytes(device), psutil.virtual_memory().available)
-    if needed_bytes <= room_bytes:
+    if needed_bytes <= room_bytes * (_FAR_BEYOND if device.is_gpu else 1):
         return None
     needed, room = units.size(needed_bytes), units.size(room_bytes)
-    return "out_of_memory", f"it would need {needed}, and this host can spare {room}"
+    where = "GPU" if device.is_gpu else "host"
+    return "out_of_memory", f"it would need {needed}, and this {where} can spare {room}"

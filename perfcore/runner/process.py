@@ -19,6 +19,7 @@ from typing import Any
 import psutil
 
 from perfcore.errors import InputError, PerfcoreError
+from perfcore.hardware.environment import for_child
 
 _SILENCE_LIMIT_S = 300.0
 _WATCH_S = 0.25
@@ -41,7 +42,8 @@ def _with_package_path(environment: dict[str, str]) -> dict[str, str]:
 class Child:
     """Runs functions of `module` in another process, which starts on first need.
 
-    The process dies with the thread that started it, so use this from a long-lived one.
+    The process dies with the thread that started it, so use this from a long-lived one. It
+    inherits no variable that would change a timing or a result, unless `environment` sets it.
     """
 
     def __init__(self, module: str, environment: Mapping[str, str] | None = None) -> None:
@@ -74,7 +76,7 @@ class Child:
                 stdout=self._log,
                 stderr=self._log,
                 pass_fds=[theirs.fileno()],
-                env=_with_package_path({**os.environ, **self._environment}),
+                env=_with_package_path({**for_child(), **self._environment}),
                 start_new_session=True,  # Ctrl-C is for the parent, which then stops the child
             )
         self._connection = Connection(ours.detach())

@@ -3,13 +3,14 @@
 import threading
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from perfcore import units
-from perfcore.errors import PerfcoreError, first_line
+from perfcore.errors import InputError, PerfcoreError, first_line
 from perfcore.experiments import registry
-from perfcore.hardware import local
+from perfcore.hardware import local, modes
 from perfcore.hardware.device import Device
 from perfcore.results.store import Store
 from perfcore.results.types import Measurement, Point, Profile
@@ -24,14 +25,30 @@ __all__ = ["Job", "Queue"]
 Results = Sequence[Measurement | Profile]
 
 _WORKER = "perfcore.runner.worker"
-# One compile at a time needs no pool of processes, which would take seconds to start.
-_WORKER_ENVIRONMENT = {"TORCHINDUCTOR_COMPILE_THREADS": "1", "TRITON_INTERPRET": "0"}
+_WORKER_ENVIRONMENT: dict[str, str] = {}
 _UNWANTED_S = 10.0  # about what a new worker takes to start, so a shorter point is left to finish
 _GRACE_S = 2.0  # for the worker's own clock to end a point, before its parent does
 
 
+def _compiled_apart(points: Sequence[Point]) -> tuple[list[Point], list[Point]]:
+    """The points without their variants that compile for each shape, and with those alone."""
+    quick, compiled = [], []
+    for point in points:
+        names: tuple[str, ...] = ()
+        with suppress(InputError):  # an undeclared point fails in its turn
+            declared = registry.find(point.experiment)
+            names = tuple(name for name in point.variants if declared.variant(name).compiles)
+        rest = tuple(name for name in point.variants if name not in names)
+        quick += [replace(point, variants=rest)] if rest or not names else []
+        compiled += [replace(point, variants=names)] if names else []
+    return quick, compiled
+
+
 class Queue:
-    """Feeds a timing worker and, from first need, a profiling worker."""
+    """Feeds a timing worker and, from first need, a profiling worker.
+
+    Each has a thread. On a card that admits one process only, one thread runs them in turn.
+    """
 
     def __init__(self, device: Device, store: Store) -> None:
         self._device, self._store = device, store
@@ -40,9 +57,12 @@ class Queue:
         self._changed, self._line = threading.Condition(), Line()
         self._closed = self._warmed = False
         self._workers = {lane: Child(_WORKER, _WORKER_ENVIRONMENT) for lane in (TIMING, PROFILING)}
+        self._exclusive = modes.read(device).one_process_only
+        self._holder: tuple[str, bool] | None = None  # the last turn's lane, and if ranks ran it
+        shifts = [(TIMING, PROFILING)] if self._exclusive else [(TIMING,), (PROFILING,)]
         self._threads = [
-            threading.Thread(target=self._serve, args=(lane,), name=lane, daemon=True)
-            for lane in self._workers
+            threading.Thread(target=self._serve, args=(lanes,), name=lanes[0], daemon=True)
+            for lanes in shifts
         ]
         for thread in self._threads:
             thread.start()
@@ -56,9 +76,14 @@ class Queue:
         profile: bool | None = None,
         keep: bool = True,
     ) -> Job:
-        """Replace the viewer's older request. A point that is running finishes and is stored."""
-        waiting = {TIMING: deque(to_time), PROFILING: deque(to_profile)}
-        job = Job(waiting, len(to_time) + len(to_profile), profile, keep)
+        """Replace the viewer's older request. A point that is running finishes and is stored.
+
+        Variants that compile are timed last, so that a chart fills without waiting for them. Where
+        nothing is kept there is no chart, and a point's variants stay together.
+        """
+        quick, compiled = _compiled_apart(to_time) if keep else (list(to_time), [])
+        waiting = {TIMING: deque([*quick, *compiled]), PROFILING: deque(to_profile)}
+        job = Job(waiting, sum(map(len, waiting.values())), profile, keep, len(compiled))
         with self._changed:
             self._line.put(viewer, job)
             if self._closed:
@@ -85,29 +110,34 @@ class Queue:
             for viewer in list(self._line.jobs):
                 self._line.cancel(viewer)
             self._changed.notify_all()
-        for worker, thread in zip(self._workers.values(), self._threads, strict=True):
+        for worker in self._workers.values():
             worker.kill()
+        for thread in self._threads:
             thread.join(timeout=2)
 
-    def _next(self, lane: str) -> Turn | None:
+    def _next(self, lanes: Sequence[str]) -> Turn | None:
         """Wait for a turn. An idle worker is ended, as nothing less frees its CUDA context."""
         idle_at_s = time.monotonic() + self._idle_s
         while True:
             with self._changed:
                 if self._closed:
                     return None
-                if turn := self._line.start_turn(lane):
+                if turn := next(filter(None, map(self._line.start_turn, lanes)), None):
                     return turn
                 if (left_s := idle_at_s - time.monotonic()) > 0:
                     self._changed.wait(left_s)
                     continue
-                self._warmed &= lane != TIMING
-            self._workers[lane].stop()
+                self._warmed &= TIMING not in lanes
+            self._stop(lanes)
             idle_at_s = time.monotonic() + self._idle_s
 
-    def _serve(self, lane: str) -> None:
-        while turn := self._next(lane):
-            job, point = turn.job, turn.point
+    def _stop(self, lanes: Iterable[str]) -> None:
+        for lane in lanes:
+            self._workers[lane].stop()
+
+    def _serve(self, lanes: Sequence[str]) -> None:
+        while turn := self._next(lanes):
+            lane, job, point = turn.lane, turn.job, turn.point
             results: Results = ()
             try:
                 results = self._run(lane, job, point)
@@ -116,7 +146,7 @@ class Queue:
                 job.error = str(error) if isinstance(error, PerfcoreError) else first_line(error)
             self._complete(lane, job, point, results)
             del turn, job, results  # an idle thread should not hold a job's traces
-        self._workers[lane].stop()
+        self._stop(lanes)
 
     def _hold_up(self, lane: str, job: Job, reason: str, ahead: int = 0) -> None:
         with self._changed:
@@ -130,6 +160,10 @@ class Queue:
             self._hold_up(lane, job, reason, len(pids))
 
         worker, limit_s = self._workers[lane], limits.point_s(point)
+        holder = lane, registry.find(point.experiment).distributed
+        if self._exclusive and holder != self._holder:
+            self._stop(self._workers)  # nothing less than its end frees a process's context
+        self._holder = holder
         if not worker.running:
             name = "timing worker" if lane == TIMING else "profiler"
             self._hold_up(lane, job, f"starting the {name}")
@@ -195,9 +229,9 @@ class Queue:
             ):
                 job.waiting[PROFILING].append(replace(point, variants=timed))
                 job.total += 1
-                self._changed.notify_all()
             job.done += 1
             if job.error or job.done == job.total:
                 self._line.finish(job)
             # A job that was replaced while it waited for the device has not had its turn.
             self._line.end_turn(lane, used=bool(results) or not job.cancelled)
+            self._changed.notify_all()  # profiles may have been waiting for this timing

@@ -9,6 +9,7 @@ from perfcore.hardware.device import Device
 from perfcore.measure import collectives
 from perfcore.measure.point import Report, release_memory
 from perfcore.results.types import Measurement, Point
+from perfcore.runner import context
 
 
 def join(
@@ -17,7 +18,7 @@ def join(
     """`meeting` is a URL for `init_process_group`."""
     torch.set_num_threads(1)
     if device.is_gpu:
-        torch.cuda.set_device(device.index)
+        context.create(device)
     dist.init_process_group(
         "nccl" if device.is_gpu else "gloo",
         init_method=meeting,
@@ -29,6 +30,8 @@ def join(
 
 
 def measure(report: Report, device: Device, point: Point, variant: str) -> Measurement:
+    if device.is_gpu:
+        context.cap_allocator(device)
     result = collectives.measure(point, variant, device, report)
     release_memory(device)
     return result

@@ -19,6 +19,7 @@ class Job:
     total: int
     profile: bool | None = None  # whether a profile follows each timing; None as declared
     keep: bool = True  # whether its results go into the store
+    compiled_points: int = 0  # how many of the timings, the last ones, are of variants that compile
     done: int = 0
     stage: str = "waiting for its turn"
     ahead: int = 0  # viewers or programs that get the device first
@@ -36,9 +37,15 @@ class Job:
     def running(self) -> bool:
         return not self.finished.is_set()
 
+    @property
+    def only_compiled_left(self) -> bool:
+        """Whether every waiting timing is of variants that compile."""
+        return len(self.waiting[TIMING]) <= self.compiled_points
+
 
 @dataclass
 class Turn:
+    lane: str
     viewer: str
     job: Job
     point: Point
@@ -88,8 +95,9 @@ class Line:
     def start_turn(self, lane: str) -> Turn | None:
         self.drop_absent()
         for viewer, job in self.jobs.items():
-            if job.waiting[lane]:
-                self._turns[lane] = Turn(viewer, job, job.waiting[lane].popleft())
+            # A profile holds the device many times longer than a timing, so the chart comes first.
+            if job.waiting[lane] and (lane == TIMING or job.only_compiled_left):
+                self._turns[lane] = Turn(lane, viewer, job, job.waiting[lane].popleft())
                 job.ahead, job.stage = 0, "starting"
                 self._number()
                 return self._turns[lane]

@@ -12,14 +12,14 @@ import psutil
 import torch
 
 from perfcore import units
-from perfcore.errors import PerfcoreError
+from perfcore.analysis.rows import capacity_bytes
 from perfcore.experiments import registry
-from perfcore.hardware import local
+from perfcore.hardware import host
 from perfcore.hardware.device import Device
 from perfcore.measure.point import Report, measure
 from perfcore.measure.profiler import profile
 from perfcore.results.types import Measurement, Point, Profile
-from perfcore.runner import limits
+from perfcore.runner import context, limits
 from perfcore.runner.faults import unmeasured
 from perfcore.runner.ring import LocalRing
 
@@ -28,7 +28,7 @@ with suppress(OSError):  # a host that runs out of memory should kill this proce
     Path("/proc/self/oom_score_adj").write_text("1000")
 
 # Threads that share a core with the web server or a browser stall all the others.
-torch.set_num_threads(max(1, torch.get_num_threads() // 2))
+torch.set_num_threads(max(1, min(torch.get_num_threads(), int(host.cores().amount)) // 2))
 _IMPORTED_BYTES = psutil.Process().memory_info().data
 _HOST_IS_FULL = ("can't allocate memory", "MemoryError", "std::bad_alloc")
 _streams: list[torch.cuda.Stream] = []
@@ -39,39 +39,27 @@ def _host_limit_bytes(device: Device) -> int:
     return int(limits.HOST_SHARE * device.memory_bytes)
 
 
-def _select_cpu(device: Device) -> None:
+def _select_cpu(device: Device) -> int:
+    """Returns the bytes that a case may use."""
     # Past this an allocation fails, as on a GPU. CUDA maps too much to run under such a limit.
     wanted = _IMPORTED_BYTES + _host_limit_bytes(device)
     hard = resource.getrlimit(resource.RLIMIT_DATA)[1]
     soft = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
     resource.setrlimit(resource.RLIMIT_DATA, (soft, hard))
+    return min(capacity_bytes(device), host.available_bytes())
 
 
-def _check_identity(index: int, device: Device) -> None:
-    """Ask the driver, as the parent did, so that both spell the UUID alike."""
-    found = {gpu.index: gpu.uuid for gpu in local.gpus()}.get(index, "missing")
-    if found != device.uuid:
-        raise PerfcoreError(
-            f"the worker's cuda:{index} is {found}, not {device.uuid}; start perfcore again, "
-            "and let no plugin change CUDA_VISIBLE_DEVICES or the current device"
-        )
-
-
-def _select_gpu(device: Device) -> None:
+def _select_gpu(device: Device) -> int:
+    """Returns the bytes that a case may use."""
     if not _streams:
-        if not torch.cuda.is_available():
-            cause = "cannot use this driver" if torch.version.cuda else "is a build without CUDA"
-            raise PerfcoreError(
-                f"torch {torch.__version__} {cause}; install one that suits the driver"
-            )
-        _check_identity(device.index, device)  # before a context is made on the wrong card
-        torch.cuda.set_device(device.index)
+        context.create(device)
         # A graph cannot be captured on the default stream, and autograd runs a backward pass on
         # the stream of its forward pass. So everything but the replays runs on one side stream.
         _streams.append(torch.cuda.Stream())
         torch.cuda.set_stream(_streams[0])
         torch.cuda.current_blas_handle()  # loads cuBLAS, which the first point would wait for
-    _check_identity(torch.cuda.current_device(), device)
+    context.check_identity(torch.cuda.current_device(), device)
+    return context.cap_allocator(device)
 
 
 @contextmanager
@@ -82,8 +70,13 @@ def _admitted(point: Point, device: Device) -> Iterator[dict[str, tuple[str, str
     # This clock is a C thread, so it ends the process even while a kernel or the GIL is stuck.
     faulthandler.dump_traceback_later(limits.point_s(point), exit=True)
     try:
-        (_select_gpu if device.is_gpu else _select_cpu)(device)
-        refusals = {name: limits.refusal(point, name, device) for name in point.variants}
+        if not device.is_gpu:
+            room_bytes = _select_cpu(device)
+        elif registry.find(point.experiment).distributed:  # the ranks make their own contexts
+            room_bytes = device.memory_bytes
+        else:
+            room_bytes = _select_gpu(device)
+        refusals = {n: limits.refusal(point, n, device, room_bytes) for n in point.variants}
         yield {name: refusal for name, refusal in refusals.items() if refusal}
     finally:
         faulthandler.cancel_dump_traceback_later()
