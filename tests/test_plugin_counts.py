@@ -133,3 +133,49 @@ def test_a_point_is_counted_once(row, monkeypatch):
     row(X, "torch.relu", "torch.relu")
     monkeypatch.delattr(counter, "count")
     assert predicted("mine", "v0").cost.traffic_bytes == 2 * TENSOR
+
+
+HEADS = "[torch.randn(2, 8, n, 128, dtype=dtype) for _ in 'qkv']"
+SDPA = "lambda *x: F.scaled_dot_product_attention(*x, is_causal=True)"
+
+
+def only(backend):
+    attention = "torch.nn.attention"
+    chosen = (
+        f"__import__('{attention}') and {attention}.sdpa_kernel({attention}.SDPBackend.{backend})"
+    )
+    return f"({chosen})({SDPA})"
+
+
+@pytest.mark.parametrize(
+    ("function", "gpu", "variant"),
+    [
+        (SDPA, "h100-sxm", "cudnn"),
+        (SDPA, "a100-sxm-80gb", "flash"),
+        (f"torch.inference_mode()({SDPA})", "h100-sxm", "cudnn"),
+        (only("FLASH_ATTENTION"), "h100-sxm", "flash"),
+        (only("CUDNN_ATTENTION"), "a100-sxm-80gb", "cudnn"),
+    ],
+)
+def test_sdpa_costs_what_the_backend_that_torch_chooses_does(row, function, gpu, variant):
+    shape = {"batch": 2, "heads": 8, "kv_heads": 8, "seq": 4096, "head_dim": 128, "causal": True}
+    theirs = predicted("attention", variant, gpu, **shape)
+    assert row(HEADS, function, gpu=gpu, n=4096).predicted_s == theirs.predicted_s
+
+
+def test_attention_is_fused_inside_torchs_own_layers_unless_that_is_switched_off(row):
+    inputs = "torch.nn.MultiheadAttention(64, 2, dtype=dtype), torch.randn(n, 1, 64, dtype=dtype)"
+    steps = row(inputs, "lambda net, x: net(x, x, x, need_weights=False)[0]").cost.steps
+    assert sum("attention" in step.name for step in steps) == 1
+    assert [step.name for step in row(HEADS, only("MATH")).cost.steps].count("bmm") == 2
+
+
+def test_inference_mode_and_autocast_are_followed(row):
+    plain = row(f"{X}, {X}", "lambda x, w: F.linear(x, w)")
+    assert (
+        row(f"{X}, {X}", "torch.inference_mode()(lambda x, w: F.linear(x, w))").cost == plain.cost
+    )
+    cast = row(
+        f"{X}, {X}", "torch.autocast('cuda', torch.float16)(lambda a, b: a @ b)", dtype="fp32"
+    )
+    assert (cast.cost.unit, cast.cost.traffic_origin.kind) == ("fp16", "assumed")

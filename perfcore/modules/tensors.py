@@ -1,10 +1,13 @@
 """The tensors inside a user's arguments and results, and their sizes."""
 
 from collections.abc import Iterable, Mapping
-from math import prod
 from typing import Any
 
 import torch
+
+from perfcore.costmodel.aten.call import UNKNOWN_DTYPE, Storage, Tensor, stored_bytes
+
+DTYPE_NAMES = {torch.float32: "fp32", torch.float16: "fp16", torch.bfloat16: "bf16"}
 
 
 def tensors_in(value: Any) -> list[torch.Tensor]:
@@ -33,13 +36,16 @@ def held_bytes(tensors: Iterable[torch.Tensor]) -> int:
     return sum({storage_id(t): t.untyped_storage().nbytes() for t in tensors}.values())
 
 
+def dtype_name(dtype: torch.dtype) -> str:
+    return "fp8" if "float8" in str(dtype) else DTYPE_NAMES.get(dtype, UNKNOWN_DTYPE)
+
+
+def described(tensor: torch.Tensor) -> Tensor:
+    """As the ATen table takes it."""
+    offset, size_bytes = int(tensor.storage_offset()), tensor.untyped_storage().nbytes()
+    storage = Storage(storage_id(tensor), offset, size_bytes, tensor.element_size())
+    return Tensor((*tensor.shape,), dtype_name(tensor.dtype), tensor.stride(), storage)
+
+
 def moved_bytes(tensors: Iterable[torch.Tensor]) -> int:
-    """Each element once: repeated, expanded and overlapping views add nothing."""
-    views: dict[int, dict[object, int]] = {}
-    limits = {}
-    for t in tensors:
-        elements = prod(n for n, step in zip(t.shape, t.stride(), strict=True) if step or not n)
-        own = views.setdefault(storage_id(t), {})
-        own[t.storage_offset(), elements] = elements * t.element_size()
-        limits[storage_id(t)] = t.untyped_storage().nbytes()
-    return sum(min(sum(own.values()), limits[storage]) for storage, own in views.items())
+    return stored_bytes(map(described, tensors))

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import torch
 
 from perfcore.costmodel.roofline import Step
-from perfcore.modules.operators import precision_of
-from perfcore.modules.tensors import held_bytes, moved_bytes
-from perfcore.modules.tracing import TRITON, Trace
+from perfcore.modules.meta_device import TRITON
+from perfcore.modules.recorder import Trace
+from perfcore.modules.tensors import dtype_name, held_bytes, moved_bytes
 from perfcore.plugins.outline import NO_UNIT, CountedCost, Origin
 
 _COARSE_FIRST = ("fp8", "bf16", "fp16", "tf32", "fp32")
@@ -39,7 +39,7 @@ class Costing:
 
     def _precision(self, *others: str) -> str:
         tensors = (*self.inputs, *(self.reference.outputs or ()))
-        used = {*others, *(precision_of(tensor.dtype) for tensor in tensors)}
+        used = {*others, *(dtype_name(tensor.dtype) for tensor in tensors)}
         return next((name for name in _COARSE_FIRST if name in used), "fp32")
 
     def _work(self) -> _Work:

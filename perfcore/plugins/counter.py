@@ -15,8 +15,9 @@ import torch._dynamo  # slow to import, and needed by every dispatch mode: not t
 
 from perfcore.errors import quoted
 from perfcore.hardware.device import Device
+from perfcore.modules.meta_device import standing_in_for
+from perfcore.modules.recorder import Trace, follow
 from perfcore.modules.tensors import as_arguments, tensors_in
-from perfcore.modules.tracing import Trace, follow, pretending
 from perfcore.plugins import loading
 from perfcore.plugins.api import Count
 from perfcore.plugins.costing import Costing, refused
@@ -63,10 +64,10 @@ class _Point:
         """As meta tensors. A function that looks at its data gets a second try, on the CPU."""
         build = self._declared.note.inputs
         try:
-            with pretending(self._device):
+            with standing_in_for(self._device):
                 built = build(**self._keywords(build))
         except (RuntimeError, TypeError):
-            with pretending(self._device, "cpu"):
+            with standing_in_for(self._device, "cpu"):
                 built = build(**self._keywords(build))
         return as_arguments(_on_meta(built))
 

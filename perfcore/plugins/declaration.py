@@ -12,12 +12,12 @@ import torch
 from perfcore import units
 from perfcore.errors import quoted
 from perfcore.experiments.spec import DTYPE, STORAGE_DTYPES, Param, Variant
+from perfcore.modules.tensors import DTYPE_NAMES
 from perfcore.plugins.api import ExperimentNote, Function, Line, ParamNote, VariantNote
 from perfcore.plugins.outline import Outline
 from perfcore.plugins.snapshot import PluginError, Snapshot, place
 from perfcore.results.types import Measurement, Params
 
-DTYPE_NAMES = {torch.float32: "fp32", torch.float16: "fp16", torch.bfloat16: "bf16"}
 _MOST_VARIANTS = 8
 _LARGEST = 2**40
 _NAME = re.compile(r"[a-z][a-z0-9_]{0,31}")

@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 
 from perfcore.analysis.explain import explain
 from perfcore.analysis.rows import Row
+from perfcore.costmodel.aten.call import UNKNOWN_DTYPE
 from perfcore.costmodel.roofline import Cost
 from perfcore.experiments.spec import Param, Variant
 
-NO_UNIT = "unknown"  # no device has a peak for it, so there is no roofline and no prediction
+NO_UNIT = UNKNOWN_DTYPE
 
 
 class Outline(NamedTuple):

@@ -13,7 +13,6 @@ from perfcore.traces.model import Record, Trace
 from perfcore.traces.work import Group, Groups, Trait
 
 _L2_SPEEDUP = 6  # over DRAM; a generous assumption
-_ON_TENSOR_CORES = ("matmul", "convolution", "attention")
 
 
 @dataclass(frozen=True)
@@ -26,7 +25,7 @@ class Roofline:
 
 def unit_of(group: Group, work: Work, sheet: Datasheet | None) -> str:
     """fp32 products are held to the tf32 peak, unless their kernel is known not to use it."""
-    could_be_tf32 = work.unit == "fp32" and work.family in _ON_TENSOR_CORES
+    could_be_tf32 = work.unit == "fp32" and work.on_tensor_cores
     plain = Trait.PLAIN_FP32 in group.traits and Trait.TENSOR_CORES not in group.traits
     has_tf32 = "tf32" in sheet.peak_flops_per_s if sheet else Trait.TENSOR_CORES in group.traits
     return "tf32" if could_be_tf32 and has_tf32 and not plain else work.unit

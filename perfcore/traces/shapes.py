@@ -5,7 +5,7 @@ from itertools import chain, repeat
 from typing import Any
 
 from perfcore import units
-from perfcore.costmodel.aten.call import Argument, Call, Tensor
+from perfcore.costmodel.aten.call import UNKNOWN_DTYPE, Argument, Call, Tensor
 from perfcore.traces.model import NONE, Trace
 
 _DTYPES = {
@@ -45,7 +45,7 @@ def _argument(dims: Any, kind: Any, strides: Any, value: Any) -> Argument:
     if (dtype := _dtype(kind)) and (sizes := _sizes(dims)) is not None:
         return Tensor(sizes, dtype, _sizes(strides))
     if kind == "TensorList" and isinstance(dims, list):
-        return [sizes for item in dims if (sizes := _sizes(item)) is not None]
+        return [Tensor(s, UNKNOWN_DTYPE) for item in dims if (s := _sizes(item)) is not None]
     return value if isinstance(value, str) and value else None
 
 

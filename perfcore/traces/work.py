@@ -2,14 +2,14 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntFlag, auto
 from functools import cache
 
 import numpy as np
 
 from perfcore.costmodel.aten.call import Call, NoModelError, Work
-from perfcore.costmodel.aten.registry import NEED_NEIGHBOURS, Surroundings, work_of
+from perfcore.costmodel.aten.table import NEED_NEIGHBOURS, work_of
 from perfcore.traces import names
 from perfcore.traces.model import NONE, Ints, Kind, Trace, look_up, sum_by
 from perfcore.traces.shapes import call_of, shape_label
@@ -109,9 +109,10 @@ class _Modeller:
             return "a copy to or from the card is bound by its link"
         if (call := self.call(index)) is None:
             return NO_SHAPES
-        caller = self.call(self._host.parent[index])
+        caller, later = self.call(self._host.parent[index]), self._later(index)
+        call = replace(call, caller=caller, later=later, element_bytes=_element_bytes(kernel))
         try:
-            work = work_of(call, Surroundings(caller, self._later(index), _element_bytes(kernel)))
+            work = work_of(call)
         except NoModelError as error:
             return str(error)
         if Trait.NO_KERNEL in traits and work.family != "pointwise":

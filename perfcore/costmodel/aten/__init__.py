@@ -1,1 +1,1 @@
-"""The FLOPs and least traffic of torch operators, from the arguments that a profile records."""
+"""The one table from an ATen call to its kernel, FLOPs and bytes, for traces and users' code."""

@@ -1,14 +1,17 @@
-"""A recorded call, and the work that it stands for."""
+"""An ATen call, from a trace or from a user's code, and the work that it stands for."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
-from perfcore.costmodel.roofline import DTYPE_BYTES
+from perfcore.costmodel.kernels import Gemm, Kernel
+from perfcore.costmodel.roofline import DTYPE_BYTES, Step
 
 ELEMENT_BYTES = DTYPE_BYTES | {"fp64": 8, "int64": 8, "int32": 4, "int16": 2, "int8": 1, "bool": 1}
+UNKNOWN_DTYPE = "unknown"  # no card has a peak for it, so it has no roofline and no prediction
 
 Sizes = tuple[int, ...]
 
@@ -17,11 +20,21 @@ class NoModelError(Exception):
     """The message says why this call's work is unknown."""
 
 
+class Storage(NamedTuple):
+    """Where a tensor's elements lie. A trace does not record it."""
+
+    identity: int
+    offset: int
+    size_bytes: int
+    element_bytes: int
+
+
 @dataclass(frozen=True)
 class Tensor:
     sizes: Sizes
     dtype: str
     strides: Sizes | None = None
+    storage: Storage | None = None
 
     @property
     def elements(self) -> int:
@@ -29,29 +42,46 @@ class Tensor:
 
     @property
     def element_bytes(self) -> int:
-        return ELEMENT_BYTES[self.dtype]
+        return self.storage.element_bytes if self.storage else ELEMENT_BYTES[self.dtype]
 
     @property
     def dense_bytes(self) -> int:
         return self.elements * self.element_bytes
 
     @property
+    def steps(self) -> list[tuple[int, int]]:
+        """The (stride, size) of each dimension over 1. Unrecorded strides are row-major."""
+        strides = self.strides
+        if not strides or len(strides) != len(self.sizes):
+            strides = tuple(prod(self.sizes[axis + 1 :]) for axis in range(len(self.sizes)))
+        return [pair for pair in zip(strides, self.sizes, strict=True) if pair[1] > 1]
+
+    @property
+    def is_dense(self) -> bool:
+        """Its elements fill one stretch of memory, in any order of dimensions."""
+        ordered = sorted(self.steps)
+        return all(s == prod(n for _, n in ordered[:i]) for i, (s, _) in enumerate(ordered))
+
+    @property
     def stored_bytes(self) -> int:
         """An expanded dimension, whose stride is 0, is stored once."""
-        if not self.strides or len(self.strides) != len(self.sizes) or not self.elements:
-            return self.dense_bytes
-        stored = (size for size, stride in zip(self.sizes, self.strides, strict=True) if stride)
-        return prod(stored) * self.element_bytes
+        stored = prod(size for stride, size in self.steps if stride)
+        return min(stored, self.elements) * self.element_bytes
 
 
-# A tensor, the sizes of a list of tensors, a scalar or list as torch prints it, or not recorded.
-Argument = Tensor | list[Sizes] | str | None
+# A tensor, a list of tensors, a scalar or list as torch prints it, or not recorded.
+Argument = Tensor | list[Tensor] | str | None
 
 
 @dataclass(frozen=True)
 class Call:
     name: str
     arguments: tuple[Argument, ...]
+    results: tuple[Tensor, ...] | None = None  # a trace does not record them
+    # What stands in for the arguments and results that a trace leaves out.
+    caller: "Call | None" = None
+    later: Iterable["Call"] = ()
+    element_bytes: int | None = None
 
     def at(self, index: int | None) -> Argument:
         return self.arguments[index] if index is not None and index < len(self.arguments) else None
@@ -65,6 +95,15 @@ class Call:
     def tensors(self, indices: Iterable[int] | None = None) -> list[Tensor]:
         chosen = self.arguments if indices is None else map(self.at, indices)
         return [argument for argument in chosen if isinstance(argument, Tensor)]
+
+    def inputs(self) -> list[Tensor]:
+        """Its tensors, with those in lists."""
+        return [*self.tensors(), *(t for a in self.arguments if isinstance(a, list) for t in a)]
+
+    def outputs(self) -> tuple[Tensor, ...]:
+        if not self.results:
+            raise no_formula(self)
+        return self.results
 
     def numbers(self, index: int | None) -> list[int]:
         """A recorded integer or flag, or a list of them. Empty if it was not recorded."""
@@ -83,10 +122,45 @@ class Work:
     unit: str = "fp32"  # the dtype whose peak applies
     output: Tensor | None = None
     assumed: str = ""  # what the trace does not say
+    kernel: Kernel | None = None
+    only_moves: bool = False  # a copy, whose "FLOPs" merely give it a place on the roofline
     # The experiment that measures the same thing, and its parameters.
     experiment: str = ""
     params: Mapping[str, Any] = field(default_factory=dict)
 
+    @property
+    def on_tensor_cores(self) -> bool:
+        return self.family in ("matmul", "convolution", "attention")
+
+    def step(self, name: str, unit: str) -> Step:
+        """As the pricer takes it. `unit` is the work's own, or tf32 where fp32 runs as that."""
+        kernel = self.kernel._replace(dtype=unit) if isinstance(self.kernel, Gemm) else self.kernel
+        flops = 0 if self.only_moves else self.flops
+        return Step(name, flops, self.traffic_bytes, unit, kernel=kernel)
+
+
+def no_formula(call: Call) -> NoModelError:
+    if [] in call.arguments:
+        return NoModelError("the shapes of a list of tensors are not recorded")
+    return NoModelError("there is no formula for it")
+
 
 def stored_bytes(tensors: Iterable[Tensor]) -> int:
-    return sum(tensor.stored_bytes for tensor in tensors)
+    """Each element once: repeated, expanded and overlapping views add nothing."""
+    apart_bytes = 0
+    views: dict[tuple[int, int], set[tuple[int, int]]] = defaultdict(set)
+    for tensor in tensors:
+        if storage := tensor.storage:
+            views[storage.identity, storage.size_bytes].add((storage.offset, tensor.stored_bytes))
+        else:
+            apart_bytes += tensor.stored_bytes
+    return apart_bytes + sum(
+        min(sum(view_bytes for _, view_bytes in own), size_bytes)
+        for (_, size_bytes), own in views.items()
+    )
+
+
+def aten(names: str, *, in_place: bool = False) -> tuple[str, ...]:
+    """Operators' full names. With `in_place`, each one's in-place form as well."""
+    suffixes = ("", "_") if in_place else ("",)
+    return tuple(f"aten::{name}{suffix}" for name in names.split() for suffix in suffixes)

@@ -1,6 +1,5 @@
 """Convolutions, counted as the direct algorithm does them."""
 
-from collections.abc import Iterable
 from math import prod
 from typing import NamedTuple
 
@@ -59,19 +58,25 @@ def _output_sizes(call: Call, x: Tensor, weight: Tensor) -> Sizes | None:
     return x.sizes[0], weight.sizes[1] * groups, *map(sum, zip(sizes, extra, strict=False))
 
 
-def forward(call: Call, later: Iterable[Call]) -> Work:
+def forward(call: Call) -> Work:
     """Older traces record no strides or padding, but the next operator's input is this output."""
     x, weight = call.tensor(0, _IMAGE), call.tensor(1, _IMAGE)
     transposed = FORWARD[call.name].output_padding is not None
     sizes, assumed = _output_sizes(call, x, weight), ""
     if sizes is None:
         start = (x.sizes[0], weight.sizes[int(transposed)])
-        inputs = (tensor.sizes for other in later for tensor in other.tensors([0]))
+        inputs = (tensor.sizes for other in call.later for tensor in other.tensors([0]))
         sizes = next((s for s in inputs if s[:2] == start and len(s) == len(x.sizes)), None)
         assumed = "the next operator's input is its output"
     if sizes is None or min(sizes) < 0:
         raise NoModelError("its stride and padding are not recorded")
     return _work(x, weight, Tensor(sizes, x.dtype), transposed, 1, assumed)
+
+
+def any_backend(call: Call) -> Work:
+    """The operator that a user's code calls, before a library is chosen for it."""
+    y, transposed = call.outputs()[0], any(call.numbers(6))
+    return _work(call.tensor(0, _IMAGE), call.tensor(1, _IMAGE), y, transposed, 1, "")
 
 
 def backward(call: Call) -> Work:
@@ -85,8 +90,8 @@ def backward(call: Call) -> Work:
     return _work(x, weight, y, transposed, 2, "both gradients are wanted")
 
 
-def early_backward(caller: Call | None) -> Work:
-    if caller is None or caller.name != "aten::cudnn_convolution_backward":
+def early_backward(call: Call) -> Work:
+    if (caller := call.caller) is None or caller.name != "aten::cudnn_convolution_backward":
         raise NoModelError("its shapes are not recorded")
     x, y, weight = (caller.tensor(index, _IMAGE) for index in range(3))
     return _work(x, weight, y, False, 1, "")

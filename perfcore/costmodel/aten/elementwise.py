@@ -1,10 +1,13 @@
 """Operators that pass over their tensors once. Each element counts as one fp32 FLOP."""
 
+import re
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import zip_longest
-from math import prod
 
-from perfcore.costmodel.aten.call import Call, NoModelError, Tensor, Work, stored_bytes
+from perfcore.costmodel.aten.call import Call, Tensor, Work, aten, stored_bytes
+from perfcore.costmodel.counts.fusion import builtin_softmax
+from perfcore.costmodel.kernels import Elementwise
 
 _COMPARISONS = "eq ne lt le gt ge logical_and logical_or logical_xor"
 # By how many leading arguments can be inputs. A tensor after those is an `out=`.
@@ -20,14 +23,17 @@ _INPUTS = {
     3: "where addcmul addcdiv lerp clamp",
 }
 POINTWISE = {
-    f"aten::{name}{suffix}": inputs
-    for inputs, names in _INPUTS.items()
-    for name in names.split()
-    for suffix in ("", "_")
+    name: inputs for inputs, names in _INPUTS.items() for name in aten(names, in_place=True)
 }
-FILLS = tuple(f"aten::{name}_" for name in ("fill", "zero", "normal", "uniform", "bernoulli"))
-_REDUCTIONS = "sum mean amax amin max min argmax argmin all any prod var std var_mean norm"
-REDUCTIONS = (*(f"aten::{name}" for name in _REDUCTIONS.split()), "aten::linalg_vector_norm")
+# Those that cost more than a copy, and the kind of kernel that each is timed as.
+_KINDS = {"aten::tanh": "tanh", "aten::sin": "sin", "aten::cos": "sin", "aten::exp": "exp"}
+REDUCTIONS = aten(
+    "sum mean amax amin max min argmax argmin all any prod var std var_mean norm linalg_vector_norm"
+)
+ALSO_PER_ELEMENT = re.compile(
+    r"aten::(?!linalg|_?ctc)\w*(_pool|_loss|_norm|softmax|upsample|_pad|glu|logsumexp|cumprod"
+    r"|scatter|index_add|index_put|embedding_dense)"
+)
 
 # The family, and the arguments that are read whole. One tensor like the first is written.
 _ONE_PASS = {
@@ -41,10 +47,10 @@ _ONE_PASS = {
     "pointwise": {1: "native_dropout _fused_dropout cumsum"},
 }
 ONE_PASS = {
-    f"aten::{name}": (family, inputs)
+    name: (family, inputs)
     for family, groups in _ONE_PASS.items()
     for inputs, names in groups.items()
-    for name in names.split()
+    for name in aten(names)
 }
 
 
@@ -57,51 +63,56 @@ def _promoted(inputs: Sequence[Tensor]) -> str:
     return max(inputs, key=rank).dtype
 
 
-def _work(family: str, inputs: Sequence[Tensor], output: Tensor, assumed: str = "") -> Work:
+def _work(family: str, inputs: Sequence[Tensor], output: Tensor) -> Work:
     flops = max(tensor.elements for tensor in (*inputs, output))
-    traffic_bytes = stored_bytes(inputs) + output.dense_bytes
-    return Work(family, flops, traffic_bytes, output=output, assumed=assumed)
+    return Work(family, flops, stored_bytes(inputs) + output.dense_bytes, output=output)
+
+
+def _broadcast(call: Call, inputs: Sequence[Tensor]) -> Tensor:
+    columns = zip_longest(*(reversed(tensor.sizes) for tensor in inputs), fillvalue=1)
+    sizes = tuple(reversed([max(column) if all(column) else 0 for column in columns]))
+    is_test = call.name in aten(f"{_COMPARISONS} isnan logical_not")
+    return Tensor(sizes, "bool" if is_test else _promoted(inputs))
 
 
 def pointwise(call: Call) -> Work:
-    first, inputs = call.tensor(0), call.tensors(range(POINTWISE[call.name]))
-    if call.name.endswith("_"):
-        return _work("pointwise", inputs, first)
-    columns = zip_longest(*(reversed(tensor.sizes) for tensor in inputs), fillvalue=1)
-    sizes = tuple(reversed([max(column) if all(column) else 0 for column in columns]))
-    is_test = call.name.removeprefix("aten::") in (*_COMPARISONS.split(), "isnan", "logical_not")
-    return _work("pointwise", inputs, Tensor(sizes, "bool" if is_test else _promoted(inputs)))
+    inputs = call.tensors(range(POINTWISE[call.name]))
+    output = inputs[0] if inputs else call.tensor(0)
+    if not call.name.endswith("_"):
+        output = call.results[0] if call.results else _broadcast(call, inputs)
+    # Wide loads need every operand to be laid out alike, with no gaps.
+    shaped = [tensor for tensor in inputs if tensor.sizes]
+    alike = all(
+        t.sizes == output.sizes and t.is_dense and t.steps == shaped[0].steps for t in shaped
+    )
+    kind = _KINDS.get(call.name.rstrip("_"), "copy") if alike else "broadcast"
+    return replace(_work("pointwise", inputs, output), kernel=Elementwise(kind, output.elements))
 
 
 def one_pass(call: Call) -> Work:
-    family, inputs = ONE_PASS[call.name]
-    first = call.tensor(0)
-    return _work(family, call.tensors(range(inputs)), Tensor(first.sizes, first.dtype))
+    (family, inputs), first = ONE_PASS[call.name], call.tensor(0)
+    output = call.results[0] if call.results else Tensor(first.sizes, first.dtype)
+    work = _work(family, call.tensors(range(inputs)), output)
+    if call.name == "aten::_softmax" and first.sizes and first.elements:
+        return replace(work, kernel=builtin_softmax(first.elements, first.sizes[-1]))
+    return work
 
 
-def fill(call: Call) -> Work:
-    return _work("pointwise", [], call.tensor(0))
-
-
-def copy(call: Call) -> Work:
-    return _work("pointwise", [call.tensor(1)], call.tensor(0))
+def per_element(call: Call) -> Work:
+    """Any operator that reads its inputs and writes its results once, where those are known."""
+    outputs, inputs = call.outputs(), call.inputs()
+    flops = max(tensor.elements for tensor in (*inputs, *outputs))
+    return Work("pointwise", flops, stored_bytes(inputs) + stored_bytes(outputs), output=outputs[0])
 
 
 def reduction(call: Call) -> Work:
+    if call.results:
+        return replace(per_element(call), family="reduction")
     x = call.tensor(0)
     axes = call.numbers(1) if "norm" not in call.name else call.numbers(2)
     reduced = {axis % max(len(x.sizes), 1) for axis in axes} or range(len(x.sizes))
     sizes = tuple(size for axis, size in enumerate(x.sizes) if axis not in reduced)
     return _work("reduction", [x], Tensor(sizes, x.dtype))
-
-
-def concatenation(call: Call, element_bytes: int | None) -> Work:
-    """A list's dtype is not recorded, but its kernel's name holds the size."""
-    parts = call.at(0)
-    if not isinstance(parts, list) or not parts or element_bytes is None:
-        raise NoModelError("the shapes of a list of tensors are not recorded")
-    elements = sum(map(prod, parts))
-    return Work("pointwise", elements, 2 * elements * element_bytes)
 
 
 def compiled(call: Call) -> Work:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from perfcore.costmodel.aten.call import Call, NoModelError, Tensor, Work, stored_bytes
 from perfcore.costmodel.counts.attention import BACKWARD_RATIO
+from perfcore.costmodel.kernels import FusedAttention, Gemm
 
 # The position of the left operand. An added term comes before it.
 MATMULS = {
@@ -12,6 +13,7 @@ MATMULS = {
     **dict.fromkeys(("aten::addmm", "aten::addmm_", "aten::_addmm_activation"), 1),
     **dict.fromkeys(("aten::baddbmm", "aten::baddbmm_"), 1),
 }
+VECTOR_PRODUCTS = {"aten::dot": 0, "aten::mv": 0, "aten::addmv": 1}
 _MATRIX = range(2, 4)
 
 
@@ -29,19 +31,26 @@ def matmul(call: Call) -> Work:
     a, b = operands(call)
     *batch, m, k = a.sizes
     n = b.sizes[-1]
-    output = Tensor((*batch, m, n), "bf16" if a.dtype == "fp8" else a.dtype)
+    (output,) = call.results or [Tensor((*batch, m, n), "bf16" if a.dtype == "fp8" else a.dtype)]
     # With beta = 0 the added term is never read.
     added = call.tensors([0]) if MATMULS[call.name] and call.at(3) not in ("0", "0.") else []
     layout = "nt" if is_transposed(b) or not b.strides else "nn"
     return Work(
         "matmul",
         2 * prod(batch) * m * n * k,
-        stored_bytes([a, b, *added, output]),
+        stored_bytes([a, b, *added]) + output.dense_bytes,
         a.dtype,
         output,
+        kernel=Gemm(m, n, k, a.dtype, layout, prod(batch)) if a.elements and b.elements else None,
         experiment="matmul",
         params={"m": m, "n": n, "k": k, "dtype": a.dtype, "layout": layout},
     )
+
+
+def vector_product(call: Call) -> Work:
+    a, output = call.tensor(VECTOR_PRODUCTS[call.name]), call.outputs()[0]
+    traffic_bytes = stored_bytes(call.inputs()) + output.dense_bytes
+    return Work("matmul", 2 * a.elements, traffic_bytes, a.dtype, output)
 
 
 class _Signature(NamedTuple):
@@ -49,21 +58,22 @@ class _Signature(NamedTuple):
     causal: int
     heads_first: bool = True  # (batch, heads, seq, size), not (batch, seq, heads, size)
     window: int | None = None
+    bias: int | None = None
 
 
 ATTENTIONS = {
     "aten::_flash_attention_forward": _Signature(0, 8, False, 11),
     "aten::_flash_attention_backward": _Signature(1, 11, False, 15),
-    "aten::_efficient_attention_forward": _Signature(0, 9, False, 13),
-    "aten::_efficient_attention_backward": _Signature(1, 14, False, 18),
-    "aten::_cudnn_attention_forward": _Signature(0, 10),
-    "aten::_cudnn_attention_backward": _Signature(1, 14),
+    "aten::_efficient_attention_forward": _Signature(0, 9, False, 13, bias=3),
+    "aten::_efficient_attention_backward": _Signature(1, 14, False, 18, bias=4),
+    "aten::_cudnn_attention_forward": _Signature(0, 10, bias=3),
+    "aten::_cudnn_attention_backward": _Signature(1, 14, bias=8),
     "aten::_scaled_dot_product_flash_attention": _Signature(0, 4),
     "aten::_scaled_dot_product_flash_attention_backward": _Signature(1, 11),
-    "aten::_scaled_dot_product_efficient_attention": _Signature(0, 6),
-    "aten::_scaled_dot_product_efficient_attention_backward": _Signature(1, 11),
-    "aten::_scaled_dot_product_cudnn_attention": _Signature(0, 6),
-    "aten::_scaled_dot_product_cudnn_attention_backward": _Signature(1, 14),
+    "aten::_scaled_dot_product_efficient_attention": _Signature(0, 6, bias=3),
+    "aten::_scaled_dot_product_efficient_attention_backward": _Signature(1, 11, bias=4),
+    "aten::_scaled_dot_product_cudnn_attention": _Signature(0, 6, bias=3),
+    "aten::_scaled_dot_product_cudnn_attention_backward": _Signature(1, 14, bias=8),
     "flash_attn::_flash_attn_forward": _Signature(0, 5, False, 6),
     "flash_attn::_flash_attn_backward": _Signature(1, 11, False, 12),
 }
@@ -98,17 +108,26 @@ def attention(call: Call) -> Work:
     causal = bool(recorded[0]) if recorded else queries == keys
     flops = 2 * batch * heads * _pairs(call, queries, keys, causal) * (q.sizes[3] + v.sizes[3])
     output = Tensor((*q.sizes[:3], v.sizes[3]), q.dtype)
-    traffic_bytes, backward = stored_bytes([q, k, v, output]), signature.query == 1
-    params = {"batch": batch, "heads": heads, "kv_heads": k.sizes[head_axis], "seq": queries}
+    output_bytes = q.element_bytes * output.elements
+    traffic_bytes, backward = stored_bytes([q, k, v]) + output_bytes, signature.query == 1
+    bias = call.at(signature.bias)
+    bias_bytes = bias.stored_bytes if isinstance(bias, Tensor) and bias.sizes else 0
+    kv_heads, kernel = k.sizes[head_axis], None
+    if queries == keys and q.dtype in ("fp16", "bf16") and q.elements and kv_heads:
+        # The memory-efficient backend has no model of its own, and is nearest to flash.
+        backend, group = "cudnn" if "cudnn" in call.name else "flash", max(heads // kv_heads, 1)
+        kernel = FusedAttention(backend, backward, batch * heads, group, keys, q.sizes[3], causal)
+    params = {"batch": batch, "heads": heads, "kv_heads": kv_heads, "seq": queries}
     return Work(
         "attention",
         flops * BACKWARD_RATIO if backward else flops,
-        traffic_bytes * 2 if backward else traffic_bytes,  # and a gradient for each
+        traffic_bytes * (2 if backward else 1) + bias_bytes,  # going back, a gradient for each
         q.dtype,
         output,
         "a causal mask" if causal and not recorded else "",
-        "attention" if queries == keys else "",
-        params
+        kernel,
+        experiment="attention" if queries == keys else "",
+        params=params
         | {"head_dim": q.sizes[3], "causal": causal}
         | {"direction": "backward" if backward else "forward", "dtype": q.dtype},
     )
