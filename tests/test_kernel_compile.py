@@ -1,4 +1,8 @@
-"""Every kernel compiles for Ampere, Ada and Hopper, and fits that card's shared memory."""
+"""Every kernel compiles for Ampere, Ada and Hopper, and fits that card's shared memory.
+
+`make test` compiles each kernel in its largest blocks, for the card with the least shared memory
+and for Hopper, which has paths of its own. `make test-long` compiles every tile for all three.
+"""
 
 import json
 import os
@@ -15,11 +19,13 @@ from perfcore.kernels import _nvrtc
 # The most that one block may use, from the CUDA programming guide's table of compute capabilities.
 SHARED_BYTES = {80: 163 * 1024, 89: 99 * 1024, 90: 227 * 1024}
 TESTS = Path(__file__).parent
+LONG = bool(os.environ.get("PERFCORE_LONG_TESTS"))
+TARGETS = list(SHARED_BYTES) if LONG else [89, 90]
 
 
 def compile_for(target):
     command = [sys.executable, str(TESTS / "compile_kernels.py"), str(target)]
-    command += ["all"] if target != 80 else []  # sm_80 runs what sm_89 does, with more room
+    command += ["all"] if LONG else []
     environment = os.environ | {"TRITON_INTERPRET": "0"}
     return subprocess.run(command, env=environment, capture_output=True, text=True)
 
@@ -27,10 +33,10 @@ def compile_for(target):
 @pytest.fixture(scope="module")
 def runs():
     with ThreadPoolExecutor() as pool:
-        return dict(zip(SHARED_BYTES, pool.map(compile_for, SHARED_BYTES), strict=True))
+        return dict(zip(TARGETS, pool.map(compile_for, TARGETS), strict=True))
 
 
-@pytest.mark.parametrize("target", SHARED_BYTES)
+@pytest.mark.parametrize("target", TARGETS)
 def test_triton_kernels(runs, target):
     assert runs[target].returncode == 0, runs[target].stderr[-3000:]
     compiled = [json.loads(line) for line in runs[target].stdout.splitlines()]

@@ -165,9 +165,9 @@ def test_sdpa_costs_what_the_backend_that_torch_chooses_does(row, function, gpu,
 
 def test_attention_is_fused_inside_torchs_own_layers_unless_that_is_switched_off(row):
     inputs = "torch.nn.MultiheadAttention(64, 2, dtype=dtype), torch.randn(n, 1, 64, dtype=dtype)"
-    steps = row(inputs, "lambda net, x: net(x, x, x, need_weights=False)[0]").cost.steps
+    steps = row(inputs, "lambda net, x: net(x, x, x, need_weights=False)[0]").cost.kernels
     assert sum("attention" in step.name for step in steps) == 1
-    assert [step.name for step in row(HEADS, only("MATH")).cost.steps].count("bmm") == 2
+    assert [step.name for step in row(HEADS, only("MATH")).cost.kernels].count("bmm") == 2
 
 
 def test_inference_mode_and_autocast_are_followed(row):

@@ -10,7 +10,7 @@ from torch.utils.flop_counter import flop_registry
 from perfcore.costmodel.aten import elementwise
 from perfcore.costmodel.aten.call import Argument, Call, NoModelError, Work, aten, stored_bytes
 from perfcore.costmodel.aten.table import work_of
-from perfcore.costmodel.roofline import Step
+from perfcore.costmodel.kernels import KernelCall
 from perfcore.hardware.device import Device
 from perfcore.modules.tensors import described, tensors_in
 
@@ -23,7 +23,7 @@ _CUDNN_FIRST = ((9, 0), (10, 0), (10, 3))
 
 
 class Counted(NamedTuple):
-    step: Step
+    call: KernelCall
     kind: str  # product, other, sort, or unknown where there is no formula
 
 
@@ -63,9 +63,11 @@ def counted(call: Call, device: Device, work: Work | None = None) -> Counted:
         work = work or work_of(_as_dispatched(call, device))
     except NoModelError:
         traffic_bytes = stored_bytes(call.inputs()) + stored_bytes(call.results or ())
-        return Counted(Step(name, 0, traffic_bytes), "sort" if call.name in _SORTS else "unknown")
+        return Counted(
+            KernelCall(name, 0, traffic_bytes), "sort" if call.name in _SORTS else "unknown"
+        )
     kind = "product" if work.on_tensor_cores else "other"
-    return Counted(work.step(name, _unit(work, device)), kind)
+    return Counted(work.kernel_call(name, _unit(work, device)), kind)
 
 
 def count(

@@ -109,7 +109,7 @@ class _Recorder(TorchDispatchMode):
             trace.operators.append(counted)
             self._note_autocast()
             if counted.kind == "unknown" and not trace.blind:
-                trace.blind = f"there is no formula for {counted.step.name}"
+                trace.blind = f"there is no formula for {counted.call.name}"
             if any(f.f_code.co_name == "compile_wrapper" for f, _ in traceback.walk_stack(None)):
                 trace.fused = "torch.compile chooses its kernels"
         return result
@@ -144,7 +144,7 @@ def follow(call: Callable[[], Any], device: Device, describe: Callable[[Exceptio
         # Triton's interpreter asks no driver, and fails when it copies its arguments.
         if any("triton/runtime" in at.filename for at in traceback.extract_tb(error.__traceback__)):
             trace.blind = TRITON
-    kinds = {each.kind: each.step.name for each in trace.operators}
+    kinds = {each.kind: each.call.name for each in trace.operators}
     if "sort" in kinds and "product" not in kinds:
         trace.blind = trace.blind or f"there is no formula for {kinds['sort']}"
     if not trace.blind and any(storage_id(t) in recorder.unwritten for t in trace.outputs or ()):

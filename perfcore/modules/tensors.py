@@ -6,8 +6,7 @@ from typing import Any
 import torch
 
 from perfcore.costmodel.aten.call import UNKNOWN_DTYPE, Storage, Tensor, stored_bytes
-
-DTYPE_NAMES = {torch.float32: "fp32", torch.float16: "fp16", torch.bfloat16: "bf16"}
+from perfcore.dtypes import BY_TORCH_NAME
 
 
 def tensors_in(value: Any) -> list[torch.Tensor]:
@@ -37,7 +36,8 @@ def held_bytes(tensors: Iterable[torch.Tensor]) -> int:
 
 
 def dtype_name(dtype: torch.dtype) -> str:
-    return "fp8" if "float8" in str(dtype) else DTYPE_NAMES.get(dtype, UNKNOWN_DTYPE)
+    name = str(dtype).removeprefix("torch.")
+    return "fp8" if name.startswith("float8") else BY_TORCH_NAME.get(name, UNKNOWN_DTYPE)
 
 
 def described(tensor: torch.Tensor) -> Tensor:

@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import torch
 
-from perfcore.costmodel.roofline import Step
+from perfcore.costmodel.kernels import KernelCall
+from perfcore.dtypes import DTYPES
 from perfcore.modules.meta_device import TRITON
 from perfcore.modules.recorder import Trace
 from perfcore.modules.tensors import dtype_name, held_bytes, moved_bytes
 from perfcore.plugins.outline import NO_UNIT, CountedCost, Origin
 
-_COARSE_FIRST = ("fp8", "bf16", "fp16", "tf32", "fp32")
 _STATED = Origin("stated", "stated in the file")
 
 
@@ -23,9 +23,9 @@ class _Work(NamedTuple):
 
 def refused(reason: str) -> CountedCost:
     unknown = Origin("unknown", "unknown")
-    steps = (Step("unknown", 0, 1, NO_UNIT),)
+    kernels = (KernelCall("unknown", 0, 1, NO_UNIT),)
     return CountedCost(
-        0, NO_UNIT, steps, 0, 0, flops_origin=unknown, traffic_origin=unknown, refusal=reason
+        0, NO_UNIT, kernels, 0, 0, flops_origin=unknown, traffic_origin=unknown, refusal=reason
     )
 
 
@@ -40,14 +40,14 @@ class Costing:
     def _precision(self, *others: str) -> str:
         tensors = (*self.inputs, *(self.reference.outputs or ()))
         used = {*others, *(dtype_name(tensor.dtype) for tensor in tensors)}
-        return next((name for name in _COARSE_FIRST if name in used), "fp32")
+        return next((name for name in reversed(DTYPES) if name in used), "fp32")
 
     def _work(self) -> _Work:
         """Where there are products, only they count, as in torch's counter and in MFU."""
         trace = self.reference
-        products = [each.step for each in trace.operators if each.kind == "product"]
+        products = [each.call for each in trace.operators if each.kind == "product"]
         if products:
-            unit = trace.autocast or max(products, key=lambda step: step.flops).unit
+            unit = trace.autocast or max(products, key=lambda call: call.flops).unit
         else:  # what could not be seen may be a product
             unit = self._precision() if trace.blind else "fp32"
         if self.stated_flops is not None:
@@ -59,7 +59,7 @@ class Costing:
             text = "counted from the reference's matrix products, at two for each multiply-add"
         else:
             text = "counted from the reference, at one for each element of each arithmetic operator"
-        flops = sum(step.flops for step in products or (each.step for each in trace.operators))
+        flops = sum(call.flops for call in products or (each.call for each in trace.operators))
         return _Work(flops, unit, Origin("counted", text))
 
     def _least_bytes(self, trace: Trace) -> tuple[int, str] | None:
@@ -68,7 +68,7 @@ class Costing:
         if seen is None:
             return None
         whole_bytes = moved_bytes([*self.inputs, *seen.captured]) + moved_bytes(seen.outputs or ())
-        traced_bytes = round(sum(each.step.traffic_bytes for each in seen.operators))
+        traced_bytes = round(sum(each.call.traffic_bytes for each in seen.operators))
         if not seen.blind and 0 < traced_bytes < whole_bytes:
             return traced_bytes, "the outputs plus the part of the inputs that the reference reads"
         return whole_bytes, "the inputs plus the outputs"
@@ -78,31 +78,33 @@ class Costing:
         why_one = trace.blind or trace.fused
         if not (why_one or trace.operators):
             return refused("it does no work: it returns no tensor, or only a view of an input")
-        steps = [each.step for each in trace.operators]
+        kernels = [each.call for each in trace.operators]
         if why_one:
             outputs = self.reference.outputs or trace.outputs or self.inputs
             memory_bytes = max(moved_bytes(outputs), 0 if trace.fused else trace.peak_bytes)
-            steps = [Step("one kernel", work.flops, least[0] if least else 1, work.unit)]
+            kernels = [KernelCall("one kernel", work.flops, least[0] if least else 1, work.unit)]
             origin = Origin("unknown", f"unknown, since {why_one}")
             if least:
                 origin = Origin("assumed", f"taken as {least[1]}, moved once, since {why_one}")
         else:
             memory_bytes = trace.peak_bytes
-            whose = "its one operator" if len(steps) == 1 else f"each of its {len(steps)} operators"
+            whose = (
+                "its one operator" if len(kernels) == 1 else f"each of its {len(kernels)} operators"
+            )
             origin = Origin("counted", f"counted as the inputs plus the outputs of {whose}")
         if stated_bytes is not None:
-            share = stated_bytes / max(sum(step.traffic_bytes for step in steps), 1)
-            steps = [replace(step, traffic_bytes=step.traffic_bytes * share) for step in steps]
+            share = stated_bytes / max(sum(call.traffic_bytes for call in kernels), 1)
+            kernels = [replace(call, traffic_bytes=call.traffic_bytes * share) for call in kernels]
             origin = _STATED
-        if not any(step.traffic_bytes for step in steps):
+        if not any(call.traffic_bytes for call in kernels):
             return refused("its tensors are empty")
         unit = work.unit
-        if origin.kind == "unknown" or NO_UNIT in (unit, *(step.unit for step in steps)):
-            unit, steps = NO_UNIT, [replace(step, unit=NO_UNIT) for step in steps]
+        if origin.kind == "unknown" or NO_UNIT in (unit, *(call.unit for call in kernels)):
+            unit, kernels = NO_UNIT, [replace(call, unit=NO_UNIT) for call in kernels]
         return CountedCost(
             work.flops,
             unit,
-            (*steps,),
+            (*kernels,),
             held_bytes([*self.inputs, *trace.captured]),
             memory_bytes,
             flops_origin=work.origin,

@@ -10,14 +10,15 @@ from typing import Any
 import torch
 
 from perfcore import units
+from perfcore.dtypes import DTYPES, STORAGE_DTYPES
 from perfcore.errors import quoted
-from perfcore.experiments.spec import DTYPE, STORAGE_DTYPES, Param, Variant
-from perfcore.modules.tensors import DTYPE_NAMES
+from perfcore.experiments.spec import DTYPE, Param, Variant
 from perfcore.plugins.api import ExperimentNote, Function, Line, ParamNote, VariantNote
 from perfcore.plugins.outline import Outline
 from perfcore.plugins.snapshot import PluginError, Snapshot, place
 from perfcore.results.types import Measurement, Params
 
+DTYPE_NAMES = {getattr(torch, DTYPES[name].torch_name): name for name in STORAGE_DTYPES}
 _MOST_VARIANTS = 8
 _LARGEST = 2**40
 _NAME = re.compile(r"[a-z][a-z0-9_]{0,31}")

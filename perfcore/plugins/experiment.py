@@ -51,9 +51,9 @@ def _formula(cost_of: _Cost, case: Case) -> list[str]:
     if cost.by_operator and cost.unit != NO_UNIT:
         lines += [
             f"  {step.name}: {units.work(step.flops)}, {units.size(step.traffic_bytes)}"
-            for step in cost.steps[:_LISTED_OPERATORS]
+            for step in cost.kernels[:_LISTED_OPERATORS]
         ]
-        if (more := len(cost.steps) - _LISTED_OPERATORS) > 0:
+        if (more := len(cost.kernels) - _LISTED_OPERATORS) > 0:
             lines.append(f"  and {more:,} more")
     return lines
 

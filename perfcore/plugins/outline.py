@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from perfcore.analysis.explain import explain
 from perfcore.analysis.rows import Row
 from perfcore.costmodel.aten.call import UNKNOWN_DTYPE
-from perfcore.costmodel.roofline import Cost
+from perfcore.costmodel.kernels import Cost
 from perfcore.experiments.spec import Param, Variant
 
 NO_UNIT = UNKNOWN_DTYPE

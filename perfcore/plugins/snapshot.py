@@ -4,17 +4,16 @@ Children run this text and never the files, so an edit cannot slip in under an o
 """
 
 import ast
-import codecs
 import hashlib
+import os
 import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from importlib.util import decode_source
 from pathlib import Path
 from typing import NamedTuple
 
-from perfcore import units
+from perfcore import files
 from perfcore.errors import InputError
 
 MAIN = "_perfcore_plugin"  # the named file's module
@@ -50,21 +49,12 @@ def place(path: Path | str, line: int | None) -> str:
 
 
 def _text(path: Path) -> str:
+    if os.path.exists(path) and not path.is_file():  # noqa: PTH110 - Path's raises for a long name
+        raise PluginError(f"the plugin {path} is not a file")
     try:
-        if not path.is_file():
-            path.stat()
-            raise PluginError(f"the plugin {path} is not a file")
-        with path.open("rb") as file:
-            data = file.read(_LARGEST_BYTES + 1)
-        if len(data) > _LARGEST_BYTES:
-            raise PluginError(f"{path.name} is over the limit of {units.size(_LARGEST_BYTES)}")
-        if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            return data.decode("utf-16").replace("\r\n", "\n")
-        return decode_source(data)
-    except OSError as error:
-        raise PluginError(f"cannot read the plugin {path}: {error.strerror}") from None
-    except (UnicodeError, SyntaxError):
-        raise PluginError(f"{path.name} is not Python source in UTF-8") from None
+        return files.read_text(path, _LARGEST_BYTES)
+    except InputError as error:
+        raise PluginError(*error.args) from None
 
 
 @lru_cache(maxsize=_MOST_MODULES)

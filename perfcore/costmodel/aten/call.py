@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from math import prod
 from typing import Any, NamedTuple
 
-from perfcore.costmodel.kernels import Gemm, Kernel
-from perfcore.costmodel.roofline import DTYPE_BYTES, Step
+from perfcore.costmodel.kernels import Gemm, Kernel, KernelCall
+from perfcore.dtypes import DTYPE_BYTES
 
 ELEMENT_BYTES = DTYPE_BYTES | {"fp64": 8, "int64": 8, "int32": 4, "int16": 2, "int8": 1, "bool": 1}
 UNKNOWN_DTYPE = "unknown"  # no card has a peak for it, so it has no roofline and no prediction
@@ -132,11 +132,11 @@ class Work:
     def on_tensor_cores(self) -> bool:
         return self.family in ("matmul", "convolution", "attention")
 
-    def step(self, name: str, unit: str) -> Step:
+    def kernel_call(self, name: str, unit: str) -> KernelCall:
         """As the pricer takes it. `unit` is the work's own, or tf32 where fp32 runs as that."""
         kernel = self.kernel._replace(dtype=unit) if isinstance(self.kernel, Gemm) else self.kernel
         flops = 0 if self.only_moves else self.flops
-        return Step(name, flops, self.traffic_bytes, unit, kernel=kernel)
+        return KernelCall(name, flops, self.traffic_bytes, unit, kernel=kernel)
 
 
 def no_formula(call: Call) -> NoModelError:

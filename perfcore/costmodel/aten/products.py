@@ -6,6 +6,7 @@ from typing import NamedTuple
 from perfcore.costmodel.aten.call import Call, NoModelError, Tensor, Work, stored_bytes
 from perfcore.costmodel.counts.attention import BACKWARD_RATIO
 from perfcore.costmodel.kernels import FusedAttention, Gemm
+from perfcore.dtypes import DTYPES
 
 # The position of the left operand. An added term comes before it.
 MATMULS = {
@@ -31,7 +32,8 @@ def matmul(call: Call) -> Work:
     a, b = operands(call)
     *batch, m, k = a.sizes
     n = b.sizes[-1]
-    (output,) = call.results or [Tensor((*batch, m, n), "bf16" if a.dtype == "fp8" else a.dtype)]
+    written = DTYPES[a.dtype].result if a.dtype in DTYPES else a.dtype
+    (output,) = call.results or [Tensor((*batch, m, n), written)]
     # With beta = 0 the added term is never read.
     added = call.tensors([0]) if MATMULS[call.name] and call.at(3) not in ("0", "0.") else []
     layout = "nt" if is_transposed(b) or not b.strides else "nn"
