@@ -6,14 +6,14 @@ from dataclasses import replace
 import streamlit as st
 
 from perfcore.analysis import accuracy
-from perfcore.calibration import basis
 from perfcore.experiments.ceilings import CEILINGS
 from perfcore.experiments.spec import Param
 from perfcore.hardware import catalogue
 from perfcore.results import calibrations, recorded
 from perfcore.results.export import Provenance
 from perfcore.sources import RecordedSource
-from perfcore.ui import accuracy_views, calibrating
+from perfcore.ui import calibrating
+from perfcore.ui.accuracy import scores
 from perfcore.ui.frame.page import Page
 from perfcore.ui.frame.view import View
 
@@ -44,7 +44,7 @@ if page.source.sheet:
         menu=True,
     )
     if origin != "usual":
-        page.predict_from(basis.named(origin))
+        page.predict_from(calibrations.named(origin))
 controls.finish()
 
 
@@ -53,15 +53,13 @@ def provenance() -> Provenance:
 
 
 def draw(view: View) -> None:
-    accuracy_views.show_scores(
-        accuracy.with_families(drawn, view.requested), page.source, provenance
-    )
+    scores.show_scores(accuracy.with_families(drawn, view.requested), page.source, provenance)
 
 
 if live:
     page.show_points([each.point for each in drawn], draw, by_itself=False)
 elif isinstance(page.source, RecordedSource):
-    accuracy_views.show_scores(page.source.accuracy_rows(), page.source, provenance)
+    scores.show_scores(page.source.accuracy_rows(), page.source, provenance)
 else:
     st.info(
         "Only a GPU's measurements can be scored. Pick a live one under Source, or a recording:"
@@ -73,4 +71,4 @@ else:
                 on_click=st.session_state.update,
                 args=({"source": f"recorded-{key}"},),
             )
-accuracy_views.show_constants(page.source, provenance)
+scores.show_constants(page.source, provenance)

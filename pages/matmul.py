@@ -8,22 +8,27 @@ from perfcore.experiments.spec import Param
 from perfcore.experiments.sweeps import doublings, matmul_presets, matmul_sweep
 from perfcore.hardware import catalogue
 from perfcore.kernels.tiles import why_no_tile
-from perfcore.ui import matmul_views, why
+from perfcore.sources import predicted
+from perfcore.ui import why
 from perfcore.ui.charts.style import Axis
 from perfcore.ui.charts.sweep import RATE, sweep_chart
 from perfcore.ui.frame.page import Page
 from perfcore.ui.frame.shell import one_line_errors
 from perfcore.ui.frame.view import View
+from perfcore.ui.matmul import tiles
 
 AXES = {"square": "Square", "m": "M", "n": "N", "k": "K"}
-TILES = {"torch": "256×128, common in cuBLAS", "triton": "Our kernel's own choice"}
+TILES = {"torch": "cuBLAS's, as predicted", "triton": "Our kernel's own choice"}
 TILES |= {name: f"Our kernel, always {m}×{n}" for name, (m, n) in TILE_VARIANTS.items()}
 TILES["triton_pointers"] = "Our kernel, as without TMA"
 TILE_HELP = "For the wave boundaries and the picture. A fixed tile is also what our kernel runs."
+LIVE_STEP = 256  # few enough sizes for a card to measure them all within eight seconds
 
 page = Page(MATMUL, "Matmul", "Why is one size fast and its neighbour slow?")
-controls, device = page.controls, page.source.device
+controls = page.controls
 presets = matmul_presets(page.on_gpu)
+if page.on_gpu and page.source.kind == "live":
+    presets["All sizes"]["step"] = LIVE_STEP
 usual, largest = presets["All sizes"], MATMUL.param("m").high
 
 controls.presets(presets)
@@ -43,17 +48,13 @@ else:
         controls.number(name, stops if name == axis else doublings(1, 32768))
 dtype = controls.choice("dtype")
 controls.choice("layout")
-tiles_of = controls.choice(Param("tile", "Tile", "torch", TILE_HELP, choices=(*TILES,)), TILES)
+tiled = controls.choice(Param("tile", "Tile", "torch", TILE_HELP, choices=(*TILES,)), TILES)
 page.timing_controls()
-if (
-    page.on_gpu
-    and tiles_of in TILE_VARIANTS
-    and (why_not := why_no_tile(TILE_VARIANTS[tiles_of], dtype))
-):
+if page.on_gpu and tiled in TILE_VARIANTS and (why_not := why_no_tile(TILE_VARIANTS[tiled], dtype)):
     st.info(f"Our kernel keeps its own tile here: {why_not}.")
-    tiles_of = "triton"
-if tiles_of != "torch":
-    page.swap_variant("triton", tiles_of)
+    tiled = "triton"
+if tiled != "torch":
+    page.swap_variant("triton", tiled)
 
 cards = {"this": "This GPU"} if page.on_gpu else {}
 cards |= {key: sheet.label for key, sheet in catalogue.catalogue().items()}
@@ -78,15 +79,15 @@ def draw(view: View) -> None:
         lambda row: f"{units.duration(row.time_s or row.predicted_s)} a call",
     )
     x_axis = Axis("M = N = K" if axis == "square" else AXES[axis])
-    waves = matmul_views.boundaries(sweep, tiles_of, device)
+    waves = tiles.boundaries(sweep, tiles.tiles_of(view.source, sweep.focus, tiled))
     view.chart(
-        sweep_chart(view.swept, sweep, x_axis, RATE, bands=matmul_views.ALIGNMENT, boundaries=waves)
+        sweep_chart(view.swept, sweep, x_axis, RATE, bands=tiles.ALIGNMENT, boundaries=waves)
     )
     view.explanation()
     view.formulas()
     why.show(view)
-    pictured = device if card == "this" else catalogue.by_key(card).as_device()
-    matmul_views.show_tiles(view, tiles_of, pictured)
+    pictured = view.source if card == "this" else predicted(card)
+    tiles.show(view, pictured, tiles.tiles_of(pictured, sweep.focus, tiled))
     view.results()
 
 

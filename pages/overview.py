@@ -8,10 +8,11 @@ from perfcore.experiments.ceilings import CEILINGS
 from perfcore.experiments.registry import EXPERIMENTS
 from perfcore.experiments.spec import DTYPE, Param
 from perfcore.experiments.sweeps import doublings
-from perfcore.ui import calibrating, device_views, questions
+from perfcore.ui import calibrating, questions
 from perfcore.ui.charts.roofline import roofline_chart
 from perfcore.ui.frame.page import Page
 from perfcore.ui.frame.view import View
+from perfcore.ui.overview import device
 
 INTENSITY = Param(
     "intensity",
@@ -39,19 +40,19 @@ def draw(view: View) -> None:
         for row in source.measured_rows(name)
         if row.time_s and "launch" not in row.variant
     ]
-    device_views.show_headline(source, dtype)
+    device.show_headline(source, dtype)
     chart, card = st.columns([5, 2])
     with chart:
         view.chart(roofline_chart(source, rows, dtype, intensity))
     with card:
-        state = device_views.show_device(source)
-    device_views.show_limit(source.ceilings(), dtype, intensity)
+        state = device.show_device(source)
+    device.show_limit(source.card().ceilings, dtype, intensity)
     view.reasons()
-    device_views.show_processes(view, state)
-    device_views.show_ceilings(view)
+    device.show_processes(view, state)
+    device.show_ceilings(view)
     if rows:
         view.results(rows, "Every result so far")
-    device_views.show_catalogue(view)
+    device.show_catalogue(view)
 
 
 page.show(controls.params(), draw)

@@ -10,7 +10,7 @@ from perfcore.ui import why
 from perfcore.ui.charts.bars import bar_chart
 from perfcore.ui.frame.page import Page
 from perfcore.ui.frame.view import View
-from perfcore.ui.trace import built_in, opening, own
+from perfcore.ui.trace import built_in, own, uploads
 
 WORKLOADS = {
     "add": "Add",
@@ -23,7 +23,7 @@ WORKLOADS = {
     "attention_naive": "Attention, naive",
 }
 
-if opening.wants_own_trace():
+if uploads.wants_own_trace():
     own.show()
     st.stop()
 
@@ -44,6 +44,7 @@ def draw(view: View) -> None:
     view.headline(note=launches)
     if profile and profile.trace:
         built_in.show_timeline(view, profile)
+        st.markdown(built_in.takeaway(profile).text)
     else:
         view.chart(bar_chart(view.focus))
     view.explanation()

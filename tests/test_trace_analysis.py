@@ -207,7 +207,9 @@ def test_a_wait_before_the_first_kernel_of_a_step_counts():
     assert (slow.summary.gpu_span_s, slow.summary.wall_s) == (0.001, 0.010005)
     assert slow.gaps[0]["host_activity"].startswith("load (100%)")
     assert compare(slow, fast).totals[0]["change_s"] == approx(-0.009)
-    assert "leaves out 9 ms of host time" in report_of(loading(9000, marked=False)).verdict
+    assert report_of(loading(9000, marked=False)).verdict.figures["outside_s"] == pytest.approx(
+        9e-3, rel=0.01
+    )
 
 
 def test_a_gap_is_the_hosts_only_until_the_launch():

@@ -51,7 +51,7 @@ def test_json_holds_the_contract(trace):
 def test_the_text_gives_a_command_to_check_a_finding_and_no_escape_sequence(trace):
     text = trace("job/0.JSON.GZ")
     assert "perfcore run matmul m=8192 n=50257 k=768" in text and "The GPU is the limit" in text
-    assert "\x1b" not in text and r"\x1b[2J" in text
+    assert "\x1b" not in text and "\ufffd[2J" in text
 
 
 def test_a_folder_is_a_job_and_a_rank_can_be_chosen(trace):

@@ -13,6 +13,8 @@ from pathlib import Path
 from perfcore.cli import output, trace_text
 from perfcore.cli.trace_options import TABLES
 from perfcore.errors import InputError
+from perfcore.escapes import printable
+from perfcore.files import check_destination
 from perfcore.hardware import catalogue
 from perfcore.results import export
 from perfcore.traces import document, files
@@ -33,7 +35,7 @@ class _Progress:
     def show(self, what: str, share: float) -> None:
         if not self._quiet and time.monotonic() - self._shown_at > _PROGRESS_S:
             self._shown_at = time.monotonic()
-            line = trace_text.printable(f"reading {what}: {share:.0%}")
+            line = printable(f"reading {what}: {share:.0%}")
             print(
                 f"{line}\033[K\r" if sys.stderr.isatty() else f"{line}\n", end="", file=sys.stderr
             )
@@ -88,7 +90,7 @@ def trace(arguments: argparse.Namespace) -> None:
     paths = files.expand(arguments.files)
     earlier = files.expand([arguments.against] if arguments.against else [])
     if arguments.out:
-        output.check_destination(arguments.out)
+        check_destination(arguments.out)
         if arguments.out.exists() and any(map(arguments.out.samefile, (*paths, *earlier))):
             raise InputError(f"cannot write {arguments.out}: it is one of the traces")
     progress, change = _Progress(arguments.json), None

@@ -1,17 +1,17 @@
 """A trace's report for a terminal."""
 
 import textwrap
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tabulate import tabulate
-
 from perfcore import units
 from perfcore.analysis import links
-from perfcore.traces import document, wording
+from perfcore.escapes import printable, terminal_table
+from perfcore.findings import words
+from perfcore.traces import document
 from perfcore.traces.compare import Comparison
-from perfcore.traces.findings.base import Finding
+from perfcore.traces.findings.base import Opportunity
 from perfcore.traces.model import Record
 from perfcore.traces.report import Report
 
@@ -20,30 +20,19 @@ _USUAL_GAPS = 5
 _USUAL_CASES = 3
 _WIDEST_CELL = 60
 _WIDTH = 100
-_UNITS: dict[str, Callable[[float], str]] = {
-    "flops_per_s": units.rate,
-    "bytes_per_s": units.bandwidth,
-    "_s": units.duration,
-    "share": units.percent,
-    "_bytes": units.size,
-    "flops": units.work,
-}
 _ROOFLINE_COLUMNS = "name shapes calls recoverable_s self_gpu_s roof_share limit rate_flops_per_s"
 _LEFT_TO_FILES = ("experiment", "window_s")
 
 
-def printable(text: str) -> str:
-    """A name from a trace must not move the cursor or start an escape sequence."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
-
-
 def _paragraph(text: str, indent: str = "") -> str:
-    return textwrap.fill(printable(text), _WIDTH, initial_indent=indent, subsequent_indent=indent)
+    return textwrap.fill(
+        printable(text, None), _WIDTH, initial_indent=indent, subsequent_indent=indent
+    )
 
 
 def _heading(report: Report) -> str:
     parts = [report.file, report.rank is not None and f"rank {report.rank}", report.device]
-    return printable(", ".join(part for part in parts if isinstance(part, str)))
+    return printable(", ".join(part for part in parts if isinstance(part, str)), None)
 
 
 def _notices(notices: Sequence[str]) -> str:
@@ -57,14 +46,9 @@ class Printer:
     full_names: bool
 
     def _cell(self, column: str, value: Any) -> str:
-        if value is None:
-            return units.UNKNOWN
         if isinstance(value, str):
-            return printable(value if self.full_names else units.clipped(value, _WIDEST_CELL))
-        show = next((show for end, show in _UNITS.items() if column.endswith(end)), None)
-        return (
-            show(value) if show else f"{value:,}" if isinstance(value, int) else units.number(value)
-        )
+            return value if self.full_names else units.clipped(value, _WIDEST_CELL)
+        return units.by_name(column, value)
 
     def _table(self, title: str, records: list[Record], most: int, columns: str = "") -> str:
         if not records:
@@ -74,14 +58,11 @@ class Printer:
         if "kernel" in names:  # the short name, or the full one in its place
             names = ["name" if self.full_names else "kernel", *names[1:]]
             names = [names[0], *(name for name in names[1:] if name != "name")]
-        cells = {
-            units.title(name): [self._cell(name, row.get(name)) for row in shown]
-            for name in names
-            if any(row.get(name) is not None for row in shown)
-        }
+        names = [name for name in names if any(row.get(name) is not None for row in shown)]
+        cells = [{units.title(n): self._cell(n, row.get(n)) for n in names} for row in shown]
         if len(shown) < len(records):
             title += f" (the first {len(shown)} of {len(records):,})"
-        return f"{title}\n{tabulate(cells, 'keys', disable_numparse=True)}"
+        return f"{title}\n{terminal_table(cells)}"
 
     def _searched(self, title: str, records: list[Record], columns: str = "") -> str:
         found = document.matching(records, self.search)
@@ -94,12 +75,12 @@ class Printer:
         table = self._table(name, records, len(records)) or f"{name}: no rows"
         return "\n\n".join(filter(None, [_heading(report), _notices(report.notices), note, table]))
 
-    def _finding(self, finding: Finding) -> str:
+    def _finding(self, finding: Opportunity) -> str:
         lines = [f"{finding.title}: about {units.duration(finding.gain_s)} to gain (estimated)"]
         lines.append(_paragraph(finding.advice, "  "))
         for case in finding.evidence[: self.top or _USUAL_CASES]:
-            lines.append(printable(f"  - {case.what}: {case.detail}"))
-            lines.append(f"    {wording.case_figures(case)}")
+            lines.append("  - " + printable(f"{case.what}: {case.detail}", None))
+            lines.append(f"    {case.figures.text}")
             if command := links.command(case.experiment):
                 lines.append(f"    {command}")
         return "\n".join(lines)
@@ -113,7 +94,7 @@ class Printer:
         sections = [
             _heading(report),
             _notices(report.notices),
-            kernels and _paragraph(f"{report.verdict} {wording.totals(report.summary)}".strip()),
+            kernels and _paragraph(words(report.verdict, report.summary.totals)),
             on_gpu and self._table("Whole trace", whole, len(whole)),
             self._table("Steps", own_steps, _USUAL_ROWS, step_columns),
             self._table(
@@ -123,7 +104,7 @@ class Printer:
                 "idle_s start_s waiting_for host_activity annotation",
             ),
             *map(self._finding, report.findings),
-            kernels and _paragraph(f"{wording.coverage(report)} {report.roofline_note}".strip()),
+            kernels and _paragraph(f"{words(report.coverage)} {report.roofline_note}".strip()),
             self._searched("Roofline", roofline.rows, _ROOFLINE_COLUMNS),
             roofline.rows and self._searched("Not covered", roofline.uncovered),
             self._searched(
@@ -138,9 +119,9 @@ class Printer:
 
     def comparison(self, change: Comparison, report: Report) -> str:
         sections = [
-            printable(f"{change.before} (before) against {change.after} (after)"),
+            printable(f"{change.before} (before) against {change.after} (after)", None),
             _notices([*report.notices, *change.notices]),
-            _paragraph(wording.change(change)),
+            _paragraph(change.finding.text),
             replace(self, top=None)._table("Totals", change.totals, len(change.totals)),
             self._searched("Operators", change.ops),
             self._searched("Kernels and copies", change.kernels),

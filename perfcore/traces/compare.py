@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from perfcore import units
+from perfcore.findings import Finding
 from perfcore.traces.layers import PARTS
 from perfcore.traces.model import Record
 from perfcore.traces.names import short_name
@@ -22,6 +23,18 @@ class Comparison:
     ops: list[Record]
     kernels: list[Record]
     notices: list[str]
+
+    @property
+    def finding(self) -> Finding:
+        total, on_gpu = self.totals[0], self.measure == "self_gpu_s"
+        share = "" if total["change_share"] is None else " ({change_share:+.1%})"
+        return Finding("Wall time" if on_gpu else "CPU time in operators", "change").with_detail(
+            "{subject} went from {before_s} to {after_s}{each}" + share + ". "
+            "Rows give self {processor} time{each}, largest change first.",
+            each=" a step" * self.per_step,
+            processor="GPU" if on_gpu else "CPU",
+            **total,
+        )
 
 
 def _change(before_s: float, after_s: float) -> Record:

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from perfcore import __version__
+from perfcore.findings import words
 from perfcore.traces.model import Record
 from perfcore.traces.report import Report
 
@@ -38,7 +39,7 @@ def as_json(report: Report) -> dict[str, Any]:
         "file": report.file,
         "rank": report.rank,
         **asdict(report.summary),
-        "verdict": report.verdict or None,
+        "verdict": words(report.verdict) or None,
         "notices": report.notices,
         "findings": [asdict(finding) for finding in report.findings],
         **{name: getattr(report, name) for name in ("ranks", "steps", "gaps")},

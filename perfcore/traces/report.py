@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 
 from perfcore.errors import InputError, quoted
+from perfcore.findings import Finding
 from perfcore.hardware import catalogue
 from perfcore.hardware.catalogue import Datasheet
 from perfcore.traces import gaps, steps, summary, tables
 from perfcore.traces.findings import fusion, host, products, ranks
-from perfcore.traces.findings.base import Finding
+from perfcore.traces.findings.base import Opportunity
 from perfcore.traces.layers import PARTS, Layers
 from perfcore.traces.model import Record, Trace
 from perfcore.traces.roofline import Roofline, roofline
@@ -29,7 +30,7 @@ class Report:
     versions: dict[str, str]
     end_s: float
     summary: Summary
-    verdict: str
+    verdict: Finding | None
     step_count: int
     outside_steps_share: float
     ranks: list[Record]
@@ -41,7 +42,7 @@ class Report:
     annotations: list[Record]
     roofline: Roofline
     roofline_note: str
-    findings: list[Finding]
+    findings: list[Opportunity]
     notices: list[str]
 
     @property
@@ -51,6 +52,25 @@ class Report:
             for finding in self.findings
             for case in finding.evidence
         ]
+
+    @property
+    def coverage(self) -> Finding | None:
+        if not self.roofline.rows:
+            return None
+        found = Finding("The roofline", "coverage").with_detail(
+            "{subject} covers {covered_share} of GPU time.",
+            covered_share=self.roofline.covered_share,
+        )
+        if self.gpu is None or (recoverable_s := self.roofline.recoverable_s) is None:
+            return found
+        return found.with_detail(
+            "At the {card}'s datasheet bounds, those operators would save {recoverable_s}, or "
+            "{recoverable_share} of GPU time. That is an upper limit, as even tuned kernels stay "
+            "short of their bound.",
+            card=catalogue.by_key(self.gpu).label,
+            recoverable_s=recoverable_s,
+            recoverable_share=recoverable_s / self.summary.gpu_time_s,
+        )
 
 
 def _roofline_note(trace: Trace, own: Datasheet | None, sheet: Datasheet | None) -> str:
@@ -91,7 +111,7 @@ class Run:
             self._summaries[label] = summary.summarise(trace, layers, self._gaps[label])
             self._steps += [{"trace": label} | step for step in steps.step_rows(trace, layers)]
         self._notices: list[str] = []
-        self._straggler: list[Finding] = []
+        self._straggler: list[Opportunity] = []
         if len(traces) > 1:
             self._across_ranks(
                 ranked=len(set(numbers) - {None}) + numbers.count(None) == len(traces)
@@ -162,7 +182,7 @@ class Run:
             trace.versions,
             trace.end_ns / 1e9,
             its_summary,
-            f"{summary.verdict(its_summary)} {summary.unjudged(trace, its_summary)}".strip(),
+            summary.verdict(trace, its_summary),
             len(steps.step_spans(trace)),
             steps.outside_steps_share([s for s in self._steps if s["trace"] == label]),
             self._rank_rows(),

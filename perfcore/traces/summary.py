@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from perfcore import units
+from perfcore.findings import Finding
 from perfcore.traces.gaps import Gaps
 from perfcore.traces.intervals import Union
 from perfcore.traces.layers import Layers
@@ -12,6 +12,20 @@ from perfcore.traces.model import Kind, Trace
 from perfcore.traces.steps import step_spans, wall_ns
 
 _LIMITING_SHARE = 0.3
+# By limit. Each begins with the words that the page sets in bold, up to the colon.
+_COMPUTES = "computes for {compute_share} of the {wall_s} {span}"
+_VERDICTS = {
+    "GPU": "The GPU is the limit: it " + _COMPUTES + ". It waits {host_share} for the host.",
+    "host": "The host is the limit: the GPU " + _COMPUTES + ", and waits {host_share} for "
+    "launches. Profiling slows the host, so the real wait is shorter.",
+    "communication": "Communication is the limit: the GPU " + _COMPUTES + ", and only talks to or "
+    "awaits other ranks for {communication_share}.",
+    "copies": "Copies are the limit: the GPU " + _COMPUTES + ", and only copies for "
+    "{copies_share}.",
+    "gaps": "Gaps between kernels are the limit: the GPU " + _COMPUTES + ", and idles for "
+    "{gaps_share} with no sign that the host was late. It may be waiting on events, or running "
+    "kernels that were not recorded.",
+}
 
 
 @dataclass(frozen=True)
@@ -29,6 +43,14 @@ class Summary:
     idle_s: float
     waiting_for_host_s: float
     limit: str | None  # host, communication, copies, gaps or GPU
+
+    @property
+    def totals(self) -> Finding:
+        detail = (
+            "It ran {kernel_count:kernel} for {kernel_time_s} in all, and with copies was busy for "
+            "{gpu_busy_s}."
+        )
+        return Finding("The GPU", "totals", detail=detail, figures=vars(self))
 
 
 def summarise(trace: Trace, layers: Layers, gaps: Gaps) -> Summary:
@@ -57,44 +79,27 @@ def summarise(trace: Trace, layers: Layers, gaps: Gaps) -> Summary:
     )
 
 
-def verdict(summary: Summary) -> str:
-    if not (summary.wall_s and summary.limit):
-        return ""
-
-    def share(time_s: float) -> str:
-        return units.percent(time_s / (summary.wall_s or 1))
-
-    waiting, exposed = share(summary.waiting_for_host_s), share(summary.exposed_communication_s)
-    span = "from its first work to its last" if summary.wall_s == summary.gpu_span_s else "profiled"
-    computing = f"computes for {share(summary.compute_s)} of the {units.duration(summary.wall_s)}"
-    computing += f" {span}"
-    if summary.limit == "GPU":
-        rest = f" Communication that nothing hides takes {exposed}." * bool(summary.communication_s)
-        return f"The GPU is the limit: it {computing}. It waits {waiting} for the host.{rest}"
-    heading, loss = {
-        "host": (
-            "The host is",
-            f"waits {waiting} for launches. Profiling slows the host, so the real wait is shorter",
-        ),
-        "communication": ("Communication is", f"only talks to or awaits other ranks for {exposed}"),
-        "copies": ("Copies are", f"only copies for {share(summary.exposed_copy_s)}"),
-        "gaps": (
-            "Gaps between kernels are",
-            f"idles for {share(summary.idle_s - summary.waiting_for_host_s)} with no sign that the "
-            "host was late. It may be waiting on events, or running kernels that were not recorded",
-        ),
-    }[summary.limit]
-    return f"{heading} the limit: the GPU {computing}, and {loss}."
-
-
-def unjudged(trace: Trace, summary: Summary) -> str:
-    """Without steps, nothing tells the program's own start and end from the profiler's."""
-    if not summary.wall_s or len(step_spans(trace)):
-        return ""
-    outside_s = trace.end_ns / 1e9 - summary.wall_s
-    if outside_s <= _LIMITING_SHARE * trace.end_ns / 1e9:
-        return ""
-    return (
-        f"That leaves out {units.duration(outside_s)} of host time before and after, "
-        "as the trace marks no steps."
+def verdict(trace: Trace, summary: Summary) -> Finding | None:
+    if not ((wall_s := summary.wall_s) and summary.limit):
+        return None
+    found = Finding("The GPU", "verdict").with_detail(
+        _VERDICTS[summary.limit],
+        wall_s=wall_s,
+        span="from its first work to its last" if wall_s == summary.gpu_span_s else "profiled",
+        compute_share=summary.compute_s / wall_s,
+        host_share=summary.waiting_for_host_s / wall_s,
+        communication_share=summary.exposed_communication_s / wall_s,
+        copies_share=summary.exposed_copy_s / wall_s,
+        gaps_share=(summary.idle_s - summary.waiting_for_host_s) / wall_s,
     )
+    if summary.limit == "GPU" and summary.communication_s:
+        found = found.with_detail("Communication that nothing hides takes {communication_share}.")
+    # Without steps, nothing tells the program's own start and end from the profiler's.
+    outside_s = trace.end_ns / 1e9 - wall_s
+    if outside_s > _LIMITING_SHARE * trace.end_ns / 1e9 and not len(step_spans(trace)):
+        found = found.with_detail(
+            "That leaves out {outside_s} of host time before and after, "
+            "as the trace marks no steps.",
+            outside_s=outside_s,
+        )
+    return found

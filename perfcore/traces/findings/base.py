@@ -1,8 +1,10 @@
-"""The shape of a finding."""
+"""An opportunity to win time back, and the evidence for it. Their fields are those of the JSON."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
+
+from perfcore.findings import Finding
 
 _MOST_EVIDENCE = 20
 
@@ -17,9 +19,15 @@ class Evidence:
     experiment: Mapping[str, Any] | None = None  # its `name` and `params`
     window_s: tuple[float, float] | None = None  # one occurrence on the timeline
 
+    @property
+    def figures(self) -> Finding:
+        times = "{count} times, {time_s} in all" if self.count > 1 else "{time_s}"
+        detail = times + "; gain about {gain_s}"
+        return Finding(self.what, "evidence", detail=detail, figures=vars(self))
+
 
 @dataclass(frozen=True)
-class Finding:
+class Opportunity:
     kind: str
     title: str
     advice: str
@@ -29,10 +37,12 @@ class Finding:
     evidence: list[Evidence]  # the largest cases
 
 
-def finding(kind: str, title: str, advice: str, basis: str, cases: Iterable[Evidence]) -> Finding:
+def opportunity(
+    kind: str, title: str, advice: str, basis: str, cases: Iterable[Evidence]
+) -> Opportunity:
     ranked = sorted((case for case in cases if case.gain_s > 0), key=lambda case: -case.gain_s)
     gain_s = sum(case.gain_s for case in ranked)
-    return Finding(kind, title, advice, basis, gain_s, len(ranked), ranked[:_MOST_EVIDENCE])
+    return Opportunity(kind, title, advice, basis, gain_s, len(ranked), ranked[:_MOST_EVIDENCE])
 
 
 def combined(cases: Iterable[Evidence]) -> list[Evidence]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from perfcore.costmodel.aten import products
 from perfcore.costmodel.aten.call import Tensor
-from perfcore.traces.findings.base import Evidence, Finding, combined, finding
+from perfcore.traces.findings.base import Evidence, Opportunity, combined, opportunity
 from perfcore.traces.model import NONE, Kind, Trace
 from perfcore.traces.work import Group, Groups, Trait
 
@@ -112,8 +112,8 @@ def _chains(stream: Iterator[_Step]) -> Iterator[Evidence]:
             yield _chain(steps, gain_s)
 
 
-def pointwise_chains(trace: Trace, groups: Groups) -> Finding:
-    return finding(
+def pointwise_chains(trace: Trace, groups: Groups) -> Opportunity:
+    return opportunity(
         "unfused_chain",
         "Unfused pointwise chains",
         "Each of these kernels writes a tensor that the next seems to read. "
@@ -165,10 +165,10 @@ def _materialised(stream: Iterator[_Step]) -> Iterator[Evidence]:
             steps.append(step)
 
 
-def attention_scores(trace: Trace, groups: Groups) -> Finding:
+def attention_scores(trace: Trace, groups: Groups) -> Opportunity:
     has_softmax = any(group.name in _SOFTMAXES for group in groups.all)
     streams = _streams(trace, groups) if has_softmax else ()
-    return finding(
+    return opportunity(
         "materialised_attention",
         "Attention scores written to memory",
         "A softmax sits between two batched products, so every score crosses the memory bus "

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from perfcore import units
-from perfcore.traces.findings.base import Evidence, Finding, combined, finding
+from perfcore.traces.findings.base import Evidence, Opportunity, combined, opportunity
 from perfcore.traces.gaps import Gaps
 from perfcore.traces.layers import Layers
 from perfcore.traces.model import NONE, Ints, Kind, Spans, Trace, look_up
@@ -55,8 +55,8 @@ def _stretches(gaps: Gaps) -> Iterator[Evidence]:
         )
 
 
-def launch_bound(gaps: Gaps) -> Finding:
-    return finding(
+def launch_bound(gaps: Gaps) -> Opportunity:
+    return opportunity(
         "launch_bound",
         "Launch-bound stretches",
         "The GPU finishes each kernel before the host has launched the next. Replay a CUDA graph "
@@ -92,8 +92,8 @@ def _stalls(trace: Trace, gaps: Gaps) -> Iterator[Evidence]:
         yield Evidence(what, detail, 1, *times_s, window_s=window_s)
 
 
-def host_syncs(trace: Trace, gaps: Gaps) -> Finding:
-    return finding(
+def host_syncs(trace: Trace, gaps: Gaps) -> Opportunity:
+    return opportunity(
         "host_sync",
         "The host waits for the GPU",
         "Each wait empties the GPU's queue, and it then idles until the host catches up. Keep "
@@ -123,8 +123,8 @@ def _pageable(trace: Trace, layers: Layers) -> Iterator[Evidence]:
         )
 
 
-def pageable_copies(trace: Trace, layers: Layers) -> Finding:
-    return finding(
+def pageable_copies(trace: Trace, layers: Layers) -> Opportunity:
+    return opportunity(
         "pageable_copy",
         "Copies from pageable memory",
         "These copies are slower than pinned ones and block the host. Use `pin_memory=True` and "

@@ -7,9 +7,10 @@ import numpy as np
 from perfcore.costmodel.aten import products
 from perfcore.costmodel.aten.call import Call, Work
 from perfcore.costmodel.counts.matmul import round_up
-from perfcore.costmodel.roofline import DTYPE_BYTES, roofline_s
+from perfcore.costmodel.roofline import roofline_s
+from perfcore.dtypes import DTYPE_BYTES
 from perfcore.hardware.catalogue import Datasheet
-from perfcore.traces.findings.base import Evidence, Finding, combined, finding
+from perfcore.traces.findings.base import Evidence, Opportunity, combined, opportunity
 from perfcore.traces.model import Trace, look_up, sum_by
 from perfcore.traces.names import short_name
 from perfcore.traces.roofline import experiment_of
@@ -93,7 +94,7 @@ def _misaligned(group: Group, sheet: Datasheet | None) -> Evidence | None:
     )
 
 
-def misaligned(trace: Trace, groups: Groups, sheet: Datasheet | None) -> Finding:
+def misaligned(trace: Trace, groups: Groups, sheet: Datasheet | None) -> Opportunity:
     cases = list(_by_kernel_name(trace, groups, Trait.UNALIGNED))
     cases += filter(None, (_misaligned(group, sheet) for group in groups.all))
     cases = [] if trace.is_rocm else combined(cases)  # the rule is NVIDIA's
@@ -101,10 +102,10 @@ def misaligned(trace: Trace, groups: Groups, sheet: Datasheet | None) -> Finding
         f"Rows that are not a multiple of {_ROW_BYTES} bytes keep cuBLAS off its fastest kernels. "
         "Pad the layer or the vocabulary."
     )
-    return finding("misaligned_matmul", "Misaligned matmuls", advice, _BASIS, cases)
+    return opportunity("misaligned_matmul", "Misaligned matmuls", advice, _BASIS, cases)
 
 
-def plain_fp32(trace: Trace, groups: Groups, sheet: Datasheet | None) -> Finding:
+def plain_fp32(trace: Trace, groups: Groups, sheet: Datasheet | None) -> Opportunity:
     capability = trace.device.capability if trace.device else sheet.capability if sheet else (8, 0)
     unit = "tf32" if capability >= (8, 0) else "fp16"
     cases = list(_by_kernel_name(trace, groups, Trait.PLAIN_FP32))
@@ -132,4 +133,4 @@ def plain_fp32(trace: Trace, groups: Groups, sheet: Datasheet | None) -> Finding
     advice += " Precision falls, so check the results."
     has_tensor_cores = capability >= (7, 0)
     title = "fp32 off the tensor cores"
-    return finding("fp32", title, advice, _BASIS, combined(cases) if has_tensor_cores else [])
+    return opportunity("fp32", title, advice, _BASIS, combined(cases) if has_tensor_cores else [])

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from perfcore import units
-from perfcore.traces.findings.base import Evidence, Finding, finding
+from perfcore.traces.findings.base import Evidence, Opportunity, opportunity
 from perfcore.traces.model import Ints, Kind, Spans, Trace
 from perfcore.traces.summary import Summary
 
@@ -63,8 +63,8 @@ def _cases(
     yield Evidence(label, detail, int((last == slow).sum()), delay_s, gain_s)
 
 
-def straggler(ranks: Mapping[str, Collectives], summaries: Mapping[str, Summary]) -> Finding:
-    return finding(
+def straggler(ranks: Mapping[str, Collectives], summaries: Mapping[str, Summary]) -> Opportunity:
+    return opportunity(
         "straggler",
         "A straggling rank",
         "The other ranks wait for this one. If it computes for longer, check its share of the data "

@@ -32,6 +32,7 @@ _CELL = {"width": {"band": 0.9}, "height": {"band": 0.85}}
 _LINE = _layer("line", "x y color detail=group", strokeWidth=2)
 _DASHED = _layer("line", "x y detail=group", strokeDash=DASH, strokeWidth=1.5)
 _HOVER = _layer("square", "x y tooltip", size=250, opacity=0)
+_STEPS = {"interpolate": "step-after", "strokeWidth": 1.5}
 _POINT = "x y color tooltip"
 _ABOVE_RULE = {"align": "left", "x": 4, "dy": -7}
 
@@ -61,6 +62,8 @@ _LAYERS = {
     "ceiling": [_layer("line", "x y detail=group", strokeWidth=1.5)],
     "dotted": [_layer("line", "x y color", strokeDash=[2, 3], strokeWidth=2), _HOVER],
     "line": [_LINE, _HOVER],
+    "steps": [_layer("line", "x y color", **_STEPS)],
+    "dashed steps": [_layer("line", "x y color", **_STEPS, strokeDash=DASH)],
     "predicted": [_layer("area", "x y=low y2=high color", opacity=0.13), _LINE, _HOVER],
     "level": [_layer("rule", "y"), _layer("text", "y text=label", **_ABOVE_RULE)],
     "capacity": [
@@ -107,6 +110,8 @@ def position(axis: Axis, channel: str, values: Sequence[Any] = ()) -> Spec:
         guide.pop("tickCount", None)
     if axis.span:
         scale |= {"domain": list(axis.span), "nice": False, "zero": False}
+    if axis.pixels:
+        guide |= dict.fromkeys(("minExtent", "maxExtent", "labelLimit"), axis.pixels)
     # Vega-Lite copies a field's title into an expression, but not an axis's.
     guide["title"] = axis.title or None
     return {"type": "ordinal" if axis.names else "quantitative", "scale": scale, "axis": guide}
@@ -214,7 +219,7 @@ def draw(
     if any(listed) and (len(colours) > 1 if legend is None else legend):
         names = shared["y"]["scale"]["domain"] if axes[1].names else []
         longest = _CHARACTER_PIXELS * max(map(len, names), default=0)
-        indent = max(_AXIS_PIXELS, min(longest, _LONGEST_NAME_PIXELS) + 20)
+        indent = max(_AXIS_PIXELS, axes[1].pixels, min(longest, _LONGEST_NAME_PIXELS) + 20)
         layers.append(_legend_layer(listed[0], listed[1], indent))
     every = dict.fromkeys(["kind", "series", "x", "y", *(n for c in columns.values() for n in c)])
     data = pd.DataFrame([{"series": ""} | record for record in records], columns=[*every])

@@ -4,9 +4,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from perfcore.analysis.rows import Row
+from perfcore.costmodel.card import Ceilings
 from perfcore.costmodel.roofline import attainable_flops_per_s, ridge_flops_per_byte
 from perfcore.experiments.registry import EXPERIMENTS
 from perfcore.experiments.working_set import L2_TERM, in_l2
+from perfcore.hardware.catalogue import Datasheet
 from perfcore.sources import Source
 from perfcore.ui.charts import plots
 from perfcore.ui.charts.plots import Mark
@@ -76,14 +78,14 @@ def share_size(share: float) -> float:
 
 def _roofs_of(source: Source, dtype: str, *, every_dtype: bool) -> list[Roof]:
     """The datasheet's roofs, those attained, and the slope for data that stay in L2."""
-    ceilings = source.ceilings()
-    tops = [("dense datasheet", "roofline", source.sheet)]
-    attained = ceilings if ceilings and ceilings.origin != "datasheet" else None
+    ceilings = source.card().ceilings
+    tops: list[tuple[str, str, Ceilings | Datasheet | None]] = [
+        ("dense datasheet", "roofline", source.sheet)
+    ]
+    if ceilings and ceilings.origin != "datasheet":
+        tops.append((f"{ceilings.origin} ceilings", "ceiling", ceilings))
     found = []
-    for name, kind, top in (
-        *tops,
-        (f"{attained and attained.origin} ceilings", "ceiling", attained),
-    ):
+    for name, kind, top in tops:
         if top and (every_dtype or dtype in top.peak_flops_per_s):
             peaks = top.peak_flops_per_s if every_dtype else {dtype: top.peak_flops_per_s[dtype]}
             found.append(Roof(name, peaks, top.bandwidth_bytes_per_s, kind))

@@ -61,6 +61,7 @@ class Axis:
     names: bool = False  # categories in order of appearance, or whole numbers in rising order
     ticks: Mapping[float, str] | None = None  # the only labels; an empty one hides the axis
     span: tuple[float, float] | None = None  # its two ends, where the marks should not set them
+    pixels: int = 0  # a fixed width for its labels, so that charts line up
 
     def encode(self, channel: Callable[..., Any], field: str, *, zero: bool = True) -> Any:
         labels: dict[str, Any] = {"format": self.labels}

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import cycle
 
 from perfcore import units
-from perfcore.analysis.rows import Row, capacity_bytes
+from perfcore.analysis.rows import Row
 from perfcore.experiments.readings import Reading
 from perfcore.experiments.sweeps import Sweep
 from perfcore.ui.charts import plots
@@ -78,7 +78,7 @@ def _marks(row: Row, metric: Metric, x: int) -> Iterator[Mark]:
         yield {"kind": "cross", "y": row.cost.memory_bytes, "tip": tip}
 
 
-def _key(kinds: set[str]) -> str:
+def _key(kinds: set[str], boundary: str) -> str:
     meanings = {
         "measured": "Points: measured.",
         "predicted": "Lines and hollow points: predicted."
@@ -87,7 +87,7 @@ def _key(kinds: set[str]) -> str:
         "range": "Bands: 90%.",
         "nominal": "Bands: nominal range.",
         "roofline": "Dashed: roofline.",
-        "boundary": "Dotted: a new wave.",
+        "boundary": f"Dotted: {boundary}.",
         "cross": "×: no memory.",
     }
     return " ".join(text for kind, text in meanings.items() if kind in kinds)
@@ -100,7 +100,7 @@ def sweep_chart(
     metric: Metric,
     *,
     bands: Bands | None = None,
-    boundaries: Sequence[int] = (),
+    boundaries: Mapping[int, str] | None = None,
     colours: Mapping[str, str] | None = None,
     height: int = 390,
 ) -> Chart:
@@ -108,9 +108,9 @@ def sweep_chart(
     hollow point, since joining misaligned sizes to their neighbours would draw a saw."""
     rows = [row for row in rows if row.status != "unsupported"]
     selected = sweep.position(sweep.focus)
-    on_line = {*sweep.values, selected}
+    on_line, edges = {*sweep.values, selected}, boundaries or {}
     marks = [plots.selected(selected)]
-    marks += [{"kind": "boundary", "x": x, "tip": f"a new wave from {x}"} for x in boundaries]
+    marks += [{"kind": "boundary", "x": x, "tip": f"{what} from {x}"} for x, what in edges.items()]
     for row in rows:
         x = sweep.position(row.case.params)
         for mark in _marks(row, metric, x):
@@ -122,16 +122,16 @@ def sweep_chart(
                 mark["shape"] = bands.of(row)
             marks.append(mark | {"x": x, "series": row.variant, "variant": row.variant})
     if rows and not (metric.of_time or metric.reading):
-        usable_bytes = capacity_bytes(rows[0].case.device)
+        usable_bytes = rows[0].case.device.capacity_bytes
         marks.append(plots.capacity(usable_bytes, f"{units.size(usable_bytes)} usable"))
     kinds = {mark["kind"] for mark in marks}
     if metric.of_time:
-        kinds |= {"range" for row in rows if row.card and row.prediction}
+        kinds |= {"range" for row in rows if row.modelled and row.prediction}
         kinds |= {"nominal" for row in rows if row.by_terms}
     variants = list(dict.fromkeys(row.variant for row in rows))
     return plots.curves(
         metric.title,
-        _key(kinds),
+        _key(kinds, next(iter(edges.values()), "")),
         (replace(x_axis, zero=False), metric.axis),
         colours or variant_colours(variants),
         marks,

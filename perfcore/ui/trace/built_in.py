@@ -5,18 +5,18 @@ from functools import lru_cache
 
 import streamlit as st
 
-from perfcore import units
 from perfcore.experiments.profiler import PROFILED_CALLS
+from perfcore.findings import Finding
 from perfcore.results.types import Profile
 from perfcore.traces.model import Trace
 from perfcore.traces.profiles import disagreements
 from perfcore.traces.reader import read_text
 from perfcore.traces.report import Report, Run
 from perfcore.traces.timeline import Timeline, Window
+from perfcore.ui.charts.timeline import timeline_chart
 from perfcore.ui.frame.shell import literal
 from perfcore.ui.frame.view import View
-from perfcore.ui.trace import opening
-from perfcore.ui.trace.timeline import timeline_chart
+from perfcore.ui.trace import uploads
 
 
 @dataclass(frozen=True)
@@ -38,16 +38,25 @@ def show_timeline(view: View, profile: Profile) -> None:
     read = _read(profile.trace or "")
     key = f"{PROFILED_CALLS} eager calls. Scroll to zoom, drag to pan, double-click to reset."
     view.chart(timeline_chart(read.window, key, whole=True))
-    report, top = read.report, read.report.ops[0]
-    if report.kernels:
-        share = units.percent(top["self_gpu_s"] / report.summary.gpu_time_s)
-        st.markdown(
-            f"{report.verdict} {literal(top['name'])} takes {share} of GPU time. That is this "
-            "eager profile; the time above is without the profiler, replayed from a CUDA graph."
+
+
+def takeaway(profile: Profile) -> Finding:
+    """Where the profile's time goes. The limit is left to the timing, which had no profiler."""
+    report = _read(profile.trace or "").report
+    column = "self_gpu_s" if report.kernels else "self_cpu_s"
+    top, total_s = report.ops[0], sum(op[column] for op in report.ops)
+    found = Finding(literal(top["name"]), "largest operator").with_detail(
+        "{subject} takes {top_share} of the {processor} time.",
+        top_share=top[column] / total_s,
+        processor="GPU" if report.kernels else "CPU",
+    )
+    if report.summary.limit == "host" and report.verdict:
+        found = found.with_detail(
+            "The timeline's gaps, {host_share} of it, are launches from Python, slowed by the "
+            "profiler. The time above has none, because it is replayed from a CUDA graph.",
+            **report.verdict.figures,
         )
-    else:
-        share = units.percent(top["self_cpu_s"] / sum(op["self_cpu_s"] for op in report.ops))
-        st.markdown(f"{literal(top['name'])} takes {share} of the CPU time.")
+    return found
 
 
 def show_tables(view: View, profile: Profile) -> None:
@@ -78,5 +87,5 @@ def show_tables(view: View, profile: Profile) -> None:
             icon=":material/download:",
         )
         if st.button("Open its findings and roofline"):
-            opening.open_files([(name, text.encode())])
+            uploads.open_files([(name, text.encode())])
             st.rerun()

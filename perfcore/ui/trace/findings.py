@@ -4,8 +4,7 @@ import streamlit as st
 
 from perfcore import units
 from perfcore.hardware import local
-from perfcore.traces import wording
-from perfcore.traces.findings.base import Evidence, Finding
+from perfcore.traces.findings.base import Evidence, Opportunity
 from perfcore.ui.trace.sheet import Sheet, zoom
 
 _SHOWN_CASES = 3
@@ -13,7 +12,7 @@ _SHOWN_CASES = 3
 
 def _case(sheet: Sheet, case: Evidence, key: str) -> None:
     words, actions = st.columns([7, 3], vertical_alignment="center")
-    words.text(f"{case.what}\n{case.detail}\n{wording.case_figures(case)}")
+    words.text(f"{case.what}\n{case.detail}\n{case.figures.text}")
     with actions.container(horizontal=True, horizontal_alignment="right", gap="xsmall"):
         if case.window_s:
             st.button("Timeline", key=key, size="small", on_click=zoom, args=(*case.window_s, 0.15))
@@ -22,7 +21,7 @@ def _case(sheet: Sheet, case: Evidence, key: str) -> None:
             st.link_button(label, url, size="small", icon=":material/open_in_new:")
 
 
-def _finding(sheet: Sheet, finding: Finding) -> None:
+def _finding(sheet: Sheet, finding: Opportunity) -> None:
     report = sheet.report
     share = units.percent(finding.gain_s / (report.summary.wall_s or report.end_s))
     with st.container(border=True):

@@ -2,12 +2,11 @@
 
 import streamlit as st
 
-from perfcore.traces import wording
 from perfcore.traces.compare import Comparison
 from perfcore.traces.model import Record
+from perfcore.ui.charts.bars import time_bars
 from perfcore.ui.charts.style import GREEN, RED
 from perfcore.ui.frame.shell import literal
-from perfcore.ui.trace.bars import bar_chart
 from perfcore.ui.trace.sheet import Sheet, search_box, show_notices
 
 _CHANGES = 12
@@ -55,12 +54,12 @@ def show_tables(sheet: Sheet) -> None:
 
 def show_comparison(sheet: Sheet, comparison: Comparison) -> None:
     show_notices(comparison.notices)
-    st.markdown(f"Against {literal(comparison.before)}: {wording.change(comparison)}")
+    st.markdown(f"Against {literal(comparison.before)}: {comparison.finding.text}")
     if changed := [row for row in comparison.ops[:_CHANGES] if row["change_s"]]:
         bars = [(r["name"], [min(r["change_s"], 0), max(r["change_s"], 0)]) for r in changed]
         parts, key = {"faster now": GREEN, "slower now": RED}, f"Less {comparison.before[:60]}."
         sheet.chart(
-            bar_chart("Largest changes by operator", key, parts, bars, "Change in self time")
+            time_bars("Largest changes by operator", key, parts, bars, "Change in self time")
         )
     sheet.table("Totals, before and after", comparison.totals)
     choices = {"Operators": comparison.ops, "Kernels": comparison.kernels}

@@ -12,9 +12,9 @@ from perfcore.traces.compare import compare, counterpart
 from perfcore.traces.report import Report
 from perfcore.traces.unpack import MAX_UNPACKED_BYTES
 from perfcore.ui.frame.shell import one_line_errors, set_up_page, show_heading
-from perfcore.ui.trace import findings, listings, opening, roofline, summary, timeline
-from perfcore.ui.trace.opening import BEFORE, TRACE
+from perfcore.ui.trace import findings, listings, roofline, summary, timeline, uploads
 from perfcore.ui.trace.sheet import TAB, Sheet, show_notices
+from perfcore.ui.trace.uploads import BEFORE, TRACE
 
 _TABS = ("Summary", "Findings", "Roofline", "Tables", "Timeline", "Compare")
 _EXAMPLE = "attention_naive"
@@ -33,7 +33,7 @@ def _open_example() -> None:
     recording = recorded.load(gpu, "profiler")
     assert recording is not None
     trace = next(p.trace for p in recording.profiles.values() if p.params["op"] == _EXAMPLE)
-    opening.open_files([(f"recorded-{gpu}-{_EXAMPLE}.json", (trace or "").encode())])
+    uploads.open_files([(f"recorded-{gpu}-{_EXAMPLE}.json", (trace or "").encode())])
 
 
 def _invitation() -> None:
@@ -45,9 +45,9 @@ def _invitation() -> None:
     with st.container(border=True):
         st.text(_RECIPE)
     with st.container(horizontal=True):
-        opening.launch_buttons(TRACE)
+        uploads.launch_buttons(TRACE)
         st.button("Try an example: naive attention, recorded", on_click=_open_example)
-    if not opening.named_at_launch():
+    if not uploads.named_at_launch():
         st.caption("For a trace that is already on the server, start with `perfcore --trace FILE`.")
 
 
@@ -91,8 +91,8 @@ def _compare(report: Report, before: Analysis | None) -> None:
     if before is None:
         st.info("Drop the trace from before a change into the sidebar, under **Compare with**.")
         with st.container(horizontal=True):
-            opening.launch_buttons(BEFORE)
-    elif opening.is_ready(before, BEFORE):
+            uploads.launch_buttons(BEFORE)
+    elif uploads.is_ready(before, BEFORE):
         comparison = compare(before.report(counterpart(before.labels, report.label)), report)
         listings.show_comparison(Sheet(report, against=comparison.before), comparison)
 
@@ -118,14 +118,14 @@ def show() -> None:
     set_up_page()
     show_heading(st.container(key="heading"), "Profiler", "From a trace", "violet")
     st.caption("Where did the time go, and how much can be won back?")
-    analysis = opening.uploader(TRACE, "Trace", "One file, or one for each rank, chosen together")
+    analysis = uploads.uploader(TRACE, "Trace", "One file, or one for each rank, chosen together")
     if analysis is None:
         _invitation()
         return
-    if not opening.is_ready(analysis, TRACE):
+    if not uploads.is_ready(analysis, TRACE):
         return
     report = _report(analysis)
-    before = opening.uploader(BEFORE, "Compare with", "The trace from before a change")
+    before = uploads.uploader(BEFORE, "Compare with", "The trace from before a change")
     show_notices(report.notices)
     if report.ops or report.annotations:
         _tabs(analysis, report, before)

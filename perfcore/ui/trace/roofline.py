@@ -1,34 +1,21 @@
 """The Roofline tab: operators ranked by the time above their bound."""
 
-from functools import cache
-
-import altair as alt
-import pandas as pd
 import streamlit as st
 
 from perfcore import units
+from perfcore.findings import words
 from perfcore.hardware import catalogue
-from perfcore.traces import wording
 from perfcore.traces.model import Record
 from perfcore.traces.report import Report
-from perfcore.ui.charts import style as charts
-from perfcore.ui.charts.roofline import roof_labels, roofs
-from perfcore.ui.charts.style import DASH, GREY, ORANGE, PALETTE, Axis, Chart, Spec, marks
+from perfcore.ui.charts import plots
+from perfcore.ui.charts.bars import time_bars
+from perfcore.ui.charts.roofline import Roof, roofline, share_size
+from perfcore.ui.charts.style import BROWN, GOLD, GREY, ORANGE, PALETTE, TEAL, Chart
 from perfcore.ui.frame import blocks
-from perfcore.ui.trace.bars import bar_chart
 from perfcore.ui.trace.sheet import Sheet, search_box
 
-_FAMILIES = (
-    "matmul",
-    "attention",
-    "pointwise",
-    "convolution",
-    "softmax",
-    "norm",
-    "reduction",
-    "compiled",
-)
-_COLOURS = (*PALETTE, "#c9a227", "#17a2b8", "#a0714f")
+_FAMILIES = "matmul attention pointwise convolution softmax norm reduction compiled"
+_COLOURS = dict(zip(_FAMILIES.split(), (*PALETTE, GOLD, TEAL, BROWN), strict=True))
 _MOST_POINTS = 2000
 _LEAST_SHARE = 0.005  # of the largest point; smaller ones would only stretch the axes
 _RANKED = 12
@@ -42,50 +29,23 @@ attention    4 · batch · heads · queries · keys · head size; half if causal
 others       one FLOP per element, so their traffic sets the bound"""
 
 
-@cache
-def _spec(families: tuple[str, ...]) -> Spec:
-    x = Axis("Arithmetic intensity (FLOP per byte)", log=True).encode(alt.X, "x")
-    y = Axis("FLOP/s", log=True, unit="").encode(alt.Y, "y")
-    colour = charts.colour_by("family", families, [_COLOURS[_FAMILIES.index(f)] for f in families])
-    size = alt.Size("time_s:Q", legend=None).scale(range=[15, 700])
-    tooltip = [f"{name}:N" for name in ("name", "shapes", "calls", "time", "roofline")]
-    return charts.to_spec(
-        [
-            marks("datasheet")
-            .mark_line(color=GREY, strokeDash=DASH, strokeWidth=1.5)
-            .encode(x, y, detail="label:N"),
-            marks("label").mark_text(color=GREY, align="left", dx=6).encode(x, y, text="label:N"),
-            marks("operator").mark_circle(opacity=0.7).encode(x, y, colour, size, tooltip=tooltip),
-        ],
-        height=430,
-    )
-
-
 def _scatter(report: Report, rows: list[Record]) -> Chart:
-    least_s = _LEAST_SHARE * max(row["self_gpu_s"] for row in rows)
-    rows = [row for row in rows if row["self_gpu_s"] >= least_s][:_MOST_POINTS]
-    records: list[Record] = [
-        {name: row[name] for name in ("name", "shapes", "calls", "family")}
-        | {
-            "kind": "operator",
-            "x": row["flops"] / row["traffic_bytes"],
-            "y": row["rate_flops_per_s"],
-        }
-        | {"time_s": row["self_gpu_s"], "time": units.duration(row["self_gpu_s"])}
-        | {"roofline": units.duration(row["roofline_s"])}
-        for row in rows
-    ]
-    key = "A point for each operator and shape, sized by its time; the very smallest are left out."
+    longest_s = max(row["self_gpu_s"] for row in rows)
+    rows = [row for row in rows if row["self_gpu_s"] >= _LEAST_SHARE * longest_s][:_MOST_POINTS]
+    marks = []
+    for row in rows:
+        tip = {name: row[name] for name in ("name", "shapes", "calls")}
+        tip["time"], tip["roofline"] = map(units.duration, (row["self_gpu_s"], row["roofline_s"]))
+        x, y = row["flops"] / row["traffic_bytes"], row["rate_flops_per_s"]
+        size = share_size(row["self_gpu_s"] / longest_s)
+        marks.append(plots.point(row["family"], x, y, tip, "measured", size=size, opacity=0.7))
+    roofs = []
     if report.gpu:
         card = catalogue.by_key(report.gpu)
         peaks = {row["dtype"]: card.peak_flops_per_s[row["dtype"]] for row in rows}
-        reach = [0.05, 2000, *(record["x"] for record in records)]
-        span = min(reach), 1.5 * max(reach)
-        records += roofs("datasheet", peaks, card.bandwidth_bytes_per_s, "", span)
-        records += roof_labels(peaks, span[1])
-        key += f" Dashed: the {card.label}'s dense datasheet."
-    families = tuple(family for family in _FAMILIES if any(r["family"] == family for r in rows))
-    return Chart("Operators on the roofline", key, _spec(families), pd.DataFrame(records))
+        roofs.append(Roof(f"the {card.label}'s datasheet", peaks, card.bandwidth_bytes_per_s))
+    key = "A point for each operator and shape but the smallest, sized by its time."
+    return roofline("Operators on the roofline", key, roofs, _COLOURS, marks, 430)
 
 
 def _ranking(rows: list[Record]) -> Chart:
@@ -98,20 +58,20 @@ def _ranking(rows: list[Record]) -> Chart:
     ]
     parts = {"recoverable": ORANGE, "roofline bound": GREY}
     key = "The whole bar is the time in the trace."
-    return bar_chart("Most recoverable time", key, parts, bars, "Self GPU time of all calls")
+    return time_bars("Most recoverable time", key, parts, bars, "Self GPU time of all calls")
 
 
 def show(sheet: Sheet) -> None:
-    report, roofline = sheet.report, sheet.report.roofline
+    report, rows = sheet.report, sheet.report.roofline.rows
     if report.roofline_note:
         st.info(report.roofline_note)
-    if roofline.rows:
-        st.markdown(wording.coverage(report))
+    if rows:
+        st.markdown(words(report.coverage))
         if report.gpu:
-            sheet.chart(_ranking(roofline.rows))
-        if computing := [row for row in roofline.rows if row["flops"]]:
+            sheet.chart(_ranking(rows))
+        if computing := [row for row in rows if row["flops"]]:
             sheet.chart(_scatter(report, computing))
         blocks.show_formulas(_FORMULA, "The formulas")
-        sheet.searched_table(search_box("roofline"), "Roofline by operator", roofline.rows)
-    if roofline.uncovered:
-        sheet.table("Not covered", roofline.uncovered)
+        sheet.searched_table(search_box("roofline"), "Roofline by operator", rows)
+    if report.roofline.uncovered:
+        sheet.table("Not covered", report.roofline.uncovered)

@@ -6,12 +6,12 @@ from dataclasses import replace
 import streamlit as st
 
 from perfcore import units
-from perfcore.traces import wording
+from perfcore.findings import words
 from perfcore.traces.layers import PARTS
 from perfcore.traces.model import Record
+from perfcore.ui.charts.bars import time_bars
 from perfcore.ui.charts.style import BLUE, GREEN, GREY, ORANGE, RED
 from perfcore.ui.frame.blocks import Card, show_cards
-from perfcore.ui.trace.bars import bar_chart
 from perfcore.ui.trace.sheet import Sheet, zoom
 
 _COLOURS = {"compute": ORANGE, "exposed communication": RED, "copies": GREEN, "idle": GREY}
@@ -32,7 +32,7 @@ def _breakdown(sheet: Sheet, title: str, rows: Sequence[Record], label: str) -> 
     key = "Each moment counts once, under the first of these that applies."
     if len(bars) > _MOST_BARS:
         key += f" The first {_MOST_BARS} of {len(bars):,}; the table has all."
-    chart = bar_chart(title, key, _COLOURS, bars[:_MOST_BARS])
+    chart = time_bars(title, key, _COLOURS, bars[:_MOST_BARS])
     across_files = label == "trace" and len(rows) > 1
     sheet.chart(replace(chart, origin=f"From {len(rows)} traces" * across_files))
 
@@ -54,8 +54,8 @@ def _headline(sheet: Sheet) -> None:
             Card(f"**{label.capitalize()}**", units.duration(time_s), [share, note], meaning)
         )
     show_cards(cards)
-    heading, colon, rest = sheet.report.verdict.partition(":")
-    st.markdown(f"**{heading}**{colon}{rest}" if heading else wording.totals(summary))
+    heading, colon, rest = words(sheet.report.verdict).partition(":")
+    st.markdown(f"**{heading}**{colon}{rest}" if heading else summary.totals.text)
     _largest_gains(sheet)
 
 
@@ -80,7 +80,7 @@ def _cpu_operators(sheet: Sheet) -> None:
     top = sheet.report.ops[:_TOP_OPERATORS]
     bars = [(operator["name"], [operator["self_cpu_s"]]) for operator in top]
     key = "Time in each, less the operators that it calls."
-    sheet.chart(bar_chart("Operators by CPU time", key, {"self CPU": BLUE}, bars))
+    sheet.chart(time_bars("Operators by CPU time", key, {"self CPU": BLUE}, bars))
 
 
 def show(sheet: Sheet) -> None:

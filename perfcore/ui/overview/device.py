@@ -5,12 +5,9 @@ from dataclasses import asdict
 import streamlit as st
 
 from perfcore import units
-from perfcore.costmodel.roofline import (
-    DTYPE_BYTES,
-    Ceilings,
-    attainable_flops_per_s,
-    ridge_flops_per_byte,
-)
+from perfcore.costmodel.card import Ceilings
+from perfcore.costmodel.roofline import attainable_flops_per_s, ridge_flops_per_byte
+from perfcore.dtypes import DTYPE_BYTES
 from perfcore.hardware import catalogue, nvml, telemetry
 from perfcore.sources import Source
 from perfcore.ui.frame.blocks import Card, show_cards, show_formulas
@@ -19,7 +16,7 @@ from perfcore.ui.frame.view import View
 
 
 def show_headline(source: Source, dtype: str) -> None:
-    ceilings, sheet = source.ceilings(), source.sheet
+    ceilings, sheet = source.card().ceilings, source.sheet
     if ceilings is None or dtype not in ceilings.peak_flops_per_s:
         return
     bandwidth, peak = ceilings.bandwidth_bytes_per_s, ceilings.peak_flops_per_s[dtype]
@@ -133,7 +130,7 @@ def show_processes(view: View, state: telemetry.Telemetry | None) -> None:
 
 
 def show_ceilings(view: View) -> None:
-    ceilings, sheet = view.source.ceilings(), view.source.sheet
+    ceilings, sheet = view.source.card().ceilings, view.source.sheet
     attained = ceilings if ceilings and ceilings.origin != "datasheet" else None
     origin = attained.origin if attained else "measured"
 

@@ -6,8 +6,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import streamlit as st
-from streamlit.runtime.memory_uploaded_file_manager import MemoryUploadedFileManager
-from streamlit.runtime.scriptrunner import get_script_run_ctx
 from streamlit.typing import UploadedFile
 
 from perfcore import units
@@ -15,6 +13,7 @@ from perfcore.errors import InputError
 from perfcore.runner.analysis import Analysis, File
 from perfcore.traces import files
 from perfcore.traces.unpack import MAX_UNPACKED_BYTES
+from perfcore.ui import streamlit_compat
 from perfcore.ui.frame import address
 from perfcore.ui.frame.shell import literal
 
@@ -79,16 +78,14 @@ def open_files(chosen: Sequence[File], slot: str = TRACE) -> None:
 
 def _take_uploads(slot: str, key: str) -> None:
     """Empty the box. Streamlit would keep its files in memory, and copy them on every rerun."""
-    state, context = st.session_state, get_script_run_ctx()
+    state = st.session_state
     uploads = [upload for upload in state[key] if isinstance(upload, UploadedFile)]
     if not uploads:
         return
     open_files([(upload.name, upload.getvalue()) for upload in uploads], slot)
     state[f"{slot}.round"] = state.get(f"{slot}.round", 0) + 1
     for upload in uploads:
-        upload.truncate(0)
-        if context and isinstance(context.uploaded_file_mgr, MemoryUploadedFileManager):
-            context.uploaded_file_mgr.remove_file(context.session_id, upload.file_id)
+        streamlit_compat.release_upload(upload)
 
 
 def uploader(slot: str, label: str, explanation: str) -> Analysis | None:

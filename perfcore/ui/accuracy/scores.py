@@ -1,68 +1,39 @@
 """Predicted against measured on random cases: the picture, the scores and the worst of them."""
 
 from collections.abc import Callable, Sequence
-from functools import cache
+from typing import Any
 
-import altair as alt
-import pandas as pd
 import streamlit as st
 
 from perfcore import units
 from perfcore.analysis import accuracy
 from perfcore.analysis.rows import Row
-from perfcore.calibration.basis import constant_records
+from perfcore.results.calibrations import constant_records
 from perfcore.results.export import Provenance, Records
 from perfcore.sources import Source
-from perfcore.ui.charts import style as charts
-from perfcore.ui.charts.style import (
-    BROWN,
-    DASH,
-    GOLD,
-    GREY,
-    PALETTE,
-    TEAL,
-    Axis,
-    Chart,
-    Spec,
-    marks,
-)
+from perfcore.ui.charts import plots
+from perfcore.ui.charts.style import WIDE_PALETTE, Axis, Chart, row_tooltip
 from perfcore.ui.frame import blocks, tables
 from perfcore.ui.frame.blocks import Card
 from perfcore.ui.frame.view import source_label
 
 _Rows = Sequence[tuple[str, Row]]
 _MOST_POINTS = 4000
-
-
-@cache
-def _spec(title: str) -> Spec:
-    x = Axis("Measured", log=True, unit="s").encode(alt.X, "x")
-    y = Axis(title, log=True, unit="s").encode(alt.Y, "y")
-    colour = charts.colour_by(
-        "family", list(accuracy.FAMILIES), [*PALETTE, GOLD, TEAL, BROWN, GREY]
-    )
-    legend = alt.Legend(orient="bottom", columns=5, symbolOpacity=1, offset=6, padding=0)
-    points = marks("result").mark_circle(size=30, opacity=0.7)
-    return charts.to_spec(
-        [
-            marks("equal").mark_line(color=GREY, strokeDash=DASH, strokeWidth=1).encode(x, y),
-            points.encode(x, y, colour.legend(legend), tooltip=["family:N", *charts.ROW_TOOLTIP]),
-        ],
-        height=440,
-    )
+_POINT: dict[str, Any] = {"size": 30, "opacity": 0.7}
 
 
 def _scatter(rows: _Rows, title: str, time_of: Callable[[Row], float | None]) -> Chart:
-    records = [
-        charts.row_tooltip(row, accuracy.command(row))
-        | {"kind": "result", "family": family, "x": row.time_s, "y": time_of(row)}
-        for family, row in rows[:: 1 + len(rows) // _MOST_POINTS]
-    ]
+    marks = []
+    for family, row in rows[:: 1 + len(rows) // _MOST_POINTS]:
+        tip = {"family": family} | row_tooltip(row, accuracy.command(row))
+        marks.append(plots.point(family, row.time_s or 0, time_of(row), tip, "measured", **_POINT))
     # Both charts span the same times, so that they can be compared by eye.
     every = [s for _, row in rows for s in (row.time_s, row.predicted_s) if s]
-    records += [{"kind": "equal", "x": end, "y": end} for end in (min(every), max(every))]
-    key = "A point below the dashed line ran slower than this said."
-    return Chart(f"{title} against measured", key, _spec(title), pd.DataFrame(records))
+    marks += [plots.point("", end, end, kind="bound") for end in (min(every), max(every))]
+    axes = Axis("Measured", log=True, unit="s"), Axis(title, log=True, unit="s")
+    colours = dict(zip(accuracy.FAMILIES, WIDE_PALETTE, strict=False))
+    key = "Below the dashed line, it ran slower than this said."
+    return plots.curves(f"{title} against measured", key, axes, colours, marks, 440)
 
 
 def _cards(overall: dict[str, float]) -> list[Card]:
@@ -98,7 +69,7 @@ def show_scores(rows: _Rows, source: Source, provenance: Callable[[], Provenance
     if not scored:
         st.info("None of these cases has a sound timing yet. The button above measures them.")
         return
-    scores = accuracy.scores(rows, scaled=source.basis().kind == "uncalibrated")
+    scores = accuracy.scores(rows, scaled=source.card().kind == "uncalibrated")
     blocks.show_cards(_cards(scores[-1]))
     ours, plain = st.columns(2)
     with ours:

@@ -1,0 +1,1 @@
+"""The Attention page's own views."""

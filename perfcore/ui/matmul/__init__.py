@@ -1,0 +1,1 @@
+"""The Matmul page's own views."""
