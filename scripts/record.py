@@ -5,76 +5,24 @@ after the folder are recorded alone.
 """
 
 import csv
-import gzip
 import json
 import sys
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from perfcore import sources
+from perfcore import files, sources
 from perfcore.cli import commands
 from perfcore.cli.main import parse
-from perfcore.experiments import sweeps
-from perfcore.experiments.kv_cache import sharing_schemes
-from perfcore.experiments.listing import TOPICS
-from perfcore.experiments.matmul import MATMUL, TILE_VARIANTS
-from perfcore.experiments.registry import EXPERIMENTS, RECORDED
-from perfcore.experiments.spec import chosen_names
-from perfcore.experiments.topic import Topic
+from perfcore.experiments.registry import EXPERIMENTS
+from perfcore.experiments.spec import Experiment, chosen_names
+from perfcore.experiments.sweeps import opening_points
 from perfcore.hardware import catalogue, local
 from perfcore.hardware.device import Device
 from perfcore.results.recorded import FOLDER
-from perfcore.results.types import Params, result_key
-
-
-def _along(sweep: sweeps.Sweep) -> Iterator[Params]:
-    return map(sweep.at, sweep.positions())
-
-
-def _preset(preset: Params, device: Device) -> sweeps.Sweep:
-    focus = MATMUL.resolve({size: preset.get(size) or preset["size"] for size in "mnk"}, device)
-    return sweeps.matmul_sweep(focus, *(preset[key] for key in ("axis", "start", "stop", "step")))
-
-
-def _points(name: str, device: Device) -> Iterator[Params]:
-    def at(**given: object) -> Params:
-        return EXPERIMENTS[name].resolve(given, device)
-
-    if name == "ceilings":
-        yield at()
-    elif name == "matmul":
-        for preset in sweeps.matmul_presets(on_gpu=True).values():
-            yield from _along(_preset(preset, device))
-        others = [at(layout="nn"), *(at(dtype=dtype) for dtype in ("fp32", "tf32", "fp16", "fp8"))]
-        for focus in others:
-            yield from _along(sweeps.Sweep(focus, ("m", "n", "k"), tuple(range(512, 6657, 512))))
-        for axis in "mnk":
-            yield from _along(sweeps.Sweep(at(), (axis,), tuple(range(512, 6657, 512))))
-    elif name == "fusion":
-        for op in EXPERIMENTS[name].param("op").choices:
-            yield from _along(sweeps.fusion_sweep(at(op=op), on_gpu=True))
-    elif name == "attention":
-        yield from _along(sweeps.attention_sweep(at(), on_gpu=True))
-        for focus in (at(causal=True), at(kv_heads=4), at(direction="backward")):
-            yield from _along(sweeps.Sweep(focus, ("seq",), tuple(sweeps.doublings(256, 16384, 4))))
-    elif name == "kv_cache":
-        yield from sharing_schemes(at()).values()
-        for axis in ("context", "batch"):
-            yield from _along(sweeps.kv_cache_sweep(at(), axis, on_gpu=True))
-    elif name == "bmm":
-        yield from (at(batch=batch) for batch in sweeps.doublings(1, 1024, 4))
-    elif name == "decode":
-        for axis in ("context", "batch"):
-            yield from _along(sweeps.decode_sweep(at(), axis, on_gpu=True))
-    elif name == "linear":
-        yield from _along(sweeps.linear_sweep(at(), on_gpu=True))
-        yield at(n=4096, k=14336)
-    else:
-        yield from (at(op=op) for op in EXPERIMENTS[name].param("op").choices)
-        yield at(op="matmul", size=128)
+from perfcore.results.types import Params, Point, result_key
 
 
 def _run(name: str, points: Iterable[Params], *options: str) -> Any:
@@ -89,43 +37,43 @@ def _run(name: str, points: Iterable[Params], *options: str) -> Any:
         return json.loads(out.read_text("utf-8"))
 
 
-def _with_tiles(rows: list[Any], device: Device) -> list[Any]:
-    """Add the fixed tiles' sweeps, and the kernels that run at each preset's selected point."""
-    presets = {name: _preset(p, device) for name, p in sweeps.matmul_presets(on_gpu=True).items()}
-    fixed = _run("matmul", _along(presets["Wave cliffs"]), "--variants", ",".join(TILE_VARIANTS))
-    named = _run("matmul", [sweep.focus for sweep in presets.values()], "--profile")
-    everything = (*rows, *fixed["rows"], *named["rows"])
-    return list({result_key(row["variant"], row["params"]): row for row in everything}.values())
-
-
-def _topic(topic: Topic, device: Device) -> Any:
-    """Each axis, each choice but the dtype, and the probes of all those."""
-    experiment, source = topic.experiment, sources.live(device)
-    points = [point for axis in topic.axes for point in topic.opening_points(device, axis)]
+def planned_runs(
+    experiment: Experiment, source: sources.LiveSource
+) -> dict[tuple[str, ...], list[Params]]:
+    """By the options of `perfcore run`, the points of each axis, of each choice but the dtype,
+    and of `also_recorded`, with their probes. Those to be profiled come last."""
+    device = source.device
+    points = opening_points(experiment, device)
+    for axis in experiment.axes:
+        points += opening_points(experiment, device, axis)
     for param in (each for each in experiment.params if each.name != "dtype"):
         for choice in param.choices:
-            points += topic.opening_points(device, **{param.name: choice})
-    groups = defaultdict(list)
-    for row in source.with_probes(source.predict(points, to_measure=True)):
-        groups[row.load, result_key("", row.case.params)].append(row)
-    runs = defaultdict(list)  # the variants of a point stay together, to be timed in turn
-    for (load, _), rows in groups.items():
-        variants = ",".join(dict.fromkeys(row.variant for row in rows))
-        runs[("--variants", variants, *["--sustained"] * (load == "sustained"))].append(rows[0])
-    documents = [
-        _run(experiment.name, (row.case.params for row in rows), *options)
-        for options, rows in runs.items()
-    ]
-    return documents[0] | {"rows": [row for each in documents for row in each["rows"]]}
+            points += opening_points(experiment, device, **{param.name: choice})
+    profiled: list[Point] = []
+    for given in map(dict, experiment.also_recorded(device)):
+        variants = experiment.choose_variants(given.pop("variants", None))
+        wanted = profiled if given.pop("profile", False) else points
+        wanted.append(Point(experiment.name, experiment.resolve(given, device), variants))
+
+    runs, rows = defaultdict(list), source.with_probes(source.predict(points, to_measure=True))
+    # The variants of a point stay together, to be timed in turn.
+    groups: dict[tuple[str, object], dict[str, Params]] = defaultdict(dict)
+    for row in (row for row in rows if row.status != "unsupported"):
+        groups[row.load, result_key("", row.case.params)][row.variant] = row.case.params
+    for (load, _), by_variant in groups.items():
+        options = ("--variants", ",".join(by_variant), *["--sustained"] * (load == "sustained"))
+        runs[options].append(next(iter(by_variant.values())))
+    for point in profiled:
+        runs["--profile",].append(point.params)
+    return runs
 
 
-def _document(name: str, device: Device) -> Any:
-    if name in TOPICS:
-        return _topic(TOPICS[name], device)
-    document = _run(name, _points(name, device))
-    if name == "matmul":
-        document["rows"] = _with_tiles(document["rows"], device)
-    return document
+def _document(experiment: Experiment, device: Device) -> Any:
+    runs = planned_runs(experiment, sources.live(device)).items()
+    documents = [_run(experiment.name, points, *options) for options, points in runs]
+    rows = (row for each in documents for row in each["rows"])
+    last = {result_key(row["variant"], row["params"], row["load"] or "burst"): row for row in rows}
+    return documents[0] | {"rows": list(last.values())}
 
 
 def main() -> None:
@@ -134,7 +82,7 @@ def main() -> None:
     if sheet is None:
         sys.exit(f"{device.name} is not in the catalogue")
     folder = Path(sys.argv[1] if len(sys.argv) > 1 else FOLDER) / sheet.key
-    usual = [*(each.name for each in RECORDED), *TOPICS, "accuracy"]
+    usual = [*(name for name, each in EXPERIMENTS.items() if each.recorded), "accuracy"]
     names = chosen_names(sys.argv[2:], usual, "there is no recording of")
     folder.mkdir(parents=True, exist_ok=True)
     try:
@@ -144,9 +92,7 @@ def main() -> None:
                 checking = parse(["accuracy", "--cases", "450", "--out", str(path)])
                 checking.command(checking)
             else:
-                path.write_bytes(
-                    gzip.compress(json.dumps(_document(name, device)).encode(), mtime=0)
-                )
+                files.write(path, json.dumps(_document(EXPERIMENTS[name], device)))
     finally:
         sources.shut_down()
 

@@ -135,7 +135,7 @@ def test_dense_first_layers_never_stand_for_experts():
 
 def test_a_step_that_waits_for_python_is_said_to():
     finding = explain(predicted("train_step", "transformers", batch=1, seq=1024))
-    assert finding.limit == "launch" and "Python issues" in finding.text
+    assert finding.cause == "launch" and "Python issues" in finding.text
 
 
 def test_an_extrapolation_carries_the_measured_error_to_all_layers():

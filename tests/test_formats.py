@@ -8,10 +8,10 @@ from fractions import Fraction
 import pytest
 import torch
 
+from perfcore.analysis.number_formats import parse, records, sentence
 from perfcore.cli.main import main
 from perfcore.costmodel.counts.formats import FORMATS, integer_error, store
 from perfcore.errors import InputError
-from perfcore.experiments.number_formats import parse, records, sentence
 from perfcore.kernels.quantize import quantize
 
 DTYPES = {

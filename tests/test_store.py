@@ -4,7 +4,7 @@ from dataclasses import replace
 import pytest
 from run_helpers import SCOPE, add
 
-from perfcore.experiments.registry import EXPERIMENTS, RECORDED
+from perfcore.experiments.registry import EXPERIMENTS
 from perfcore.results import recorded
 from perfcore.results.store import Scope, Store
 from perfcore.results.types import Measurement, Profile
@@ -66,7 +66,9 @@ def test_the_recordings_stay_under_two_megabytes():
 
 
 @pytest.mark.parametrize("gpu", recorded.recorded_gpus())
-@pytest.mark.parametrize("experiment", [each.name for each in RECORDED])
+@pytest.mark.parametrize(
+    "experiment", [name for name, each in EXPERIMENTS.items() if each.recorded]
+)
 def test_every_experiment_is_recorded_alone_on_the_card_and_without_a_failure(gpu, experiment):
     results = recorded.load(gpu, experiment).measurements.values()
     assert {result.status for result in results} <= {"ok", "out_of_memory"}

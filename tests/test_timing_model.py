@@ -127,17 +127,20 @@ def test_a_long_thin_product_is_split_and_a_batch_fills_the_card():
 
 def advice_for(experiment, variant, **given):
     row = predicted(experiment, variant, **given)
-    return {each.kind: each for each in advise(row, sources.predicted("h100-sxm").predict)}
+    return {each.cause: each for each in advise(row, sources.predicted("h100-sxm").predict)}
 
 
 def test_advice():
     vocabulary = advice_for("matmul", "torch", m=8192, n=50257, k=768)
-    assert vocabulary["pad"].text.startswith("pad N from 50257 to 50304: predicted")
+    assert vocabulary["pad"].change == "pad N from 50257 to 50304"
     assert vocabulary["pad"].speedup == pytest.approx(6.67 / 0.873, rel=0.25)  # as recorded
     assert vocabulary["variant"].point.variants == ("triton",) and "trim" not in vocabulary
-    assert advice_for("matmul", "torch", dtype="fp32")["dtype"].change == "use tf32"
+    assert (
+        advice_for("matmul", "torch", dtype="fp32")["dtype"].change
+        == "use tf32, at lower precision"
+    )
     cliff = advice_for("matmul", "triton_128x256", m=2080, n=2048)["trim"]
-    assert cliff.point.params["m"] == 2048 and cliff.text.endswith("for 1.5% less work")
+    assert cliff.point.params["m"] == 2048 and cliff.change.endswith("for 1.5% less work")
     assert advice_for("attention", "naive")["variant"].change == "use cudnn"
     assert advice_for("fusion", "triton") == {}
 

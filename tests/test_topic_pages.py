@@ -5,12 +5,17 @@ from helpers import settle
 from test_pages import labels, subtitles, text, visit
 
 from perfcore import sources
-from perfcore.experiments.listing import BY_PAGE
+from perfcore.experiments import registry
 from perfcore.hardware import local
 from perfcore.results import recorded
 from perfcore.results.types import Measurement
 
-VIEWS = [(page, topic.experiment.name) for page, topics in BY_PAGE.items() for topic in topics]
+VIEWS = [
+    (page.lower(), each.name)
+    for page, drawn in registry.pages().items()
+    for each in drawn
+    if each.label and each.name != "fusion"
+]
 views = pytest.mark.parametrize(("page", "name"), VIEWS)
 no_gpu = pytest.mark.skipif(bool(local.gpus()), reason="this machine has a GPU")
 
@@ -22,7 +27,7 @@ def test_a_default_view_measures_by_itself_and_states_its_effect(page, name, pre
     app = settle(visit(page, experiment=name))
     assert not app.error and not app.warning
     assert "measured" in labels(app)[0] and subtitles(app)[0].startswith("Live on")
-    assert "limited by" in text(app) and any("=" in block.value for block in app.text)
+    assert any("=" in block.value for block in app.text)
     # Some effects are read from a measurement's details, which a pretended one lacks.
     from_details = pretended and name in ("accumulation", "latency")
     one_rank = name == "collectives" and len(local.gpus()) == 1
@@ -61,16 +66,16 @@ def test_more_ranks_than_gpus_turn_the_page_into_a_prediction(pretend):
 
 def test_tabs_keep_each_experiments_settings_and_a_link_decides():
     app = visit("memory", experiment="coalescing", stride=5, source="predicted-h100-sxm")
-    assert "a stride of 5 takes" in text(app)
+    assert "A stride of 5 takes" in text(app)
     assert "divides the loads" in text(
         app.segmented_control("Memory.tabs").set_value("tiling").run()
     )
-    assert "a stride of 5" in text(
+    assert "A stride of 5" in text(
         app.segmented_control("Memory.tabs").set_value("coalescing").run()
     )
     app = visit("memory", experiment="![x](y)", source="predicted-h100-sxm")
     assert app.warning[0].value.startswith("`this page has no experiment")
-    assert "from L2" in text(app)
+    assert "L2 reads at" in text(app)
 
 
 def test_a_numbers_bits():

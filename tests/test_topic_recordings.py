@@ -1,13 +1,16 @@
 """Each topic's default view in the shipped recordings. `pytest -s` prints the figures."""
 
-import re
 import statistics
 
 import pytest
+from topic_helpers import takeaway
 
 from perfcore import sources
-from perfcore.experiments.listing import TOPICS
-from perfcore.experiments.topic import Seen
+from perfcore.experiments.registry import EXPERIMENTS
+from perfcore.experiments.sweeps import opening_points
+from perfcore.findings import words
+
+TOPICS = {name: each for name, each in EXPERIMENTS.items() if each.page}
 
 pytestmark = [
     pytest.mark.parametrize("gpu", ["h100-sxm", "h200-sxm"]),
@@ -17,7 +20,7 @@ pytestmark = [
 
 def opening_rows(gpu, name, axis=""):
     source = sources.RecordedSource(gpu)
-    return source.rows(TOPICS[name].opening_points(source.device, axis))
+    return source.rows(opening_points(TOPICS[name], source.device, axis))
 
 
 def test_every_axis_is_recorded_with_its_probes(gpu, name):
@@ -36,14 +39,9 @@ def test_the_median_error_away_from_the_probes_is_within_15_percent(gpu, name, r
 
 
 def test_the_effect_is_stated_from_recorded_figures(gpu, name):
-    source, topic = sources.RecordedSource(gpu), TOPICS[name]
-    selected, *rest = topic.opening_points(source.device)
-    also = topic.also(selected)
-    swept = [each for each in (selected, *rest) if each not in also]
-    rows = (source.rows(points) for points in ([selected], swept, also))
-    takeaway = topic.takeaway(Seen.of(*rows, next(iter(topic.axes)), "recorded"))
-    print(f"\n{name} {gpu}: {takeaway}", end="")
+    found = takeaway(sources.RecordedSource(gpu), name)
+    print(f"\n{name} {gpu}: {words(*found)}", end="")
     if name == "collectives":  # the recorded machines had one GPU each
-        assert takeaway.startswith("With one rank nothing crosses a link")
+        assert [each.cause for each in found] == ["one rank"]
     else:
-        assert re.match(r"Recorded: .*\d", takeaway) and "Predicted" not in takeaway
+        assert {each.origin for each in found if each.cause != "longest sequence"} == {"recorded"}

@@ -9,19 +9,18 @@ import torch
 from helpers import finish, measured, point, predicted
 from kernel_helpers import DEVICE, assert_near, dtypes, quiet, randn
 from pretend_gpu import OFF_BY
+from topic_helpers import takeaway
 from torch.profiler import ProfilerActivity, profile
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from perfcore import sources
-from perfcore.analysis.explain import explain
-from perfcore.analysis.rows import why_unsupported
+from perfcore.analysis.explain import caveats
 from perfcore.costmodel.counts.access import blocks_touched, thread_intensity
 from perfcore.costmodel.terms import Term, solve, total
 from perfcore.experiments.columnar import break_even
-from perfcore.experiments.listing import TOPICS
 from perfcore.experiments.registry import EXPERIMENTS
 from perfcore.experiments.spec import Case
-from perfcore.experiments.topic import Seen
+from perfcore.experiments.sweeps import opening_points
 from perfcore.hardware import local, power
 from perfcore.kernels._running_sum import running_sum
 from perfcore.kernels._sigmoids import sigmoids
@@ -32,12 +31,13 @@ from perfcore.workloads import registry as workloads
 from perfcore.workloads.base import WrongResultError
 
 CPU = local.cpu()
+TOPICS = {name: each for name, each in EXPERIMENTS.items() if each.page}
 
 
 def on_cpu(experiment, **given):
     declared, params = EXPERIMENTS[experiment], point(experiment, CPU, **given).params
     cases = [Case(params, name, CPU) for name in declared.choose_variants() if name != "compiled"]
-    variants = [case.variant for case in cases if not why_unsupported(declared, case)]
+    variants = [case.variant for case in cases if not declared.why_unsupported(case)]
     results = measure(point(experiment, CPU, variants, **given), CPU, lambda stage: None)
     assert [result.reason for result in results] == [None] * len(variants) != []
     return {result.variant: result for result in results}
@@ -97,7 +97,7 @@ def test_costs_are_solved_from_probes_that_share_terms():
 def test_no_probe_is_a_point_of_a_page(name):
     source, topic = sources.predicted("h100-sxm"), TOPICS[name]
     for axis in topic.axes:
-        rows = source.predict(topic.opening_points(source.device, axis))
+        rows = source.predict(opening_points(topic, source.device, axis))
         assert not any(row.is_probe for row in rows)
         assert all(row.status == "ok" for row in source.predict(p for r in rows for p in r.probes))
 
@@ -117,38 +117,32 @@ def test_probes_are_measured_first_and_replace_what_was_assumed(pretend):
     assert {each.origin for each in row.priced} == {"measured"}
     assert row.predicted_s / before.predicted_s == pytest.approx(OFF_BY, rel=0.05)
     assert row.error < 0.05 and not row.to_json()["is_probe"]
-    assert "its error says nothing" in explain(source.rows(row.probes)[0]).text
+    assert "probe" in [each.cause for each in caveats(source.rows(row.probes)[0])]
 
 
 def test_a_contended_probe_prices_nothing(pretend):
     gpu = pretend()
     measured(gpu.source, "ceilings")
     gpu.changes = {"contended": True}
-    assert "is assumed" in explain(measured(gpu.source, "copies")["pinned"]).text
+    assert "assumed" in [each.cause for each in caveats(measured(gpu.source, "copies")["pinned"])]
 
 
 def test_a_takeaway_never_divides_a_measurement_by_a_prediction(pretend):
-    source, topic = pretend().source, TOPICS["divergence"]
-
-    def takeaway():
-        return topic.takeaway(
-            Seen.of(source.rows([point("divergence", source.device)]), [], [], "")
-        )
-
+    source = pretend().source
     measured(source, "divergence", ["within_warp"])
-    assert takeaway().startswith("Predicted")
-    measured(source, "divergence")
-    assert takeaway().startswith("Measured: the same arithmetic takes")
+    assert takeaway(source, "divergence")[0].origin.startswith("predicted")
+    within, across = measured(source, "divergence").values()
+    (found,) = takeaway(source, "divergence")
+    assert (found.origin, found.figures["ratio"]) == ("measured", within.time_s / across.time_s)
 
 
 @pytest.mark.parametrize(("power_w", "blamed"), [(180, False), (698, True)])
 def test_the_power_limit_is_blamed_only_where_it_was_reached(pretend, power_w, blamed):
     gpu, topic = pretend(), TOPICS["power"]
     gpu.changes = {"details": {"power_w": power_w, "power_limit_w": 700}}
-    points = topic.opening_points(gpu.device)[:2]
+    points = opening_points(topic, gpu.device)[:2]
     finish(gpu.source.measure("test", gpu.source.rows(points)))
-    rows = gpu.source.rows(points)
-    assert ("lowers its clock" in topic.takeaway(Seen.of(rows[:2], [], rows[2:], ""))) == blamed
+    assert (takeaway(gpu.source, "power")[0].cause == "capped") == blamed
 
 
 @pytest.mark.parametrize("experiment", ["overhead", "checkpointing"])

@@ -1,42 +1,33 @@
 """What to change, found by predicting nearby shapes, narrower dtypes and the other variants."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from perfcore import units
 from perfcore.analysis.rows import Row
 from perfcore.costmodel.counts.matmul import round_up
+from perfcore.dtypes import DTYPES
 from perfcore.errors import InputError
+from perfcore.findings import Finding
 from perfcore.results.types import Params, Point
 
 _WORTHWHILE = 1.1
 _AS_GOOD = 1.03  # a simpler change wins unless another beats it by this much
 _MOST_ADDED = 1.3  # padding may grow a size by this much, or to one block
 _MOST_TRIMMED = 0.95
-_NARROWER = {
-    "fp32": ("tf32", "bf16", "fp16"),
-    "tf32": ("bf16", "fp16"),
-    "fp16": ("fp8",),
-    "bf16": ("fp8",),
-}
 _LABELS = {"m": "M", "n": "N", "k": "K"}
 
 
-class Advice(NamedTuple):
-    kind: str  # pad, trim, dtype or variant
-    change: str
-    speedup: float  # predicted
-    point: Point
-    caveat: str = ""
+@dataclass(frozen=True, kw_only=True)
+class Advice(Finding):
+    """Its cause is the kind of change: pad, trim, dtype or variant."""
 
-    @property
-    def text(self) -> str:
-        caveat = f", {self.caveat}" if self.caveat else ""
-        return f"{self.change}: predicted {units.times(self.speedup)} faster{caveat}"
+    point: Point  # with the change made
 
     def record(self) -> dict[str, Any]:
         changed = {"variant": self.point.variants[0], "params": self.point.params}
-        return {"kind": self.kind, "text": self.text, "speedup": self.speedup} | changed
+        return {"kind": self.cause, "text": self.text, "speedup": self.speedup} | changed
 
 
 def _resized(verb: str, params: Params, sizes: Params) -> tuple[str, Params]:
@@ -78,7 +69,8 @@ def _shapes(row: Row) -> Iterator[tuple[str, Params]]:
 def _options(row: Row) -> Iterator[tuple[str, str, Params, str]]:
     for change, sizes in _shapes(row):
         yield change.partition(" ")[0], change, sizes, row.variant
-    for dtype in _NARROWER.get(row.case.params.get("dtype", ""), ()):
+    own = DTYPES.get(row.case.params.get("dtype", ""))
+    for dtype in own.narrower if own else ():
         yield "dtype", f"use {dtype}", {"dtype": dtype}, row.variant
     for name in row.experiment.choose_variants():
         if name != row.variant:
@@ -87,16 +79,17 @@ def _options(row: Row) -> Iterator[tuple[str, str, Params, str]]:
 
 def _caveat(kind: str, row: Row, other: Row) -> str:
     if kind == "dtype" or other.variant in ("int8", "int4"):
-        return "at lower precision"
+        return ", at lower precision"
     less = 1 - other.cost.flops / row.cost.flops if row.cost.flops else 0
-    return f"for {units.percent(less)} less work" if less > 0 else ""
+    return f", for {units.percent(less)} less work" if less > 0 else ""
 
 
 def advise(row: Row, predict: Callable[[Sequence[Point]], list[Row]]) -> list[Advice]:
     """The best change of each kind that is worth making, best first."""
-    if row.card is None or row.predicted_s is None or not row.experiment.advises:
+    if not row.modelled or row.predicted_s is None or not row.experiment.advises:
         return []
     best: dict[str, Advice] = {}
+    speedups: dict[str, float] = {}
     for kind, change, changed, variant in _options(row):
         try:
             params = row.experiment.resolve(row.case.params | changed, row.case.device)
@@ -109,8 +102,11 @@ def advise(row: Row, predict: Callable[[Sequence[Point]], list[Row]]) -> list[Ad
         speedup = row.predicted_s / other.predicted_s
         if kind == "dtype" and kind in best:  # the next narrower one only
             continue
-        if speedup >= (_AS_GOOD * best[kind].speedup if kind in best else _WORTHWHILE):
-            best[kind] = Advice(kind, change, speedup, point, _caveat(kind, row, other))
-    if {"pad", "trim"} <= best.keys() and best["trim"].speedup < _WORTHWHILE * best["pad"].speedup:
+        if speedup >= (_AS_GOOD * speedups[kind] if kind in best else _WORTHWHILE):
+            advice = Advice(row.variant, kind, point=point)
+            said = change + _caveat(kind, row, other)
+            best[kind] = advice.with_change(said, row.predicted_s, other.predicted_s)
+            speedups[kind] = speedup
+    if {"pad", "trim"} <= best.keys() and speedups["trim"] < _WORTHWHILE * speedups["pad"]:
         del best["trim"]  # padding loses nothing
-    return sorted(best.values(), key=lambda advice: -advice.speedup)
+    return sorted(best.values(), key=lambda advice: -speedups[advice.cause])

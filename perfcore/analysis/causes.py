@@ -31,7 +31,7 @@ def waterfall_s(row: Row) -> dict[str, float]:
         return {}
     if row.by_terms:
         causes = {each.term.name: each.time_s for each in row.priced if each.time_s}
-    elif row.card:
+    elif row.modelled:
         causes = modelled_causes_s(row.cost, row.card, python_s=row.python_s, sustained=row.capped)
     else:
         launch_s = row.prediction.launch_s
@@ -69,14 +69,14 @@ def meaning(row: Row, cause: str) -> str:
 
 def product_of(row: Row) -> Gemm | None:
     """The row's matmul, where it is one matmul and at most some padding copies."""
-    kernel = row.cost.steps[0].kernel
-    alone = all(map(is_padding, row.cost.steps[1:]))
+    kernel = row.cost.kernels[0].kernel
+    alone = all(map(is_padding, row.cost.kernels[1:]))
     return kernel if isinstance(kernel, Gemm) and alone else None
 
 
 def assumed_tile(row: Row) -> Plan | None:
     product = product_of(row)
-    return assumed_plan(product, row.card) if product and row.card and row.prediction else None
+    return assumed_plan(product, row.card) if product and row.modelled and row.prediction else None
 
 
 def parse_tile(kernel: str) -> tuple[int, int] | None:

@@ -1,7 +1,8 @@
-"""Sentences and formulas computed from a row's numbers."""
+"""What limits a row and what casts doubt on it, as findings; and its formulas."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
 
 from perfcore import units
 from perfcore.analysis.causes import (
@@ -12,13 +13,14 @@ from perfcore.analysis.causes import (
     waterfall_s,
 )
 from perfcore.analysis.rows import Row
+from perfcore.costmodel.card import Ceilings
 from perfcore.costmodel.counts.matmul import Tiling
-from perfcore.costmodel.roofline import Ceilings, Prediction
+from perfcore.costmodel.predict import Prediction
 from perfcore.costmodel.terms import unprobed
-from perfcore.experiments.spec import Finding
+from perfcore.experiments import spec
+from perfcore.findings import LIMITS, Finding, merged_words
 from perfcore.hardware.catalogue import Datasheet
 
-_LIMIT_NAMES = {"partial wave": "a partial wave", "launch": "launch cost"}
 _AGREEMENT = 0.10  # a measurement this close to its prediction needs no further cause
 _THROTTLED_SHARE = 0.05
 _NOTABLE_SHARE = 0.12  # of the predicted time
@@ -30,37 +32,11 @@ def range_text(prediction: Prediction) -> str:
     return f"{units.duration(prediction.low_s)} to {units.duration(prediction.high_s)}"
 
 
-def _numbers(row: Row) -> str:
-    parts = []
-    if row.time_s is None:
-        parts.append(f"predicted {units.duration(row.predicted_s)}")
-    else:
-        parts.append(
-            f"{units.duration(row.time_s)} against {units.duration(row.predicted_s)} predicted"
-        )
-    if row.roofline_s and (time_s := row.time_s or row.predicted_s):
-        parts.append(f"{units.percent(row.roofline_s / time_s)} of the roofline's speed")
-    return ", ".join(parts)
-
-
-def _unexplained(row: Row, causes_s: Mapping[str, float]) -> str:
-    """Said of a measurement outside the calibrated range, or far from a plain prediction."""
-    prediction, time_s = row.prediction, row.time_s
-    if prediction is None or time_s is None:
-        return ""
-    time_s -= causes_s.get("throttling", 0) if row.load == "burst" else 0
-    gap = time_s / prediction.time_s
-    if abs(gap - 1) <= _AGREEMENT or (row.card and prediction.low_s <= time_s <= prediction.high_s):
-        return ""
-    if gap > 1:
-        return (
-            f"{causes_s['unexplained'] / sum(causes_s.values()):.0%} of that time is unexplained."
-        )
-    if row.card or row.by_terms:
-        return f"It is {1 - gap:.0%} quicker than the model can explain."
-    if prediction.limit == "memory":
-        return "It beats the prediction, which assumes that no byte is served from cache."
-    return "It beats the prediction, which assumes that launches and work never overlap."
+def _diagnosis(row: Row, limit: str, gap: float | None) -> Finding | None:
+    found = row.experiment.diagnose(row.case, limit, gap)
+    if isinstance(found, spec.Finding):
+        return row.case.finding(found.limit, "{said}", said=found.text)
+    return found
 
 
 def _tile_finding(row: Row, shares: Mapping[str, float]) -> Finding | None:
@@ -71,35 +47,44 @@ def _tile_finding(row: Row, shares: Mapping[str, float]) -> Finding | None:
     cause = max(("misalignment", "partial wave", "tile padding"), key=shares.__getitem__)
     if (share := shares[cause]) < _NOTABLE_SHARE:
         return None
-    whose = "Our kernel's" if product.tile else "Assuming cuBLAS's best choice, the"
-    tiles = Tiling(product.m * product.batch, product.n, *plan[:2], row.case.device.sm_count)
-    shape, cost = f"{plan.tile_m}×{plan.tile_n}", f"which costs {share:.0%} of the predicted time"
+    cost = ", which costs {cost_share} of the predicted time."
     if cause == "misalignment":
-        return Finding("alignment", f"Its rows start inside a cache line, {cost}.")
+        said = "Rows start inside a cache line"
+        return row.case.finding("alignment", said + cost, cost_share=share)
+    tiles = Tiling(product.m * product.batch, product.n, *plan[:2], row.case.device.sm_count)
+    said = "Our kernel's " if product.tile else "The assumed "
     if cause == "tile padding":
-        return Finding(cause, f"{whose} tiles of {shape} reach past the matrices' edges, {cost}.")
-    if product.batch > 1 or plan.split > 1:
-        return Finding(cause, f"{whose} tiles of {shape} leave SMs idle, {cost}.")
-    idle = f"{tiles.sm_count - tiles.last_wave_tiles} of {tiles.sm_count} SMs idle in the last wave"
-    return Finding(
-        cause, f"{whose} {units.count(tiles.tiles, 'tile')} of {shape} leave {idle}, {cost}."
-    )
+        said += "tiles of {tile} reach past the matrices' edges"
+    elif product.batch > 1 or plan.split > 1:
+        said += "tiles of {tile} leave SMs idle"
+    else:
+        said += "{tiles:tile} of {tile} leave {idle_sms} of {sms} SMs idle in the last wave"
+    figures = {"tile": f"{plan.tile_m}×{plan.tile_n}", "tiles": tiles.tiles, "sms": tiles.sm_count}
+    idle_sms = tiles.sm_count - tiles.last_wave_tiles
+    return row.case.finding(cause, said + cost, cost_share=share, idle_sms=idle_sms, **figures)
 
 
-def _finding(row: Row, causes_s: Mapping[str, float]) -> Finding:
+def _largest_term(row: Row) -> Finding:
+    term = max(row.priced, key=lambda each: each.time_s)
+    said = "The largest part of {subject}'s predicted time is {term}, at {term_share}."
+    share = term.time_s / sum(each.time_s for each in row.priced)
+    found = row.case.finding(term.term.name, said, term=term.term.name, term_share=share)
+    own = _diagnosis(row, term.term.name, None)
+    return found.with_detail(own.detail, **own.figures) if own else found
+
+
+def _limit(row: Row, causes_s: Mapping[str, float]) -> Finding:
     """An experiment judges its result against the plain ceilings. The waterfall adds the rest."""
     assert row.prediction is not None
     if row.by_terms:
-        largest = max(row.priced, key=lambda each: each.time_s).term.name
-        own = row.experiment.diagnose(row.case, largest, None)
-        return own or Finding(largest, "")
+        return _largest_term(row)
     plain = row.plain or row.prediction
-    time_s = row.time_s or (row.predicted_s if row.card else None)
+    time_s = row.time_s or (row.predicted_s if row.modelled else None)
     python_bound = math.isclose(row.cost.launches * row.python_s, row.prediction.time_s)
     limit = "launch" if python_bound else plain.limit
-    finding = row.experiment.diagnose(row.case, limit, time_s and time_s / plain.time_s)
-    if row.card is None or time_s is None:
-        return finding or Finding(plain.limit, "")
+    finding = _diagnosis(row, limit, time_s and time_s / plain.time_s)
+    if not row.modelled or time_s is None:
+        return finding or row.case.finding(plain.limit)
 
     # A cause is named only where the model gives it weight, and the measurement leaves room for it.
     shares = {cause: cause_s / row.prediction.time_s for cause, cause_s in causes_s.items()}
@@ -109,79 +94,122 @@ def _finding(row: Row, causes_s: Mapping[str, float]) -> Finding:
     ):
         shares["misalignment"] = 0
     if python_bound or row.prediction.launch_s > _LAUNCH_SHARE * row.prediction.time_s:
-        general = Finding("launch", "Starting and ending its kernels takes much of the time.")
-        return finding if finding and finding.limit == "launch" else general
-    if finding and finding.limit == "alignment" and shares["misalignment"] > _NOTABLE_SHARE:
+        general = row.case.finding("launch", "Starting and ending kernels takes much of the time.")
+        return finding if finding and finding.cause == "launch" else general
+    if finding and finding.cause == "alignment" and shares["misalignment"] > _NOTABLE_SHARE:
         return finding
     others = ("kernel limits", "tile padding", "partial wave", "misalignment", "unexplained")
     if shares["throttling"] > max(_THROTTLED_SHARE, *(shares.get(cause, 0) for cause in others)):
-        share = causes_s["throttling"] / time_s
-        return Finding("power", f"A lowered clock costs up to {share:.0%} of the time.")
-    if finding and finding.limit in ("alignment", "launch"):
+        said = "A lowered clock costs up to {cost_share} of the time."
+        return row.case.finding("power", said, cost_share=causes_s["throttling"] / time_s)
+    if finding and finding.cause in ("alignment", "launch"):
         finding = None
     limit = "memory" if plain.memory_s > plain.compute_s else "compute"
-    return _tile_finding(row, shares) or finding or Finding(limit, "")
+    return _tile_finding(row, shares) or finding or row.case.finding(limit)
 
 
 def explain(row: Row) -> Finding:
     """What limits this result and what to change."""
     if row.status == "out_of_memory":
-        verb = "ran out of memory" if row.measurement else "will not fit"
-        need = f"{units.size(row.cost.footprint_bytes)} with its inputs"
-        if row.fits:
-            need = f"only {need}, so other processes or fragmentation took the rest"
-        return Finding("capacity", f"{row.variant} {verb}: it is predicted to need {need}.")
+        said = "The prediction is {need_bytes} with the inputs"
+        said += ", so other processes or fragmentation took the rest." if row.fits else "."
+        found = row.case.finding("capacity", said, need_bytes=row.cost.footprint_bytes)
+        return found if row.measurement else replace(found, origin="predicted")
     if row.status != "ok":
-        return Finding("none", f"{row.variant} has no result: {row.status.replace('_', ' ')}.")
+        said = "There is no result for {subject}: {status}."
+        return row.case.finding("none", said, status=row.status.replace("_", " "))
     if row.prediction is None:
-        return Finding("none", f"{row.variant} has no prediction until the ceilings are measured.")
-
-    measured, causes_s = row.measurement, waterfall_s(row)
-    finding, remainder = _finding(row, causes_s), _unexplained(row, causes_s)
-    gap = row.time_s / row.prediction.time_s if row.time_s else None
-    modelled = row.card or row.by_terms
-    if not modelled and finding.limit != row.prediction.limit:
-        remainder = "" if gap else "The prediction leaves part of this cost out."
-    if gap and row.is_probe:
-        remainder += " The model took a cost from this very point, so its error says nothing."
-    elif gap and (assumed := unprobed(row.priced)):
-        remainder += f" The cost of {' and '.join(assumed)} is assumed, for want of its probe."
-    elif remainder and row.by_terms and measured and measured.timing == "host":
-        remainder += " The host's speed counts here, and may have changed since the probes ran."
-    if causes_s.get("served from L2", 0) < -_NOTABLE_SHARE * row.prediction.time_s:
-        remainder += " Its tensors partly stay in L2, which the roofline leaves out."
-    if measured and measured.throttle and gap and gap > 1 + _THROTTLED_SHARE:
-        remainder += (
-            f" NVML reported a lowered clock ({', '.join(measured.throttle)}) while it ran."
-        )
-    if measured and measured.time_s and measured.time_high_s and measured.time_low_s:
-        spread = (measured.time_high_s - measured.time_low_s) / measured.time_s
-        if spread > _NOISY_SPREAD:
-            remainder += f" The samples spread by {spread:.0%}; other work may be running."
-    limit_name = _LIMIT_NAMES.get(finding.limit, finding.limit)
+        said = "There is no prediction for {subject} until the ceilings are measured."
+        return row.case.finding("none", said)
+    found = _limit(row, waterfall_s(row))
     # Where most of the time is unexplained, the model's limit is no more than an expectation.
-    verb = (
-        "should be"
-        if gap is None or (gap > 2 and (modelled or finding.limit == row.prediction.limit))
-        else "is"
-    )
-    lead = f"{row.variant} {verb} limited by {limit_name}: {_numbers(row)}."
-    return Finding(finding.limit, " ".join(f"{lead} {finding.text} {remainder}".split()))
+    from_model = row.modelled or found.cause == row.prediction.limit
+    expected = not row.time_s or (row.time_s > 2 * row.prediction.time_s and from_model)
+    return replace(found, origin="predicted") if expected and found.cause in LIMITS else found
+
+
+def _disagreement(row: Row, causes_s: Mapping[str, float]) -> Finding | None:
+    """A measurement outside the calibrated range, or far from a plain prediction."""
+    prediction, time_s = row.prediction, row.time_s
+    assert prediction is not None
+    if not (row.modelled or row.by_terms) and _limit(row, causes_s).cause != prediction.limit:
+        said = "The prediction for {subject} leaves part of that cost out."
+        return None if time_s else row.case.finding("left out", said)
+    if time_s is None:
+        return None
+    time_s -= causes_s.get("throttling", 0) if row.load == "burst" else 0
+    gap = time_s / prediction.time_s
+    if abs(gap - 1) <= _AGREEMENT or (
+        row.modelled and prediction.low_s <= time_s <= prediction.high_s
+    ):
+        return None
+    if gap > 1:
+        said = "{unexplained_share} of the time of {subject} is unexplained."
+        share = causes_s["unexplained"] / sum(causes_s.values())
+        return row.case.finding("unexplained", said, unexplained_share=share)
+    said = "The time of {subject} is shorter than the model can explain."
+    if not (row.modelled or row.by_terms):
+        cached = prediction.limit == "memory"
+        assumed = "no byte is served from cache" if cached else "launches and work never overlap"
+        said = f"The prediction for {{subject}} is too long, as it assumes that {assumed}."
+    return row.case.finding("quicker", said)
+
+
+def caveats(row: Row) -> Iterator[Finding]:
+    """What a reader should know before trusting the row's prediction or its measurement."""
+    if row.status != "ok" or row.prediction is None:
+        return
+    measured, causes_s, about = row.measurement, waterfall_s(row), row.case.finding
+    if disagreement := _disagreement(row, causes_s):
+        yield disagreement
+    if causes_s.get("served from L2", 0) < -_NOTABLE_SHARE * row.prediction.time_s:
+        said = "The tensors of {subject} partly stay in L2, which the roofline leaves out."
+        yield about("cached", said)
+    if not (measured and row.time_s):
+        return
+    if row.is_probe:
+        said = "This point is a probe of {subject}, so its prediction error says nothing."
+        yield about("probe", said)
+    elif assumed := unprobed(row.priced):
+        said = "For {subject}, the cost of {terms} is assumed, for want of a probe."
+        yield about("assumed", said, terms=assumed)
+    elif disagreement and row.by_terms and measured.timing == "host":
+        said = "The host's speed counts in {subject}, and may have changed since the probes ran."
+        yield about("host drift", said)
+    if measured.throttle and row.time_s > (1 + _THROTTLED_SHARE) * row.prediction.time_s:
+        said = "NVML reported a lowered clock ({reasons}) while {subject} ran."
+        yield about("throttled", said, reasons=measured.throttle)
+    spread = ((measured.time_high_s or 0) - (measured.time_low_s or 0)) / row.time_s
+    if spread > _NOISY_SPREAD:
+        said = "The samples of {subject} spread by {spread_share}; other work may be running."
+        yield about("noisy", said, spread_share=spread)
+
+
+def explanation(
+    rows: Iterable[Row], verdict: Callable[[Row], Finding] = explain, *, bold: bool = False
+) -> list[str]:
+    """Each row's limit, then the caveats. Variants of which the same holds share a line."""
+    rows = [row for row in rows if row.status in ("ok", "out_of_memory")]
+    doubts = (each for row in rows for each in caveats(row))
+    return merged_words([*map(verdict, rows), *doubts], bold=bold)
 
 
 def tile_sentence(row: Row) -> str:
-    """A matmul's assumed tile and, once it has been profiled, its real one."""
+    """The tile that the prediction is for and, once it is profiled, whether that one ran."""
     product, plan, real = product_of(row), assumed_tile(row), real_kernel(row)
-    parts = []
+    found = row.case.finding("tile")
     if product and plan:
-        split = f", with K split {plan.split} ways" if plan.split > 1 else ""
-        whose = "Our kernel's tile is" if product.tile else "The model assumes a tile of"
-        parts.append(f"{whose} {plan.tile_m}×{plan.tile_n}{split}.")
+        said = "Our kernel's tile is" if product.tile else "The prediction assumes a tile of"
+        said += " {tile}, with K split {ways} ways." if plan.split > 1 else " {tile}."
+        found = found.with_detail(said, tile=f"{plan.tile_m}×{plan.tile_n}", ways=plan.split)
     if real:
-        tile = f"a tile of {real.tile[0]}×{real.tile[1]}" if real.tile else "no tile in its name"
-        split, grid = ", K split" if real.splits_k else "", "×".join(map(str, real.grid))
-        parts.append(f"The kernel that ran has {tile}{split}, and a grid of {grid}.")
-    return " ".join(parts)
+        said = "The profile shows a grid of {grid}" + ", with K split" * real.splits_k
+        if real.tile and plan and real.tile == plan[:2]:
+            said += ", and that very tile"
+        elif real.tile:
+            said += f", and that cuBLAS actually chose {real.tile[0]}×{real.tile[1]}"
+        found = found.with_detail(said + ".", grid="×".join(map(str, real.grid)))
+    return found.text
 
 
 def _term_lines(row: Row) -> list[str]:
@@ -222,7 +250,7 @@ def formula(row: Row, sheet: Datasheet | None, ceilings: Ceilings | None) -> lis
         lines.append("roofline   = none: the catalogue has no datasheet figure for this device")
     if row.by_terms:
         lines += _term_lines(row)
-    elif row.card and (prediction := row.prediction):
+    elif row.modelled and (prediction := row.prediction):
         lines += [f"Python     = {unit_cost(each)}" for each in row.priced if each.time_s]
         causes_s = waterfall_s(row)
         if row.time_s:  # these two come from the measurement

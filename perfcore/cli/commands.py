@@ -88,7 +88,7 @@ def predict(arguments: argparse.Namespace) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     load = "sustained" if arguments.sustained else "burst"
-    if local.under_torchrun() and arguments.experiment.strip().lower() == RING.experiment.name:
+    if local.under_torchrun() and arguments.experiment.strip().lower() == RING.name:
         ring_job.run(arguments, lambda device: _points(arguments, device, load))
         return
     device = local.find(arguments.device)

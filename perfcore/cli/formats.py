@@ -5,7 +5,7 @@ import json
 
 from tabulate import tabulate
 
-from perfcore.experiments import number_formats
+from perfcore.analysis import number_formats
 from perfcore.results.export import FORMAT_VERSION
 
 

@@ -1,5 +1,7 @@
 """Attention: storing the S × S scores against never writing them."""
 
+from bisect import bisect_right
+
 from perfcore import units
 from perfcore.costmodel.counts.attention import (
     AttentionShape,
@@ -11,20 +13,28 @@ from perfcore.costmodel.counts.attention_workspace import (
     cudnn_workspace_bytes,
     flash_workspace_bytes,
 )
-from perfcore.costmodel.roofline import Cost
+from perfcore.costmodel.kernels import Cost
+from perfcore.dtypes import STORAGE_DTYPES
+from perfcore.experiments.cases import Result
+from perfcore.experiments.results import Results, effect
 from perfcore.experiments.spec import (
     DTYPE,
     Case,
     Experiment,
-    Finding,
     Param,
+    Takeaway,
     Variant,
+    head_divisors,
     kernel_files,
     needs_fused_backend,
     needs_storage_dtype,
     needs_triton,
     validate_groups,
 )
+from perfcore.experiments.sweeps import doublings
+from perfcore.findings import Finding
+
+_NEAR_CEILING = 1.15  # over the time at the ceilings
 
 
 def _shape(case: Case) -> AttentionShape:
@@ -57,30 +67,74 @@ def _unsupported(case: Case) -> str | None:
     return None if case.variant == "naive" else needs_fused_backend(case)
 
 
+def _score_passes(case: Case) -> int:
+    """How often naive attention writes or reads a tensor as large as the scores."""
+    if case.params["direction"] == "backward":
+        return 14 if case.params["causal"] else 10
+    return 6 if case.params["causal"] else 4
+
+
 def _diagnose(case: Case, limit: str, gap: float | None) -> Finding | None:
     if limit == "launch":
-        return Finding(limit, "The sequence is too short to fill the device; batch more of them.")
+        said = "The sequence is too short to fill the device."
+        return case.finding(limit, said).with_change("batch more sequences")
     if case.variant == "naive":
-        return Finding(
+        score_bytes = _shape(case).score_bytes
+        return case.finding(
             limit,
-            f"It stores {units.size(_shape(case).score_bytes)} of scores, four times more at each "
-            "doubling of the sequence; a fused variant never writes them.",
+            "Its {score_bytes} of scores go through {level} {passes} times, and grow fourfold at "
+            "each doubling of the sequence. A fused kernel never writes them.",
+            score_bytes=score_bytes,
+            level="DRAM" if score_bytes > (case.device.l2_bytes or 0) else "L2 or DRAM",
+            passes=_score_passes(case),
         )
     if limit == "compute" and _two_pass(case):
-        return Finding(
+        return case.finding(
             limit,
-            "Its two kernels both recompute the scores, so it runs seven S × S products where "
-            "five are useful, and the exponentials take turns with them.",
+            "Both of its kernels recompute the scores, so seven S × S products run where five are "
+            "useful, and the exponentials take turns with them.",
         )
-    if limit == "compute" and gap is not None and gap > 1.15:
+    if limit == "compute" and gap is not None and gap > _NEAR_CEILING:
+        said = "The ceiling is a plain GEMM's; here softmax's exponentials take turns with products"
         older = case.variant == "flash" and case.device.capability >= (9, 0)
-        return Finding(
-            limit,
-            "The ceiling is a plain matmul's; here softmax's exponentials take turns with the "
-            "products"
-            + (", and this backend predates the card's matrix instructions." if older else "."),
-        )
+        ending = ", and this backend predates the card's matrix instructions." if older else "."
+        return case.finding(limit, said + ending)
     return None
+
+
+def longest_sequence(case: Case) -> int:
+    """The most tokens that the variant has memory for, with the other sizes held."""
+
+    def footprint_bytes(seq: int) -> int:
+        return _cost(case._replace(params=case.params | {"seq": seq})).footprint_bytes
+
+    lengths = range(1, ATTENTION.param("seq").high + 1)
+    return bisect_right(lengths, case.device.capacity_bytes, key=footprint_bytes)
+
+
+def _takeaway(results: Results) -> Takeaway:
+    """The limits come from the sweep, so that they are also stated where nothing fits."""
+    rows = {row.variant: row for row in (*results.swept, *results.focus.values())}
+    longest = {name: longest_sequence(row.case) for name, row in rows.items()}
+    if not longest:
+        return []
+    first = min(longest, key=longest.__getitem__)
+    last = max(longest, key=longest.__getitem__)
+    limit = ATTENTION.param("seq").high
+    said = "The longest sequence that fits is " + "at least " * (longest[first] == limit)
+    said += "{tokens:token} for {subject}"
+    if longest[last] > longest[first]:
+        said += ", and " + "at least " * (longest[last] == limit) + "{most} for {best}"
+    figures = {"tokens": longest[first], "most": longest[last], "best": last}
+    fits = effect(rows[first], "longest sequence", "predicted", said + ".", **figures)
+    return [results.ranking(), fits]
+
+
+def _note(row: Result) -> str:
+    memory = f"{units.size(row.cost.memory_bytes)} predicted"
+    if row.peak_memory_bytes:
+        memory = f"{units.size(row.peak_memory_bytes)} peak, {memory}"
+    return f"{units.rate(row.cost.flops / row.time_s)}  \n{memory}" if row.time_s else memory
 
 
 def _formula(case: Case) -> list[str]:
@@ -105,7 +159,7 @@ def _formula(case: Case) -> list[str]:
     ]
 
 
-ATTENTION = Experiment(
+ATTENTION: Experiment = Experiment(
     name="attention",
     summary="Self-attention, naive against fused: time and peak memory",
     params=(
@@ -140,6 +194,7 @@ ATTENTION = Experiment(
     ),
     cost=_cost,
     formula=_formula,
+    workload="attention:Attention",
     code=(
         "workloads/attention.py",
         *kernel_files("attention", "_attention_backward", "_attention_blocks", "_online_softmax"),
@@ -148,4 +203,20 @@ ATTENTION = Experiment(
     diagnose=_diagnose,
     size_blocks={"seq": 128},
     validate=validate_groups,
+    page="Attention",
+    question="What do the S × S scores cost, and when do they stop fitting?",
+    axes={"seq": (doublings(256, 65536), doublings(64, 2048))},
+    charts=("memory", "time"),
+    stops={"seq": doublings(64, 2**17), "kv_heads": head_divisors, "dtype": STORAGE_DTYPES},
+    switch=(
+        Param("tma", "TMA in our kernel", True, "Off, it loads as on cards before Hopper"),
+        {"triton": "triton_pointers"},
+    ),
+    note=_note,
+    takeaway=_takeaway,
+    also_recorded=lambda device: (
+        other | {"seq": seq}
+        for other in ({"causal": True}, {"kv_heads": 4})
+        for seq in doublings(256, 16384, 4)
+    ),
 )

@@ -1,10 +1,11 @@
 """Batched matmul: many products of one shape in a single launch."""
 
 from perfcore.costmodel.counts.matmul import product_cost
-from perfcore.costmodel.kernels import Gemm
-from perfcore.costmodel.roofline import DTYPE_BYTES, Cost
+from perfcore.costmodel.kernels import Cost, Gemm
+from perfcore.dtypes import DTYPE_BYTES
 from perfcore.experiments.matmul import MATMUL
 from perfcore.experiments.spec import DTYPE, Case, Experiment, Param, Variant
+from perfcore.experiments.sweeps import doublings
 
 _MAX_SIZE = 2**16
 
@@ -35,7 +36,9 @@ BMM = Experiment(
     variants=(Variant("torch", "torch.bmm: cuBLAS on a GPU", setup_s=0.03),),
     cost=_cost,
     formula=_formula,
+    workload="matmul:BatchedMatmul",
     code=("workloads/matmul.py",),
     unsupported=lambda case: "torch.bmm has no fp8" if case.params["dtype"] == "fp8" else None,
     size_blocks=MATMUL.size_blocks,
+    axes={"batch": (doublings(1, 1024, 4), ())},
 )

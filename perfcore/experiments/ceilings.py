@@ -47,6 +47,7 @@ CEILINGS = Experiment(
     ),
     cost=_cost,
     formula=_formula,
+    workload="ceilings:ceiling_probe",
     code=("workloads/ceilings.py", "workloads/matmul.py"),
     advises=False,
     unsupported=lambda case: (

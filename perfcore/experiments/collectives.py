@@ -1,15 +1,16 @@
 """All-gather, reduce-scatter and all-reduce, beside a ring's latency and bandwidth."""
 
 from perfcore import units
+from perfcore.costmodel.card import Card
 from perfcore.costmodel.counts.collectives import ASSUMED_HOP_S, COLLECTIVES, Exchange, ring
 from perfcore.costmodel.counts.matmul import round_up
-from perfcore.costmodel.roofline import Cost, Step
-from perfcore.costmodel.terms import Rates, Term
+from perfcore.costmodel.kernels import Cost, KernelCall
+from perfcore.costmodel.terms import Term
 from perfcore.errors import InputError
 from perfcore.experiments.readings import bandwidth_reading
-from perfcore.experiments.spec import Case, Experiment, Param, Variant
+from perfcore.experiments.results import Results, effect
+from perfcore.experiments.spec import Case, Experiment, Param, Takeaway, Variant
 from perfcore.experiments.sweeps import doublings
-from perfcore.experiments.topic import Seen, Topic
 from perfcore.hardware import local
 from perfcore.hardware.device import Device
 from perfcore.results.types import Params
@@ -32,24 +33,24 @@ def _exchange(case: Case) -> Exchange:
 def _cost(case: Case) -> Cost:
     whole_bytes, ranks = tensor_bytes(case.params), case.params["ranks"]
     held_bytes = 3 * whole_bytes * (1 if case.device.is_gpu else ranks // case.params["machines"])
-    return Cost(0, "fp32", (Step(case.variant, 0, whole_bytes),), held_bytes, 0)
+    return Cost(0, "fp32", (KernelCall(case.variant, 0, whole_bytes),), held_bytes, 0)
 
 
-def _terms(case: Case, rates: Rates) -> list[Term]:
+def _terms(case: Case, card: Card) -> list[Term]:
     on_gpu, sent = case.device.is_gpu, _exchange(case)
     small, large = {"size_bytes": 768}, {"size_bytes": 3 * 2 ** (26 if on_gpu else 21)}
-    call_s = 3 * rates.eager_launch_s
+    call_s = 3 * card.eager_launch_s
     if not sent.hops:  # an all-reduce then has nothing to do, and the others copy
         call = Term("the call's latency", "launch", 1, "call", call_s, small)
         if case.variant == "all_reduce":
             return [call]
         # A GPU copies while Python makes the next call.
-        byte_s = 2 / rates.dram_bytes_per_s
+        byte_s = 2 / card.read_bytes_per_s
         hidden_bytes = min(call_s / byte_s, 2**26) if on_gpu else 0
         copied_bytes = max(tensor_bytes(case.params) - hidden_bytes, 0)
         name = "copying after the call" if on_gpu else "a local copy"
         return [call, Term(name, "memory", copied_bytes, "byte", byte_s, large)]
-    link = _NETWORK_BYTES_PER_S if case.params["machines"] > 1 else rates.link_bytes_per_s
+    link = _NETWORK_BYTES_PER_S if case.params["machines"] > 1 else card.link_bytes_per_s
     hop_s, link = (ASSUMED_HOP_S, link) if on_gpu else (_GLOO_HOP_S, _GLOO_BYTES_PER_S)
     return [
         # One probe cannot tell the call from the hops, so each hop carries its share of the call.
@@ -93,25 +94,26 @@ def _formula(case: Case) -> list[str]:
     ]
 
 
-def _takeaway(seen: Seen) -> str:
-    if not (row := seen.focus.get("all_reduce") or next(iter(seen.focus.values()), None)):
-        return ""
+def _takeaway(results: Results) -> Takeaway:
+    if not (row := results.focus.get("all_reduce") or next(iter(results.focus.values()), None)):
+        return []
     ranks, costs = row.case.params["ranks"], {each.term.unit: each for each in row.priced}
     if ranks == 1:
-        return (
-            "With one rank nothing crosses a link, so these are only calls and local copies. Raise "
-            "Ranks to predict a ring, or pick the CPU under Source to measure one through gloo."
-        )
-    lead, (speed,) = seen.figures([row], _BUS)
-    share = _exchange(row.case).sent_bytes / tensor_bytes(row.case.params)
+        said = "With one rank nothing crosses a link, so these are only calls and local copies."
+        change = "raise Ranks to predict a ring, or pick the CPU under Source to measure gloo's"
+        return [row.case.finding("one rank", said).with_change(change)]
+    origin, (speed,) = results.figures([row], _BUS)
+    sent = _exchange(row.case).sent_bytes / tensor_bytes(row.case.params)
     said = (
-        f"{lead}: {row.variant} reaches a bus bandwidth of {units.bandwidth(speed)}. Each of the "
-        f"{ranks} ranks sends {units.times(share)} the tensor."
+        "{subject} reaches a bus bandwidth of {bus_bytes_per_s}. Each of the {ranks} ranks sends "
+        "{sent_ratio} the tensor."
     )
+    found = effect(row, "ring", origin, said, bus_bytes_per_s=speed, ranks=ranks, sent_ratio=sent)
     if not (costs["hop"].each_s and costs["byte"].each_s):
-        return said
-    even_bytes = costs["hop"].time_s / costs["byte"].each_s / share
-    return f"{said} By the model, latency outweighs bandwidth below {units.size(even_bytes)}."
+        return [found]
+    even_bytes = costs["hop"].time_s / costs["byte"].each_s / sent
+    said = "By the model, latency outweighs bandwidth below {even_bytes}."
+    return [found.with_detail(said, even_bytes=even_bytes)]
 
 
 _BUS = bandwidth_reading("bus", "Bus bandwidth", lambda row: _exchange(row.case).sent_bytes)
@@ -121,32 +123,31 @@ _MEANINGS = (
     "A reduce-scatter and then an all-gather: every rank ends with the whole sum",
 )
 
-RING = Topic(
-    Experiment(
-        name="collectives",
-        summary="All-gather, reduce-scatter and all-reduce: NCCL on GPUs, gloo on a CPU",
-        params=(
-            Param("size_bytes", "Bytes", 2**26, "Of the whole tensor", 2**33, cpu_default=2**22),
-            Param("ranks", "Ranks", 8, "Processes in the ring", 4096, on_device=_usual_ranks),
-            Param("machines", "Machines", 1, "That the ranks are spread over", 512),
-        ),
-        variants=tuple(
-            Variant(name, meaning, timing="host", setup_s=0.2)
-            for name, meaning in zip(COLLECTIVES, _MEANINGS, strict=True)
-        ),
-        cost=_cost,
-        formula=_formula,
-        code=("measure/collectives.py",),
-        validate=_validate,
-        terms=_terms,
-        readings=(_BUS,),
-        on_roofline=False,
-        distributed=True,
-        cannot_run=_cannot_run,
+RING = Experiment(
+    name="collectives",
+    summary="All-gather, reduce-scatter and all-reduce: NCCL on GPUs, gloo on a CPU",
+    params=(
+        Param("size_bytes", "Tensor size", 2**26, "Of the whole tensor", 2**33, cpu_default=2**22),
+        Param("ranks", "Ranks", 8, "Processes in the ring", 4096, on_device=_usual_ranks),
+        Param("machines", "Machines", 1, "That the ranks are spread over", 512),
     ),
-    "Collectives",
-    "What does it cost to share a tensor among ranks?",
-    {"size_bytes": (doublings(2**10, 2**30, 4), doublings(2**10, 2**24, 4))},
-    _takeaway,
+    variants=tuple(
+        Variant(name, meaning, timing="host", setup_s=0.2)
+        for name, meaning in zip(COLLECTIVES, _MEANINGS, strict=True)
+    ),
+    cost=_cost,
+    formula=_formula,
+    code=("measure/collectives.py",),
+    validate=_validate,
+    terms=_terms,
+    readings=(_BUS,),
+    on_roofline=False,
+    distributed=True,
+    cannot_run=_cannot_run,
+    page="Collectives",
+    label="Collectives",
+    question="What does it cost to share a tensor among ranks?",
+    axes={"size_bytes": (doublings(2**10, 2**30, 4), doublings(2**10, 2**24, 4))},
+    takeaway=_takeaway,
     stops={"ranks": (1, 2, 3, 4, 8, 16, 32, 64), "machines": (1, 2, 4, 8)},
 )

@@ -6,12 +6,14 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from perfcore import units
-from perfcore.costmodel.roofline import Cost, Step
-from perfcore.costmodel.terms import Rates, Term
+from perfcore.costmodel.card import Card
+from perfcore.costmodel.kernels import Cost, KernelCall
+from perfcore.costmodel.terms import Term
 from perfcore.experiments.copies import ASSUMED_BYTES_PER_S
-from perfcore.experiments.spec import Case, Experiment, Param, Variant, needs_gpu
+from perfcore.experiments.results import Results
+from perfcore.experiments.spec import Case, Experiment, Param, Takeaway, Variant, needs_gpu
 from perfcore.experiments.sweeps import doublings
-from perfcore.experiments.topic import Seen, Topic, joined
+from perfcore.findings import Finding
 
 GROUPS = 1024
 # torch gives up to so many rows to one of a host's threads, and so many do not fill a GPU.
@@ -48,7 +50,7 @@ def _crossing_bytes(case: Case) -> int:
 
 def _cost(case: Case) -> Cost:
     work, rows = _OPS[case.params["op"]], case.params["rows"]
-    input_bytes, step = rows * work.input_bytes, Step("scan", 0, _crossing_bytes(case))
+    input_bytes, step = rows * work.input_bytes, KernelCall("scan", 0, _crossing_bytes(case))
     memory_bytes = _crossing_bytes(case) - input_bytes + rows * work.scratch_bytes
     if case.variant == "host" and case.device.is_gpu:
         input_bytes = memory_bytes = 0
@@ -57,9 +59,9 @@ def _cost(case: Case) -> Cost:
     return Cost(0, "fp32", (step,), input_bytes, memory_bytes)
 
 
-def _terms(case: Case, rates: Rates) -> list[Term]:
+def _terms(case: Case, card: Card) -> list[Term]:
     work, rows, on_host = _OPS[case.params["op"]], case.params["rows"], case.variant == "host"
-    row_s = work.host_s if on_host else work.gpu_bytes / rates.dram_bytes_per_s
+    row_s = work.host_s if on_host else work.gpu_bytes / card.read_bytes_per_s
     calls, what = (2, "the host's work") if on_host else (5, "the GPU's work")
     if case.variant == "gpu_transfer":
         row_s += (work.input_bytes + work.output_bytes) / ASSUMED_BYTES_PER_S["pinned"]
@@ -71,7 +73,7 @@ def _terms(case: Case, rates: Rates) -> list[Term]:
         depth = (rows - 1).bit_length()
         first, rest, unit = first * depth, rest * depth, "comparison"
     return [
-        Term("the calls' latency", "launch", 1, "call", calls * rates.eager_launch_s, tiny),
+        Term("the calls' latency", "launch", 1, "call", calls * card.eager_launch_s, tiny),
         Term(f"{what} on the first rows", "compute", first, unit, row_s, few),
         Term(what, "compute", rest, unit, row_s, many),
     ]
@@ -87,68 +89,68 @@ def break_even(rows: Sequence[int], ratios: Sequence[float]) -> float | None:
     return rows[0]
 
 
-def _against_host(seen: Seen, variant: str, how: str) -> str:
-    hosts = {row.case.params["rows"]: row for row in seen.along("host")}
+def _against_host(results: Results, variant: str, how: str) -> Finding | None:
+    hosts = {row.case.params["rows"]: row for row in results.along("host")}
     pairs = {
-        size: seen.figures([hosts[size], row])
-        for row in seen.along(variant)
+        size: results.figures([hosts[size], row])
+        for row in results.along(variant)
         if (size := row.case.params["rows"]) in hosts
     }
     if not pairs:
-        return ""
+        return None
     # The measured sizes alone, once they are the majority. Until then, the model's.
-    taken = {size: pair for size, pair in pairs.items() if pair.taken}
+    taken = {size: pair for size, pair in pairs.items() if not pair.predicted}
     pairs = (
-        taken if 2 * len(taken) > len(pairs) else {n: p for n, p in pairs.items() if not p.taken}
+        taken if 2 * len(taken) > len(pairs) else {n: p for n, p in pairs.items() if p.predicted}
     )
     sizes, ratios = list(pairs), [pair.values[0] / pair.values[1] for pair in pairs.values()]
-    lead = pairs[sizes[0]].lead
-    if (even := break_even(sizes, ratios)) is None:
-        return f"{lead}: {how}, the GPU is still behind at {sizes[-1]:,} rows."
-    return (
-        f"{lead}: {how}, the GPU wins from about {float(f'{even:.2g}'):,.0f} rows, and is "
-        f"{units.times(ratios[-1])} as fast at {sizes[-1]:,}."
+    found = Finding(variant, "break-even", origin=pairs[sizes[0]].origin).with_detail(
+        how, most_rows=sizes[-1], ratio=ratios[-1]
     )
+    if (even := break_even(sizes, ratios)) is None:
+        return found.with_detail("the GPU is still behind the host at {most_rows} rows.")
+    said = "the GPU wins from about {even_rows} rows, and is {ratio} as fast at {most_rows}."
+    return found.with_detail(said, even_rows=round(float(f"{even:.2g}")))
 
 
-def _takeaway(seen: Seen) -> str:
-    ways = {"gpu_transfer": "with both transfers", "gpu": "with the data already there"}
-    return joined(*(_against_host(seen, *way) for way in ways.items()))
+def _takeaway(results: Results) -> Takeaway:
+    ways = {"gpu_transfer": "With both transfers,", "gpu": "With the data already there,"}
+    return [_against_host(results, *way) for way in ways.items()]
 
 
-COLUMNAR = Topic(
-    Experiment(
-        name="columnar",
-        summary="Filter, sort and group-by sum on the host against the GPU",
-        params=(
-            Param(
-                "op",
-                "Operation",
-                "filter",
-                f"Keep the positive half of an fp32 column, sort it, or sum it in {GROUPS} groups",
-                choices=(*_OPS,),
-            ),
-            Param("rows", "Rows", 2**20, "Length of the column", 2**28, low=256),
+COLUMNAR = Experiment(
+    name="columnar",
+    summary="Filter, sort and group-by sum on the host against the GPU",
+    params=(
+        Param(
+            "op",
+            "Operation",
+            "filter",
+            f"Keep the positive half of an fp32 column, sort it, or sum it in {GROUPS} groups",
+            choices=(*_OPS,),
         ),
-        variants=(
-            Variant("host", "torch on half of the cores; NumPy for the sort", timing="host"),
-            Variant("gpu", "torch on the GPU, with the data already there", timing="host"),
-            Variant("gpu_transfer", "The same, from pinned host memory and back", timing="host"),
-        ),
-        cost=_cost,
-        formula=lambda case: [
-            f"the columns and the result = {units.size(_crossing_bytes(case))}",
-            f"the first {_FEW_ROWS[_place(case)]:,} rows have a cost of their own: they do not "
-            "keep every core busy",
-        ],
-        code=("workloads/transfers.py",),
-        unsupported=lambda case: None if case.variant == "host" else needs_gpu(case),
-        terms=_terms,
-        on_roofline=False,
+        Param("rows", "Rows", 2**20, "Length of the column", 2**28, low=256),
     ),
-    "Host or GPU",
-    "From what size does the GPU repay the transfer?",
-    {"rows": (doublings(2**10, 2**24, 4), doublings(2**10, 2**22, 4))},
-    _takeaway,
-    lambda row: "",
+    variants=(
+        Variant("host", "torch on half of the cores; NumPy for the sort", timing="host"),
+        Variant("gpu", "torch on the GPU, with the data already there", timing="host"),
+        Variant("gpu_transfer", "The same, from pinned host memory and back", timing="host"),
+    ),
+    cost=_cost,
+    formula=lambda case: [
+        f"the columns and the result = {units.size(_crossing_bytes(case))}",
+        f"the first {_FEW_ROWS[_place(case)]:,} rows have a cost of their own: they do not "
+        "keep every core busy",
+    ],
+    code=("workloads/transfers.py",),
+    workload="transfers:Columnar",
+    unsupported=lambda case: None if case.variant == "host" else needs_gpu(case),
+    terms=_terms,
+    on_roofline=False,
+    page="Transfers",
+    label="Host or GPU",
+    question="From what size does the GPU repay the transfer?",
+    axes={"rows": (doublings(2**10, 2**24, 4), doublings(2**10, 2**22, 4))},
+    takeaway=_takeaway,
+    note=lambda row: "",
 )

@@ -6,21 +6,25 @@ from perfcore import units
 from perfcore.costmodel.counts.attention_workspace import flash_forward_bytes, flash_splits
 from perfcore.costmodel.counts.decode import DecodeShape, decode_attention_cost
 from perfcore.costmodel.counts.matmul import ceil_div, round_up
-from perfcore.costmodel.kernels import DecodeAttention
-from perfcore.costmodel.roofline import Cost
+from perfcore.costmodel.kernels import Cost, DecodeAttention
+from perfcore.dtypes import STORAGE_DTYPES
+from perfcore.experiments.results import Results, effect
 from perfcore.experiments.spec import (
     DTYPE,
     Case,
     Experiment,
-    Finding,
     Param,
+    Takeaway,
     Variant,
+    head_divisors,
     kernel_files,
     needs_fused_backend,
     needs_storage_dtype,
     needs_triton,
     validate_groups,
 )
+from perfcore.experiments.sweeps import doublings
+from perfcore.findings import Finding
 from perfcore.kernels.splits import QUERY_BLOCK, decode_splits
 
 _NEAR_CEILING = 1.15  # over the time at the ceilings
@@ -78,22 +82,32 @@ def _unsupported(case: Case) -> str | None:
 
 def _diagnose(case: Case, limit: str, gap: float | None) -> Finding | None:
     if limit == "launch":
-        return Finding(limit, "The cache is too small to keep the memory busy; batch more of them.")
+        said = "The cache is too small to keep the memory busy."
+        return case.finding(limit, said).with_change("batch more sequences")
     if limit != "memory":
-        return Finding(limit, "So many query heads share each key that arithmetic comes first.")
-    how = f"It reads the {units.size(_shape(case).cache_bytes)} cache once"
-    if (
-        case.variant.startswith("triton")
-        and case.params["heads"] > QUERY_BLOCK * case.params["kv_heads"]
-    ):
-        how += f" for every {QUERY_BLOCK} query heads, mostly from L2"
+        return case.finding(limit, "So many query heads share each key that arithmetic dominates.")
+    shape, said = _shape(case), "The {cache_bytes} cache is read once"
+    if case.variant.startswith("triton") and shape.heads > QUERY_BLOCK * shape.kv_heads:
+        said += f" for every {QUERY_BLOCK} query heads, mostly from L2"
     if (splits := _splits(case)) > 1:
-        how += f", split {splits} ways to occupy the SMs"
+        said += ", split {splits} ways to occupy the SMs"
     if page_size := _page_size(case):
-        how += f", looking up a page for every {units.count(page_size, 'token')}"
+        said += ", with a page looked up for every {page_size:token}"
+    figures = {"cache_bytes": shape.cache_bytes, "splits": splits, "page_size": page_size}
     if gap is not None and gap > _NEAR_CEILING:
-        return Finding(limit, f"{how}, but at {1 / gap:.0%} of the speed of a plain copy.")
-    return Finding(limit, f"{how}; only fewer KV heads or a narrower dtype read less.")
+        said += ", but at {copy_share} of the speed of a plain copy."
+        return case.finding(limit, said, copy_share=1 / gap, **figures)
+    return case.finding(limit, said + ".", **figures)
+
+
+def _takeaway(results: Results) -> Takeaway:
+    found = [results.ranking()]
+    if pair := results.pair("triton", "triton_paged"):
+        origin, (whole_s, paged_s) = results.figures(pair)
+        said = "On pages of {page_size:token}, our kernel takes {ratio} its contiguous time."
+        figures = {"page_size": _page_size(pair[1].case), "ratio": paged_s / whole_s}
+        found.append(effect(pair[1], "paging", origin, said, **figures))
+    return found
 
 
 def _formula(case: Case) -> list[str]:
@@ -138,6 +152,7 @@ DECODE = Experiment(
     ),
     cost=_cost,
     formula=_formula,
+    workload="decode:DecodeAttention",
     code=(
         "workloads/decode.py",
         "workloads/attention.py",
@@ -146,4 +161,14 @@ DECODE = Experiment(
     unsupported=_unsupported,
     diagnose=_diagnose,
     validate=validate_groups,
+    page="Decode",
+    question="How fast can one new token read its cache, and what do pages cost?",
+    axes={
+        "context": (doublings(128, 65536), doublings(128, 4096)),
+        "batch": (doublings(1, 256), doublings(1, 16)),
+    },
+    axis_setting="axis",
+    charts=("time", "bandwidth"),
+    stops={"context": doublings(16, 2**20), "kv_heads": head_divisors, "dtype": STORAGE_DTYPES},
+    takeaway=_takeaway,
 )

@@ -3,28 +3,28 @@
 from dataclasses import replace
 from fractions import Fraction
 
-from perfcore import units
-from perfcore.analysis.rows import Row
-from perfcore.costmodel.kernels import Elementwise
-from perfcore.costmodel.roofline import DTYPE_BYTES, Cost, Step, ridge_flops_per_byte
-from perfcore.experiments.spec import DTYPE, Case, Experiment, Param, Variant
+from perfcore.costmodel.kernels import Cost, Elementwise, KernelCall
+from perfcore.costmodel.roofline import ridge_flops_per_byte
+from perfcore.dtypes import DTYPE_BYTES, STORAGE_DTYPES
+from perfcore.experiments.cases import Result
+from perfcore.experiments.results import Results, effect
+from perfcore.experiments.spec import DTYPE, Case, Experiment, Param, Takeaway, Variant
 from perfcore.experiments.sweeps import doublings
-from perfcore.experiments.topic import Seen, Topic
 
-_BYTES = {"fp64": 8} | {name: DTYPE_BYTES[name] for name in ("fp32", "fp16", "bf16")}
+_BYTES = {"fp64": 8} | {name: DTYPE_BYTES[name] for name in STORAGE_DTYPES}
 _WORK = {"axpy": (2, 3), "relu": (1, 2)}  # FLOPs for each element, and tensors read or written
 
 
 def _cost(case: Case) -> Cost:
     (flops, passes), count = _WORK[case.variant], case.params["elements"]
     tensor_bytes = count * _BYTES[case.params["dtype"]]
-    step = Step(
+    step = KernelCall(
         case.variant, flops * count, passes * tensor_bytes, kernel=Elementwise("copy", count)
     )
     return Cost(step.flops, "fp32", (step,), passes * tensor_bytes, 0)
 
 
-def _intensity(row: Row) -> Fraction:
+def _intensity(row: Result) -> Fraction:
     return Fraction(round(row.cost.flops), row.cost.traffic_bytes)
 
 
@@ -33,41 +33,48 @@ def _formula(case: Case) -> list[str]:
     return [
         f"FLOPs = {flops} · {count:,}",
         f"bytes = {passes} tensors · {count:,} · {_BYTES[case.params['dtype']]} B",
+        *["no fp64 peak is known, so fp32's stands in"] * (case.params["dtype"] == "fp64"),
     ]
 
 
-def _takeaway(seen: Seen) -> str:
-    rows = list(seen.focus.values())
-    if not (rows and (ceilings := rows[0].ceilings)):
-        return ""
-    lead, (time_s,) = seen.figures(rows[:1])
-    peak, bandwidth = ceilings.peak_flops_per_s["fp32"], ceilings.bandwidth_bytes_per_s
-    moving = units.bandwidth(rows[0].cost.traffic_bytes / time_s)
-    computing = units.percent(rows[0].cost.flops / time_s / peak)
-    return (
-        f"{lead}: {rows[0].variant} moves {moving}, and reaches only {computing} of "
-        f"the fp32 peak. It does {_intensity(rows[0])} FLOP for each byte, and fp32 arithmetic "
-        f"becomes the limit only at {units.number(ridge_flops_per_byte(peak, bandwidth))}."
+def _takeaway(results: Results) -> Takeaway:
+    if not (row := next(iter(results.focus.values()), None)):
+        return []
+    origin, (time_s,) = results.figures([row])
+    found = effect(
+        row,
+        "intensity",
+        origin,
+        "{subject} moves {moved_bytes_per_s} and computes only {done_flops_per_s}, because it does "
+        "{intensity} FLOP for each byte.",
+        moved_bytes_per_s=row.cost.traffic_bytes / time_s,
+        done_flops_per_s=row.cost.flops / time_s,
+        intensity=str(_intensity(row)),
     )
+    peak = row.rates.flops_per_s.get("fp32")
+    if row.case.params["dtype"] == "fp64" or not peak:  # no fp64 peak is known
+        return [found]
+    said = "Its arithmetic is in fp32, which becomes the limit only at {ridge} FLOP/byte."
+    return [found.with_detail(said, ridge=ridge_flops_per_byte(peak, row.rates.read_bytes_per_s))]
 
 
-ELEMENTWISE = Topic(
-    Experiment(
-        name="elementwise",
-        summary="AXPY and ReLU on the roofline",
-        params=(
-            Param("elements", "Elements", 2**26, "Length of each tensor", 2**33, cpu_default=2**24),
-            replace(DTYPE, default="fp32", choices=(*_BYTES,)),
-        ),
-        variants=(Variant("axpy", "a·x + y"), Variant("relu", "max(x, 0)")),
-        cost=_cost,
-        formula=_formula,
-        code=("workloads/memory.py",),
-        advises=False,
+ELEMENTWISE = Experiment(
+    name="elementwise",
+    summary="AXPY and ReLU on the roofline",
+    params=(
+        Param("elements", "Elements", 2**26, "Length of each tensor", 2**33, cpu_default=2**24),
+        replace(DTYPE, default="fp32", choices=(*_BYTES,)),
     ),
-    "AXPY and ReLU",
-    "How fast can one or two FLOPs for each element go?",
-    {"elements": (doublings(2**12, 2**28, 4), doublings(2**12, 2**24, 4))},
-    _takeaway,
-    lambda row: f"{_intensity(row)} FLOP/byte",
+    variants=(Variant("axpy", "a·x + y"), Variant("relu", "max(x, 0)")),
+    cost=_cost,
+    formula=_formula,
+    code=("workloads/memory.py",),
+    workload="memory:Elementwise",
+    advises=False,
+    page="Memory",
+    label="AXPY and ReLU",
+    question="How fast can one or two FLOPs for each element go?",
+    axes={"elements": (doublings(2**12, 2**28, 4), doublings(2**12, 2**24, 4))},
+    takeaway=_takeaway,
+    note=lambda row: f"{_intensity(row)} FLOP/byte",
 )

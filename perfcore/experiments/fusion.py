@@ -1,19 +1,24 @@
 """Fusion: the same arithmetic as many kernels or as one."""
 
 from perfcore.costmodel.counts.fusion import fusion_cost, whole_rows
-from perfcore.costmodel.roofline import DTYPE_BYTES, Cost
+from perfcore.costmodel.kernels import Cost
+from perfcore.dtypes import DTYPE_BYTES, STORAGE_DTYPES
+from perfcore.experiments.results import Results
 from perfcore.experiments.spec import (
     DTYPE,
     Case,
     Experiment,
-    Finding,
     Param,
+    Takeaway,
     Variant,
     kernel_files,
     needs_storage_dtype,
     needs_triton,
 )
+from perfcore.experiments.sweeps import doublings
+from perfcore.findings import Finding
 
+_OPS = {"gelu": "GeLU", "sincos": "sin² + cos²", "softmax": "Softmax", "rmsnorm": "RMSNorm"}
 ROW_OPS = ("softmax", "rmsnorm")
 _NEAR_CEILING = 1.1  # over the time at the ceilings
 
@@ -52,28 +57,29 @@ def _passes(case: Case) -> int:
 
 def _diagnose(case: Case, limit: str, gap: float | None) -> Finding | None:
     if case.variant == "eager":
-        launches = _cost(case).launches
-        return Finding(
-            limit,
-            f"Its {launches} operators make {_passes(case)} passes over the tensor, where one "
-            "fused kernel makes 2.",
-        )
+        said = "Its {launches} operators make {passes} passes over the tensor; one kernel makes 2."
+        return case.finding(limit, said, launches=_cost(case).launches, passes=_passes(case))
     if limit == "launch":
-        return Finding(limit, "The tensor is too small to keep the memory busy.")
+        return case.finding(limit, "The tensor is too small to keep the memory busy.")
     if gap is None or gap <= _NEAR_CEILING:
-        return Finding(
-            limit, "One read and one write is the least possible; only fewer bytes help."
-        )
+        said = "One read and one write is the least possible, so only fewer bytes help."
+        return case.finding(limit, said)
     if case.params["op"] == "sincos" and gap > 1.5:
-        return Finding(
-            "compute",
-            "Each sin and cos takes many instructions, which here outlast the traffic.",
-        )
-    return Finding(
-        limit,
-        f"It moves the fewest bytes possible, but at {1 / gap:.0%} of the speed of a plain copy, "
-        "so a better kernel could be faster.",
+        said = "Each sin and cos takes many instructions, which here outlast the traffic."
+        return case.finding("compute", said)
+    said = (
+        "The fewest bytes possible are moved, but at {copy_share} of the speed of a plain copy, so "
+        "a better kernel could be faster."
     )
+    return case.finding(limit, said, copy_share=1 / gap)
+
+
+def _takeaway(results: Results) -> Takeaway:
+    eager = results.focus.get("eager")
+    if not (found := results.ranking()) or not eager or found.subject == "eager":
+        return [found]
+    said = "Eager code makes {passes} passes over the tensor in {launches} operators."
+    return [found.with_detail(said, passes=_passes(eager.case), launches=eager.cost.launches)]
 
 
 def _formula(case: Case) -> list[str]:
@@ -91,7 +97,7 @@ FUSION = Experiment(
     name="fusion",
     summary="GeLU, sin² + cos², softmax and RMSNorm, as many kernels or as one",
     params=(
-        Param("op", "Operation", "gelu", "The function", choices=("gelu", "sincos", *ROW_OPS)),
+        Param("op", "Operation", "gelu", "The function", choices=(*_OPS,), choice_labels=_OPS),
         Param("elements", "Elements", 2**26, "Size of the tensor", 2**36, cpu_default=2**20),
         DTYPE,
         Param("width", "Row width", 4096, "Softmax and RMSNorm only: elements in a row", 32768),
@@ -106,6 +112,7 @@ FUSION = Experiment(
     ),
     cost=_cost,
     formula=_formula,
+    workload="fusion:Fusion",
     code=(
         "workloads/fusion.py",
         "kernels/gelu.cu",
@@ -116,4 +123,15 @@ FUSION = Experiment(
     unsupported=_unsupported,
     diagnose=_diagnose,
     profile="launches",
+    page="Fusion",
+    label="One kernel or many",
+    question="What does it cost to run one formula as many kernels?",
+    axes={"elements": (doublings(2**12, 2**28, 4), doublings(2**12, 2**24, 4))},
+    charts=("bars", "time", "bandwidth"),
+    stops={
+        "elements": doublings(2**10, 2**30),
+        "width": lambda params: doublings(32, 32768) if params["op"] in ROW_OPS else (),
+        "dtype": STORAGE_DTYPES,
+    },
+    takeaway=_takeaway,
 )

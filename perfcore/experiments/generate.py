@@ -137,6 +137,8 @@ GENERATE = Experiment(
     ),
     cost=_cost,
     formula=_formula,
+    workload="generate:Generate",
+    recorded=False,
     code=(
         "workloads/generate.py",
         "workloads/llama.py",

@@ -17,6 +17,7 @@ from perfcore.experiments.spec import (
     needs_storage_dtype,
     validate_groups,
 )
+from perfcore.experiments.sweeps import doublings
 from perfcore.hardware.device import Device
 from perfcore.llm.decoder import DecoderShape, decode_cost
 from perfcore.results.types import Params
@@ -102,7 +103,7 @@ def _formula(case: Case) -> list[str]:
     ]
 
 
-KV_CACHE = Experiment(
+KV_CACHE: Experiment = Experiment(
     name="kv_cache",
     summary="One new token from a small decoder, with and without the KV cache",
     params=(
@@ -133,6 +134,7 @@ KV_CACHE = Experiment(
     ),
     cost=_cost,
     formula=_formula,
+    workload="kv_cache:Decode",
     code=("workloads/kv_cache.py", "workloads/decoder.py"),
     unsupported=lambda case: (
         needs_storage_dtype(case.params["dtype"])
@@ -144,4 +146,9 @@ KV_CACHE = Experiment(
     ),
     diagnose=_diagnose,
     validate=_validate,
+    axes={
+        "context": (doublings(128, 16384), doublings(16, 1024)),
+        "batch": (doublings(1, 128), doublings(1, 16)),
+    },
+    also_recorded=lambda device: sharing_schemes(KV_CACHE.resolve({}, device)).values(),
 )

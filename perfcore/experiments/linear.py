@@ -3,19 +3,23 @@
 from perfcore import units
 from perfcore.costmodel.counts.decode import linear_cost, quantized_weight_bytes
 from perfcore.costmodel.counts.matmul import ceil_div, round_up
-from perfcore.costmodel.kernels import Elementwise, Gemm, Kernel
-from perfcore.costmodel.roofline import DTYPE_BYTES, Cost
+from perfcore.costmodel.kernels import Cost, Elementwise, Gemm, Kernel
+from perfcore.dtypes import DTYPE_BYTES, STORAGE_DTYPES
+from perfcore.experiments.cases import Result
+from perfcore.experiments.readings import detail
+from perfcore.experiments.results import Results, effect
 from perfcore.experiments.spec import (
     DTYPE,
     Case,
     Experiment,
-    Finding,
     Param,
     Variant,
     kernel_files,
     needs_storage_dtype,
     needs_triton,
 )
+from perfcore.experiments.sweeps import doublings
+from perfcore.findings import Finding
 from perfcore.kernels.groups import GROUP, MOST_SINGLE_TOKENS, token_block
 
 BITS = {"int8": 8, "int4": 4}
@@ -49,21 +53,39 @@ def _unsupported(case: Case) -> str | None:
 
 def _diagnose(case: Case, limit: str, gap: float | None) -> Finding | None:
     if limit == "launch":
-        return Finding(limit, "The layer is too small to keep the memory busy.")
-    tokens, size = case.params["tokens"], units.size(weight_bytes(case))
+        return case.finding(limit, "The layer is too small to keep the memory busy.")
+    tokens, said = case.params["tokens"], "The time goes into reading {weight_bytes} of weights."
     if case.variant in BITS and tokens > MOST_SINGLE_TOKENS:
-        return Finding(
-            "compute",
-            f"Above {MOST_SINGLE_TOKENS} tokens it unpacks its {size} of weights for the tensor "
-            "cores, which takes longer than reading them.",
+        limit = "compute"
+        said = (
+            f"Above {MOST_SINGLE_TOKENS} tokens, its {{weight_bytes}} of weights are unpacked for "
+            "the tensor cores, which takes longer than reading them."
         )
-    if case.variant in BITS and tokens > 1:
-        return Finding("compute", f"It unpacks its {size} of weights once for each token.")
-    if limit == "compute":
-        return Finding(limit, "So many tokens reuse each weight that reading it is not the limit.")
-    if case.variant in BITS and gap is not None and gap > _NEAR_CEILING:
-        return Finding(limit, f"It reads {size} of weights so soon that unpacking begins to count.")
-    return Finding(limit, f"Its time goes into reading {size} of weights.")
+    elif case.variant in BITS and tokens > 1:
+        limit, said = "compute", "Its {weight_bytes} of weights are unpacked once for each token."
+    elif limit == "compute":
+        said = "So many tokens reuse each weight that reading the weights is not the limit."
+    elif case.variant in BITS and gap is not None and gap > _NEAR_CEILING:
+        said = "Its {weight_bytes} of weights are read so soon that unpacking begins to count."
+    return case.finding(limit, said, weight_bytes=weight_bytes(case))
+
+
+def _lead_lost(results: Results, variant: str) -> Finding | None:
+    """The fewest tokens of the sweep at which smaller weights no longer pay."""
+    full = {row.case.params["tokens"]: row for row in results.along("torch")}
+    for row in results.along(variant):
+        if (tokens := row.case.params["tokens"]) in full:
+            origin, (own_s, full_s) = results.figures([row, full[tokens]])
+            if own_s >= full_s:
+                said = "{subject} is no faster than torch at {tokens:token}."
+                return effect(row, "lead lost", origin, said, tokens=tokens)
+    return None
+
+
+def _note(row: Result) -> str:
+    weights = f"{units.size(weight_bytes(row.case))} of weights"
+    rounding = detail("rounding_error")(row)
+    return f"{weights}  \n{units.percent(rounding)} rounding error" if rounding else weights
 
 
 def _formula(case: Case) -> list[str]:
@@ -95,8 +117,17 @@ LINEAR = Experiment(
     ),
     cost=_cost,
     formula=_formula,
+    workload="linear:Linear",
     code=("workloads/linear.py", *kernel_files("linear", "quantize", "groups")),
     unsupported=_unsupported,
     diagnose=_diagnose,
     size_blocks=dict.fromkeys("nk", 64),
+    page="Int8 and int4",
+    question="What do smaller weights buy, and up to how many tokens?",
+    axes={"tokens": (doublings(1, 1024), doublings(1, 128))},
+    charts=("time", "bandwidth"),
+    stops={"tokens": doublings(1, 4096), "dtype": STORAGE_DTYPES},
+    note=_note,
+    takeaway=lambda results: [results.ranking(), *(_lead_lost(results, name) for name in BITS)],
+    also_recorded=lambda device: [{"n": 4096, "k": 14336}],
 )

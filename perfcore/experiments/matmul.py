@@ -1,5 +1,6 @@
 """Matmul: how size, alignment and the last wave of tiles set the rate."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 from perfcore.costmodel.counts.matmul import (
@@ -10,18 +11,20 @@ from perfcore.costmodel.counts.matmul import (
     round_up,
     with_padding,
 )
-from perfcore.costmodel.kernels import Gemm
-from perfcore.costmodel.roofline import DTYPE_BYTES, Cost
+from perfcore.costmodel.kernels import Cost, Gemm
+from perfcore.dtypes import DTYPE_BYTES, DTYPES
 from perfcore.experiments.spec import (
     DTYPE,
     Case,
     Experiment,
-    Finding,
     Param,
     Variant,
     kernel_files,
     needs_triton,
 )
+from perfcore.experiments.sweeps import matmul_presets, matmul_sweep
+from perfcore.findings import Finding
+from perfcore.hardware.device import Device
 from perfcore.kernels.tiles import (
     PADDED_ROW_BYTES,
     TILE_SPEEDS,
@@ -97,7 +100,7 @@ def _cost(case: Case) -> Cost:
         sizes["k"] = round_up(sizes["k"], PADDED_ROW_BYTES // DTYPE_BYTES[sizes["dtype"]])
     kernel = Gemm(**sizes, tile=(tiles.tile_m, tiles.tile_n), tma=_uses_tma(case))
     plain = product_cost(Gemm(**case.params))
-    cost = replace(plain, steps=(replace(plain.steps[0], kernel=kernel),))
+    cost = replace(plain, steps=(replace(plain.kernels[0], kernel=kernel),))
     return with_padding(cost, padded, PADDED_ROW_BYTES)
 
 
@@ -109,8 +112,9 @@ def _unsupported(case: Case) -> str | None:
         return needs_triton(case.device)
     if params["dtype"] == "fp8" and params["layout"] != "nt":
         return "cuBLAS multiplies fp8 only in layout nt"
-    if params["dtype"] == "fp8" and row_alignment(params) < 16:
-        return "cuBLAS multiplies fp8 only when N and K are multiples of 16"
+    multiple = DTYPES[params["dtype"]].row_multiple
+    if params["n"] % multiple or params["k"] % multiple:
+        return f"cuBLAS multiplies {params['dtype']} only when N and K are multiples of {multiple}"
     return None
 
 
@@ -122,31 +126,52 @@ def _misalignment(case: Case) -> Finding | None:
     }
     if not odd or case.params["dtype"] == "fp32":  # fp32 uses no tensor cores to fall off
         return None
-    sizes = " and ".join(f"{name} = {length}" for name, length in odd.items())
-    padded = " and ".join(f"{name} to {round_up(length, 64)}" for name, length in odd.items())
-    effect = "the kernel falls back to narrow loads"
+    effect = "cuBLAS falls back to narrow loads"
     if _padded_operands(case):
         effect = "our kernel first copies its operands into padded rows"
     elif _uses_tma(case):
         effect = "our kernel stores its result one element at a time"
-    return Finding(
+    elif _is_ours(case):
+        effect = "our kernel falls back to narrow loads"
+    return case.finding(
         "alignment",
-        f"With {sizes}, rows do not start on 16-byte boundaries and {effect}. Pad {padded}.",
+        "With {sizes}, rows do not start on 16-byte boundaries, and {effect}.",
+        sizes=[f"{name} = {length}" for name, length in odd.items()],
+        effect=effect,
+    ).with_change(
+        "pad {padded}", padded=[f"{name} to {round_up(length, 64)}" for name, length in odd.items()]
     )
 
 
 def _diagnose(case: Case, limit: str, gap: float | None) -> Finding | None:
     if limit == "launch":
-        return Finding(limit, "Batch several such products into one call.")
+        return case.finding(limit).with_change("batch several such products into one call")
     slow = gap is None or gap > _NOTABLE_GAP or _uses_tma(case)
     if case.device.is_gpu and slow and (finding := _misalignment(case)):
         return finding
     if limit == "memory":
         smallest = min("mnk", key=case.params.__getitem__).upper()
-        return Finding(limit, f"A larger {smallest} reuses each loaded element more often.")
+        said = "A larger {smallest} reuses each loaded element more often."
+        return case.finding(limit, said, smallest=smallest)
     if case.device.is_gpu and case.params["dtype"] == "fp32":
-        return Finding(limit, "fp32 leaves the tensor cores idle; tf32 and bf16 use them.")
+        return case.finding(limit, "fp32 leaves the tensor cores idle; tf32 and bf16 use them.")
     return None
+
+
+def _also_recorded(device: Device) -> Iterator[Params]:
+    """The page's presets, and a coarse sweep for each other layout, dtype and axis."""
+    for preset in matmul_presets(on_gpu=True).values():
+        focus = {name: preset.get(name) or preset["size"] for name in "mnk"}
+        sweep = matmul_sweep(focus, *(preset[key] for key in ("axis", "start", "stop", "step")))
+        yield focus | {"profile": True}  # which names the kernel that ran
+        for params in map(sweep.at, sweep.positions()):
+            yield params
+            if "tile" in preset:
+                yield params | {"variants": (*TILE_VARIANTS,)}
+    others = [{"layout": "nn"}, *({"dtype": name} for name in DTYPE.choices if name != "bf16")]
+    for size in range(512, 6657, 512):
+        yield from (other | dict.fromkeys("mnk", size) for other in others)
+        yield from ({axis: size} for axis in "mnk")
 
 
 def _formula(case: Case) -> list[str]:
@@ -154,7 +179,7 @@ def _formula(case: Case) -> list[str]:
     return [
         f"FLOPs = 2·M·N·K = 2 · {m} · {n} · {k}",
         f"bytes = (M·K + K·N) · {DTYPE_BYTES[dtype]} B + M·N · {output_bytes_per_element(dtype)} B"
-        + (", plus padding copies" if len(_cost(case).steps) > 1 else ""),
+        + (", plus padding copies" if len(_cost(case).kernels) > 1 else ""),
     ]
 
 
@@ -187,8 +212,10 @@ MATMUL = Experiment(
     ),
     cost=_cost,
     formula=_formula,
+    workload="matmul:Matmul",
     code=("workloads/matmul.py", *kernel_files("matmul", "tiles", "_padding")),
     unsupported=_unsupported,
     diagnose=_diagnose,
     size_blocks=dict.fromkeys("mnk", 64),
+    also_recorded=_also_recorded,
 )

@@ -3,12 +3,13 @@
 from dataclasses import replace
 
 from perfcore import units
-from perfcore.analysis.rows import Row
 from perfcore.costmodel.counts.matmul import matmul_cost
-from perfcore.costmodel.roofline import Cost
+from perfcore.costmodel.kernels import Cost
+from perfcore.dtypes import DTYPES
+from perfcore.experiments.cases import Result
 from perfcore.experiments.readings import Reading, detail
-from perfcore.experiments.spec import DTYPE, Case, Experiment, Param, Variant
-from perfcore.experiments.topic import Seen, Topic
+from perfcore.experiments.results import Results, effect
+from perfcore.experiments.spec import DTYPE, Case, Experiment, Param, Takeaway, Variant
 from perfcore.results.types import LOADS, Point
 
 _DIFFERENT = 1.02  # two timings closer than this are called the same
@@ -30,8 +31,9 @@ def _cost(case: Case) -> Cost:
 
 
 def _unsupported(case: Case) -> str | None:
-    if case.params["dtype"] == "fp8" and case.params["size"] % 16:
-        return "cuBLAS multiplies fp8 only when the size is a multiple of 16"
+    dtype = case.params["dtype"]
+    if case.params["size"] % (multiple := DTYPES[dtype].row_multiple):
+        return f"cuBLAS multiplies {dtype} only when the size is a multiple of {multiple}"
     return None
 
 
@@ -39,11 +41,7 @@ def _other_load(selected: Point) -> list[Point]:
     return [replace(selected, load=load) for load in LOADS if load != selected.load]
 
 
-def by_load(seen: Seen) -> dict[tuple[str, str], Row]:
-    return {(row.load, row.variant): row for row in (*seen.focus.values(), *seen.others)}
-
-
-def _stayed_under_limit(row: Row) -> bool:
+def _stayed_under_limit(row: Result) -> bool:
     """By NVML's own flags or readings. Without either, that is not known."""
     if not (measured := row.measurement) or "power cap" in (measured.throttle or ()):
         return False
@@ -51,54 +49,56 @@ def _stayed_under_limit(row: Row) -> bool:
     return power_w < _NEAR_LIMIT * limit_w if power_w and limit_w else measured.throttle is not None
 
 
-def _takeaway(seen: Seen) -> str:
-    rows = by_load(seen)
+def _takeaway(results: Results) -> Takeaway:
+    rows = {(row.load, row.variant): row for row in (*results.focus.values(), *results.also)}
     wanted = [("burst", "random"), ("sustained", "random"), ("sustained", "zeros")]
     if not all(key in rows for key in wanted):
-        return ""
+        return []
     three = [rows[key] for key in wanted]
-    lead, (burst_s, random_s, zeros_s) = seen.figures(three)
+    origin, (burst_s, random_s, zeros_s) = results.figures(three)
     said = (
-        f"{lead}: under sustained load, random data takes {units.times(random_s / burst_s)} as "
-        f"long as in bursts, and {units.times(random_s / zeros_s)} as long as zeros."
+        "Under sustained load, random data takes {burst_ratio} as long as in bursts, and "
+        "{zeros_ratio} as long as zeros. "
     )
-    if random_s > _DIFFERENT * min(burst_s, zeros_s) and not _stayed_under_limit(three[1]):
-        return (
-            f"{said} Bits that flip draw power, and at its power limit the card lowers its clock."
+    capped = random_s > _DIFFERENT * min(burst_s, zeros_s) and not _stayed_under_limit(three[1])
+    if capped:
+        said += "Bits that flip draw power, and at its power limit the card lowers its clock."
+    else:
+        said += (
+            "The power limit does not hold this matmul back. The load and the values matter once "
+            "it does, as on a large tensor-core product."
         )
-    return (
-        f"{said} The power limit does not hold this matmul back. The load and the values matter "
-        "once it does, as on a large tensor-core product."
-    )
+    figures = {"burst_ratio": random_s / burst_s, "zeros_ratio": random_s / zeros_s}
+    return [effect(three[1], "capped" if capped else "not capped", origin, said, **figures)]
 
 
-POWER = Topic(
-    Experiment(
-        name="power",
-        summary="A matmul on zeros and on random data, with clock, power and energy from NVML",
-        params=(
-            Param("size", "Size", 8192, "Edge of the square matrices", 2**15, cpu_default=512),
-            DTYPE,
-        ),
-        variants=(
-            Variant("random", "Normal values"),
-            Variant("zeros", "The same kernel on zeros", reaches_cap=False),
-        ),
-        cost=_cost,
-        formula=lambda case: [
-            f"FLOPs = 2 · {case.params['size']}³",
-            "zeros are taken never to reach the power limit; energy = power · time",
-        ],
-        code=("workloads/numbers.py", "workloads/matmul.py"),
-        unsupported=_unsupported,
-        readings=METERED,
-        metered=True,
-        advises=False,
+POWER = Experiment(
+    name="power",
+    summary="A matmul on zeros and on random data, with clock, power and energy from NVML",
+    params=(
+        Param("size", "Size", 8192, "Edge of the square matrices", 2**15, cpu_default=512),
+        DTYPE,
     ),
-    "Power",
-    "Why do zeros multiply faster, and bursts too?",
-    {"size": ((1024, 2048, 4096, 6144, 8192), ())},
-    _takeaway,
+    variants=(
+        Variant("random", "Normal values"),
+        Variant("zeros", "The same kernel on zeros", reaches_cap=False),
+    ),
+    cost=_cost,
+    formula=lambda case: [
+        f"FLOPs = 2 · {case.params['size']}³",
+        "zeros are taken never to reach the power limit; energy = power · time",
+    ],
+    code=("workloads/numbers.py", "workloads/matmul.py"),
+    workload="numbers:Power",
+    unsupported=_unsupported,
+    readings=METERED,
+    metered=True,
+    advises=False,
+    page="Precision",
+    label="Power",
+    question="Why do zeros multiply faster, and bursts too?",
+    axes={"size": ((1024, 2048, 4096, 6144, 8192), ())},
+    takeaway=_takeaway,
     also=_other_load,
     needs_gpu=True,
 )

@@ -2,7 +2,8 @@
 
 from perfcore.costmodel.counts.fusion import pointwise_step
 from perfcore.costmodel.counts.mlp import mlp_cost
-from perfcore.costmodel.roofline import DTYPE_BYTES, Cost
+from perfcore.costmodel.kernels import Cost
+from perfcore.dtypes import DTYPE_BYTES
 from perfcore.experiments.attention import ATTENTION
 from perfcore.experiments.fusion import FUSION
 from perfcore.experiments.matmul import MATMUL
@@ -90,10 +91,12 @@ PROFILER = Experiment(
     variants=(Variant("torch", "PyTorch, eager", setup_s=1.0),),
     cost=_cost,
     formula=_formula,
+    workload="profiler:profiled",
     code=(
         "measure/profiler.py",
         *(f"workloads/{name}.py" for name in ("profiler", "matmul", "fusion", "attention")),
     ),
     unsupported=_unsupported,
     profile="trace",
+    also_recorded=lambda device: [{"op": "matmul", "size": 128}],
 )

@@ -2,13 +2,9 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from perfcore import units
-
-if TYPE_CHECKING:
-    from perfcore.analysis.rows import Row
-    from perfcore.experiments.spec import Case
+from perfcore.experiments.cases import Case, Result
 
 
 @dataclass(frozen=True)
@@ -19,20 +15,20 @@ class Reading:
     title: str
     axis: str
     shown: Callable[[float], str]
-    of_time: "Callable[[Row, float], float] | None" = None
-    of_case: "Callable[[Case], float] | None" = None  # its prediction, where time says nothing
-    taken: "Callable[[Row], float | None] | None" = None  # its measurement, likewise
+    of_time: Callable[[Result, float], float] | None = None
+    of_case: Callable[[Case], float] | None = None  # its prediction, where time says nothing
+    taken: Callable[[Result], float | None] | None = None  # its measurement, likewise
     log_format: str | None = None  # a d3 format for the labels, if the axis is logarithmic
     scale: float = 1.0  # from its base unit to the axis's
 
-    def predicted(self, row: "Row") -> float | None:
+    def predicted(self, row: Result) -> float | None:
         if row.predicted_s is None:
             return None
         if self.of_case:
             return self.of_case(row.case)
         return self.of_time(row, row.predicted_s) if self.of_time else None
 
-    def measured(self, row: "Row") -> float | None:
+    def measured(self, row: Result) -> float | None:
         if row.measurement is None or row.time_s is None:
             return None
         if self.taken:
@@ -40,13 +36,13 @@ class Reading:
         return self.of_time(row, row.time_s) if self.of_time else None
 
 
-def detail(name: str) -> "Callable[[Row], float | None]":
+def detail(name: str) -> Callable[[Result], float | None]:
     """For `Reading.taken`: a figure that the workload or the meter left with the measurement."""
     return lambda row: row.measurement.details.get(name) if row.measurement else None
 
 
-def bandwidth_reading(name: str, title: str, size_bytes: "Callable[[Row], float]") -> Reading:
-    def of_time(row: "Row", time_s: float) -> float:
+def bandwidth_reading(name: str, title: str, size_bytes: Callable[[Result], float]) -> Reading:
+    def of_time(row: Result, time_s: float) -> float:
         return size_bytes(row) / time_s
 
     return Reading(f"{name}_bytes_per_s", title, "GB/s", units.bandwidth, of_time, scale=1e-9)

@@ -3,22 +3,23 @@
 from dataclasses import replace
 
 from perfcore import units
-from perfcore.analysis.rows import Row
 from perfcore.costmodel.counts.fusion import pointwise_step
 from perfcore.costmodel.counts.mlp import checkpointed_mlp_cost
-from perfcore.costmodel.roofline import DTYPE_BYTES, Cost
+from perfcore.costmodel.kernels import Cost
+from perfcore.dtypes import DTYPE_BYTES
 from perfcore.experiments.readings import Reading
+from perfcore.experiments.results import NOTABLE_RATIO, Results, effect
 from perfcore.experiments.spec import (
     STORAGE_DTYPE,
     Case,
     Experiment,
     Param,
+    Takeaway,
     Variant,
     kernel_files,
     needs_triton,
 )
 from perfcore.experiments.sweeps import doublings
-from perfcore.experiments.topic import VISIBLE, Seen, Topic, joined
 
 # The tensors that each kernel reads or writes, and the most that are alive at once.
 _PASSES = {"eager": (2, 2, 2, 3, 3, 3), "stored": (4, 4), "recomputed": (2, 3)}
@@ -34,46 +35,48 @@ def _sigmoids_cost(case: Case) -> Cost:
     return Cost(_USEFUL_FLOPS * count, "fp32", steps, 2 * tensor_bytes, live_bytes)
 
 
-def _sigmoids_takeaway(seen: Seen) -> str:
-    if not (pair := seen.pair("stored", "recomputed")):
-        return ""
-    lead, (stored_s, recomputed_s) = seen.figures(pair)
+def _sigmoids_takeaway(results: Results) -> Takeaway:
+    if not (pair := results.pair("stored", "recomputed")):
+        return [results.ranking()]
+    origin, (stored_s, recomputed_s) = results.figures(pair)
     stored, recomputed = (sum(_PASSES[row.variant]) for row in pair)
-    cause = "Arithmetic is cheaper than the traffic that it saves."
-    if stored_s < VISIBLE * recomputed_s:
-        cause = "At this size and dtype, launches or the exponentials cost as much as it saves."
-    return (
-        f"{lead}: recomputing runs {units.times(stored_s / recomputed_s)} as fast as storing, with "
-        f"{recomputed} passes over memory against {stored}. {cause}"
+    said = (
+        "Recomputing runs {ratio} as fast as storing, with {recomputed} passes over memory against "
+        "{stored}."
     )
+    cause = "Arithmetic is cheaper than the traffic that it saves."
+    if stored_s < NOTABLE_RATIO * recomputed_s:
+        cause = "At this size and dtype, launches or the exponentials cost as much as that saves."
+    figures = {"ratio": stored_s / recomputed_s, "stored": stored, "recomputed": recomputed}
+    return [effect(pair[1], "recomputation", origin, said, **figures).with_detail(cause)]
 
 
-SIGMOIDS = Topic(
-    Experiment(
-        name="sigmoids",
-        summary="Three stacked sigmoids, forward and backward, stored or recomputed",
-        params=(
-            Param("elements", "Elements", 2**26, "Length of the input", 2**32, cpu_default=2**22),
-            replace(STORAGE_DTYPE, default="fp32"),
-        ),
-        variants=(
-            Variant("eager", "PyTorch's autograd: six kernels"),
-            Variant("stored", "Two Triton kernels, which keep the inner results"),
-            Variant("recomputed", "Two Triton kernels, which work them out again from x"),
-        ),
-        cost=_sigmoids_cost,
-        formula=lambda case: [
-            f"bytes = ({' + '.join(map(str, _PASSES[case.variant]))}) passes · "
-            f"{case.params['elements']:,} · {DTYPE_BYTES[case.params['dtype']]} B"
-        ],
-        code=("workloads/layers.py", *kernel_files("_sigmoids")),
-        unsupported=lambda case: None if case.variant == "eager" else needs_triton(case.device),
+SIGMOIDS = Experiment(
+    name="sigmoids",
+    summary="Three stacked sigmoids, forward and backward, stored or recomputed",
+    params=(
+        Param("elements", "Elements", 2**26, "Length of the input", 2**32, cpu_default=2**22),
+        replace(STORAGE_DTYPE, default="fp32"),
     ),
-    "Recomputation",
-    "Can computing something twice beat storing it?",
-    {"elements": (doublings(2**14, 2**28, 4), doublings(2**12, 2**24, 4))},
-    _sigmoids_takeaway,
-    lambda row: f"{sum(_PASSES[row.variant])} passes, {units.size(row.cost.traffic_bytes)}",
+    variants=(
+        Variant("eager", "PyTorch's autograd: six kernels"),
+        Variant("stored", "Two Triton kernels, which keep the inner results"),
+        Variant("recomputed", "Two Triton kernels, which work them out again from x"),
+    ),
+    cost=_sigmoids_cost,
+    formula=lambda case: [
+        f"bytes = ({' + '.join(map(str, _PASSES[case.variant]))}) passes · "
+        f"{case.params['elements']:,} · {DTYPE_BYTES[case.params['dtype']]} B"
+    ],
+    code=("workloads/layers.py", *kernel_files("_sigmoids")),
+    workload="layers:Sigmoids",
+    unsupported=lambda case: None if case.variant == "eager" else needs_triton(case.device),
+    page="Fusion",
+    label="Recomputation",
+    question="Can computing something twice beat storing it?",
+    axes={"elements": (doublings(2**14, 2**28, 4), doublings(2**12, 2**24, 4))},
+    takeaway=_sigmoids_takeaway,
+    note=lambda row: f"{sum(_PASSES[row.variant])} passes, {units.size(row.cost.traffic_bytes)}",
 )
 
 
@@ -98,21 +101,17 @@ def _checkpointing_formula(case: Case) -> list[str]:
     ]
 
 
-def _checkpointing_takeaway(seen: Seen) -> str:
-    if not (pair := seen.pair("stored", "checkpointed")):
-        return ""
-    timed, (stored_s, again_s) = seen.figures(pair)
-    weighed, (stored_bytes, again_bytes) = seen.figures(pair, _MEMORY)
-    return joined(
-        f"{timed}: checkpointing takes {units.times(again_s / stored_s)} as long, for a second "
-        "forward pass.",
-        f"{weighed}: its peak is {units.size(again_bytes)}, against {units.size(stored_bytes)} "
-        "with every activation stored.",
-    )
-
-
-def _peak_bytes(row: Row) -> float | None:
-    return row.peak_memory_bytes
+def _checkpointing_takeaway(results: Results) -> Takeaway:
+    if not (pair := results.pair("stored", "checkpointed")):
+        return []
+    timed, (stored_s, again_s) = results.figures(pair)
+    weighed, (stored_bytes, again_bytes) = results.figures(pair, _MEMORY)
+    time = "Checkpointing takes {ratio} as long, for a second forward pass."
+    memory = "Its peak memory is {own_bytes}, against {stored_bytes} with every activation stored."
+    return [
+        effect(pair[1], "recomputation", timed, time, ratio=again_s / stored_s),
+        effect(pair[1], "peak", weighed, memory, own_bytes=again_bytes, stored_bytes=stored_bytes),
+    ]
 
 
 _MEMORY = Reading(
@@ -121,36 +120,36 @@ _MEMORY = Reading(
     "MB",
     units.size,
     of_case=lambda case: _checkpointing_cost(case).memory_bytes,
-    taken=_peak_bytes,
+    taken=lambda row: row.peak_memory_bytes,
     scale=1e-6,
 )
 
-CHECKPOINTING = Topic(
-    Experiment(
-        name="checkpointing",
-        summary="Activation checkpointing of an MLP: its time and its memory",
-        params=(
-            Param("layers", "Layers", 16, "Linear layers, each followed by GeLU", 128),
-            Param("segment", "Segment", 4, "Layers that are recomputed together", 128),
-            Param("batch", "Batch", 16384, "Rows of the input", 2**20, cpu_default=1024),
-            Param("width", "Width", 1024, "Features of every layer", 2**15, cpu_default=128),
-            STORAGE_DTYPE,
-        ),
-        variants=(
-            Variant("stored", "Autograd keeps every activation"),
-            Variant("checkpointed", "torch.utils.checkpoint around each segment"),
-        ),
-        cost=_checkpointing_cost,
-        formula=_checkpointing_formula,
-        code=("workloads/layers.py",),
-        readings=(_MEMORY,),
+CHECKPOINTING = Experiment(
+    name="checkpointing",
+    summary="Activation checkpointing of an MLP: its time and its memory",
+    params=(
+        Param("layers", "Layers", 16, "Linear layers, each followed by GeLU", 128),
+        Param("segment", "Segment", 4, "Layers that are recomputed together", 128),
+        Param("batch", "Batch", 16384, "Rows of the input", 2**20, cpu_default=1024),
+        Param("width", "Width", 1024, "Features of every layer", 2**15, cpu_default=128),
+        STORAGE_DTYPE,
     ),
-    "Checkpointing",
-    "How much memory does a second forward pass buy?",
-    {
+    variants=(
+        Variant("stored", "Autograd keeps every activation"),
+        Variant("checkpointed", "torch.utils.checkpoint around each segment"),
+    ),
+    cost=_checkpointing_cost,
+    formula=_checkpointing_formula,
+    code=("workloads/layers.py",),
+    workload="layers:Checkpointing",
+    readings=(_MEMORY,),
+    page="Fusion",
+    label="Checkpointing",
+    question="How much memory does a second forward pass buy?",
+    axes={
         "layers": (doublings(2, 64), doublings(2, 32)),
         "segment": (doublings(1, 16),) * 2,
         "batch": ((), ()),
     },
-    _checkpointing_takeaway,
+    takeaway=_checkpointing_takeaway,
 )

@@ -4,35 +4,53 @@ import hashlib
 from collections.abc import Iterable, Mapping
 from functools import cache
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any, Protocol, Self
 
 from perfcore.errors import InputError, quoted
-from perfcore.experiments.attention import ATTENTION
-from perfcore.experiments.bmm import BMM
-from perfcore.experiments.ceilings import CEILINGS
-from perfcore.experiments.decode import DECODE
-from perfcore.experiments.fusion import FUSION
-from perfcore.experiments.generate import GENERATE
-from perfcore.experiments.kv_cache import KV_CACHE
-from perfcore.experiments.linear import LINEAR
-from perfcore.experiments.listing import TOPICS
-from perfcore.experiments.matmul import MATMUL
-from perfcore.experiments.profiler import PROFILER
 from perfcore.experiments.spec import Experiment
-from perfcore.experiments.train_step import TRAIN_STEP
-from perfcore.plugins.snapshot import Snapshot
 
-# Recordings hold these. Those of a whole model are for checking a plan on one's own card.
-RECORDED = (CEILINGS, MATMUL, FUSION, ATTENTION, KV_CACHE, PROFILER, DECODE, LINEAR, BMM)
-EXPERIMENTS = {each.name: each for each in (*RECORDED, TRAIN_STEP, GENERATE)}
-EXPERIMENTS |= {name: topic.experiment for name, topic in TOPICS.items()}
+# One line for each declaration in this package. Tabs of a page come in this order.
+_DECLARATIONS = (
+    "ceilings:CEILINGS",
+    "matmul:MATMUL",
+    "fusion:FUSION",
+    "attention:ATTENTION",
+    "kv_cache:KV_CACHE",
+    "profiler:PROFILER",
+    "decode:DECODE",
+    "linear:LINEAR",
+    "bmm:BMM",
+    "train_step:TRAIN_STEP",
+    "generate:GENERATE",
+    "precision:PRECISION",
+    "accumulation:ACCUMULATION",
+    "power:POWER",
+    "working_set:WORKING_SET",
+    "latency:LATENCY",
+    "coalescing:COALESCING",
+    "tiling:TILING",
+    "elementwise:ELEMENTWISE",
+    "overhead:OVERHEAD",
+    "divergence:DIVERGENCE",
+    "recomputation:SIGMOIDS",
+    "recomputation:CHECKPOINTING",
+    "copies:COPIES",
+    "columnar:COLUMNAR",
+    "collectives:RING",
+)
+EXPERIMENTS: dict[str, Experiment] = {
+    each.name: each for each in (resolve_name(f"{__package__}.{name}") for name in _DECLARATIONS)
+}
 _SHARED_CODE = ("measure/timer.py", "measure/point.py", "workloads/base.py", "kernels/_launch.py")
 
 _plugins: Mapping[str, Experiment] = {}
 
 
 class PluginVersion(Protocol):
-    snapshot: Snapshot
+    """One version of a user's file. The plugins package makes it."""
+
+    snapshot: Any  # the file's text, and its `digest`
     experiments: dict[str, Experiment]
 
 
@@ -65,6 +83,15 @@ def set_plugins(experiments: Iterable[Experiment]) -> None:
 def everything() -> dict[str, Experiment]:
     """The built-in experiments, then those of the plugins that are loaded."""
     return {**EXPERIMENTS, **_plugins}
+
+
+def pages() -> dict[str, list[Experiment]]:
+    """By a page's title, the experiments that it draws from their declarations."""
+    found: dict[str, list[Experiment]] = {}
+    for experiment in EXPERIMENTS.values():
+        if experiment.page:
+            found.setdefault(experiment.page, []).append(experiment)
+    return found
 
 
 def find(name: str) -> Experiment:

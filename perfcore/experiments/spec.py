@@ -5,18 +5,21 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeVar
 
-from perfcore import units
-from perfcore.costmodel.roofline import DTYPE_BYTES, Cost
-from perfcore.costmodel.terms import Rates, Term
+from perfcore import findings, units
+from perfcore.costmodel.card import Card
+from perfcore.costmodel.kernels import Cost
+from perfcore.costmodel.terms import Term
+from perfcore.dtypes import BY_TORCH_NAME, DTYPE_BYTES
+from perfcore.dtypes import STORAGE_DTYPES as STORAGE_DTYPES
 from perfcore.errors import InputError, quoted
+from perfcore.experiments.cases import Case as Case
+from perfcore.experiments.cases import Result
 from perfcore.experiments.readings import Reading
+from perfcore.experiments.results import Results
 from perfcore.hardware.device import Device
-from perfcore.results.types import Params
-
-STORAGE_DTYPES = ("fp32", "fp16", "bf16")  # tf32 and fp8 exist only as inputs to a matmul
+from perfcore.results.types import Params, Point
 
 _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
-_DTYPE_SPELLINGS = {"float32": "fp32", "float16": "fp16", "bfloat16": "bf16"}
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,7 @@ class Param:
     cpu_default: Any = None
     follows: Callable[[Params], Any] | None = None  # a default derived from earlier parameters
     on_device: Callable[[Device], Any] | None = None  # or from the device
+    choice_labels: Mapping[str, str] | None = field(default=None, hash=False)
 
     @property
     def is_flag(self) -> bool:
@@ -71,7 +75,7 @@ class Param:
                 raise InputError(f"{self.name} must be true or false, got {quoted(value)}")
             return _TRUTH[text]
         if self.choices:
-            choice = _DTYPE_SPELLINGS.get(text, text)
+            choice = BY_TORCH_NAME.get(text, text)
             if choice not in self.choices:
                 options = ", ".join(self.choices)
                 raise InputError(f"{self.name} must be one of {options}, got {quoted(value)}")
@@ -121,20 +125,17 @@ class Finding(NamedTuple):
     text: str
 
 
-class Case(NamedTuple):
-    """One variant at one set of parameters on one device."""
-
-    params: Params
-    variant: str
-    device: Device
+Takeaway = Sequence[findings.Finding | None]
 
 
-def no_terms(case: Case, rates: Rates) -> Sequence[Term]:
+def no_terms(case: Case, card: Card) -> Sequence[Term]:
     return ()
 
 
 @dataclass(frozen=True)
 class Experiment:
+    """All that commands, pages, recordings and tests know of an experiment."""
+
     name: str
     summary: str
     params: tuple[Param, ...]
@@ -142,22 +143,54 @@ class Experiment:
     cost: Callable[[Case], Cost]
     formula: Callable[[Case], list[str]]  # how the FLOPs and bytes arise, with the numbers in
     code: tuple[str, ...]  # source files whose change makes stored timings stale
+    workload: str = ""  # "module:name" in perfcore.workloads: what makes a case's torch side
     unsupported: Callable[[Case], str | None] = lambda case: None
     # A cause, given the limit at the plain ceilings and the time over theirs (None if unknown).
-    diagnose: Callable[[Case, str, float | None], Finding | None] = lambda case, limit, gap: None
+    diagnose: Callable[[Case, str, float | None], findings.Finding | Finding | None] = (
+        lambda case, limit, gap: None
+    )
     validate: Callable[[Params], None] = lambda params: None
     profile: str | None = None  # "launches" or "trace": what follows the timing
     size_blocks: Mapping[str, int] = field(default_factory=dict)  # what advice may pad sizes to
     # A model of its own, in place of the calibrated one. With `python_terms`, of Python's share.
-    terms: Callable[[Case, Rates], Sequence[Term]] = no_terms
+    terms: Callable[[Case, Card], Sequence[Term]] = no_terms
     python_terms: bool = False
     readings: tuple[Reading, ...] = ()
     advises: bool = True  # not where its variants compute different things
     on_roofline: bool = True  # whether DRAM traffic and arithmetic bound it at all
     metered: bool = False  # NVML's clock, power and energy are kept with a sustained timing
+    always_sustained: bool = False  # a whole model runs for long enough to meet the power limit
     distributed: bool = False  # ranks run it, each in a process of its own
     # Why this machine cannot measure a case that can still be predicted.
     cannot_run: Callable[[Case], str | None] = lambda case: None
+
+    page: str = ""  # the title of the page that draws it, with a tab for each experiment there
+    label: str = ""  # of its tab
+    question: str = ""
+    needs_gpu: bool = False  # on a CPU, its page shows a card's recording
+    # The axes on offer, the usual one first, each with its values on a GPU and on a CPU. Where
+    # those are empty, the values are powers of two around the default.
+    axes: Mapping[str, tuple[Sequence[int], Sequence[int]]] = field(default_factory=dict)
+    axis_setting: str = "sweep"  # the name under which a link chooses the axis
+    charts: tuple[str, ...] = ()  # of bars, time, rate, bandwidth and memory; the main one first
+    # What a control offers, where the usual values do not suit. A function takes the earlier
+    # settings, and hides the control by offering nothing.
+    stops: Mapping[str, Sequence[Any] | Callable[[Params], Sequence[Any]]] = field(
+        default_factory=dict
+    )
+    # A switch on a GPU's page, and the variants that run in place of others while it is off.
+    switch: tuple[Param, Mapping[str, str]] | None = None
+    note: Callable[[Result], str] | None = None  # under a variant's headline figure
+    also: Callable[[Point], Sequence[Point]] = lambda selected: ()  # measured beside the selected
+    takeaway: Callable[[Results], Takeaway] = lambda results: [results.ranking()]
+
+    recorded: bool = True  # whether the shipped recordings hold its page's opening points
+    # Further settings for them. One may also name `variants`, or ask for a `profile`.
+    also_recorded: Callable[[Device], Iterable[Params]] = lambda device: ()
+
+    def why_unsupported(self, case: Case) -> str | None:
+        lacking = case.device.lacks(case.params["dtype"]) if "dtype" in case.params else None
+        return lacking or self.unsupported(case)
 
     def param(self, name: str) -> Param:
         return _named(self.params, name, f"{self.name} has no parameter")
@@ -232,10 +265,16 @@ def kernel_files(*names: str) -> tuple[str, ...]:
 
 def needs_storage_dtype(dtype: str) -> str | None:
     if dtype not in STORAGE_DTYPES:
-        return f"{dtype} is for the matmul experiment only; use fp32, fp16 or bf16"
+        others = findings.listed(STORAGE_DTYPES, "or")
+        return f"{dtype} is for the matmul experiment only; use {others}"
     return None
 
 
 def validate_groups(params: Params) -> None:
     if params["heads"] % params["kv_heads"]:
         raise InputError(f"kv_heads ({params['kv_heads']}) must divide heads ({params['heads']})")
+
+
+def head_divisors(params: Params) -> list[int]:
+    """The numbers of KV heads that `validate_groups` accepts."""
+    return [count for count in range(1, params["heads"] + 1) if params["heads"] % count == 0]

@@ -1,12 +1,12 @@
 """The series that pages draw: one axis varied, everything else held."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from perfcore.errors import InputError
 from perfcore.experiments.spec import Experiment, Param
 from perfcore.hardware.device import Device
-from perfcore.results.types import Params
+from perfcore.results.types import Params, Point
 
 _MAX_MATMUL_SIZES = 400
 _MISALIGNMENTS = (1, 2, 4, 8)
@@ -62,7 +62,9 @@ def powers_around(param: Param, default: int, below: int, above: int) -> list[in
 
 
 def declared_sweep(experiment: Experiment, focus: Params, name: str, device: Device) -> Sweep:
-    """For any experiment: around the default, so that a slider leaves the axis where it is."""
+    """Over the declared values, or else around the default: a slider leaves the axis in place."""
+    if declared := experiment.axes.get(name, ((), ()))[0 if device.is_gpu else 1]:
+        return Sweep(focus, (name,), (*declared,))
 
     def is_valid(value: int) -> bool:
         try:
@@ -74,6 +76,20 @@ def declared_sweep(experiment: Experiment, focus: Params, name: str, device: Dev
     param = experiment.param(name)
     values = powers_around(param, param.default_for(focus, device), 64, 4)
     return Sweep(focus, (name,), (*filter(is_valid, values),))
+
+
+def opening_points(
+    experiment: Experiment, device: Device, axis: str = "", /, **given: object
+) -> list[Point]:
+    """What its page measures: the selected point, `also` and the sweep."""
+    focus = experiment.resolve(given, device)
+    selected = Point(experiment.name, focus, experiment.choose_variants())
+    points = [selected, *experiment.also(selected)]
+    if axis := axis or next(iter(experiment.axes), ""):
+        sweep = declared_sweep(experiment, focus, axis, device)
+        along = (sweep.at(value) for value in sweep.positions())
+        points += [replace(selected, params=params) for params in along if params != focus]
+    return points
 
 
 def matmul_sweep(focus: Params, axis: str, start: int, stop: int, step: int) -> Sweep:

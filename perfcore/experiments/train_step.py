@@ -124,6 +124,8 @@ TRAIN_STEP = Experiment(
     ),
     cost=_cost,
     formula=_formula,
+    workload="train_step:TrainStep",
+    recorded=False,
     code=("workloads/train_step.py",),
     unsupported=_unsupported,
     diagnose=_diagnose,

@@ -3,13 +3,14 @@
 import statistics
 
 from perfcore import units
+from perfcore.costmodel.card import Card
 from perfcore.costmodel.counts.access import l2_hit_share
 from perfcore.costmodel.counts.matmul import ceil_div
-from perfcore.costmodel.roofline import Cost, Step
-from perfcore.costmodel.terms import Rates, Term, launch_term
+from perfcore.costmodel.kernels import Cost, KernelCall
+from perfcore.costmodel.terms import Term, launch_term
 from perfcore.experiments.readings import bandwidth_reading
-from perfcore.experiments.spec import Case, Experiment, Finding, Param, Variant, needs_gpu
-from perfcore.experiments.topic import VISIBLE, Seen, Topic
+from perfcore.experiments.results import NOTABLE_RATIO, Results, effect
+from perfcore.experiments.spec import Case, Experiment, Param, Takeaway, Variant, needs_gpu
 from perfcore.hardware.device import Device
 from perfcore.kernels._thread_shapes import KEPT_EVERY, LOADS_IN_FLIGHT, THREADS, VECTOR_BYTES
 from perfcore.results.types import Point
@@ -32,20 +33,20 @@ def blocks(case: Case) -> int:
 def _cost(case: Case) -> Cost:
     read_bytes = blocks(case) * _BLOCK_BYTES
     sums_bytes = 4 * THREADS * ceil_div(blocks(case), KEPT_EVERY)
-    step = Step("read", read_bytes / 4, read_bytes)
+    step = KernelCall("read", read_bytes / 4, read_bytes)
     return Cost(step.flops, "fp32", (step,), case.params["size_bytes"], sums_bytes)
 
 
-def _terms(case: Case, rates: Rates) -> list[Term]:
+def _terms(case: Case, card: Card) -> list[Term]:
     read_bytes = _cost(case).traffic_bytes
-    hit_bytes = read_bytes * l2_hit_share(case.params["size_bytes"], rates.l2_bytes)
+    hit_bytes = read_bytes * l2_hit_share(case.params["size_bytes"], card.l2_bytes)
     # On Hopper, sets of a few MiB read up to half again as fast as the rest of L2.
     within_bytes = 12 * _MIB if case.device.capability[0] in (9, 10) else 3 * _MIB // 2
     levels = (
-        (L2_TERM, hit_bytes, rates.l2_bytes_per_s, within_bytes),
-        ("DRAM bandwidth", read_bytes - hit_bytes, rates.dram_bytes_per_s, 768 * _MIB),
+        (L2_TERM, hit_bytes, card.l2_bytes_per_s, within_bytes),
+        ("DRAM bandwidth", read_bytes - hit_bytes, card.read_bytes_per_s, 768 * _MIB),
     )
-    return [launch_term(rates)] + [
+    return [launch_term(card)] + [
         Term(name, "memory", amount, "byte", 1 / rate, {"size_bytes": probe_bytes})
         for name, amount, rate, probe_bytes in levels
     ]
@@ -53,8 +54,7 @@ def _terms(case: Case, rates: Rates) -> list[Term]:
 
 def in_l2(device: Device) -> Point:
     """A point whose row has the price of a byte from L2."""
-    experiment = WORKING_SET.experiment
-    return Point(experiment.name, experiment.resolve({}, device), experiment.choose_variants())
+    return Point(WORKING_SET.name, WORKING_SET.resolve({}, device), WORKING_SET.choose_variants())
 
 
 def _formula(case: Case) -> list[str]:
@@ -66,59 +66,61 @@ def _formula(case: Case) -> list[str]:
     ]
 
 
-def _takeaway(seen: Seen) -> str:
-    rows = seen.along("read")
-    if not (rows and (rates := rows[0].rates)):
-        return ""
-    lead, speeds = seen.figures(rows, _BANDWIDTH)
+def _takeaway(results: Results) -> Takeaway:
+    if not (rows := results.along("read")):
+        return []
+    card = rows[0].rates
+    origin, speeds = results.figures(rows, _BANDWIDTH)
     sizes = [row.case.params["size_bytes"] for row in rows]
-    cached = speeds[: sum(l2_hit_share(size, rates.l2_bytes) == 1 for size in sizes)]
-    if not cached or l2_hit_share(sizes[-1], rates.l2_bytes):
-        return ""
-    best, last = statistics.median(cached), speeds[-1]
-    if best < VISIBLE * last:
-        return f"{lead}: L2 is no faster than DRAM here, so its edge does not show."
+    cached = speeds[: sum(l2_hit_share(size, card.l2_bytes) == 1 for size in sizes)]
+    if not cached or l2_hit_share(sizes[-1], card.l2_bytes):
+        return []
+    best, last = statistics.median_low(cached), speeds[-1]
+    if best < NOTABLE_RATIO * last:
+        said = "L2 is no faster than DRAM here, so its edge does not show."
+        return [effect(rows[0], "no edge", origin, said)]
     held = [size for size, speed in zip(sizes, speeds, strict=True) if speed > (best + last) / 2]
-    return (
-        f"{lead}: {units.bandwidth(best)} from L2, against {units.bandwidth(last)} from DRAM. "
-        f"Half of that gain is gone past {units.size(held[-1])}, in an "
-        f"L2 of {units.size(rates.l2_bytes)}."
+    said = (
+        "L2 reads at {l2_bytes_per_s}, and DRAM at {dram_bytes_per_s}. Half of that gain is gone "
+        "past {edge_bytes}, in an L2 of {l2_bytes}."
     )
+    figures = {"l2_bytes_per_s": best, "dram_bytes_per_s": last, "edge_bytes": held[-1]}
+    return [effect(rows[0], "edge", origin, said, l2_bytes=card.l2_bytes, **figures)]
 
 
 _BANDWIDTH = bandwidth_reading("read", "Read bandwidth", lambda row: row.cost.traffic_bytes)
 
-WORKING_SET = Topic(
-    Experiment(
-        name="working_set",
-        summary="Read bandwidth against the size of the data, across the edge of L2",
-        params=(
-            Param(
-                "size_bytes",
-                "Bytes in the set",
-                8 * _MIB,
-                "What it reads again and again",
-                2**34,
-                low=2**12,
-            ),
+WORKING_SET = Experiment(
+    name="working_set",
+    summary="Read bandwidth against the size of the data, across the edge of L2",
+    params=(
+        Param(
+            "size_bytes",
+            "Set size",
+            8 * _MIB,
+            "What it reads again and again",
+            2**34,
+            low=2**12,
         ),
-        variants=(Variant("read", "A CUDA C++ kernel that sums the array over and over"),),
-        cost=_cost,
-        formula=_formula,
-        code=("workloads/memory.py", *MEMORY_CODE),
-        unsupported=needs_gpu,
-        diagnose=lambda case, limit, gap: (
-            Finding(limit, "The roofline is DRAM's, so L2 can beat it.")
-            if limit == L2_TERM
-            else None
-        ),
-        terms=_terms,
-        readings=(_BANDWIDTH,),
     ),
-    "Working set",
-    "How much faster is data that fits in L2?",
-    {"size_bytes": (_SIZES, ())},
-    _takeaway,
+    variants=(Variant("read", "A CUDA C++ kernel that sums the array over and over"),),
+    cost=_cost,
+    formula=_formula,
+    code=("workloads/memory.py", *MEMORY_CODE),
+    workload="memory:WorkingSet",
+    unsupported=needs_gpu,
+    diagnose=lambda case, limit, gap: (
+        case.finding(limit, "The roofline is DRAM's, so L2 can beat it.")
+        if limit == L2_TERM
+        else None
+    ),
+    terms=_terms,
+    readings=(_BANDWIDTH,),
+    page="Memory",
+    label="Working set",
+    question="How much faster is data that fits in L2?",
+    axes={"size_bytes": (_SIZES, ())},
+    takeaway=_takeaway,
     needs_gpu=True,
     stops={"size_bytes": _SIZES},
 )

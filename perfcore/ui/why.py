@@ -1,9 +1,7 @@
 """Why the selected result takes what it takes, and what to change."""
 
-from functools import cache
+from dataclasses import replace
 
-import altair as alt
-import pandas as pd
 import streamlit as st
 
 from perfcore import units
@@ -11,95 +9,69 @@ from perfcore.analysis import causes
 from perfcore.analysis.advice import Advice, advise
 from perfcore.analysis.explain import tile_sentence
 from perfcore.analysis.rows import Row
+from perfcore.findings import Finding, faster
 from perfcore.results.types import Point
-from perfcore.ui.charts import style as charts
-from perfcore.ui.charts.style import BLUE, GREEN, GREY, ORANGE, PURPLE, Axis, Chart, Spec
+from perfcore.ui.charts import plots
+from perfcore.ui.charts.style import BLUE, GREEN, GREY, ORANGE, PURPLE, Axis, Chart
 from perfcore.ui.frame.view import View
 
 _COLOURS = {"bound": GREY, "adds": ORANGE, "saves": GREEN, "unexplained": PURPLE, "total": BLUE}
-_LABEL_ROOM = 1.3  # how far the axis runs past the longest bar
 _NEGLIGIBLE_SHARE = 0.0005
+# The waterfall's keys are a stored format. On screen they have the field's names.
+_NAMES = {
+    "launch": "launch overhead",
+    "kernel limits": "kernel inefficiency",
+    "tile padding": "tile quantization",
+    "partial wave": "wave quantization",
+}
 
 
-@cache
-def _spec() -> Spec:
-    time = Axis("Time per call", unit="s")
-    rows = alt.Axis(labelOverlap=False, ticks=False, domain=False, labelLimit=160)
-    y = alt.Y("cause:N", title=None, sort=alt.EncodingSortField("order", op="min"), axis=rows)
-    base = alt.Chart().encode(
-        y, tooltip=["cause:N", alt.Tooltip("label:N", title="time"), "meaning:N"]
-    )
-    colour = charts.colour_by("kind", list(_COLOURS), list(_COLOURS.values())).legend(None)
-    bars = base.mark_bar(height=alt.RelativeBandSize(0.7), minBandSize=1)
-    return charts.to_spec(
-        [
-            bars.encode(time.encode(alt.X, "from_s"), colour, x2="to_s:Q"),
-            base.mark_text(color=GREY, align="left", dx=5).encode(
-                time.encode(alt.X, "end_s"), text="label:N"
-            ),
-            base.mark_rule(opacity=0).encode(time.encode(alt.X, "room_s")),
-        ],
-        height=0,
-    )
-
-
-def _waterfall(row: Row, causes_s: dict[str, float], total: str) -> Chart:
-    total_s, at_s = sum(causes_s.values()), 0.0
-    records: list[dict[str, object]] = []
+def _waterfall(row: Row, total: str) -> Chart:
+    causes_s = causes.waterfall_s(row)
+    total_s = sum(causes_s.values())
+    steps: list[plots.Step] = []
     for cause, time_s in causes_s.items():
         if abs(time_s) > _NEGLIGIBLE_SHARE * total_s or cause == "unexplained":
-            kind = "saves" if time_s < 0 else "adds" if records or row.by_terms else "bound"
-            sign = "−" if time_s < 0 else "+" if records else ""
+            kind = "saves" if time_s < 0 else "adds" if steps or row.by_terms else "bound"
+            sign = "−" if time_s < 0 else "+" if steps else ""
             label = f"{sign}{units.duration(abs(time_s))} ({units.percent(abs(time_s) / total_s)})"
-            records.append(
-                {
-                    "cause": cause,
-                    "kind": cause if cause in _COLOURS else kind,
-                    "label": label,
-                    "from_s": at_s,
-                    "to_s": at_s + time_s,
-                    "meaning": causes.meaning(row, cause),
-                }
-            )
-        at_s += time_s
-    records.append(
-        {
-            "cause": total,
-            "kind": "total",
-            "label": units.duration(total_s),
-            "from_s": 0.0,
-            "to_s": total_s,
-            "meaning": "All of the above",
-        }
-    )
-    data = pd.DataFrame(records)
-    data["order"], data["end_s"] = data.index, data[["from_s", "to_s"]].max(axis=1)
-    data["room_s"] = _LABEL_ROOM * data["end_s"].max()
-    key = "Causes are modelled; point at one for its meaning."
-    spec = _spec() | {"height": 130 + 28 * len(records)}
-    return Chart(f"Where the time of {row.variant} goes", key, spec, data)
+            series, name = cause if cause in _COLOURS else kind, _NAMES.get(cause, cause)
+            steps.append(plots.Step(name, series, time_s, label, causes.meaning(row, cause)))
+    steps.append(plots.Step(total, "total", total_s, units.duration(total_s), "All of the above"))
+    title, key = f"Where the time of {row.variant} goes", "Point at a cause for its meaning."
+    axis = Axis("Time per call", unit="s")
+    return plots.waterfall(title, f"Causes are modelled. {key}", axis, _COLOURS, steps)
+
+
+def check_outcome(before: Row, after: Row) -> Finding | None:
+    """What measuring a piece of advice has shown: a speedup, or the side that gave no time."""
+    if before.time_s and after.time_s:
+        said = "{verdict}, from {before_s} to {after_s}."
+        verdict = faster(before.time_s / after.time_s)
+        times_s = {"before_s": before.time_s, "after_s": after.time_s}
+        return before.case.finding("checked", said, verdict=verdict, **times_s)
+    for row, which in ((after, "with"), (before, "without")):
+        if row.measurement and row.status != "ok":
+            said = f"The check gave no time {which} the change: {{status}}."
+            return row.case.finding("not checked", said, status=row.status.replace("_", " "))
+    return None
 
 
 def _show_advice(view: View, row: Row, advice: Advice) -> None:
     own = Point(row.experiment.name, row.case.params, (row.variant,), row.load)
     before, after = pair = view.source.rows([own, advice.point])
     with st.container(border=True, gap="xsmall"):
-        st.markdown(advice.text[0].upper() + advice.text[1:] + ".")
-        if before.time_s and after.time_s:
-            ratio = before.time_s / after.time_s
-            verdict = (
-                f"{units.times(ratio)} faster" if ratio >= 1 else f"{units.times(1 / ratio)} slower"
-            )
-            took = f"{units.duration(before.time_s)} to {units.duration(after.time_s)}"
-            st.markdown(f"**{view.measured.capitalize()}: {verdict}**, from {took}.")
+        st.markdown(advice.text)
+        if (outcome := check_outcome(before, after)) and outcome.cause == "checked":
+            st.markdown(f"**{replace(outcome, origin=view.measured).text}**")
             if any(each.contended for each in pair):
                 st.warning("Another process was computing on the GPU, so this may be wrong.")
-        elif after.measurement:
-            st.caption(f"The check gave no time: {after.status.replace('_', ' ')}.")
+        elif outcome:
+            st.caption(outcome.text)
         if view.measuring:
             st.button(
                 "Check it again" if before.time_s and after.time_s else "Check it",
-                key=f"check {advice.kind}",
+                key=f"check {advice.cause}",
                 disabled=view.measuring.running,
                 on_click=view.measuring.measure_now,
                 args=(pair,),
@@ -152,14 +124,14 @@ def show(view: View) -> None:
     picture, words = st.columns([3, 2])
     with picture:
         total = view.measured if row.time_s else "predicted"
-        view.chart(_waterfall(row, causes.waterfall_s(row), total))
+        view.chart(_waterfall(row, total))
     with words:
         advice = advise(row, view.source.predict)
         for each in advice:
             _show_advice(view, row, each)
         if row.by_terms:
             _show_terms(row)
-        elif row.card is None:
+        elif not row.modelled:
             st.caption("Tiles, waves and advice need a calibrated or catalogued GPU.")
         elif row.experiment.advises and not advice:
             st.caption("No nearby shape, dtype or variant is predicted to be 10% faster.")

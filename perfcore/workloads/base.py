@@ -2,22 +2,19 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
 import torch
 
-from perfcore.experiments.spec import Case
+from perfcore.dtypes import DTYPES
+from perfcore.experiments.spec import Case, Experiment
 
 Tensors = tuple[torch.Tensor, ...]
 Call = Callable[[], Any]
 
-TORCH_DTYPES = {
-    "fp64": torch.float64,
-    "fp32": torch.float32,
-    "tf32": torch.float32,
-    "fp16": torch.float16,
-    "bf16": torch.bfloat16,
-    "fp8": torch.float8_e4m3fn,
+TORCH_DTYPES: dict[str, torch.dtype] = {"fp64": torch.float64} | {
+    name: getattr(torch, dtype.torch_name) for name, dtype in DTYPES.items()
 }
 
 
@@ -73,3 +70,8 @@ class Workload(ABC):
     def details(self) -> dict[str, Any]:
         """Findings besides time and memory, kept with the measurement."""
         return {}
+
+
+def maker_of(experiment: Experiment) -> Callable[[Case], Workload]:
+    maker: Callable[[Case], Workload] = resolve_name(f"{__package__}.{experiment.workload}")
+    return maker

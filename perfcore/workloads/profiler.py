@@ -3,8 +3,9 @@
 import torch
 import torch.nn.functional as F
 
-from perfcore.experiments.profiler import MLP_LAYERS
-from perfcore.workloads.base import Call, Comparison, Tensors, Workload
+from perfcore.experiments.profiler import MLP_LAYERS, borrowed
+from perfcore.experiments.spec import Case
+from perfcore.workloads.base import Call, Comparison, Tensors, Workload, maker_of
 
 
 class Add(Workload):
@@ -48,3 +49,9 @@ class Mlp(Workload):
         )
         expected = self._run(tuple(precise))
         return [Comparison(*pair, 0.5) for pair in zip(output, expected, strict=True)]
+
+
+def profiled(case: Case) -> Workload:
+    if other := borrowed(case):
+        return maker_of(other[0])(other[1])
+    return Add(case) if case.params["op"] == "add" else Mlp(case)

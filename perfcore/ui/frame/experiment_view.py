@@ -10,16 +10,17 @@ import streamlit as st
 from perfcore import units
 from perfcore.analysis.rows import Row
 from perfcore.errors import PerfcoreError
+from perfcore.experiments.results import Results
 from perfcore.experiments.spec import Case, Experiment, Param
-from perfcore.experiments.sweeps import Sweep
-from perfcore.experiments.topic import Seen, Topic, plain_topic
+from perfcore.experiments.sweeps import Sweep, declared_sweep
+from perfcore.findings import words
 from perfcore.plugins.outline import NO_UNIT, knows_bytes, origin_lines
 from perfcore.results.types import Point
 from perfcore.ui import why
 from perfcore.ui.charts.bars import bar_chart
+from perfcore.ui.charts.roofline import variant_roofline
 from perfcore.ui.charts.style import BROWN, GOLD, PALETTE, TEAL, Axis
 from perfcore.ui.charts.sweep import BANDWIDTH, RATE, TIME, Metric, metric_of, sweep_chart
-from perfcore.ui.charts.variant_roofline import variant_roofline
 from perfcore.ui.frame.experiment_controls import as_text
 from perfcore.ui.frame.page import Page
 from perfcore.ui.frame.shell import literal
@@ -32,7 +33,7 @@ _LONGEST_KERNEL_NAME = 200
 class Picture(NamedTuple):
     """What an experiment draws besides its sweep, given its variants' colours."""
 
-    draw: Callable[[View, Seen, Mapping[str, str]], None]
+    draw: Callable[[View, Sequence[Row], Mapping[str, str]], None]
     first: bool = False  # it stands above the sweep
 
 
@@ -41,8 +42,9 @@ def _colours(experiment: Experiment) -> dict[str, str]:
     return {name: _COLOURS[index % len(_COLOURS)] for index, name in enumerate(names)}
 
 
-def _swept_name(page: Page, topic: Topic) -> str | None:
-    labels = {name: page.experiment.param(name).label for name in topic.axes}
+def _swept_name(page: Page, topic: Experiment) -> str | None:
+    numbers = [each.name for each in topic.params if each.is_number and each.low < each.high]
+    labels = {name: page.experiment.param(name).label for name in topic.axes or numbers}
     if len(labels) < 2:
         return next(iter(labels), None)
     about = "The parameter along the charts. The others stay as they are set."
@@ -60,7 +62,7 @@ def _figure(row: Row, time_s: float) -> str:
     return units.duration(time_s)
 
 
-def _note(topic: Topic, row: Row) -> str:
+def _note(topic: Experiment, row: Row) -> str:
     lines = [topic.note(row)] if topic.note else []
     for reading in row.experiment.readings:
         taken, expected = reading.measured(row), reading.predicted(row)
@@ -136,28 +138,33 @@ def _show_sweep(view: View, sweep: Sweep, colours: Mapping[str, str]) -> None:
 
 
 def _draw(
-    view: View, topic: Topic, sweep: Sweep | None, also: Sequence[Point], picture: Picture | None
+    view: View,
+    topic: Experiment,
+    sweep: Sweep | None,
+    also: Sequence[Point],
+    picture: Picture | None,
 ) -> None:
-    colours, axis = _colours(topic.experiment), sweep.names[0] if sweep else ""
-    seen = Seen.of(view.focus, view.swept, view.source.rows(also), axis, view.measured)
+    colours, axis = _colours(topic), sweep.names[0] if sweep else ""
+    others = view.source.rows(also)
+    results = Results(view.focus, view.swept, others, axis, view.measured)
     view.headline(_figure, lambda row: _note(topic, row))
     if picture and picture.first:
-        picture.draw(view, seen, colours)
+        picture.draw(view, others, colours)
     elif sweep:
         _show_sweep(view, sweep, colours)
     else:
         view.chart(bar_chart(view.focus))
-    if takeaway := topic.takeaway(seen):
+    if takeaway := words(*topic.takeaway(results)):
         st.markdown(takeaway)
     view.explanation()
     _show_counts(view.focus)
     view.formulas()
     if picture and not picture.first:
-        picture.draw(view, seen, colours)
+        picture.draw(view, others, colours)
     elif picture and sweep:
         _show_sweep(view, sweep, colours)
     why.show(view)
-    if topic.experiment.on_roofline and (
+    if topic.on_roofline and (
         roofline := variant_roofline(view.source, view.swept, view.focus, colours)
     ):
         view.chart(roofline)
@@ -165,17 +172,17 @@ def _draw(
     view.results()
 
 
-def show(page: Page, topic: Topic | None = None, picture: Picture | None = None) -> None:
+def show(page: Page, picture: Picture | None = None) -> None:
     """Everything after the heading: `show(Page(EXPERIMENT, title, question))` is a whole page."""
     experiment, controls, device = page.experiment, page.controls, page.source.device
-    chosen = topic or plain_topic(experiment)
-    controls.declared(chosen.stops)
+    chosen = experiment
+    controls.declared({k: v for k, v in chosen.stops.items() if not callable(v)})
     name = _swept_name(page, chosen)
     page.timing_controls()
     params = controls.params()
     if reason := experiment.cannot_run(Case(params, experiment.variants[0].name, device)):
         page.predict_instead(reason)
-    sweep = chosen.sweep(params, name, device) if name else None
+    sweep = declared_sweep(experiment, params, name, device) if name else None
     try:  # a plugin's costs come from its code, whose faults the sidebar cannot mend
         with st.spinner("Counting FLOPs and bytes"):
             along = map(sweep.at, sweep.positions()) if sweep else ()

@@ -2,15 +2,13 @@
 
 from typing import TYPE_CHECKING
 
-import altair as alt
 import pandas as pd
 import streamlit as st
 
-from perfcore.costmodel.counts.formats import FORMATS
-from perfcore.experiments import number_formats
-from perfcore.experiments.number_formats import NUMBER
-from perfcore.ui.charts import style as charts
-from perfcore.ui.charts.style import BLUE, GREEN, RED, Chart, Spec
+from perfcore.analysis import number_formats
+from perfcore.analysis.number_formats import NUMBER
+from perfcore.ui.charts import plots
+from perfcore.ui.charts.style import BLUE, GREEN, RED, Chart
 from perfcore.ui.frame import blocks
 from perfcore.ui.frame.controls import Controls
 from perfcore.ui.frame.shell import one_line_errors, open_page, show_heading
@@ -23,34 +21,16 @@ _ORIGIN = "Exact arithmetic"
 _EXAMPLES = ("0.1", "1e-8", "257", "70000", "1/3")
 
 
-def _spec() -> Spec:
-    cells = alt.Chart().encode(
-        alt.X("place:O", title=None, axis=None),
-        alt.Y("format:N", title=None, sort=list(FORMATS)).axis(ticks=False, domain=False),
-    )
-    colour = charts.colour_by("field", list(_FIELDS), list(_FIELDS.values()))
-    return charts.to_spec(
-        [
-            cells.mark_rect(**charts.CELL).encode(colour, alt.Opacity("weight:Q", scale=None)),
-            cells.mark_text(color="white", fontSize=13, fontWeight="bold").encode(text="bit:N"),
-        ],
-        height=320,
-    )
-
-
-_SPEC = _spec()
-
-
 def _chart(records: list[dict[str, object]]) -> Chart:
     """The formats line up at the point between exponent and fraction."""
     cells = []
     for record in records:
         bits = [(field, bit) for field in _FIELDS for bit in str(record[field])]
         for place, (field, bit) in enumerate(bits, -len(str(record["exponent"]))):
-            cell = {"place": place, "field": field, "bit": bit, "weight": 1 if bit == "1" else 0.6}
-            cells.append({"format": record["format"], **cell})
+            opacity = 1 if bit == "1" else 0.6
+            cells.append(plots.cell(field, place, str(record["format"]), bit, opacity=opacity))
     key = "The exponent sets the range, and the fraction the resolution."
-    return Chart("Its bits", key, _SPEC, pd.DataFrame(cells), _ORIGIN)
+    return plots.grid("Its bits", key, (None, ""), _FIELDS, cells, 320, origin=_ORIGIN)
 
 
 @one_line_errors()

@@ -1,58 +1,40 @@
 """A step-through of a collective on a ring."""
 
-from collections.abc import Mapping
-from functools import cache
+from collections.abc import Mapping, Sequence
 
-import altair as alt
-import pandas as pd
 import streamlit as st
 
 from perfcore import units
 from perfcore.analysis.rows import Row
 from perfcore.costmodel.counts.collectives import RingState, ring_states
-from perfcore.experiments.topic import Seen
-from perfcore.ui.charts import style as charts
-from perfcore.ui.charts.style import BLUE, GREEN, GREY, ORANGE, Chart, Spec
+from perfcore.ui.charts import plots
+from perfcore.ui.charts.style import BLUE, GREEN, GREY, Chart
 from perfcore.ui.frame.view import View
 
-_FEWEST_RANKS, _MOST_RANKS, _EXAMPLE_RANKS = 3, 8, 4
+_MOST_RANKS, _EXAMPLE_RANKS = 32, 4
+_MOST_NUMBERED_RANKS = 16
 _COLOURS = {"not held": GREY, "partial sum": BLUE, "complete": GREEN}
-
-
-@cache
-def _spec() -> Spec:
-    cells = alt.Chart().encode(
-        alt.X("chunk:O", title="Chunk").axis(labelAngle=0), alt.Y("rank:O", title="Rank")
-    )
-    colour = charts.colour_by("state", list(_COLOURS), list(_COLOURS.values()))
-    return charts.to_spec(
-        [
-            cells.mark_rect(**charts.CELL).encode(colour, alt.Opacity("weight:Q", scale=None)),
-            cells.transform_filter("datum.received").mark_rect(
-                **charts.CELL, filled=False, color=ORANGE, strokeWidth=3
-            ),
-            cells.mark_text(color="white", fontSize=14, fontWeight="bold").encode(text="label:N"),
-        ],
-        height=340,
-    )
 
 
 def _chart(state: RingState, summing: bool) -> Chart:
     ranks = len(state.shares)
-    records = [
-        {
-            "rank": rank,
-            "chunk": chunk,
-            "state": [*_COLOURS][(shares > 0) + (shares == ranks)],
-            "weight": 1.0 if shares else 0.2,
-            "label": str(shares) if summing else "",
-            "received": bool(state.received) and state.received[rank] == chunk,
-        }
+    summing = summing and ranks <= _MOST_NUMBERED_RANKS
+    cells = [
+        plots.cell(
+            [*_COLOURS][(shares > 0) + (shares == ranks)],
+            chunk,
+            rank,
+            str(shares) * summing,
+            opacity=1.0 if shares else 0.2,
+        )
         for rank, held in enumerate(state.shares)
         for chunk, shares in enumerate(held)
     ]
+    cells += [plots.outline(chunk, rank) for rank, chunk in enumerate(state.received)]
     key = "Numbers: how many ranks are summed in it. " * summing + "Outlined: just received."
-    return Chart("What each rank holds", key, _spec(), pd.DataFrame(records), "A worked example")
+    title, height = f"What each of {ranks} ranks holds", max(340, 150 + 16 * ranks)
+    axes = ("Chunk", "Rank")
+    return plots.grid(title, key, axes, _COLOURS, cells, height, origin="A worked example")
 
 
 def _meaning(state: RingState, hop: int, hops: int) -> str:
@@ -83,10 +65,12 @@ def _offer_link(row: Row) -> None:
         )
 
 
-def show(view: View, seen: Seen, colours: Mapping[str, str]) -> None:
-    st.subheader("The ring, hop by hop", anchor=False)
-    names, ranks = [row.variant for row in view.focus], view.focus[0].case.params["ranks"]
-    ranks = ranks if _FEWEST_RANKS <= ranks <= _MOST_RANKS else _EXAMPLE_RANKS
+def show(view: View, also: Sequence[Row], colours: Mapping[str, str]) -> None:
+    names, chosen = [row.variant for row in view.focus], view.focus[0].case.params["ranks"]
+    ranks = min(chosen, _MOST_RANKS) if chosen > 1 else _EXAMPLE_RANKS
+    if ranks != chosen:
+        why = "One rank makes no ring" if chosen == 1 else f"{chosen:,} ranks are too many to draw"
+        st.caption(f"{why}, so this is a ring of {ranks}.")
     picture, working = st.columns([3, 2])
     with working:
         name = st.segmented_control(
@@ -95,7 +79,7 @@ def show(view: View, seen: Seen, colours: Mapping[str, str]) -> None:
         states = ring_states(name, ranks)
         hop = st.slider("Hop", 0, len(states) - 1, 1, key=f"ring.hop {name} {ranks}")
         st.markdown(_meaning(states[hop], hop, len(states) - 1))
-        if row := seen.focus.get("all_reduce"):
-            _offer_link(row)
+        if "all_reduce" in names:
+            _offer_link(view.focus[names.index("all_reduce")])
     with picture:
         view.chart(_chart(states[hop], name != "all_gather"))

@@ -1,18 +1,18 @@
 """The MLP with one size scaled at a time: what its FLOPs suggest, and what happens."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import streamlit as st
 
+from perfcore.analysis.rows import Row
 from perfcore.experiments.overhead import SCALE, SCALED
-from perfcore.experiments.topic import Seen
 from perfcore.ui.frame.view import View
 
 
-def show(view: View, seen: Seen, colours: Mapping[str, str]) -> None:
-    records = []
-    for row in seen.others:
-        if (base := seen.focus.get(row.variant)) and row.predicted_s and base.predicted_s:
+def show(view: View, also: Sequence[Row], colours: Mapping[str, str]) -> None:
+    records, focus = [], {row.variant: row for row in view.focus}
+    for row in also:
+        if (base := focus.get(row.variant)) and row.predicted_s and base.predicted_s:
             name = next(n for n in SCALED if row.case.params[n] != base.case.params[n])
             records.append(
                 {

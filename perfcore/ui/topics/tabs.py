@@ -7,8 +7,8 @@ from functools import partial
 import streamlit as st
 
 from perfcore.errors import quoted
-from perfcore.experiments.listing import BY_PAGE
-from perfcore.experiments.topic import Topic
+from perfcore.experiments import registry
+from perfcore.experiments.spec import Experiment
 from perfcore.ui.frame import address, experiment_view
 from perfcore.ui.frame.controls import Controls
 from perfcore.ui.frame.experiment_view import Picture
@@ -66,10 +66,10 @@ def _chosen(title: str, names: list[str]) -> str:
     return str(st.session_state.get(key, names[0]))
 
 
-def _show_topic(topic: Topic, tabs: Tabs) -> None:
-    page = Page(topic.experiment, tabs.title, topic.question, needs_gpu=topic.needs_gpu)
+def _show_topic(topic: Experiment, tabs: Tabs) -> None:
+    page = Page(topic, tabs.title, topic.question, needs_gpu=topic.needs_gpu)
     tabs.draw(page.controls)
-    experiment_view.show(page, topic, _PICTURES.get(topic.experiment.name))
+    experiment_view.show(page, _PICTURES.get(topic.name))
 
 
 Own = Mapping[str, tuple[str, Callable[[Tabs], None]]]
@@ -78,8 +78,9 @@ Own = Mapping[str, tuple[str, Callable[[Tabs], None]]]
 def show(title: str, before: Own | None = None, after: Own | None = None) -> None:
     """The page's topics, between views that draw themselves, each with its label."""
     topics: Own = {
-        topic.experiment.name: (topic.label, partial(_show_topic, topic))
-        for topic in BY_PAGE[title.lower()]
+        topic.name: (topic.label, partial(_show_topic, topic))
+        for topic in registry.pages()[title]
+        if topic.name not in (before or {})
     }
     views = {**(before or {}), **topics, **(after or {})}
     chosen = _chosen(title, list(views))

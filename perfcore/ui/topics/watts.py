@@ -1,17 +1,18 @@
 """Zeros and random data under both loads, with what NVML read."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import streamlit as st
 
-from perfcore.experiments.power import METERED, by_load
-from perfcore.experiments.topic import Seen
+from perfcore.analysis.rows import Row
+from perfcore.experiments.power import METERED
 from perfcore.ui.charts.bars import bar_chart
 from perfcore.ui.frame.view import View
 
 
-def show(view: View, seen: Seen, colours: Mapping[str, str]) -> None:
-    rows = {f"{name}, {load}": row for (load, name), row in sorted(by_load(seen).items())}
+def show(view: View, also: Sequence[Row], colours: Mapping[str, str]) -> None:
+    timed = sorted((row for row in (*view.focus, *also) if row.prediction), key=lambda r: r.load)
+    rows = {f"{row.variant}, {row.load}": row for row in timed}
     if not rows:
         return
     view.chart(bar_chart(list(rows.values()), list(rows), colours))

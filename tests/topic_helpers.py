@@ -1,0 +1,16 @@
+"""An experiment's takeaway, as its page computes it."""
+
+from perfcore.experiments import registry
+from perfcore.experiments.results import Results
+from perfcore.experiments.sweeps import opening_points
+
+
+def takeaway(source, name, axis="", /, **given):
+    experiment = registry.find(name)
+    axis = axis or next(iter(experiment.axes))
+    selected, *rest = opening_points(experiment, source.device, axis, **given)
+    also = experiment.also(selected)
+    swept = [each for each in (selected, *rest) if each not in also]
+    rows = (source.rows(points) for points in ([selected], swept, also))
+    results = Results(*rows, axis, "recorded" if source.kind == "recorded" else "measured")
+    return [each for each in experiment.takeaway(results) if each]
