@@ -1,41 +1,16 @@
 """Every page through AppTest: live on the default device, recorded, and predicted."""
 
-import json
-from pathlib import Path
-
 import pytest
 from helpers import settle
-from streamlit.dataframe_util import convert_arrow_bytes_to_pandas_df
-from streamlit.testing.v1 import AppTest
+from page_helpers import charts, control, enter, labels, subtitles, text, visit
 
 from perfcore import sources
 from perfcore.hardware import local
 from perfcore.hardware.device import Device
 from perfcore.results.recorded import recorded_gpus
 
-APP = str(Path(__file__).parents[1] / "app.py")
 PAGES = ["overview", "matmul", "fusion", "attention", "kv_cache", "decode", "linear", "profiler"]
 TINY_SWEEP = {"start": 32, "stop": 64, "step": 32, "size": 64, "variants": "torch"}
-
-
-def visit(page, **query):
-    app = AppTest.from_file(APP, default_timeout=60)
-    app.query_params.update({name: str(value) for name, value in query.items()})
-    app.switch_page(f"pages/{page}.py").run()
-    assert not app.exception
-    return app
-
-
-def labels(app):
-    return [metric.label for metric in app.metric]
-
-
-def text(app):
-    return " ".join(element.value for element in (*app.markdown, *app.caption))
-
-
-def subtitles(app):
-    return [json.loads(c.proto.spec)["title"]["subtitle"][0] for c in app.get("vega_lite_chart")]
 
 
 @pytest.mark.parametrize("page", PAGES)
@@ -78,12 +53,12 @@ def test_a_catalogued_card_is_predicted_only(page):
 
 def test_slider_box_and_url_stay_together():
     app = visit("matmul", source="predicted-h100-sxm")
-    app.number_input("matmul.size").set_value(1793).run()
-    assert app.select_slider("matmul.size.slider").value == 1793
+    enter(app, "matmul.size", 1793)
+    assert control(app.select_slider, "matmul.size.slider").value == 1793
     assert app.query_params == {"size": "1793", "source": "predicted-h100-sxm"}
     assert "limited by alignment" in text(app)
-    app.select_slider("matmul.size.slider").set_value(4096).run()
-    assert app.number_input("matmul.size").value == 4096
+    control(app.select_slider, "matmul.size.slider").set_value(4096).run()
+    assert control(app.text_input, "matmul.size").value == "4096"
     assert "size" not in app.query_params
 
 
@@ -102,7 +77,7 @@ def test_presets(preset, gpu, expected):
 
 
 def marks(app, kind, chart=0):
-    data = convert_arrow_bytes_to_pandas_df(app.get("vega_lite_chart")[chart].proto.data.data)
+    data = list(charts(app).values())[chart]
     return data[data.kind == kind]
 
 
@@ -110,7 +85,7 @@ def marks(app, kind, chart=0):
 def test_a_chosen_tile_moves_the_boundary_and_both_drop_there(tile, cliff):
     app = visit("matmul", source="recorded-h200-sxm")
     next(button for button in app.button if button.label == "Wave cliffs").click().run()
-    app.selectbox("matmul.tile").set_value(f"triton_{tile}").run()
+    control(app.selectbox, "matmul.tile").set_value(f"triton_{tile}").run()
     assert marks(app, "boundary").x.min() == cliff
     for kind in ("predicted", "measured"):
         rates = marks(app, kind).query(f"variant == 'triton_{tile}'").set_index("x").y
@@ -174,14 +149,14 @@ def test_a_bad_link_gets_one_line_and_the_default(query, complaint):
     app = visit("attention", source="predicted-h100-sxm", **query)
     (warning,) = app.warning
     assert complaint in warning.value and warning.value.count("`") == 2
-    assert app.number_input("attention.seq").value == 4096
+    assert app.text_input("attention.seq").value == "4096"
     assert subtitles(app)
 
 
 @pytest.mark.parametrize(
     ("page", "query", "complaint"),
     [
-        ("attention", {"kv_heads": 5}, "kv_heads (5) must divide heads (16)"),
+        ("attention", {"kv_heads": 5}, "KV heads (5) must divide heads (16)"),
         ("matmul", {"dtype": "fp8"}, "A100 SXM 40 GB lacks fp8"),
         ("matmul", {"step": 1}, "the limit is 400"),
         ("matmul", {"start": 9000}, "before it starts"),
@@ -191,7 +166,7 @@ def test_impossible_settings_get_one_line_and_keep_the_controls(page, query, com
     app = visit(page, source="predicted-a100-sxm-40gb", **query)
     (error,) = app.error
     assert complaint in error.value
-    assert app.number_input
+    assert app.text_input
 
 
 @pytest.mark.parametrize(

@@ -39,6 +39,18 @@ def connection_check() -> Callable[[], bool]:
     return partial(runtime.get_instance().is_active_session, context.session_id)
 
 
+def current_page() -> str:
+    """What tells the page that is running from the others."""
+    context = get_script_run_ctx()
+    return context.page_script_hash if context else ""
+
+
+def is_history_navigation() -> bool:
+    """Whether the browser's Back or Forward asked for this run."""
+    context = get_script_run_ctx()
+    return context is not None and context.is_history_navigation
+
+
 def drop_expired_sessions() -> None:
     """By itself, Streamlit drops an expired session only when another one ends."""
     instance: Any = runtime.get_instance()

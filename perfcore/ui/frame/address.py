@@ -1,69 +1,93 @@
-"""The settings in the browser's address bar, and which page last wrote them."""
+"""The settings in the browser's address bar. Each change by the viewer is one step of Back."""
 
-import time
-from typing import NamedTuple
+from collections import deque
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import quote, urlencode, urlsplit
 
 import streamlit as st
 
-_KEY = "url"
-_STALE = "url.stale"
-_ECHO_S = 1.0
-_PAGE_CHANGE_S = 0.4
+from perfcore.ui import streamlit_compat
+
+Settings = dict[str, str]
+
+_KEY = "address"
+# The browser changes its path a moment after the page has begun to draw.
+# Both texts are percent-encoded, so neither can end its string.
+_COMPLETE = """<script>{{
+const wait = setInterval(() => {{
+  if (location.pathname === "{last_path}") return;
+  clearInterval(wait);
+  history.replaceState(history.state, "", location.pathname + "?{query}");
+}}, 20);
+setTimeout(() => clearInterval(wait), 5000);
+}}</script>"""
 
 
-class _Written(NamedTuple):
-    page: str | None
-    settings: dict[str, str]
-    at_s: float
+@dataclass
+class _Visit:
+    page: str | None = None
+    from_another_page: bool = False  # until its first write
+    # A request can leave the browser before a write arrives, and then holds an older address.
+    known: deque[Settings] = field(default_factory=lambda: deque(maxlen=20))
 
 
-def _last() -> _Written:
-    written: _Written = st.session_state.get(_KEY, _Written(None, {}, 0.0))
-    return written
+def _visit() -> _Visit:
+    visit: _Visit = st.session_state.setdefault(_KEY, _Visit())
+    return visit
 
 
+def has_just_arrived() -> bool:
+    return _visit().page != streamlit_compat.current_page()
+
+
+def link() -> Settings | None:
+    """The settings of a link, or of Back or Forward. None while the controls decide."""
+    url = st.query_params.to_dict()
+    if streamlit_compat.is_history_navigation():
+        return url
+    if has_just_arrived():  # by the menu, a page opens as it was left
+        return url if url.keys() - {"source"} else None
+    return None if url in _visit().known else url
+
+
+def mark_as_read() -> None:
+    if has_just_arrived():
+        by_click = _visit().page is not None and not streamlit_compat.is_history_navigation()
+        st.session_state[_KEY] = _Visit(streamlit_compat.current_page(), by_click)
+    _remember(st.query_params.to_dict())
+
+
+def _remember(settings: Settings) -> None:
+    if settings not in (known := _visit().known):
+        known.append(settings)
+
+
+def write(*page_and_settings: Any) -> None:
+    settings: Settings = page_and_settings[-1]
+    if len(page_and_settings) > 1:
+        mark_as_read()
+    visit = _visit()
+    _remember(settings)
+    if settings != st.query_params.to_dict():
+        if visit.from_another_page and st.context.url:
+            # Streamlit can only add to the history, and opening this page has added its step.
+            last_path = quote(urlsplit(st.context.url).path or "/", "/%")
+            script = _COMPLETE.format(last_path=last_path, query=urlencode(settings))
+            st.sidebar.html(script, unsafe_allow_javascript=True)
+        else:
+            st.query_params.from_dict(settings)
+    visit.from_another_page = False
+
+
+# Until the pages with views of their own use `Tabs`.
 def is_new_page(page: str) -> bool:
-    return _last().page != page
-
-
-def discard() -> None:
-    """The settings belong to a view that was just left. Clearing them would add a step to Back."""
-    st.session_state[_STALE] = True
-
-
-def read() -> dict[str, str]:
-    return {} if _STALE in st.session_state else st.query_params.to_dict()
+    return has_just_arrived()
 
 
 def was_navigated() -> bool:
-    """Back and Forward change the URL. Just after a write, an older one is only an echo."""
-    if _STALE in st.session_state:
-        return False
-    last = _last()
-    return st.query_params.to_dict() != last.settings and time.monotonic() - last.at_s > _ECHO_S
+    return link() is not None
 
 
-def _rerun_from_the_browser() -> None:
-    calls = iter((False,))
-
-    @st.fragment(run_every=_PAGE_CHANGE_S)
-    def wait() -> None:
-        if next(calls, True):
-            st.rerun()
-
-    with st.sidebar:
-        wait()
-
-
-def write(page: str, settings: dict[str, str]) -> None:
-    last, shown = _last(), st.query_params.to_dict()
-    at_s, same_path = last.at_s, st.session_state.pop(_STALE, False)
-    if settings != shown and not shown and not same_path and last.page not in (None, page):
-        # The browser changes its path a moment after the page. A write now would put these
-        # settings on the last page's path, where Back would find them.
-        _rerun_from_the_browser()
-        settings = shown
-    elif settings != shown:
-        st.query_params.from_dict(settings)
-        at_s = time.monotonic()
-    st.session_state[_KEY] = _Written(page, settings, at_s)
+def discard() -> None:
+    pass

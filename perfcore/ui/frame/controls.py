@@ -5,6 +5,7 @@ Streamlit's own URL binding drops a bad value without a word, and cannot tie a s
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NoReturn
 
 import streamlit as st
@@ -13,10 +14,12 @@ from perfcore.errors import InputError, quoted
 from perfcore.experiments.spec import Param
 from perfcore.hardware.device import Device
 from perfcore.results.types import Params
-from perfcore.ui.frame import address
-from perfcore.ui.frame.shell import literal, source_setting
+from perfcore.ui.frame import address, widgets
+from perfcore.ui.frame.messages import DRAWN_PARAMS, labelled, literal
+from perfcore.ui.frame.source_picker import source_setting
 
 OWN_CHOICE = "own"  # a carried setting's value that means something on one page only
+UNFOLD = "unfold"  # the key of the switch that opens every section
 _MOST_SEGMENTS = 5
 
 
@@ -34,25 +37,40 @@ class Fractional(Param):
             f"{self.name} must be a number from {self.low} to {self.high}, got {quoted(value)}"
         )
 
+    def shown(self, value: object) -> str:
+        return f"{float(str(value)):.12g}"
+
+
+def _parsed(param: Param, text: str) -> Any:
+    """The value, or the error that says why there is none."""
+    try:
+        return param.parse(text)
+    except InputError as error:
+        return error
+
 
 class Controls:
     """Holds only what the viewer has set, so the defaults follow the source."""
 
     def __init__(self, page: str, device: Device) -> None:
-        self._page, self._device, self._carried = page, device, ""
+        self._page, self.device, self._carried = page, device, ""
         self._chosen: Params = st.session_state.setdefault(f"{page}.chosen", {})
-        self._linked: set[str] = set()
-        url = address.read()
-        url.pop("source", None)
-        self._arrived = address.is_new_page(page)
-        if url if self._arrived else address.was_navigated():
-            self._set_all(url)
-            self._linked = set(url)
+        # What was typed and is not a value stays in its box, above the reason.
+        self._mistyped: dict[str, str] = st.session_state.setdefault(f"{page}.mistyped", {})
+        link = address.link()
+        self._by_menu = link is None and address.has_just_arrived()
+        address.mark_as_read()
+        self._linked = set(link or ()) - {"source"}
+        if link is not None:
+            self._set_all({name: link[name] for name in self._linked})
         self.values: Params = {}  # of the controls drawn so far
         self._changed: dict[str, str] = {}
+        self._drawn: list[Param] = []
+        st.session_state[DRAWN_PARAMS] = self._drawn
 
     def _set_all(self, settings: Mapping[str, Any]) -> None:
         self._chosen.clear()
+        self._mistyped.clear()
         self._chosen.update(settings)
 
     def _param(self, param: Param | str) -> Param:
@@ -64,7 +82,7 @@ class Controls:
         del self._chosen[name]
 
     def _value(self, param: Param) -> Any:
-        value = default = param.default_for(self.values, self._device)
+        value = default = param.default_for(self.values, self.device)
         if param.name in self._chosen:
             try:
                 value = param.parse(self._chosen[param.name])
@@ -73,87 +91,94 @@ class Controls:
         if value != default:
             self._changed[param.name] = str(value).lower()
         self.values[param.name] = value
+        self._drawn.append(param)
         return value
 
-    def _bound(self, name: str, value: Any, suffix: str = "") -> dict[str, Any]:
-        """Widget arguments that show `value` and record the viewer's change."""
-        key = f"{self._page}.{name}{suffix}"
-        st.session_state[key] = value
-        return {"key": key, "on_change": lambda: self._chosen.update({name: st.session_state[key]})}
+    def _bound(self, name: str, value: Any) -> dict[str, Any]:
+        return widgets.bound(f"{self._page}.{name}", value, partial(self.put, name))
 
     def number(self, param: Param | str, stops: Iterable[int]) -> int:
         """A slider over the usual values, beside a box that takes any."""
         param = self._param(param)
         value: int = self._value(param)
-        slider, box = st.sidebar.columns([3, 2], vertical_alignment="center")
-        options = sorted({value, *stops})
-        slider.select_slider(
-            param.label,
-            options if len(options) > 1 else [value, value + 1],
-            help=param.help,
-            disabled=len(options) == 1,
-            **self._bound(param.name, value, ".slider"),
-        )
-        self._box(param, box, f"{param.label}, exact value", "collapsed")
+        key, usual = f"{self._page}.{param.name}.slider", set(stops)
+        # A typed value stays a stop after the slider has left it, so the track holds still.
+        last_usual, typed = st.session_state.get(f"{key}.typed", (None, ()))
+        typed = (value,) if value not in usual else typed if usual == last_usual else ()
+        st.session_state[f"{key}.typed"] = (usual, typed)
+        options = sorted({*usual, *typed})
+        with st.sidebar.container(gap=None):
+            slider, box = st.columns([3, 2], vertical_alignment="center")
+            slider.select_slider(
+                param.label,
+                options if len(options) > 1 else [value, value + 1],
+                value,
+                param.shown,
+                help=param.help,
+                disabled=len(options) == 1,
+                **widgets.bound(key, value, partial(self.put, param.name), options),
+            )
+            self._box(param, box, f"{param.label}, exact value", label_visibility="collapsed")
+            self._show_mistakes([param])
         return value
 
-    def _box(self, param: Param, where: Any, label: str, visibility: str = "visible") -> None:
-        kind = float if isinstance(param, Fractional) else int
-        where.number_input(
-            label,
-            kind(param.low),
-            kind(param.high),
-            step=kind(1),
-            format="%g" if kind is float else None,
-            label_visibility=visibility,
-            **self._bound(param.name, self.values[param.name]),
-        )
+    def _take_typed(self, param: Param, text: str) -> None:
+        try:
+            self.put(param.name, param.parse(text))
+        except InputError:
+            self._mistyped[param.name] = text
+        st.session_state[f"{self._page}.{param.name}.text"] = text
+
+    def _box(self, param: Param, where: Any, label: str, **arguments: Any) -> None:
+        """Text, so that 64 Mi can be typed. What means the same value is left as it was typed."""
+        key, value = f"{self._page}.{param.name}", self.values[param.name]
+        text = st.session_state.get(f"{key}.text", "")
+        if param.name not in self._mistyped and _parsed(param, text) != value:
+            text = param.shown(value)
+        arguments |= widgets.bound(key, text, partial(self._take_typed, param))
+        where.text_input(label, text, autocomplete="off", **arguments)
+
+    def _show_mistakes(self, params: Iterable[Param]) -> None:
+        for param in params:
+            text = self._mistyped.get(param.name)
+            if text is not None and isinstance(error := _parsed(param, text), InputError):
+                kept = param.shown(self.values[param.name])
+                st.error(f"{labelled(error)}. The page still shows {kept}.")
 
     def numbers(self, *params: Param) -> list[Any]:
         """Boxes side by side."""
         values = [self._value(param) for param in params]
-        for param, column in zip(
-            params, st.sidebar.columns(len(params), gap="xsmall"), strict=True
-        ):
-            self._box(param, column, param.label)
+        with st.sidebar.container(gap="xsmall"):
+            for param, column in zip(params, st.columns(len(params), gap="xsmall"), strict=True):
+                self._box(param, column, param.label, help=param.help or None)
+            self._show_mistakes(params)
         return values
+
+    def _choice(self, where: Any, param: Param, labels: Mapping[str, str], **arguments: Any) -> str:
+        value: str = self._value(param)
+        shown = {choice: labels.get(choice, choice) for choice in param.choices}
+        key, put = f"{self._page}.{param.name}", partial(self.put, param.name)
+        widgets.choice(where, param.label, shown, key, value, put, **arguments)
+        return value
 
     def choice(
         self, param: Param | str, labels: Mapping[str, str] | None = None, *, menu: bool = False
     ) -> str:
         """A few choices stand side by side, unless `menu` says that their names are too long."""
         param = self._param(param)
-        value: str = self._value(param)
-        arguments: dict[str, Any] = self._bound(param.name, value) | {
-            "help": param.help,
-            "format_func": lambda choice: (labels or {}).get(choice, choice),
-        }
-        if menu or len(param.choices) > _MOST_SEGMENTS:
-            st.sidebar.selectbox(param.label, param.choices, **arguments)
-        else:
-            st.sidebar.segmented_control(
-                param.label, param.choices, required=True, size="small", **arguments
-            )
-        return value
+        menu = menu or len(param.choices) > _MOST_SEGMENTS
+        size = {} if menu else {"size": "small"}
+        return self._choice(st.sidebar, param, labels or {}, menu=menu, help=param.help, **size)
 
     def tabs(self, name: str, labels: Mapping[str, str]) -> str:
-        """A choice across the top of the page, where all of its options can be seen."""
-        choices = (*labels,)
-        value: str = self._value(Param(name, "View", choices[0], "", choices=choices))
-        st.segmented_control(
-            "View",
-            choices,
-            format_func=labels.__getitem__,
-            required=True,
-            label_visibility="collapsed",
-            **self._bound(name, value),
-        )
-        return value
+        """A choice across the page, between views that share the other settings."""
+        param = Param(name, "View", next(iter(labels)), "", choices=(*labels,))
+        return self._choice(st, param, labels, menu=False, label_visibility="collapsed")
 
     def flag(self, param: Param | str) -> bool:
         param = self._param(param)
         value: bool = self._value(param)
-        st.sidebar.toggle(param.label, help=param.help, **self._bound(param.name, value))
+        st.sidebar.toggle(param.label, value, help=param.help, **self._bound(param.name, value))
         return value
 
     def keep_in_link(self, name: str, value: str, default: str) -> None:
@@ -164,7 +189,7 @@ class Controls:
 
     def text(self, param: Param) -> str:
         value: str = self._value(param)
-        st.sidebar.text_input(param.label, help=param.help, **self._bound(param.name, value))
+        st.sidebar.text_input(param.label, value, help=param.help, **self._bound(param.name, value))
         return value
 
     def presets(self, presets: Mapping[str, Params]) -> None:
@@ -183,7 +208,7 @@ class Controls:
         Call it before their controls. A link still decides every setting.
         """
         self._carried = prefix
-        if self._arrived and not self._linked:
+        if self._by_menu:
             for name in self._carried_settings():
                 del self._chosen[name]
             self._chosen.update(st.session_state.get(f"{prefix}.carried", {}))
@@ -191,6 +216,7 @@ class Controls:
     def put(self, name: str, value: object) -> None:
         """Change a setting from a button's callback."""
         self._chosen[name] = value
+        self._mistyped.pop(name, None)
 
     def unset(self, name: str, value: str) -> None:
         """Drop a setting if it has a value that only another view of this page offers."""
@@ -206,6 +232,7 @@ class Controls:
         for name in sorted(self._linked & self._chosen.keys() - self.values.keys()):
             self._reject(name, f"this view has no setting {quoted(name)}")
         self._write_url(self._changed)
+        st.sidebar.toggle("Open every section", key=UNFOLD, persist_state="session")
 
     def stop(self) -> NoReturn:
         """End the page before its last control. The settings of the rest stay in the URL."""
@@ -220,4 +247,4 @@ class Controls:
                 for name, value in self._carried_settings().items()
                 if value != OWN_CHOICE
             }
-        address.write(self._page, {**settings, **source_setting()})
+        address.write({**settings, **source_setting()})

@@ -15,9 +15,9 @@ from perfcore.results.export import Provenance, Records
 from perfcore.runner.process import Child
 
 _TABLE_FORMATS = {
-    "CSV": ("csv", "text/csv", export.to_csv),
-    "JSON": ("json", "application/json", export.to_json),
-    "Markdown": ("md", "text/markdown", export.to_markdown),
+    "csv": ("CSV", "text/csv", export.to_csv),
+    "json": ("JSON", "application/json", export.to_json),
+    "md": ("Markdown", "text/markdown", export.to_markdown),
 }
 _CHART_FORMATS = {"png": "image/png", "svg": "image/svg+xml", "html": "text/html"}
 
@@ -47,14 +47,27 @@ def _menu(key: str) -> Any:
 
 
 def table_menu(
-    title: str, records: Callable[[], Records], provenance: Callable[[], Provenance]
+    title: str,
+    records: Callable[[], Records],
+    provenance: Callable[[], Provenance],
+    as_shown: Callable[[], Records] | None = None,
+    complete: Mapping[str, Callable[[], Records]] | None = None,
 ) -> None:
-    def build(write: Callable[[Records, Provenance], str]) -> str:
-        return write(records(), provenance())
+    """JSON has the `records`, in base units. CSV and Markdown have them `as_shown`.
+
+    `complete` names files that hold more than the table does.
+    """
+
+    def offer(label: str, name: str, extension: str, rows: Callable[[], Records]) -> None:
+        kind, mime, write = _TABLE_FORMATS[extension]
+        _button(label + kind, name, extension, mime, lambda: write(rows(), provenance()))
 
     with _menu(f"table-export {title}"):
-        for label, (extension, mime, write) in _TABLE_FORMATS.items():
-            _button(label, title, extension, mime, partial(build, write))
+        for extension in _TABLE_FORMATS:
+            offer("", title, extension, records if extension == "json" else as_shown or records)
+        for name, rows in (complete or {}).items():
+            for extension in ("json", "csv"):
+                offer(f"{name}, ", f"{title} {name}", extension, rows)
 
 
 def chart_menu(

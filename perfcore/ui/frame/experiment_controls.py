@@ -1,6 +1,5 @@
 """Controls for an experiment: its parameters by name, its variants, and the point they select."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -13,16 +12,10 @@ from perfcore.experiments.sweeps import doublings, powers_around
 from perfcore.hardware.device import Device
 from perfcore.results.types import Params
 from perfcore.ui.frame.controls import Controls
-from perfcore.ui.frame.shell import literal, one_line_errors
+from perfcore.ui.frame.messages import as_text as as_text
+from perfcore.ui.frame.messages import one_line_errors
 
 _SEGMENTS_LETTERS = 24  # what fits across the sidebar
-# Nothing that Streamlit's Markdown acts on: no markup, emoji code, arrow or address.
-_PLAIN = re.compile(r"(?!.*(www\.|--|\b_|_\b))[^\W\d](: |[\w ,.;()'/+=%?·×−–-])*", re.IGNORECASE)
-
-
-def as_text(text: str) -> str:
-    """A user's sentence for Markdown: as it is where that is safe, and otherwise as code."""
-    return text if _PLAIN.fullmatch(text) else text and literal(text)
 
 
 def prose(experiment: Experiment, text: str) -> str:
@@ -45,7 +38,7 @@ class ExperimentControls(Controls):
         """A control for each parameter, from the declaration alone. Text keeps its default."""
         for param in self._experiment.params:
             if param.is_number:
-                default = param.default_for(self.values, self._device)
+                default = param.default_for(self.values, self.device)
                 self.number(
                     param.name, stops.get(param.name) or powers_around(param, default, 1024, 64)
                 )
@@ -54,7 +47,7 @@ class ExperimentControls(Controls):
             elif param.choices:
                 self.choice(param.name, menu=len("".join(param.choices)) > _SEGMENTS_LETTERS)
             else:
-                self.values[param.name] = param.default_for(self.values, self._device)
+                self.values[param.name] = param.default_for(self.values, self.device)
 
     def storage_dtype(self) -> str:
         """The dtype, without the two that only a matmul takes."""
@@ -83,6 +76,7 @@ class ExperimentControls(Controls):
         helps = (prose(self._experiment, self._experiment.variant(name).help) for name in usual)
         meanings = "\n".join(f"- **{n}**: {text}" for n, text in zip(usual, helps, strict=True))
         arguments = self._bound("variants", list(chosen))
+        arguments["default"] = chosen
         st.sidebar.pills(
             "Variants", usual, selection_mode="multi", size="small", help=meanings, **arguments
         )
@@ -95,7 +89,7 @@ class ExperimentControls(Controls):
         self.finish()
         names = [param.name for param in self._experiment.params]
         given = {name: self.values[name] for name in names if name in self.values}
-        params = self._experiment.resolve(given | overrides, self._device)
-        if "dtype" in params and (reason := self._device.lacks(params["dtype"])):
+        params = self._experiment.resolve(given | overrides, self.device)
+        if "dtype" in params and (reason := self.device.lacks(params["dtype"])):
             raise InputError(reason)
         return params

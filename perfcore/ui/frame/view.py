@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
-import pandas as pd
 import streamlit as st
 
 from perfcore import units
@@ -11,25 +11,19 @@ from perfcore.analysis.explain import formula, range_text
 from perfcore.analysis.rows import Row
 from perfcore.costmodel.terms import unprobed
 from perfcore.experiments.sweeps import Sweep
-from perfcore.plugins.outline import NO_UNIT, knows_bytes, knows_flops, verdict, with_origins
-from perfcore.results.export import Provenance, Records
-from perfcore.results.types import Params, Point
-from perfcore.sources import Source
+from perfcore.plugins.outline import NO_UNIT, verdict, with_origins
+from perfcore.results.export import Records
+from perfcore.results.types import Point
 from perfcore.ui.charts.style import Chart
-from perfcore.ui.frame import blocks, tables
-from perfcore.ui.frame.blocks import Card, show_cards
+from perfcore.ui.frame import tables
 from perfcore.ui.frame.experiment_controls import prose
-from perfcore.ui.frame.measuring import Measuring
-from perfcore.ui.frame.shell import literal
+from perfcore.ui.frame.jobs import Jobs
+from perfcore.ui.frame.layout import Metric, Origin, Page
+from perfcore.ui.frame.layout import source_label as source_label
+from perfcore.ui.frame.messages import literal
 
 _MOST_REASONS = 4
 _MOST_CARDS = 4
-_FROM_FLOPS, _FROM_BYTES = ("rate (",), ("bandwidth (", "moved (", "predicted memory (")
-
-
-def source_label(source: Source) -> str:
-    name = source.device.name if source.device.is_gpu else f"CPU ({source.device.name})"
-    return f"{source.kind.capitalize()} {'for' if source.kind == 'predicted' else 'on'} {name}"
 
 
 def bytes_moved(row: Row) -> str:
@@ -43,23 +37,20 @@ class View:
     """`points` starts with the selected one."""
 
     def __init__(
-        self,
-        source: Source,
-        points: Sequence[Point],
-        sweep: Sweep | None,
-        settings: Params,
-        measuring: Measuring | None = None,
+        self, page: Page, points: Sequence[Point], sweep: Sweep | None, jobs: Jobs | None = None
     ) -> None:
-        self.source, self._settings, self.measuring = source, settings, measuring
+        self.page, self.source, self.jobs = page, page.source, jobs
+        self.measuring = jobs  # until its callers say `jobs`
+        self.section = page.section
+        source, selected = page.source, points[0]
         self.measured = "recorded" if source.kind == "recorded" else "measured"
-        self._selected = selected = points[0]
         self.requested = source.rows(points)
         self.focus = self.requested[: len(selected.variants)]
         self.rows = list({(row.experiment.name, row.key): row for row in self.requested}.values())
         self.swept: list[Row] = []
         if sweep:
             # On a live device, earlier positions of the slider stay on the chart.
-            known = source.measurements(selected.experiment).values() if measuring else ()
+            known = source.measurements(selected.experiment).values() if jobs else ()
             positions = sweep.positions(m.params for m in known if m.load == selected.load)
             earlier = [
                 Point(selected.experiment, sweep.at(value), selected.variants, selected.load)
@@ -76,8 +67,10 @@ class View:
                 and row.load == selected.load
             ]
 
-    def _provenance(self) -> Provenance:
-        return self.source.provenance(self._selected.experiment, self._settings)
+    def origin(self, rows: Sequence[Row] | None = None) -> Origin:
+        """The source, unless nothing of `rows` was measured."""
+        is_measured = any(row.measurement for row in (self.rows if rows is None else rows))
+        return self.page.source_origin(None if is_measured else "predicted")
 
     def headline(
         self,
@@ -95,9 +88,8 @@ class View:
                 against = f"predicted {predicted}, error {units.percent(row.error)}"
                 lines = [against if row.predicted_s else "not predicted", note(row)]
             elif row.status == "ok":
-                spread = (
-                    f"90% range {range_text(row.prediction)}" if row.card and row.prediction else ""
-                )
+                ranged = row.prediction if row.modelled else None
+                spread = f"90% range {range_text(ranged)}" if ranged else ""
                 spread = "from assumed costs" if unprobed(row.priced) else spread
                 kind, figure, lines = (
                     f"predicted{caveat}",
@@ -108,7 +100,7 @@ class View:
                 kind = measured if row.measurement else "predicted"
                 figure, lines = row.status.replace("_", " "), ["the reason is under the chart"]
             meaning = prose(row.experiment, row.experiment.variant(row.variant).help)
-            cards.append(Card(f"**{row.variant}**, {kind}", figure, lines, meaning))
+            cards.append(Metric(f"**{row.variant}**, {kind}", figure, lines, meaning))
         bounded = [row for row in rows if row.roofline_s and row.status == "ok"]
         if bounded and len(cards) < _MOST_CARDS:
             best = min(bounded, key=lambda row: row.roofline_s or 0)
@@ -118,17 +110,15 @@ class View:
             origin = "from the datasheet" if alike else f"of {best.variant}, by the datasheet"
             beaten = (best.time_s or best.predicted_s or math.inf) < (best.roofline_s or 0)
             label = "**Roofline**, from DRAM" if beaten else "**Roofline**, the bound"
-            cards.append(Card(label, figure, [origin, intensity]))
-        in_a_row = _MOST_CARDS if len(cards) > _MOST_CARDS + 1 else len(cards)
-        for first in range(0, len(cards), in_a_row):
-            show_cards(cards[first : first + in_a_row])
+            cards.append(Metric(label, figure, [origin, intensity]))
+        self.page.headline(cards)
 
-    def chart(self, chart: Chart) -> None:
-        blocks.show_chart(chart, source_label(self.source), self._provenance)
+    def chart(self, chart: Chart, rows: Sequence[Row] | None = None) -> None:
+        """`rows` are those that it draws, if not all."""
+        self.page.chart(chart, self.origin(rows))
 
-    def table(self, title: str, records: Records) -> None:
-        """A sortable table. Its downloads keep base units."""
-        blocks.show_table(title, tables.frame(records), lambda: records, self._provenance)
+    def table(self, title: str, records: Records, **options: Any) -> None:
+        self.page.table(title, records, origin=self.origin(), **options)
 
     def explanation(self) -> None:
         """What limits each variant at the selected point, and why any result is missing."""
@@ -167,23 +157,32 @@ class View:
             for row in rows
         ]
         if texts:
-            blocks.show_formulas("\n\n".join(texts))
+            self.page.formulas(["\n\n".join(texts)])
 
-    def results(self, rows: Sequence[Row] | None = None, title: str = "Results") -> None:
-        rows = self.rows if rows is None else rows
-        shown = [row for row in rows if row.status != "unsupported"] or rows
-        table = tables.results_frame(shown)
-        for columns, knows in ((_FROM_FLOPS, knows_flops), (_FROM_BYTES, knows_bytes)):
-            if not all(known := [knows(row) for row in shown]):
-                for column in (name for name in table if str(name).startswith(columns)):
-                    table[column] = table[column].where(pd.Series(known))
-        blocks.show_table(
-            title,
-            table.dropna(axis="columns", how="all"),
-            lambda: [with_origins(row, row.record()) for row in rows],
-            self._provenance,
-        )
-        if times := [row.measurement.measured_at or "" for row in rows if row.measurement]:
-            st.caption(
-                f"The oldest of these was measured at {min(times)[:16].replace('T', ' ')} UTC."
+    def results(
+        self, rows: Sequence[Row] | None = None, title: str = "Results", *, folded: bool = False
+    ) -> None:
+        """The table leaves out what is unsupported. The run file has every row and field."""
+        every = self.rows if rows is None else rows
+
+        def run_file() -> Records:
+            return [with_origins(row, row.record()) | {"source": row.source} for row in every]
+
+        def draw() -> None:
+            shown = [row for row in every if row.status != "unsupported"] or every
+            self.page.table(
+                title,
+                tables.result_records(shown),
+                origin=self.origin(every),
+                size_unit="MB",
+                complete={"Run file": run_file},
+                titled=not folded,
             )
+            if times := [row.measurement.measured_at or "" for row in every if row.measurement]:
+                oldest = min(times)[:16].replace("T", " ")
+                st.caption(f"The oldest of these was measured at {oldest} UTC.")
+
+        if folded:
+            self.section(title, draw)
+        else:
+            draw()

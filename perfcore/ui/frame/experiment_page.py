@@ -1,0 +1,162 @@
+"""The frame around an experiment: its controls, its jobs, and a view that redraws as they end."""
+
+from collections.abc import Callable, Sequence
+
+import streamlit as st
+
+from perfcore.experiments import registry
+from perfcore.experiments.spec import Experiment, Param
+from perfcore.experiments.sweeps import Sweep
+from perfcore.hardware import catalogue, local
+from perfcore.results import recorded
+from perfcore.results.calibrations import Calibration
+from perfcore.results.types import LOADS, Params, Point, result_key
+from perfcore.sources import LiveSource, RecordedSource, predicted
+from perfcore.ui.frame.experiment_controls import ExperimentControls
+from perfcore.ui.frame.jobs import Jobs
+from perfcore.ui.frame.layout import Page
+from perfcore.ui.frame.messages import literal, one_line_errors
+from perfcore.ui.frame.tabs import Tabs
+from perfcore.ui.frame.view import View
+
+POLL_S = 0.25
+_CPU_POLL_S = 0.75  # each redraw competes with what is being timed
+_LOAD = Param(
+    "load",
+    "Load",
+    "burst",
+    "Bursts have rests between them. Sustained load reaches the power cap and is slower.",
+    choices=LOADS,
+)
+
+
+class ExperimentPage(Page):
+    controls: ExperimentControls
+
+    @one_line_errors()
+    def __init__(
+        self,
+        experiment: Experiment,
+        title: str,
+        question: str,
+        *,
+        tabs: Tabs | None = None,
+        needs_gpu: bool = False,
+    ) -> None:
+        self.experiment = experiment
+        super().__init__(experiment.name, title, question, tabs=tabs)
+        self._variants, self._load = experiment.choose_variants(), "burst"
+        self._is_recorded = recorded.has(catalogue.DEFAULT_GPU, experiment.name)
+        why = ""
+        if self.source.kind == "recorded" and not recorded.has(self.source.gpu, experiment.name):
+            self.use(predicted(self.source.gpu))
+            why = "This card's recording does not hold this experiment."
+        elif needs_gpu and not self.source.device.is_gpu:
+            gpu = catalogue.DEFAULT_GPU
+            self.use(RecordedSource(gpu) if self._is_recorded else predicted(gpu))
+            why = "This needs a GPU, so another card stands in for the CPU."
+        self.on_gpu = self.source.device.is_gpu
+        self._describe_source(why)
+
+    def _make_controls(self) -> ExperimentControls:
+        return ExperimentControls(self.experiment, self.source.device)
+
+    def _describe_source(self, why: str = "") -> None:
+        """`why` it is not the one that the viewer chose."""
+        source, basis, where = self.source, self.source.basis(), ""
+        if isinstance(source, RecordedSource):
+            date, torch = source.date_of(self.name), source.versions["torch"]
+            where = f"Measured on another machine on {date}, torch {torch}."
+        elif not isinstance(source, LiveSource):
+            where = "Nothing here was measured."
+        elif not local.gpus():
+            kind = "recorded" if self._is_recorded else "predicted"
+            where = f"No GPU ({local.why_no_gpu()}): pick a {kind} one under Source."
+        using = f"Predictions use {basis.label}." if self.on_gpu else ""
+        self.note(why, where, using, *map(literal, basis.notes))
+
+    def predict_from(self, calibration: Calibration) -> None:
+        self.use(self.source.using(calibration))
+        self._describe_source()
+
+    def predict_instead(self, reason: str) -> None:
+        """Where a catalogued card cannot measure these settings here, show its prediction."""
+        if self.source.kind == "live" and self.source.sheet:
+            self.use(predicted(self.source.sheet.key))
+            self._describe_source(f"{reason[0].upper()}{reason[1:]}.")
+
+    def timing_controls(self) -> None:
+        """Which variants to compare, and under what load."""
+        self._variants = self.controls.variants()
+        if self.on_gpu and self.source.kind != "predicted":
+            self._load = self.controls.choice(_LOAD)
+
+    def swap_variant(self, usual: str, other: str) -> None:
+        """Where `usual` is chosen, run `other` in its place."""
+        self._variants = tuple(other if name == usual else name for name in self._variants)
+
+    def point(self, params: Params, variants: Sequence[str] | None = None) -> Point:
+        return Point(self.experiment.name, params, tuple(variants or self._variants), self._load)
+
+    def _has_recorded(self, points: Sequence[Point]) -> bool:
+        known = self.source.measurements
+        return any(
+            result_key(variant, point.params, point.load) in known(point.experiment)
+            for point in points
+            for variant in point.variants
+        )
+
+    def _notice_edits(self) -> None:
+        """The same points of an edited plugin are a new request."""
+        if not isinstance(name := self.experiment.name, registry.PluginName):
+            return
+        key, revision = f"revision of {name}", registry.revision(name)
+        if st.session_state.get(key, revision) != revision and "request" in st.session_state:
+            st.session_state["request"] = (st.session_state["request"][0], [])
+        st.session_state[key] = revision
+
+    @one_line_errors()
+    def show(
+        self, focus: Sweep | Params, draw: Callable[[View], None], also: Sequence[Point] = ()
+    ) -> None:
+        """Measure the selected point, `also` and the sweep, and redraw as the results land."""
+        sweep = focus if isinstance(focus, Sweep) else None
+        selected = self.point(focus.focus if isinstance(focus, Sweep) else focus)
+        swept = [self.point(sweep.at(value)) for value in sweep.positions()] if sweep else []
+        points = [selected, *also, *(point for point in swept if point != selected)]
+        self.show_points(points, draw, sweep)
+
+    @one_line_errors()
+    def show_points(
+        self,
+        points: Sequence[Point],
+        draw: Callable[[View], None],
+        sweep: Sweep | None = None,
+        *,
+        by_itself: bool = True,
+    ) -> None:
+        jobs = None
+        if isinstance(self.source, LiveSource):
+            jobs = Jobs(self.source, points, by_itself=by_itself)
+            self._notice_edits()
+            jobs.start_what_is_cheap()
+        polling = jobs is not None and jobs.running
+
+        @st.fragment(run_every=(POLL_S if self.on_gpu else _CPU_POLL_S) if polling else None)
+        @one_line_errors()
+        def results() -> None:
+            if jobs and jobs.running != polling:
+                st.rerun()  # only a full run starts or stops the polling
+            view = View(self, points, sweep, jobs)
+            if jobs:
+                jobs.bar(view.requested, self.actions)
+            elif self.origin.kind == "recorded" and not any(row.measurement for row in view.focus):
+                self.actions.caption(
+                    "Not in the recording, so only predicted.", text_alignment="right"
+                )
+            draw(view)
+
+        if self.source.kind == "recorded" and not self._has_recorded(points):
+            self.cite(self.source_origin("predicted"))
+            self.note("The recording does not hold these settings, so nothing here was measured.")
+        results()

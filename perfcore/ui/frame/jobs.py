@@ -1,0 +1,153 @@
+"""One viewer's jobs on a live device: what starts by itself, progress, and the buttons."""
+
+import uuid
+from collections.abc import Sequence
+
+import streamlit as st
+
+from perfcore import units
+from perfcore.analysis.rows import Row
+from perfcore.costmodel.terms import unprobed
+from perfcore.results.types import Measurement, Params, Point
+from perfcore.runner.queue import Job
+from perfcore.sources import LiveSource, measuring_time_s
+from perfcore.ui.frame.messages import literal
+from perfcore.ui.streamlit_compat import DeltaGenerator, connection_check
+
+# What starts without a click: the selected point, then quick sweep points up to a budget.
+_AUTO_FOCUS_S = 5.0
+_AUTO_ROW_S = 1.5
+_AUTO_TOTAL_S = 12.0
+_AUTO_MEMORY_SHARE = 0.25  # of the device, which others may be using
+
+
+def _cheap(rows: Sequence[Row], focus: Params) -> list[Row]:
+    chosen, total_s = [row for row in rows if row.needs_profile], 0.0
+    for row in rows:
+        small = row.cost.footprint_bytes <= _AUTO_MEMORY_SHARE * row.case.device.memory_bytes
+        if row.needs_timing and row.prediction and small:
+            time_s = measuring_time_s(row)
+            limit_s = _AUTO_FOCUS_S if row.case.params == focus else _AUTO_ROW_S
+            if time_s <= limit_s and total_s + time_s <= _AUTO_TOTAL_S:
+                chosen.append(row)
+                total_s += time_s
+    return chosen
+
+
+class Jobs:
+    """`points` are the page's own, the selected one first. Cheap ones may start `by_itself`."""
+
+    def __init__(
+        self, source: LiveSource, points: Sequence[Point], *, by_itself: bool = True
+    ) -> None:
+        self._by_itself = by_itself
+        self._source, self._points = source, points
+        self._viewer: str = st.session_state.setdefault("viewer", uuid.uuid4().hex)
+
+    @property
+    def job(self) -> Job | None:
+        return st.session_state.get("job")
+
+    @property
+    def running(self) -> bool:
+        return self.job is not None and self.job.running
+
+    def _own(self, job: Job) -> Job:
+        """Make `job` this viewer's. It stops once their tab is closed or loses its connection."""
+        job.is_watched = connection_check()
+        st.session_state["job"] = job
+        return job
+
+    def _start(self, rows: Sequence[Row], *, again: bool = False) -> Job:
+        return self._own(self._source.measure(self._viewer, rows, again=again))
+
+    def measure_now(self, rows: Sequence[Row], *, keep: bool = True) -> None:
+        """Results that are not to `keep` stay out of the store, which all viewers share."""
+        if keep:
+            self._start(rows, again=True)
+        else:
+            self._own(self._source.probe(self._viewer, rows))
+
+    def profile_now(self, rows: Sequence[Row]) -> None:
+        self._own(self._source.profile(self._viewer, rows))
+
+    def start_what_is_cheap(self) -> None:
+        """Once per change of settings, so that a cancelled or failed job stays stopped."""
+        source = self._source
+        source.queue.warm_up()
+        # Ceilings come first: they tell what is cheap.
+        points = self._points if source.has_ceilings else [source.ceilings_point()]
+        request = (source.device, list(points))
+        previous = st.session_state.get("request")
+        if request == previous:
+            return
+        new_device = previous is None or previous[0] != source.device
+        if previous and new_device:
+            st.session_state["queue"].cancel(self._viewer)
+        st.session_state.update(request=request, queue=source.queue)
+        # A probe that failed or was contended gets one more try for each new viewer.
+        rows = source.lacking_ceilings() if new_device or not source.has_ceilings else []
+        if source.has_ceilings and self._by_itself:
+            shown = source.rows(points)
+            rows += _cheap(shown, points[0].params)
+            rows += [row for row in shown if row.time_s and unprobed(row.priced)]  # for its probes
+        self._start(rows)
+
+    def _on_measure(self, again: bool, selected_only: bool = False) -> None:
+        points = self._points[:1] if selected_only else self._points
+        if not self._source.has_ceilings:
+            points = [self._source.ceilings_point()]
+        self._start(self._source.rows(points), again=again)
+
+    def progress(self, count: str) -> None:
+        """How far the job is, or its place in the queue, beside Cancel."""
+        if job := self.job:
+            st.progress(job.done / max(job.total, 1), f"{count}: {job.stage}")
+            st.button("Cancel", on_click=self._source.queue.cancel, args=(self._viewer,))
+
+    def troubles(self) -> None:
+        """Why the job stopped early, and what disturbed it."""
+        job = self.job
+        if job and job.error:
+            st.error(f"Measuring stopped: {literal(job.error)}")
+        if job and job.viewer_left:
+            st.info("Measuring stopped when this page lost its connection. Its results are kept.")
+        if job and job.notices:
+            st.warning(f"The measuring was disturbed: {literal(job.notices[-1])}")
+
+    def bar(self, rows: Sequence[Row], where: DeltaGenerator) -> None:
+        """Progress and Cancel while a job runs; otherwise the buttons that start one."""
+        job = self.job
+        with where.container(
+            horizontal=True, horizontal_alignment="right", vertical_alignment="center"
+        ):
+            if job and job.running:
+                done = f"{job.done} of {job.total} done"
+                self.progress(done if self._source.has_ceilings else "Ceilings first")
+            else:
+                self._buttons(rows)
+        self.troubles()
+        if job and (lost := self._failed_repeats(job, rows)):
+            st.warning(f"A repeat failed, so the earlier result is shown: {literal(lost[0])}")
+
+    def _buttons(self, rows: Sequence[Row]) -> None:
+        if missing := [row for row in rows if row.needs_timing or row.needs_profile]:
+            estimate = units.duration(max(1, round(sum(map(measuring_time_s, missing)))))
+            label = f"Measure {len(missing)} more (about {estimate})"
+            st.button(
+                label, type="primary", key="measure", on_click=self._on_measure, args=(False,)
+            )
+        if len(self._points) == 1 or not self._by_itself:
+            st.button("Measure again", on_click=self._on_measure, args=(True,))
+            return
+        with st.popover("Measure again"):
+            st.button(
+                "The selected point", on_click=self._on_measure, args=(True, True), width="stretch"
+            )
+            st.button("The whole sweep", on_click=self._on_measure, args=(True,), width="stretch")
+
+    @staticmethod
+    def _failed_repeats(job: Job, rows: Sequence[Row]) -> list[str]:
+        failed = {r.key: r for r in list(job.results) if isinstance(r, Measurement) and not r.ok}
+        shown = (row.measurement.key for row in rows if row.measurement and row.measurement.ok)
+        return [failed[key].reason or failed[key].status for key in shown if key in failed]
