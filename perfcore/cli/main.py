@@ -1,7 +1,6 @@
 """Argument parsing and exit codes."""
 
 import argparse
-import os
 import sys
 import textwrap
 from collections.abc import Sequence
@@ -20,6 +19,7 @@ from perfcore.cli import (
     health_options,
     model,
     runs_options,
+    streams,
     trace_options,
 )
 from perfcore.errors import InputError, PerfcoreError
@@ -91,6 +91,12 @@ def _parser() -> _Parser:
     serve.add_argument("--host", default="127.0.0.1", help="beyond loopback, a token is required")
     serve.add_argument("--port", type=int, default=8501)
     serve.add_argument("--token", help="default: PERFCORE_TOKEN, or a new one where required")
+    serve.add_argument(
+        "--public-url",
+        metavar="URL",
+        help="the address that browsers open when a proxy is in front, such as "
+        "https://hub.example/user/me/proxy/8501; default: PERFCORE_PUBLIC_URL",
+    )
     serve.add_argument(
         "--trace",
         type=Path,
@@ -181,18 +187,22 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Exit 0 if the command ran, 2 for bad input, 1 for another fault and 130 on Ctrl-C."""
-    try:
-        arguments = parse(sys.argv[1:] if argv is None else argv)
-        arguments.command(arguments)
-        sys.stdout.flush()
-    except PerfcoreError as error:
-        print("perfcore:", *str(error).splitlines(), file=sys.stderr)
-        return 2 if isinstance(error, InputError) else 1
-    except KeyboardInterrupt:
-        return 130
-    except BrokenPipeError:  # piped into `head`; keep the flush at exit from failing too
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    finally:
-        sources.shut_down()
-        plugin_files.close()
+    with streams.checked():
+        try:
+            try:
+                arguments = parse(sys.argv[1:] if argv is None else argv)
+                arguments.command(arguments)
+            finally:  # also when --help or a command's verdict ends it with an exit
+                sys.stdout.flush()
+        except (PerfcoreError, OSError) as error:
+            print("perfcore:", *str(error).splitlines(), file=sys.stderr)
+            return 2 if isinstance(error, InputError) else 1
+        except MemoryError:
+            print("perfcore: this machine ran out of memory", file=sys.stderr)
+            return 1
+        except KeyboardInterrupt:
+            return 130
+        finally:
+            sources.shut_down()
+            plugin_files.close()
     return 0

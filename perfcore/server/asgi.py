@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import logging
 import threading
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -14,6 +15,7 @@ from perfcore import sources
 from perfcore.plugins import files
 from perfcore.server.guard import Guard, Policy
 from perfcore.server.pacing import Pacing
+from perfcore.server.public_url import SubPath
 from perfcore.ui import streamlit_compat
 from perfcore.ui.frame.shell import preload
 
@@ -31,13 +33,19 @@ def _policy() -> Policy:
     return Policy.for_address(_address())
 
 
-MIDDLEWARE = [Middleware(Guard, policy=_policy), Middleware(Pacing)]
+MIDDLEWARE = [
+    Middleware(SubPath, public_url=lambda: _policy().public_url),
+    Middleware(Guard, policy=_policy),
+    Middleware(Pacing),
+]
 
 
 def _greeting() -> str:
     address, policy = _address(), _policy()
     host = "localhost" if address in (*_EVERY_INTERFACE, "127.0.0.1") else address
     url = f"http://{f'[{host}]' if ':' in host else host}:{st.get_option('server.port')}/"
+    if policy.public_url:
+        url = str(policy.public_url)
     if policy.generated:
         url += f"?token={policy.token}"
     elif policy.token:
@@ -55,7 +63,10 @@ async def _tidy() -> None:
 
 @asynccontextmanager
 async def lifespan(app: object) -> AsyncIterator[None]:
-    print(_greeting(), flush=True)
+    try:
+        print(_greeting(), flush=True)
+    except OSError as error:  # a full log or a closed pipe need not stop the server
+        logging.getLogger(__name__).warning("%s (standard output: %s)", _greeting(), error.strerror)
     sources.results().most_cases = _MOST_CASES
     threading.Thread(target=preload, daemon=True).start()
     # A collection after every redraw takes as long as the redraw, so `_tidy` does it instead.

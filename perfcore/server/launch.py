@@ -9,6 +9,7 @@ from pathlib import Path
 
 from perfcore.errors import InputError, quoted
 from perfcore.plugins import files as plugin_files
+from perfcore.server.public_url import VARIABLE, PublicUrl
 from perfcore.traces import files
 
 
@@ -36,7 +37,10 @@ def serve(
     token: str | None,
     traces: Sequence[Path] = (),
     plugins: Sequence[Path] = (),
+    public_url: str | None = None,
 ) -> None:
+    if public := PublicUrl.parse(public_url) if public_url else PublicUrl.from_environment():
+        os.environ[VARIABLE] = str(public)
     for path in traces:
         files.expand([path])
     os.environ[files.LAUNCH_VARIABLE] = json.dumps([str(path.resolve()) for path in traces])

@@ -2,9 +2,13 @@
 
 import re
 import time
+from typing import TYPE_CHECKING
 
 from perfcore.errors import InputError, PerfcoreError, first_line, quoted
-from perfcore.llm.configs.text import MAX_BYTES
+from perfcore.llm.configs.text import MAX_BYTES, parse
+
+if TYPE_CHECKING:
+    import httpx2
 
 TIMEOUT_S = 15.0
 
@@ -43,6 +47,25 @@ def _refusal(repository: str, status: int, code: str | None, anonymous: bool) ->
     return PerfcoreError(f"the Hub answered with status {status} for {repository}; try again later")
 
 
+def _client() -> "httpx2.Client":
+    """Our own, because each major version of huggingface_hub uses another HTTP library."""
+    import httpx2
+
+    variables = "ALL_PROXY, HTTPS_PROXY or HTTP_PROXY"
+    try:
+        return httpx2.Client(follow_redirects=True, timeout=TIMEOUT_S)
+    except ImportError:
+        raise PerfcoreError(
+            f"the SOCKS proxy in {variables} needs `pip install socksio`; "
+            "or give the config.json instead"
+        ) from None
+    except (ValueError, httpx2.InvalidURL):  # their messages may quote the proxy's password
+        raise PerfcoreError(
+            f"{variables} must be an http://, https:// or socks5:// address, and NO_PROXY a list "
+            "of hosts; or give the config.json instead"
+        ) from None
+
+
 def fetch_config(name: str, *, anonymous: bool = False) -> bytes:
     """Streamed rather than cached, so that a huge or endless file can be dropped part-way.
 
@@ -53,8 +76,10 @@ def fetch_config(name: str, *, anonymous: bool = False) -> bytes:
     repository, revision = parsed
 
     import httpx2  # these take a fraction of a second, which only this lookup should pay
-    from huggingface_hub import constants, errors, get_session, get_token, hf_hub_url
+    from huggingface_hub import constants, errors, get_token, hf_hub_url
 
+    if constants.HF_HUB_OFFLINE:
+        raise PerfcoreError(f"cannot fetch {repository} while HF_HUB_OFFLINE is set")
     deadline_s, data = time.monotonic() + TIMEOUT_S, bytearray()
     try:
         url = hf_hub_url(repository, "config.json", revision=revision)
@@ -62,7 +87,7 @@ def fetch_config(name: str, *, anonymous: bool = False) -> bytes:
         headers = {"User-Agent": "perfcore", "Accept-Encoding": "identity"}
         if not (anonymous or constants.HF_HUB_DISABLE_IMPLICIT_TOKEN) and (token := get_token()):
             headers["Authorization"] = f"Bearer {token}"
-        with get_session().stream("GET", url, headers=headers, timeout=TIMEOUT_S) as response:
+        with _client() as client, client.stream("GET", url, headers=headers) as response:
             if response.status_code != 200:
                 code = response.headers.get("X-Error-Code")
                 raise _refusal(repository, response.status_code, code, anonymous)
@@ -74,14 +99,18 @@ def fetch_config(name: str, *, anonymous: bool = False) -> bytes:
                     raise httpx2.ReadTimeout("the download is too slow")
     except errors.HFValidationError:
         raise InputError(f"{quoted(name)} is not a valid Hub name") from None
-    except errors.OfflineModeIsEnabled:
-        raise PerfcoreError(f"cannot fetch {repository} while HF_HUB_OFFLINE is set") from None
     except httpx2.TimeoutException:
         raise PerfcoreError(f"the Hub did not send {repository} within {TIMEOUT_S:g} s") from None
     except (httpx2.LocalProtocolError, UnicodeError):  # their messages would quote the token
         raise PerfcoreError("cannot send a request to the Hub; check HF_TOKEN") from None
-    except (httpx2.HTTPError, httpx2.InvalidURL, OSError) as error:
+    except PerfcoreError:
+        raise
+    except Exception as error:  # httpx2 lets through those of ssl and socksio
         raise PerfcoreError(
             f"cannot reach the Hub ({first_line(error, 100)}); give the config.json instead"
         ) from None
+    try:
+        parse(bytes(data))
+    except InputError as error:  # such as the page of a captive portal, which must not be cached
+        raise PerfcoreError(f"the Hub's answer for {repository} is unusable: {error}") from None
     return bytes(data)
