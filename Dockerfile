@@ -6,8 +6,12 @@ RUN apt-get update \
     && rm -rf /var/lib/apt/lists/*
 
 # torch's wheel brings the CUDA libraries. The driver comes from the host, through `--gpus`.
+# For a driver below 580 or a V100, build with `--build-arg TORCH_BUILD=cu126`.
+ARG TORCH_BUILD=cu130
 COPY requirements.txt /tmp/
-RUN pip install --no-cache-dir -r /tmp/requirements.txt
+COPY scripts/requirements_for_gpu.py /tmp/scripts/
+RUN python /tmp/scripts/requirements_for_gpu.py > /tmp/chosen.txt \
+    && pip install --no-cache-dir -r /tmp/chosen.txt
 COPY . /tmp/source
 RUN pip install --no-cache-dir --no-deps /tmp/source && rm -rf /tmp/source
 

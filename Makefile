@@ -5,7 +5,10 @@ BIN := .venv/bin
 # On a GPU, one process's kernels would disturb the other's timings.
 PROCESSES ?= $(if $(wildcard /dev/nvidiactl),0,2)
 
-.PHONY: install run test lint
+# cu130, cu128, cu126 or cpu. By default, the one that suits the driver and the cards.
+export TORCH_BUILD
+
+.PHONY: install run test lint FORCE
 
 install: .venv/.installed
 
@@ -25,11 +28,16 @@ $(BIN)/pip:
 	@test -n "$(PYTHON)" || { echo "Python 3.11 or 3.12 is needed: make PYTHON=/path/to/it"; exit 1; }
 	$(PYTHON) -m venv .venv
 
-.venv/.installed: requirements.txt pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install -r requirements.txt
+# Rewritten only when the choice differs, so that an unchanged one installs nothing.
+.venv/requirements.txt: requirements.txt $(if $(TORCH_BUILD),FORCE) | $(BIN)/pip
+	@$(BIN)/python scripts/requirements_for_gpu.py > $@.new
+	@cmp -s $@.new $@ || mv $@.new $@
+
+.venv/.installed: .venv/requirements.txt pyproject.toml
+	$(BIN)/pip install -r .venv/requirements.txt
 	$(BIN)/pip install --no-deps -e .
 	touch $@
 
 .venv/.installed-dev: requirements-dev.txt .venv/.installed
-	$(BIN)/pip install -r requirements-dev.txt
+	grep -v '^-r ' requirements-dev.txt | $(BIN)/pip install -r .venv/requirements.txt -r /dev/stdin
 	touch $@

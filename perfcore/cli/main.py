@@ -17,6 +17,7 @@ from perfcore.cli import (
     commands,
     formats,
     health_options,
+    jobs,
     model,
     runs_options,
     streams,
@@ -191,6 +192,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         try:
             try:
                 arguments = parse(sys.argv[1:] if argv is None else argv)
+                jobs.say_if_gpu_is_unused(arguments)
                 arguments.command(arguments)
             finally:  # also when --help or a command's verdict ends it with an exit
                 sys.stdout.flush()

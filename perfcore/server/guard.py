@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from functools import lru_cache
 from urllib.parse import urlsplit
 
-import psutil
 from starlette.requests import HTTPConnection, Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
@@ -18,7 +17,7 @@ from starlette.websockets import WebSocketClose
 
 from perfcore import units
 from perfcore.errors import quoted
-from perfcore.hardware import local
+from perfcore.hardware.host import available_bytes
 from perfcore.server import sign_in
 from perfcore.server.public_url import PublicUrl
 from perfcore.ui.streamlit_compat import HEALTH_PATH
@@ -82,7 +81,7 @@ def _too_large(request: HTTPConnection) -> Response | None:
     length = request.headers.get("content-length", "")
     if not (length.isascii() and length.isdigit()):
         return None
-    room_bytes = _UPLOAD_SHARE * min(psutil.virtual_memory().available, local.cpu().memory_bytes)
+    room_bytes = _UPLOAD_SHARE * available_bytes()
     if float(length) <= room_bytes:
         return None
     return PlainTextResponse(f"This server has room for {units.size(room_bytes)} now.", 413)

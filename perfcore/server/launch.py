@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from perfcore.errors import InputError, quoted
+from perfcore.hardware import local
 from perfcore.plugins import files as plugin_files
 from perfcore.server.public_url import VARIABLE, PublicUrl
 from perfcore.traces import files
@@ -47,6 +48,8 @@ def serve(
     os.environ[plugin_files.LAUNCH_VARIABLE] = json.dumps([str(p.absolute()) for p in plugins])
     if token:
         os.environ["PERFCORE_TOKEN"] = token
+    if notice := local.cpu_notice():
+        print(f"perfcore: {notice}", file=sys.stderr, flush=True)
     options = [f"--server.address={host}", f"--server.port={port}"]
     os.execv(
         sys.executable, [sys.executable, "-P", "-m", "streamlit", "run", str(app_path()), *options]
