@@ -8,7 +8,7 @@ from plugin_helpers import EXAMPLE, in_process, loaded, one, write
 from torch.utils.flop_counter import FlopCounterMode
 
 from perfcore.plugins import counter
-from perfcore.plugins.outline import verdict, with_origins
+from perfcore.plugins.outline import limit_of, with_origins
 
 pytestmark = pytest.mark.usefixtures("in_process", "write")
 X = "torch.randn(n, n, dtype=dtype)"
@@ -107,7 +107,7 @@ def test_what_cannot_be_counted_is_null_until_it_is_stated(row, function, unknow
     record = with_origins(lost, lost.to_json())
     assert [name for name in ("flops", "traffic_bytes") if record[name] is None] == unknown
     assert (lost.status, lost.roofline_s, lost.predicted_s) == ("ok", None, None)
-    assert verdict(lost).endswith(f"until you state {' and '.join(unknown)}.")
+    assert limit_of(lost).figures == {"lacking": unknown}
     stated = row(X, function, options="flops=lambda n: 5 * n, traffic_bytes=1000")
     record = with_origins(stated, stated.to_json())
     assert (record["flops"], record["traffic_bytes"]) == (320, 1000) and stated.predicted_s

@@ -5,7 +5,8 @@ from functools import partial
 
 from perfcore import units
 from perfcore.analysis.rows import capacity_bytes
-from perfcore.experiments.spec import Case, Experiment, Finding, needs_triton
+from perfcore.experiments.spec import Case, Experiment, needs_triton
+from perfcore.findings import Finding
 from perfcore.plugins.outline import NO_UNIT, CountedCost, Outline
 
 _Cost = Callable[[Case], CountedCost]
@@ -33,14 +34,16 @@ def _unsupported(cost_of: _Cost, reference: str, case: Case) -> str | None:
 def _diagnose(cost_of: _Cost, case: Case, limit: str, gap: float | None) -> Finding | None:
     cost = cost_of(case)
     if not cost.by_operator:
-        return Finding(
-            limit, "The prediction is for one ideal kernel: the model cannot see inside."
-        )
+        said = "The prediction is for one ideal kernel: the model cannot see inside {subject}."
+        return case.finding(limit, said)
     if limit == "memory" and cost.traffic_bytes > _WORTH_FUSING * cost.least_bytes > 0:
-        return Finding(
+        return case.finding(
             limit,
-            f"Its {units.count(cost.launches, 'operator')} move {units.size(cost.traffic_bytes)}, "
-            f"where one fused kernel would move {units.size(cost.least_bytes)}.",
+            "Its {launches:operator} move {traffic_bytes}; one fused kernel would move "
+            "{least_bytes}.",
+            launches=cost.launches,
+            traffic_bytes=cost.traffic_bytes,
+            least_bytes=cost.least_bytes,
         )
     return None
 

@@ -9,6 +9,7 @@ from perfcore.analysis.rows import Row
 from perfcore.costmodel.aten.call import UNKNOWN_DTYPE
 from perfcore.costmodel.kernels import Cost
 from perfcore.experiments.spec import Param, Variant
+from perfcore.findings import Finding
 
 NO_UNIT = UNKNOWN_DTYPE
 
@@ -58,15 +59,19 @@ def with_origins(row: Row, record: dict[str, Any]) -> dict[str, Any]:
     return record | dict.fromkeys(unknown) | origins
 
 
-def verdict(row: Row) -> str:
-    """`explain`'s sentence, or why a plugin's row can have none."""
+def limit_of(row: Row) -> Finding:
+    """`explain`'s finding, or why a plugin's row can have none."""
     if row.status != "ok" or row.cost.unit != NO_UNIT:
-        return explain(row).text
-    if knows_flops(row) and knows_bytes(row):
-        return f"{row.variant} has no roofline or prediction: no peak is known for its data type."
-    lacking = [] if knows_flops(row) else ["flops"]
-    lacking += [] if knows_bytes(row) else ["traffic_bytes"]
-    return f"{row.variant} has no roofline or prediction until you state {' and '.join(lacking)}."
+        return explain(row)
+    known = {"flops": knows_flops(row), "traffic_bytes": knows_bytes(row)}
+    said = "There is no roofline or prediction for {subject}"
+    if lacking := [name for name, is_known in known.items() if not is_known]:
+        return row.case.finding("uncounted", said + " until you state {lacking}.", lacking=lacking)
+    return row.case.finding("no peak", said + ": no peak is known for its data type.")
+
+
+def verdict(row: Row) -> str:  # OLD
+    return limit_of(row).text
 
 
 def origin_lines(rows: Sequence[Row]) -> list[tuple[str, str]]:
