@@ -10,9 +10,9 @@ from perfcore.errors import InputError
 from perfcore.llm import model as counts
 from perfcore.llm.blocks import Matrix
 from perfcore.llm.configs import load
+from perfcore.llm.inference.forward import ForwardPass, decode, prefill
 from perfcore.llm.inference.precision import Precision
 from perfcore.llm.inference.sharding import possible_ranks, shard
-from perfcore.llm.inference.steps import Feed, decode, prefill
 
 LLAMA = "llama-3.1-8b"
 
@@ -31,7 +31,7 @@ def test_steps_add_up_to_the_counts_of_every_preset(name):
     weight_bytes = 2 * counts.parameters_read(model, 3)
     least_bytes = weight_bytes + cache.kv_bytes(5000, 3) + 2 * 3 * cache.state_bytes
     assert least_bytes < step.cost.traffic_bytes < 1.015 * least_bytes
-    assert deployment.kernels.weight_bytes_read(step.feed) == approx(weight_bytes, rel=2e-3)
+    assert deployment.kernels.weight_bytes_read(step.forward) == approx(weight_bytes, rel=2e-3)
     assert step.roofline_s < step.time_s and prompt.roofline_s < prompt.time_s
 
 
@@ -40,9 +40,9 @@ def test_steps_add_up_to_the_counts_of_every_preset(name):
 def test_pairs_and_keys_match_an_explicit_mask(window, fed, context):
     queries = range(context - fed, context)
     pairs = [(q, k) for q in queries for k in range(q + 1) if window is None or q - k < window]
-    feed = Feed(2, fed, context, decoding=True)
-    assert feed.pairs(window) == 2 * len(pairs)
-    assert feed.keys_read(window) == 2 * len({key for _, key in pairs})
+    forward = ForwardPass(2, fed, context, decoding=True)
+    assert forward.pairs(window) == 2 * len(pairs)
+    assert forward.keys_read(window) == 2 * len({key for _, key in pairs})
 
 
 def test_one_llama_step_in_closed_form():
@@ -88,8 +88,8 @@ def test_scales_are_counted(weights, expected):
 
 
 def test_integer_weights_speed_up_decode_and_only_fp8_speeds_up_prefill():
-    def time_s(weights, feed):
-        return deploy(LLAMA, weights=weights).time(feed).time_s
+    def time_s(weights, forward):
+        return deploy(LLAMA, weights=weights).time(forward).time_s
 
     assert time_s("int4", decode(1, 128)) < 0.45 * time_s("bf16", decode(1, 128))
     assert time_s("int4", prefill(1, 4096)) == approx(time_s("bf16", prefill(1, 4096)))

@@ -13,8 +13,7 @@ from inference_helpers import deploy, named_steps
 
 from perfcore import sources
 from perfcore.llm.blocks import GroupedAttention, Mlp
-from perfcore.llm.decoder import MLP_RATIO, VOCABULARY
-from perfcore.llm.inference.steps import decode, prefill
+from perfcore.llm.inference.forward import decode, prefill
 from perfcore.llm.model import Layer, Model
 
 MEASURED = Path(__file__).parents[2] / "shared" / "data" / "measured"
@@ -30,27 +29,11 @@ def score(name, pairs):
     return error
 
 
-def decoder(layers, heads, kv_heads, head_dim):
-    width = heads * head_dim
-    mlp = Mlp(width, MLP_RATIO * width, gated=False)
-    layer = Layer(GroupedAttention(width, heads, kv_heads, head_dim), mlp)
-    return Model(width, VOCABULARY, (layer,) * layers, tied=False)
-
-
-@pytest.mark.parametrize(("variant", "feed"), [("cached", decode), ("uncached", prefill)])
-def test_the_recorded_decoder(gpu, variant, feed):
-    pairs = []
-    for row in sources.RecordedSource(gpu).measured_rows("kv_cache"):
-        if row.variant == variant and row.time_s:
-            params = row.case.params
-            model = decoder(*(params[n] for n in ("layers", "heads", "kv_heads", "head_dim")))
-            timed = deploy(model, gpu, calibrated=True).time(
-                feed(params["batch"], params["context"])
-            )
-            pairs.append((timed.time_s, row.time_s))
-    assert score(f"{gpu}, small decoder, {feed.__name__}", pairs) < (
-        0.22 if feed is decode else 0.09
-    )
+@pytest.mark.parametrize("variant", ["cached", "uncached"])
+def test_the_recorded_decoder(gpu, variant):
+    rows = sources.RecordedSource(gpu).measured_rows("kv_cache")
+    pairs = [(row.predicted_s, row.time_s) for row in rows if row.variant == variant and row.time_s]
+    assert score(f"{gpu}, small decoder, {variant}", pairs) < 0.07
 
 
 @needs_reference

@@ -9,7 +9,7 @@ from test_pages import subtitles, text, visit
 
 from perfcore import units
 from perfcore.llm.configs import load
-from perfcore.llm.inference.steps import decode
+from perfcore.llm.inference.forward import decode
 from perfcore.ui.frame import downloads
 
 PREDICTED = ["speed", "layers", "cards", "parallel"]

@@ -181,9 +181,9 @@ def test_what_transformers_cannot_tell_stays_unknown():
 
     sizes = LLAMA | {"num_hidden_layers": 2}
     routed = {"model_type": "olmoe", "num_experts": 8, "num_experts_per_tok": 3}
-    olmoe = count(print, json.dumps(sizes | routed))
+    olmoe = count(json.dumps(sizes | routed))
     assert olmoe.parameters - olmoe.active_parameters == 2 * 5 * 3 * 2048 * 8192
-    assert count(print, json.dumps(sizes | {"model_type": "mamba"})).cache is None
-    assert "decoder-only" in count(print, json.dumps(sizes | {"model_type": "bert"}))
-    assert "never run" in count(print, json.dumps(sizes | {"model_type": "homemade"}))
-    assert count(print, '{"model_type": "olmo"}') == "hidden_size is missing"
+    assert count(json.dumps(sizes | {"model_type": "mamba"})).cache is None
+    assert "decoder-only" in count(json.dumps(sizes | {"model_type": "bert"}))
+    assert "never run" in count(json.dumps(sizes | {"model_type": "homemade"}))
+    assert count('{"model_type": "olmo"}') == "hidden_size is missing"

@@ -9,7 +9,6 @@ from perfcore.errors import InputError
 from perfcore.llm import model as counts
 from perfcore.llm.configs import load
 from perfcore.llm.configs.report import report
-from perfcore.llm.model_memory import largest_batch, largest_context
 
 CONFIGS = Path(__file__).parents[2] / "shared" / "data" / "configs"
 REFERENCE = {}
@@ -154,10 +153,15 @@ def test_a_model_from_sizes():
 
 @pytest.mark.parametrize("name", ["llama-3.1-8b", "gemma-3-27b", "nemotron-3-nano-30b"])
 def test_the_largest_batch_and_context_fit_and_one_more_does_not(name):
-    cache, free_bytes = load.from_preset(name).cache, 10**10
-    batch = largest_batch(cache, free_bytes, 5000)
-    assert cache.total_bytes(5000, batch) <= free_bytes < cache.total_bytes(5000, batch + 1)
-    context = largest_context(cache, free_bytes, 7, 2**31)
-    assert cache.total_bytes(context, 7) <= free_bytes < cache.total_bytes(context + 1, 7)
-    assert largest_context(cache, free_bytes, 1, 100) == 100
-    assert largest_batch(cache, -1, 1) == largest_context(cache, -1, 1, 100) == 0
+    loaded = load.from_preset(name)
+    card_bytes = 2 * loaded.parameters + 10**10
+
+    def fits(context, batch):
+        return report(loaded, context, batch, card_bytes).fits
+
+    batch = report(loaded, 5000, 1, card_bytes).largest_batch
+    assert fits(5000, batch) and not fits(5000, batch + 1)
+    context = report(loaded, 1, 20, card_bytes).largest_context
+    assert context and fits(context, 20) and not fits(context + 1, 20)
+    full = report(loaded, 1, 1, 2 * loaded.parameters)
+    assert (full.fits, full.largest_batch, full.largest_context) == (False, 0, 0)

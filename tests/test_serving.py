@@ -7,7 +7,7 @@ import pytest
 from inference_helpers import deploy
 from pytest import approx
 
-from perfcore.llm.inference.steps import decode, prefill
+from perfcore.llm.inference.forward import decode, prefill
 from perfcore.llm.model_memory import Cache, CachedLayer
 from perfcore.llm.serving import paging, speculation
 from perfcore.llm.serving.engine import POLICIES, simulate

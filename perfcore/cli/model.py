@@ -124,7 +124,7 @@ def _counts(figures: Report) -> str:
 def _fit(figures: Report, card: str) -> str:
     where = f"Predicted for {card} ({units.size(figures.gpu_memory_bytes)}) in {DTYPE}:"
     if figures.weight_bytes > figures.gpu_memory_bytes:
-        needed_bytes = figures.predicted_memory_bytes or figures.weight_bytes
+        needed_bytes = figures.predicted_peak_bytes or figures.weight_bytes
         cards = math.ceil(needed_bytes / figures.gpu_memory_bytes)
         return f"{where} the weights alone do not fit. It needs at least {cards:,} cards."
     if figures.fits is None:
@@ -132,9 +132,9 @@ def _fit(figures: Report, card: str) -> str:
     limit = ", the model's limit" if figures.largest_context == figures.max_context else ""
     return (
         f"{where} {'fits' if figures.fits else 'does not fit'}, "
-        f"needing {units.size(figures.predicted_memory_bytes)} before activations.\n"
-        f"  largest batch at this context: {figures.largest_batch:,}\n"
-        f"  largest context at this batch: {figures.largest_context:,}{limit}"
+        f"needing a peak of {units.size(figures.predicted_peak_bytes)}.\n"
+        f"  largest batch at context {figures.context:,}: {figures.largest_batch:,}\n"
+        f"  largest context at batch {figures.batch:,}: {figures.largest_context:,}{limit}"
     )
 
 

@@ -1,6 +1,7 @@
 """KV cache: one new token from a small decoder, with and without the earlier keys and values."""
 
 from bisect import bisect_right
+from dataclasses import replace
 
 from perfcore import units
 from perfcore.analysis.rows import capacity_bytes
@@ -19,12 +20,39 @@ from perfcore.experiments.spec import (
 )
 from perfcore.experiments.sweeps import doublings
 from perfcore.hardware.device import Device
-from perfcore.llm.decoder import DecoderShape, decode_cost
+from perfcore.llm.blocks import GroupedAttention, Mlp
+from perfcore.llm.inference.forward import decode, prefill
+from perfcore.llm.inference.memory import pass_bytes, pass_cost, weight_bytes
+from perfcore.llm.inference.precision import Precision
+from perfcore.llm.inference.steps import Kernels
+from perfcore.llm.model import Layer, Model
+from perfcore.llm.model_memory import cache_of
 from perfcore.results.types import Params
 
+_VOCABULARY = 4096
+_MLP_RATIO = 4
 
-def decoder_shape(params: Params) -> DecoderShape:
-    return DecoderShape(*(params[n] for n in ("layers", "heads", "kv_heads", "head_dim", "dtype")))
+
+def small_model(params: Params) -> Model:
+    """A pre-norm decoder with a GeLU MLP. The causal mask alone tells tokens their order."""
+    width = params["heads"] * params["head_dim"]
+    attention = GroupedAttention(width, params["heads"], params["kv_heads"], params["head_dim"])
+    layer = Layer(attention, Mlp(width, _MLP_RATIO * width, gated=False))
+    return Model(width, _VOCABULARY, (layer,) * params["layers"], tied=False)
+
+
+def _kernels(params: Params, sm_count: int = 0) -> Kernels:
+    precision = Precision(cache=params["dtype"], dtype=params["dtype"])
+    return Kernels(small_model(params), precision, sm_count, "torch")
+
+
+def model_bytes(params: Params) -> int:
+    return weight_bytes(_kernels(params))
+
+
+def cache_bytes(params: Params, **changed: int) -> int:
+    at = params | changed
+    return cache_of(small_model(at)).kv_bytes(at["context"], at["batch"], at["dtype"])
 
 
 def _grouped_heads(params: Params) -> int:
@@ -41,19 +69,24 @@ def sharing_schemes(params: Params) -> dict[str, Params]:
 
 
 def _cost(case: Case) -> Cost:
+    """The useful work is the cached step's. Without a cache, every token is a whole prefill."""
     params, variant, device = case
-    sizes = (decoder_shape(params), params["context"], params["batch"])
-    return decode_cost(*sizes, cached=variant != "uncached", sm_count=device.sm_count)
+    kernels, sizes = _kernels(params, device.sm_count), (params["batch"], params["context"])
+    cached = pass_cost(kernels, decode(*sizes))
+    if variant == "uncached":
+        return replace(pass_cost(kernels, prefill(*sizes)), flops=cached.flops)
+    return cached
 
 
 def most_that_fits(params: Params, axis: str, device: Device) -> int:
     """The largest context or batch that a cached step has memory for, with the other held."""
+    kernels, usable_bytes = _kernels(params, device.sm_count), capacity_bytes(device)
 
     def footprint_bytes(value: int) -> int:
-        return _cost(Case(params | {axis: value}, "cached", device)).footprint_bytes
+        at = params | {axis: value}
+        return sum(pass_bytes(kernels, decode(at["batch"], at["context"])))
 
-    usable_bytes = capacity_bytes(device)
-    beyond = usable_bytes // decoder_shape(params).cache_bytes(1) + 1
+    beyond = usable_bytes // cache_bytes(params, **{axis: 1}) + 1
     return bisect_right(range(1, beyond), usable_bytes, key=footprint_bytes)
 
 
@@ -64,7 +97,7 @@ def _validate(params: Params) -> None:
 
 
 def _diagnose(case: Case, limit: str, gap: float | None) -> Finding | None:
-    params, shape = case.params, decoder_shape(case.params)
+    params = case.params
     if case.variant == "uncached":
         cost = _cost(case)
         return Finding(
@@ -78,28 +111,27 @@ def _diagnose(case: Case, limit: str, gap: float | None) -> Finding | None:
             f"Python issues its {_cost(case).launches} kernels one by one, with views and library "
             "dispatch between them; a CUDA graph replays them all at once.",
         )
-    cache_bytes = shape.cache_bytes(params["context"], params["batch"])
     advice = (
         "fewer KV heads shrink the larger part"
-        if cache_bytes > shape.weight_bytes
+        if cache_bytes(params) > model_bytes(params)
         else "a larger batch shares the weights among more tokens"
     )
     return Finding(
         limit,
-        f"Each step reads up to {units.size(shape.weight_bytes)} of weights and "
-        f"{units.size(cache_bytes)} of cache; {advice}.",
+        f"Each step reads up to {units.size(model_bytes(params))} of weights and "
+        f"{units.size(cache_bytes(params))} of cache; {advice}.",
     )
 
 
 def _formula(case: Case) -> list[str]:
-    params, shape = case.params, decoder_shape(case.params)
+    params = case.params
     return [
-        f"cache per token = 2 · layers · kv_heads · head_dim · bytes = 2 · {shape.layers} · "
-        f"{shape.kv_heads} · {shape.head_dim} · {DTYPE_BYTES[shape.dtype]} B = "
-        f"{shape.cache_bytes(1):,} B",
+        f"cache per token = 2 · layers · kv_heads · head_dim · bytes = 2 · {params['layers']} · "
+        f"{params['kv_heads']} · {params['head_dim']} · {DTYPE_BYTES[params['dtype']]} B = "
+        f"{cache_bytes(params, context=1, batch=1):,} B",
         f"cache = that · {params['context']:,} tokens · batch {params['batch']} = "
-        f"{units.size(shape.cache_bytes(params['context'], params['batch']))}",
-        "FLOPs = batch · (2 · matrix weights + 4 · layers · context · width), plus pointwise work",
+        f"{units.size(cache_bytes(params))}",
+        "FLOPs = batch · (2 · matrix weights + 4 · layers · context · width)",
     ]
 
 
@@ -123,7 +155,9 @@ KV_CACHE: Experiment = Experiment(
         DTYPE,
     ),
     variants=(
-        Variant("cached", "Feed the newest token and read the rest from the cache", setup_s=0.15),
+        Variant(
+            "cached", "Feed the newest token and read the rest from the cache", setup_s=0.15
+        ),
         Variant(
             "cached_eager",
             "The same from Python, without a CUDA graph",

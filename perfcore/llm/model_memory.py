@@ -1,6 +1,5 @@
-"""What a model keeps in memory while it generates, and how much of that a card holds."""
+"""What a model keeps in memory while it generates: its KV cache and recurrent state."""
 
-from bisect import bisect_right
 from dataclasses import dataclass
 
 from perfcore.costmodel.roofline import DTYPE_BYTES
@@ -46,16 +45,3 @@ def cache_of(model: Model) -> Cache:
             for block in model.recurrences
         ),
     )
-
-
-def largest_batch(cache: Cache, free_bytes: int, context: int, dtype: str = "bf16") -> int:
-    """The most sequences of `context` tokens that `free_bytes` hold."""
-    return max(0, free_bytes) // cache.total_bytes(context, 1, dtype)
-
-
-def largest_context(
-    cache: Cache, free_bytes: int, batch: int, limit: int, dtype: str = "bf16"
-) -> int:
-    """The longest `batch` sequences that `free_bytes` hold, up to `limit` tokens."""
-    contexts = range(1, limit + 1)
-    return bisect_right(contexts, free_bytes, key=lambda n: cache.total_bytes(n, batch, dtype))

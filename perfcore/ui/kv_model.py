@@ -12,8 +12,9 @@ from perfcore.costmodel.roofline import DTYPE_BYTES
 from perfcore.experiments.spec import Param
 from perfcore.experiments.sweeps import doublings
 from perfcore.llm.configs.fields import MAX_CONTEXT
-from perfcore.llm.configs.report import DTYPE
-from perfcore.llm.model_memory import Cache, largest_batch, largest_context
+from perfcore.llm.configs.report import DTYPE, serving_memory
+from perfcore.llm.inference.memory import Memory
+from perfcore.llm.model_memory import Cache
 from perfcore.ui.charts import plots
 from perfcore.ui.charts.style import BLUE, GREEN, ORANGE, Axis, Chart
 from perfcore.ui.frame.blocks import Card, show_cards
@@ -35,14 +36,15 @@ class _Held:
     dtype: str
     free_bytes: int  # beside the weights
     limit: int  # of the context
+    memory: Memory
 
     @property
     def largest_batch(self) -> int:
-        return largest_batch(self.cache, self.free_bytes, self.context, self.dtype)
+        return self.memory.largest_batch(self.context)
 
     @property
     def longest_context(self) -> int:
-        return largest_context(self.cache, self.free_bytes, self.batch, self.limit, self.dtype)
+        return self.memory.largest_context(self.batch, self.limit)
 
     def sizes(self, context: int, batch: int) -> dict[str, int]:
         kept = self.cache.kv_bytes(context, batch, self.dtype)
@@ -106,8 +108,8 @@ def _verdict(held: _Held, weight_bytes: int) -> str:
         return f"**{weights}, more than this card holds**, so no cache fits on one."
     needed_bytes = held.cache.total_bytes(held.context, held.batch, held.dtype)
     return (
-        f"{weights} and leave {units.size(held.free_bytes)} beside the CUDA context. This batch "
-        f"{fit_verdict(needed_bytes, held.free_bytes)} that, before activations."
+        f"{weights} and leave {units.size(held.free_bytes)} beside the runtime and "
+        f"activations. This batch {fit_verdict(needed_bytes, held.free_bytes)} that."
     )
 
 
@@ -156,7 +158,9 @@ def show(plan: Plan) -> None:
     if context > limit:
         st.warning(f"The context is beyond the model's {limit:,} positions.")
     weight_bytes = loaded.parameters * DTYPE_BYTES[DTYPE]
-    held = _Held(loaded.cache, context, batch, dtype, plan.capacity_bytes - weight_bytes, limit)
+    memory = serving_memory(loaded, plan.device.memory_bytes, dtype)
+    free_bytes = memory.cache_room_bytes(batch, context)
+    held = _Held(loaded.cache, context, batch, dtype, free_bytes, limit, memory)
     show_cards(_cards(held))
     longest, largest = held.longest_context, held.largest_batch
     windows = {layer.window for layer in held.cache.layers if layer.window and layer.window < limit}

@@ -10,7 +10,7 @@ import streamlit as st
 
 from perfcore import units
 from perfcore.analysis.rows import capacity_bytes
-from perfcore.experiments.kv_cache import decoder_shape, most_that_fits
+from perfcore.experiments.kv_cache import cache_bytes, model_bytes, most_that_fits
 from perfcore.experiments.sweeps import Sweep, doublings
 from perfcore.results.types import Params
 from perfcore.ui.charts import style as charts
@@ -41,15 +41,14 @@ def cache_chart(view: View, sweep: Sweep, x_axis: Axis, schemes: Mapping[str, Pa
     full = {
         name: most_that_fits(params, axis, view.source.device) for name, params in schemes.items()
     }
-    free_bytes = memory_bytes - decoder_shape(sweep.focus).weight_bytes
+    free_bytes = memory_bytes - model_bytes(sweep.focus)
     records: list[dict[str, Any]] = [{"kind": "selected", "x": sweep.position(sweep.focus)}]
     if free_bytes > 0:
         label = f"{units.size(free_bytes)} free beside the weights"
         records.append({"kind": "limit", "y": free_bytes, "label": label})
     for name, params in schemes.items():
         for value in doublings(sweep.span[0], 2 * max(*full.values(), sweep.span[1])):
-            at = params | {axis: value}
-            size_bytes = decoder_shape(at).cache_bytes(at["context"], at["batch"])
+            size_bytes = cache_bytes(params, **{axis: value})
             records.append({"kind": "size", "scheme": name, "x": value, "y": size_bytes})
         if full[name]:
             label = f"{name} fills the memory at {axis} {full[name]:,}"
@@ -64,14 +63,13 @@ def cache_chart(view: View, sweep: Sweep, x_axis: Axis, schemes: Mapping[str, Pa
 def show_schemes(view: View, schemes: Mapping[str, Params]) -> None:
     records = []
     for name, params in schemes.items():
-        shape = decoder_shape(params)
         row = next((r for r in view.rows if r.case[:2] == (params, "cached")), None)
         records.append(
             {
                 "scheme": name,
-                "kv_heads": shape.kv_heads,
-                "bytes_per_token": shape.cache_bytes(1),
-                "cache_bytes": shape.cache_bytes(params["context"], params["batch"]),
+                "kv_heads": params["kv_heads"],
+                "bytes_per_token": cache_bytes(params, context=1, batch=1),
+                "cache_bytes": cache_bytes(params),
                 "longest_context": most_that_fits(params, "context", view.source.device),
                 "largest_batch": most_that_fits(params, "batch", view.source.device),
                 "predicted_s": row and row.predicted_s,

@@ -1,8 +1,10 @@
 """Build a model with transformers' code and no memory, and count it. Runs in a child process."""
 
 import json
+import pickle
 import re
-from collections.abc import Callable
+import sys
+from contextlib import redirect_stdout
 from typing import Any
 
 import torch
@@ -131,7 +133,7 @@ def _count(given: dict[str, Any]) -> LoadedModel:
     )
 
 
-def count(report: Callable[[str], None], config_json: str) -> LoadedModel | str:
+def count(config_json: str) -> LoadedModel | str:
     """The counts, or the reason why this config has none."""
     try:
         return _count(json.loads(config_json))
@@ -139,3 +141,9 @@ def count(report: Callable[[str], None], config_json: str) -> LoadedModel | str:
         return str(error)
     except Exception as error:  # transformers refuses a bad field with many kinds of exception
         return f"transformers says: {' '.join(str(error).split())[:300] or type(error).__name__}"
+
+
+if __name__ == "__main__":
+    with redirect_stdout(sys.stderr):  # standard output carries the answer alone
+        answer = count(sys.stdin.read())
+    pickle.dump(answer, sys.stdout.buffer)

@@ -7,7 +7,9 @@ from perfcore.errors import InputError
 from perfcore.llm import model as counts
 from perfcore.llm.configs.fields import MAX_CONTEXT
 from perfcore.llm.configs.loaded import LoadedModel
-from perfcore.llm.model_memory import largest_batch, largest_context
+from perfcore.llm.inference.memory import Memory, memory_of
+from perfcore.llm.inference.precision import Precision
+from perfcore.llm.inference.steps import Kernels
 
 DTYPE = "bf16"
 
@@ -34,20 +36,29 @@ class Report:
     decode_flops_per_token: int | None = None
     decode_weight_bytes: int | None = None
     predicted_memory_bytes: int | None = None
+    predicted_peak_bytes: int | None = None
     fits: bool | None = None
     largest_batch: int | None = None
     largest_context: int | None = None
 
 
+def serving_memory(loaded: LoadedModel, capacity_bytes: int, cache_dtype: str = DTYPE) -> Memory:
+    """Of bf16 weights on one card, for a model whose cache is known."""
+    if model := loaded.model:
+        kernels = Kernels(model, Precision(cache=cache_dtype))
+        return memory_of(kernels, model.vocabulary, capacity_bytes)
+    assert loaded.cache is not None
+    weight_bytes = loaded.parameters * DTYPE_BYTES[DTYPE]
+    return Memory(capacity_bytes, weight_bytes, loaded.cache, cache_dtype)
+
+
 def report(loaded: LoadedModel, context: int, batch: int, gpu_memory_bytes: int) -> Report:
-    """Memory is weights, cache and state. Activations and the runtime need room beyond it."""
     if context < 1 or batch < 1:
         raise InputError(f"context and batch must be at least 1, got {context} and {batch}")
     notices, cache, model = loaded.notices, loaded.cache, loaded.model
     if loaded.max_context and context > loaded.max_context:
         notices += (f"The context is beyond the model's {loaded.max_context:,} positions.",)
     weight_bytes = loaded.parameters * DTYPE_BYTES[DTYPE]
-    free_bytes = gpu_memory_bytes - weight_bytes
     figures = Report(
         name=loaded.name,
         model_type=loaded.family,
@@ -60,20 +71,21 @@ def report(loaded: LoadedModel, context: int, batch: int, gpu_memory_bytes: int)
         exact=loaded.exact,
         notices=notices,
         gpu_memory_bytes=gpu_memory_bytes,
-        fits=False if free_bytes < 0 else None,
+        fits=False if weight_bytes > gpu_memory_bytes else None,
     )
     if cache:
-        held_bytes = cache.total_bytes(context, batch, DTYPE)
+        memory = serving_memory(loaded, gpu_memory_bytes)
         limit = loaded.max_context or MAX_CONTEXT
         figures = replace(
             figures,
             kv_cache_bytes=cache.kv_bytes(context, batch, DTYPE),
             kv_cache_uncapped_bytes=cache.kv_bytes(context, batch, DTYPE, capped=False),
             recurrent_state_bytes=cache.state_bytes * batch,
-            predicted_memory_bytes=weight_bytes + held_bytes,
-            fits=held_bytes <= free_bytes,
-            largest_batch=largest_batch(cache, free_bytes, context, DTYPE),
-            largest_context=largest_context(cache, free_bytes, batch, limit, DTYPE),
+            predicted_memory_bytes=weight_bytes + cache.total_bytes(context, batch, DTYPE),
+            predicted_peak_bytes=memory.footprint(batch, context).total_bytes,
+            fits=memory.fits(batch, context),
+            largest_batch=memory.largest_batch(context),
+            largest_context=memory.largest_context(batch, limit),
         )
     if model:
         figures = replace(

@@ -8,10 +8,11 @@ from perfcore.costmodel.counts.collectives import Exchange, Link, ring
 from perfcore.costmodel.predict import predict_sustained
 from perfcore.costmodel.roofline import Ceilings, Cost, Prediction, Step
 from perfcore.errors import InputError
-from perfcore.llm.inference.memory import Memory
-from perfcore.llm.inference.precision import HALF_BYTES, Precision, precision_on
+from perfcore.llm.inference.forward import ForwardPass
+from perfcore.llm.inference.memory import Memory, memory_of
+from perfcore.llm.inference.precision import Precision, precision_on
 from perfcore.llm.inference.sharding import shard
-from perfcore.llm.inference.steps import Feed, Kernels
+from perfcore.llm.inference.steps import Kernels
 from perfcore.llm.model import Model
 
 
@@ -28,7 +29,7 @@ class Gpu:
 class PassTime:
     """One card's part of a pass. The cards work in step, so its time is the whole's."""
 
-    feed: Feed
+    forward: ForwardPass
     cost: Cost
     kernels: Prediction
     exchange: Exchange
@@ -41,7 +42,7 @@ class PassTime:
 
     @property
     def tokens_per_s(self) -> float:
-        return self.feed.tokens / self.time_s
+        return self.forward.tokens / self.time_s
 
     @property
     def parts_s(self) -> dict[str, float]:
@@ -78,26 +79,29 @@ class Deployment:
 
     @cached_property
     def memory(self) -> Memory:
-        return Memory(self.kernels, self.model.vocabulary, self.gpu.memory_bytes)
+        return memory_of(self.kernels, self.model.vocabulary, self.gpu.memory_bytes)
 
     def predict(self, *steps: Step) -> Prediction:
-        cost = _cost(steps, self.precision.half)
+        cost = _cost(steps, self.precision.dtype)
         prediction = predict_sustained(cost, self.gpu.ceilings, self.gpu.card)
         if prediction is None:
             missing = {step.unit for step in steps} - set(self.gpu.ceilings.peak_flops_per_s)
             raise InputError(f"{self.gpu.name} has no ceiling for {', '.join(sorted(missing))}")
         return prediction
 
-    def exchange(self, feed: Feed) -> Exchange:
+    def exchange(self, forward: ForwardPass) -> Exchange:
         """An all-reduce after the embedding and after each block, and an all-gather of logits."""
-        state_bytes = feed.tokens * self.model.width * HALF_BYTES
-        logit_bytes = feed.scored_tokens * self.model.vocabulary * HALF_BYTES
+        state_bytes = forward.tokens * self.model.width * self.precision.element_bytes
+        logit_bytes = forward.scored_tokens * self.model.vocabulary * self.precision.element_bytes
         reductions = ring("all_reduce", state_bytes, self.ranks, 1 + self.kernels.blocks.total())
         return reductions + ring("all_gather", logit_bytes, self.ranks)
 
-    def time(self, feed: Feed) -> PassTime:
+    def time(self, forward: ForwardPass) -> PassTime:
         """Collectives wait for the kernels before them, and nothing overlaps them."""
-        cost, exchange = _cost(self.kernels.steps(feed), self.precision.half), self.exchange(feed)
+        cost, exchange = (
+            _cost(self.kernels.steps(forward), self.precision.dtype),
+            self.exchange(forward),
+        )
         sending_s = exchange.sent_bytes / self.link.bandwidth_bytes_per_s
         link_s = exchange.collectives * self.gpu.ceilings.launch_s + self.link.time_s(exchange)
         bound_s = None
@@ -105,4 +109,4 @@ class Deployment:
             peaks = sheet.peak_flops_per_s
             computing_s = sum(step.count * step.flops / peaks[step.unit] for step in cost.steps)
             bound_s = max(computing_s, cost.traffic_bytes / sheet.bandwidth_bytes_per_s, sending_s)
-        return PassTime(feed, cost, self.predict(*cost.steps), exchange, link_s, bound_s)
+        return PassTime(forward, cost, self.predict(*cost.steps), exchange, link_s, bound_s)

@@ -4,13 +4,13 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from perfcore.costmodel.counts.matmul import ceil_div
+from perfcore.costmodel.roofline import DTYPE_BYTES
 from perfcore.llm.blocks import Matrix
 
-HALF_BYTES = 2  # activations, and whatever is not quantized
 CACHE_DTYPES = ("bf16", "fp8")
 
 # Quantized checkpoints leave these alone: their errors change which expert or token is picked.
-_KEPT_IN_HALF = ("logits", "router", "shared gate")
+_NOT_QUANTIZED = ("logits", "router", "shared gate")
 
 
 @dataclass(frozen=True)
@@ -35,29 +35,41 @@ WEIGHT_FORMATS = {
 class Precision:
     weights: str = "bf16"
     cache: str = "bf16"
-    half: str = "bf16"  # the card's 16-bit unit
+    dtype: str = "bf16"  # of the activations, and of whatever is not quantized
     has_fp8: bool = True
 
+    @property
+    def element_bytes(self) -> int:
+        return DTYPE_BYTES[self.dtype]
+
+    def _format(self, matrix: Matrix) -> str:
+        return "bf16" if matrix.name in _NOT_QUANTIZED else self.weights
+
     def matrix_bytes(self, matrix: Matrix) -> int:
-        """One copy, with its scales and its 16-bit bias."""
-        stored = WEIGHT_FORMATS["bf16" if matrix.name in _KEPT_IN_HALF else self.weights]
+        """One copy, with its scales and its bias."""
+        if (name := self._format(matrix)) == "bf16":
+            return matrix.parameters_each * self.element_bytes
+        stored = WEIGHT_FORMATS[name]
         groups = ceil_div(matrix.inputs, stored.group or matrix.inputs)
         bits = matrix.outputs * (matrix.inputs * stored.bits + groups * stored.scale_bits)
-        return ceil_div(bits, 8) + matrix.bias * matrix.outputs * HALF_BYTES
+        return ceil_div(bits, 8) + matrix.bias * matrix.outputs * self.element_bytes
+
+    def integer_bits(self, matrix: Matrix) -> int | None:
+        name = self._format(matrix)
+        return WEIGHT_FORMATS[name].bits if name.startswith("int") else None
 
     def unit(self, matrix: Matrix) -> str:
         """Integer weights are widened inside the kernel, so they save traffic but no arithmetic."""
-        in_fp8 = self.weights == "fp8" and self.has_fp8 and matrix.name not in _KEPT_IN_HALF
-        return "fp8" if in_fp8 else self.half
+        return "fp8" if self._format(matrix) == "fp8" and self.has_fp8 else self.dtype
 
     @property
     def substitutions(self) -> tuple[str, ...]:
         """What the card lacks, and what stands in. Each clause follows the card's name."""
         clauses = []
-        if self.half != "bf16":
-            clauses.append(f"lacks bf16, so {self.half} stands in")
+        if self.dtype != "bf16":
+            clauses.append(f"lacks bf16, so {self.dtype} stands in")
         if self.weights == "fp8" and not self.has_fp8:
-            clauses.append(f"lacks fp8, so fp8 weights are widened and multiplied in {self.half}")
+            clauses.append(f"lacks fp8, so fp8 weights are widened and multiplied in {self.dtype}")
         if self.cache == "fp8" and not self.has_fp8:
             clauses.append("lacks fp8, so an fp8 cache needs a kernel that converts it in software")
         return tuple(clauses)

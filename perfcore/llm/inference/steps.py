@@ -1,168 +1,37 @@
 """One forward pass as kernels, each with its FLOPs and bytes.
 
-The kernels are those of a serving engine: a norm is fused with the residual sum, the rotary
-embedding with the write to the cache, and attention keeps its scores on chip. FLOPs count products
-only, so the other kernels have traffic and a launch.
+The Inference page, the serving simulation and the `generate` and `kv_cache` experiments all
+expand a model here. FLOPs count GEMMs, attention and recurrences only, so the other kernels have
+traffic and a launch.
 """
 
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Literal
 
+from perfcore.costmodel.counts.attention_workspace import flash_splits
 from perfcore.costmodel.counts.decode import DecodeShape, decode_attention_cost
 from perfcore.costmodel.counts.matmul import ceil_div
+from perfcore.costmodel.counts.quantized import quantized_linear_cost
 from perfcore.costmodel.kernels import DecodeAttention, Elementwise, FusedAttention, Gemm
 from perfcore.costmodel.roofline import DTYPE_BYTES, Step
 from perfcore.kernels.splits import QUERY_BLOCK, decode_splits
 from perfcore.llm.blocks import Attention, Experts, GroupedAttention, Matrix, Mlp, Recurrent
-from perfcore.llm.inference.precision import HALF_BYTES, Precision
-from perfcore.llm.model import Model, copies_read, reach
+from perfcore.llm.inference.forward import ForwardPass
+from perfcore.llm.inference.precision import Precision
+from perfcore.llm.model import Model, copies_read
 
 Block = Attention | Recurrent | Mlp | Experts
 
-
-@dataclass(frozen=True)
-class Feed:
-    """`batch` sequences each feed `fed` tokens, the last of which is number `context`."""
-
-    batch: int
-    fed: int
-    context: int
-    decoding: bool
-
-    @property
-    def tokens(self) -> int:
-        return self.batch * self.fed
-
-    @property
-    def scored_tokens(self) -> int:
-        """A prompt needs logits only at its end."""
-        return self.tokens if self.decoding else self.batch
-
-    def pairs(self, window: int | None) -> int:
-        """Query and key pairs under a causal mask, a token with itself included."""
-
-        def up_to(tokens: int) -> int:
-            seen = reach(window, tokens)
-            return seen * (seen + 1) // 2 + (tokens - seen) * seen
-
-        return self.batch * (up_to(self.context) - up_to(self.context - self.fed))
-
-    def keys_read(self, window: int | None) -> int:
-        return self.batch * (reach(window, self.context - self.fed + 1) + self.fed - 1)
-
-
-def prefill(batch: int, context: int) -> Feed:
-    return Feed(batch, context, context, decoding=False)
-
-
-def decode(batch: int, context: int, drafted: int = 0) -> Feed:
-    """The last of `context` tokens, and any `drafted` tokens after it that are to be checked."""
-    return Feed(batch, 1 + drafted, context + drafted, decoding=True)
-
-
-def _streaming(name: str, traffic_bytes: float) -> Step:
-    """Its input, about half of its traffic, is what the kernel before it has just written."""
-    half_bytes = round(traffic_bytes / 2)
-    kernel = Elementwise("copy", half_bytes // HALF_BYTES, 0, half_bytes, cold=True)
-    return Step(name, 0, traffic_bytes, kernel=kernel)
-
-
-def _moving(name: str, elements: float) -> Step:
-    return _streaming(name, elements * HALF_BYTES)
-
-
-def _linear(matrix: Matrix, tokens: int, precision: Precision) -> Iterator[Step]:
-    """The experts that the tokens reach are read once each, by one grouped kernel."""
-    unit, rows = precision.unit(matrix), tokens * matrix.used
-    input_bytes = rows * matrix.inputs * DTYPE_BYTES[unit]
-    if unit == "fp8":
-        distinct = tokens if matrix.name == "expert MLP up" else rows  # experts share that input
-        yield _streaming(f"to fp8 for {matrix.name}", distinct * matrix.inputs * (HALF_BYTES + 1))
-    stored_bytes, copies = precision.matrix_bytes(matrix), copies_read(matrix, tokens)
-    traffic_bytes = stored_bytes * copies + input_bytes + rows * matrix.outputs * HALF_BYTES
-    reached = round(copies)
-    product = Gemm(ceil_div(rows, reached), matrix.outputs, matrix.inputs, unit, batch=reached)
-    if (share := stored_bytes / (matrix.inputs * matrix.outputs * DTYPE_BYTES[unit])) < 1:
-        product = product._replace(stored_share=share)
-    yield Step(matrix.name, tokens * matrix.flops_per_token, traffic_bytes, unit, kernel=product)
-
-
-def _attending(step: Step, block: Attention, feed: Feed, sm_count: int) -> Iterator[Step]:
-    """`step` as this project's own kernels would run it."""
-    kv_heads = block.kv_heads if isinstance(block, GroupedAttention) else 1
-    head_dim = block.flops_per_pair(decoding=feed.decoding) // (4 * block.heads)
-    if not feed.decoding:
-        share = feed.pairs(block.window) / prefill(feed.batch, feed.context).pairs(None)
-        sizes = (feed.batch * block.heads, block.heads // kv_heads, feed.context, head_dim)
-        yield replace(step, kernel=FusedAttention("triton", False, *sizes, True, share))
-        return
-    queries, keys = block.heads * feed.fed, feed.keys_read(block.window) // feed.batch
-    splits = decode_splits(feed.batch, queries, kv_heads, keys, sm_count) if sm_count else 1
-    programs = feed.batch * kv_heads * ceil_div(queries // kv_heads, QUERY_BLOCK)
-    kernel = DecodeAttention("triton", programs, keys, head_dim, splits)
-    yield replace(step, kernel=kernel)
-    shape = DecodeShape(feed.batch, queries, kv_heads, keys, head_dim, step.unit)
-    for merge in decode_attention_cost(shape, kernel, splits).steps[1:]:
-        yield replace(merge, name=f"merge {step.name}")
-
-
-def _attention(block: Attention, feed: Feed, precision: Precision, sm_count: int) -> Iterator[Step]:
-    cached = block.cache_elements_per_token
-    key_bytes = cached_bytes = cached * DTYPE_BYTES[precision.cache]
-    if isinstance(block, GroupedAttention):
-        query = result = rotated = block.head_dim
-    elif feed.decoding:  # the up-projection is folded into the queries and the results
-        query, result, rotated = cached, block.kv_rank, block.rotary_dim
-    else:
-        query, result = block.content_dim + block.rotary_dim, block.value_dim
-        rotated, key_bytes = block.rotary_dim, block.heads * (query + result) * HALF_BYTES
-    token_bytes = (2 * block.heads * rotated + cached) * HALF_BYTES + cached_bytes
-    yield _streaming("rotate and store", feed.tokens * token_bytes)
-    own_bytes = feed.tokens * block.heads * (query + result) * HALF_BYTES
-    step = Step(
-        f"attention, window {block.window:,}" if block.window else "attention",
-        feed.pairs(block.window) * block.flops_per_pair(decoding=feed.decoding),
-        feed.keys_read(block.window) * key_bytes + own_bytes,
-        precision.half,
-    )
-    yield from _attending(step, block, feed, sm_count)
-
-
-def _recurrence(block: Recurrent, feed: Feed) -> Iterator[Step]:
-    """A pass reads and writes each sequence's state once. A new prompt has none to read."""
-    touches = feed.batch * (1 + (feed.fed < feed.context))
-    channels, values = block.conv_channels, block.heads * block.value_dim
-    conv_flops = 2 * channels * block.conv_taps
-    conv_elements = 2 * feed.tokens * channels + touches * block.conv_state_elements
-    yield Step("convolution", feed.tokens * conv_flops, conv_elements * HALF_BYTES)
-    state_bytes = touches * block.state_elements * DTYPE_BYTES[block.state_dtype]
-    traffic_bytes = state_bytes + feed.tokens * (channels + values) * HALF_BYTES
-    yield Step("recurrence", feed.tokens * (block.flops_per_token - conv_flops), traffic_bytes)
-    yield _moving("gated norm", 3 * feed.tokens * values)
-
-
-def _activation(name: str, mlp: Mlp, rows: int) -> Step:
-    return _moving(name, rows * mlp.hidden * (2 + mlp.gated))
-
-
-def _block(block: Block, feed: Feed, precision: Precision, sm_count: int) -> Iterator[Step]:
-    for matrix in block.matrices:
-        yield from _linear(matrix, feed.tokens, precision)
-    if isinstance(block, Mlp):
-        yield _activation("activation", block, feed.tokens)
-    elif isinstance(block, Experts):
-        routed = feed.tokens * block.per_token
-        yield _moving("pick experts", feed.tokens * block.count + 2 * routed)
-        yield _activation("expert activation", block.expert, routed)
-        yield _moving("sum experts", (routed + feed.tokens) * block.expert.width)
-        if block.shared:
-            yield _activation("shared activation", block.shared, feed.tokens)
-    elif isinstance(block, Recurrent):
-        yield from _recurrence(block, feed)
-    else:
-        yield from _attention(block, feed, precision, sm_count)
+# Whose kernels run the model.
+#   engine  A serving engine's: a norm is fused with the residual sum, and the rotary embedding with
+#           the write to the cache. Integer weights are widened on chip at no cost.
+#   triton  The same, but with this project's integer GEMMs, which are slow beyond a few tokens.
+#   torch   One PyTorch operator at a time, with SDPA and no rotary embedding. A prompt is not
+#           written to the cache.
+Backend = Literal["engine", "triton", "torch"]
 
 
 @dataclass(frozen=True)
@@ -172,44 +41,195 @@ class Kernels:
     model: Model
     precision: Precision
     sm_count: int = 0  # where it is known, decode attention is split to occupy them
+    backend: Backend = "engine"
 
     @cached_property
     def blocks(self) -> Counter[Block]:
         layers = self.model.layers
         return Counter(block for layer in layers for block in (layer.mixer, layer.mlp) if block)
 
-    @cached_property
-    def _norms(self) -> int:
-        return 1 + sum(layer.norms for layer in self.model.layers)
+    def steps(self, forward: ForwardPass) -> tuple[Step, ...]:
+        model, stream = self.model, forward.tokens * self.model.width
+        # Of a table, only the rows looked up are read.
+        counts = Counter([self._moving("embedding", stream * (2 + bool(model.learned_positions)))])
+        counts.update(self._norms(stream))
+        for block, layers in self.blocks.items():
+            for step in self._block(block, forward):
+                counts[step] += layers
+        counts.update(self._linear(model.head, forward.scored_tokens))
+        logits = Elementwise("row max", forward.scored_tokens * model.vocabulary, model.vocabulary)
+        logit_bytes = logits.elements * self.precision.element_bytes
+        counts[Step("pick the token", 0, logit_bytes, kernel=logits)] = 1
+        return tuple(replace(step, count=count) for step, count in counts.items())
 
-    def weight_bytes_read(self, feed: Feed) -> float:
+    def weight_bytes_read(self, forward: ForwardPass) -> float:
         """Of the linear layers: the logits' matrix, and only the experts that the tokens reach."""
         stored_bytes = self.precision.matrix_bytes
         return stored_bytes(self.model.head) + sum(
-            layers * stored_bytes(matrix) * copies_read(matrix, feed.tokens)
+            layers * stored_bytes(matrix) * copies_read(matrix, forward.tokens)
             for block, layers in self.blocks.items()
             for matrix in block.matrices
         )
 
-    def attention_flops(self, feed: Feed) -> int:
+    def attention_flops(self, forward: ForwardPass) -> int:
         return sum(
-            feed.pairs(block.window) * block.flops_per_pair(decoding=feed.decoding)
+            forward.pairs(block.window) * block.flops_per_pair(decoding=forward.decoding)
             for block in self.model.attentions
         )
 
-    def steps(self, feed: Feed) -> tuple[Step, ...]:
-        model, stream = self.model, feed.tokens * self.model.width
-        # Of a table, only the rows looked up are read.
-        counts = Counter([_moving("embedding", stream * (2 + bool(model.learned_positions)))])
-        norm_bytes = (4 * stream + model.width) * HALF_BYTES
-        norm = Elementwise(
-            "triton rmsnorm", stream, model.width, 2 * stream * HALF_BYTES, cold=True
+    @property
+    def has_flash(self) -> bool:
+        """SDPA's flash backend has no fp32, and the backend that does is not modelled."""
+        return bool(self.sm_count) and self.precision.dtype != "fp32"
+
+    def _streaming(self, name: str, traffic_bytes: float) -> Step:
+        """Its input, about half of its traffic, is what the kernel before it has just written."""
+        half_bytes = round(traffic_bytes / 2)
+        elements = half_bytes // self.precision.element_bytes
+        return Step(
+            name, 0, traffic_bytes, kernel=Elementwise("copy", elements, 0, half_bytes, True)
         )
-        counts[Step("residual and norm", 0, norm_bytes, kernel=norm)] = self._norms
-        for block, layers in self.blocks.items():
-            for step in _block(block, feed, self.precision, self.sm_count):
-                counts[step] += layers
-        counts.update(_linear(model.head, feed.scored_tokens, self.precision))
-        logits = Elementwise("row max", feed.scored_tokens * model.vocabulary, model.vocabulary)
-        counts[Step("pick the token", 0, logits.elements * HALF_BYTES, kernel=logits)] = 1
-        return tuple(replace(step, count=count) for step, count in counts.items())
+
+    def _moving(self, name: str, elements: float) -> Step:
+        return self._streaming(name, elements * self.precision.element_bytes)
+
+    @cached_property
+    def _norm_count(self) -> int:
+        return 1 + sum(layer.norms for layer in self.model.layers)
+
+    def _norms(self, stream: int) -> dict[Step, int]:
+        """Of a residual stream of that many elements, with the sums that precede them."""
+        width, size = self.model.width, self.precision.element_bytes
+        if self.backend == "torch":
+            kernel = Elementwise("builtin rmsnorm", stream, width, stream * size, cold=True)
+            norm = Step("norm", 0, (2 * stream + width) * size, kernel=kernel)
+            return {
+                norm: self._norm_count,
+                self._moving("residual", 3 * stream): self.blocks.total(),
+            }
+        kernel = Elementwise("triton rmsnorm", stream, width, 2 * stream * size, cold=True)
+        fused = Step("residual and norm", 0, (4 * stream + width) * size, kernel=kernel)
+        return {fused: self._norm_count}
+
+    def _block(self, block: Block, forward: ForwardPass) -> Iterator[Step]:
+        tokens = forward.tokens
+        for matrix in block.matrices:
+            yield from self._linear(matrix, tokens)
+        if isinstance(block, Mlp):
+            yield self._activation("activation", block, tokens)
+        elif isinstance(block, Experts):
+            routed = tokens * block.per_token
+            yield self._moving("pick experts", tokens * block.count + 2 * routed)
+            yield self._activation("expert activation", block.expert, routed)
+            yield self._moving("sum experts", (routed + tokens) * block.expert.width)
+            if block.shared:
+                yield self._activation("shared activation", block.shared, tokens)
+        elif isinstance(block, Recurrent):
+            yield from self._recurrence(block, forward)
+        else:
+            yield from self._attention(block, forward)
+
+    def _activation(self, name: str, mlp: Mlp, rows: int) -> Step:
+        return self._moving(name, rows * mlp.hidden * (2 + mlp.gated))
+
+    def _linear(self, matrix: Matrix, tokens: int) -> Iterator[Step]:
+        """The experts that the tokens reach are read once each, by one grouped GEMM."""
+        precision, n, k = self.precision, matrix.outputs, matrix.inputs
+        unit, rows, size = precision.unit(matrix), tokens * matrix.used, precision.element_bytes
+        if self.backend == "triton" and (bits := precision.integer_bits(matrix)):
+            (step,) = quantized_linear_cost(rows, n, k, unit, bits).steps
+            yield replace(step, name=matrix.name)
+            if matrix.bias:
+                yield self._moving("bias", 2 * rows * n)
+            return
+        if unit == "fp8":
+            distinct = (
+                tokens if matrix.name == "expert MLP up" else rows
+            )  # one input for them all
+            yield self._streaming(f"to fp8 for {matrix.name}", distinct * k * (size + 1))
+        stored_bytes, copies = precision.matrix_bytes(matrix), copies_read(matrix, tokens)
+        traffic_bytes = stored_bytes * copies + rows * (k * DTYPE_BYTES[unit] + n * size)
+        gemm = Gemm(ceil_div(rows, round(copies)), n, k, unit, batch=round(copies))
+        if (share := stored_bytes / (n * k * DTYPE_BYTES[unit])) < 1:
+            gemm = gemm._replace(stored_share=share)
+        yield Step(matrix.name, tokens * matrix.flops_per_token, traffic_bytes, unit, kernel=gemm)
+
+    def _attention(self, block: Attention, forward: ForwardPass) -> Iterator[Step]:
+        size, cached = self.precision.element_bytes, block.cache_elements_per_token
+        key_bytes = cached_bytes = cached * DTYPE_BYTES[self.precision.cache]
+        if isinstance(block, GroupedAttention):
+            query = result = rotated = block.head_dim
+        elif forward.decoding:  # the up-projection is folded into the queries and the results
+            query, result, rotated = cached, block.kv_rank, block.rotary_dim
+        else:
+            query, result = block.content_dim + block.rotary_dim, block.value_dim
+            rotated, key_bytes = block.rotary_dim, block.heads * (query + result) * size
+        own_bytes = forward.tokens * block.heads * (query + result) * size
+        step = Step(
+            f"attention, window {block.window:,}" if block.window else "attention",
+            forward.pairs(block.window) * block.flops_per_pair(decoding=forward.decoding),
+            forward.keys_read(block.window) * key_bytes + own_bytes,
+            self.precision.dtype,
+        )
+        if self.backend == "torch":
+            assert isinstance(block, GroupedAttention), "SDPA has no latent attention"
+            yield from self._sdpa(step, block, forward)
+            return
+        token_bytes = (2 * block.heads * rotated + cached) * size + cached_bytes
+        yield self._streaming("rotate and store", forward.tokens * token_bytes)
+        yield from self._triton_attention(step, block, forward)
+        if not forward.decoding:
+            yield self._moving("concatenate heads", 2 * forward.tokens * block.heads * result)
+
+    def _triton_attention(
+        self, step: Step, block: Attention, forward: ForwardPass
+    ) -> Iterator[Step]:
+        batch, context = forward.batch, forward.context
+        kv_heads = block.kv_heads if isinstance(block, GroupedAttention) else 1
+        head_dim = block.flops_per_pair(decoding=forward.decoding) // (4 * block.heads)
+        if not forward.decoding:
+            share = forward.pairs(block.window) / (batch * context * (context + 1) // 2)
+            sizes = (batch * block.heads, block.heads // kv_heads, context, head_dim)
+            yield replace(step, kernel=FusedAttention("triton", False, *sizes, True, share))
+            return
+        queries, keys = block.heads * forward.query_len, forward.keys_read(block.window) // batch
+        splits = (
+            decode_splits(batch, queries, kv_heads, keys, self.sm_count) if self.sm_count else 1
+        )
+        programs = batch * kv_heads * ceil_div(queries // kv_heads, QUERY_BLOCK)
+        kernel = DecodeAttention("triton", programs, keys, head_dim, splits)
+        yield replace(step, kernel=kernel)
+        shape = DecodeShape(batch, queries, kv_heads, keys, head_dim, step.unit)
+        for merge in decode_attention_cost(shape, kernel, splits).steps[1:]:
+            yield replace(merge, name=f"merge {step.name}")
+
+    def _sdpa(self, step: Step, block: GroupedAttention, forward: ForwardPass) -> Iterator[Step]:
+        """Keys and values are copied first: into the cache, or once for each query head."""
+        batch, context, head_dim = forward.batch, forward.context, block.head_dim
+        kv_elements = forward.tokens * block.kv_heads * head_dim
+        kernel: DecodeAttention | FusedAttention
+        if forward.decoding:
+            yield from [self._moving("append to the cache", 2 * kv_elements)] * 2
+            programs = batch * block.kv_heads
+            splits = flash_splits(programs, context, head_dim, self.sm_count)
+            kernel = DecodeAttention("flash", programs, context, head_dim, splits)
+        else:
+            if (group := block.heads // block.kv_heads) > 1:
+                yield from [self._moving("repeat K and V", (1 + group) * kv_elements)] * 2
+            moved_bytes = 4 * group * kv_elements * self.precision.element_bytes
+            step = replace(step, traffic_bytes=moved_bytes)
+            kernel = FusedAttention("flash", False, batch * block.heads, 1, context, head_dim, True)
+        yield replace(step, kernel=kernel if self.has_flash else None)
+
+    def _recurrence(self, block: Recurrent, forward: ForwardPass) -> Iterator[Step]:
+        """A pass reads and writes each sequence's state once. A new prompt has none to read."""
+        tokens, size = forward.tokens, self.precision.element_bytes
+        touches = forward.batch * (1 + (forward.query_len < forward.context))
+        channels, values = block.conv_channels, block.heads * block.value_dim
+        conv_flops = 2 * channels * block.conv_taps
+        conv_elements = 2 * tokens * channels + touches * block.conv_state_elements
+        yield Step("convolution", tokens * conv_flops, conv_elements * size)
+        state_bytes = touches * block.state_elements * DTYPE_BYTES[block.state_dtype]
+        traffic_bytes = state_bytes + tokens * (channels + values) * size
+        yield Step("recurrence", tokens * (block.flops_per_token - conv_flops), traffic_bytes)
+        yield self._moving("gated norm", 3 * tokens * values)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from perfcore.llm.inference.deployment import Deployment, PassTime
-from perfcore.llm.inference.steps import decode
+from perfcore.llm.inference.forward import decode
 
 MAX_DRAFT_TOKENS = 16
 ROUNDS = 20_000

@@ -5,7 +5,7 @@ from functools import cache
 from typing import Protocol
 
 from perfcore.llm.inference.deployment import Deployment
-from perfcore.llm.inference.steps import Feed, decode
+from perfcore.llm.inference.forward import ForwardPass, decode
 
 _KNOT_BITS = 3  # four knots to each doubling, and every whole number up to 8
 
@@ -30,7 +30,7 @@ class PredictedTimes:
     def __init__(self, deployment: Deployment, reused_tokens: int = 0) -> None:
         @cache
         def feeding_s(fed: int) -> float:
-            return deployment.time(Feed(1, fed, reused_tokens + fed, decoding=False)).time_s
+            return deployment.time(ForwardPass(1, fed, reused_tokens + fed, decoding=False)).time_s
 
         @cache
         def exact_s(batch: int, context: int) -> float:

@@ -8,7 +8,7 @@ import streamlit as st
 
 from perfcore import units
 from perfcore.llm.inference.deployment import Deployment, PassTime
-from perfcore.llm.inference.steps import decode, prefill
+from perfcore.llm.inference.forward import decode, prefill
 from perfcore.ui.charts import plots
 from perfcore.ui.frame.blocks import Card, show_cards
 from perfcore.ui.frame.planning import Plan

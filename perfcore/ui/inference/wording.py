@@ -54,18 +54,21 @@ def misfit(deployment: Deployment, batch: int, context: int) -> str | None:
 
 
 def _memory_cause(deployment: Deployment, timed: PassTime) -> str:
-    feed, held = timed.feed, deployment.memory.footprint(timed.feed.batch, timed.feed.context)
+    forward, held = (
+        timed.forward,
+        deployment.memory.footprint(timed.forward.batch, timed.forward.context),
+    )
     moved = f"it moves {units.size(timed.cost.traffic_bytes)}"
-    if not feed.decoding:
-        weight_bytes = deployment.kernels.weight_bytes_read(feed)
-        tokens = units.count(feed.tokens, "token")
+    if not forward.decoding:
+        weight_bytes = deployment.kernels.weight_bytes_read(forward)
+        tokens = units.count(forward.tokens, "token")
         return f"{moved} for {tokens}, of which {units.size(weight_bytes)} is weights"
     own_bytes = held.cache_bytes + 2 * held.state_bytes
     what = "cache and state" if held.state_bytes else "cache"
     moved += f" a step, of which {units.size(own_bytes)} is {what}"
     if 2 * own_bytes > timed.cost.traffic_bytes:
         helps = ["an fp8 cache"] if deployment.cache != "fp8" else []
-        halved = deployment.memory.footprint(feed.batch, max(1, feed.context // 2))
+        halved = deployment.memory.footprint(forward.batch, max(1, forward.context // 2))
         if 4 * halved.cache_bytes < 3 * held.cache_bytes:  # not where windows have capped it
             helps.append("a shorter context")
         mostly_cache = 2 * held.cache_bytes > own_bytes
@@ -73,7 +76,7 @@ def _memory_cause(deployment: Deployment, timed: PassTime) -> str:
         return f"{moved}. A larger batch gains little now{advice}"
     narrower = "; narrower weights are read sooner" if deployment.weights != "int4" else ""
     if routed := next((m for m in deployment.model.layer_matrices if m.used < m.stored), None):
-        reached = units.number(copies_read(routed, feed.tokens))
+        reached = units.number(copies_read(routed, forward.tokens))
         return f"{moved}. The batch reaches {reached} of {routed.stored} experts{narrower}"
     return f"{moved}. A larger batch shares the weights among more tokens{narrower}"
 
@@ -88,7 +91,7 @@ def _cause(deployment: Deployment, timed: PassTime) -> str:
             f"each card sends {units.size(timed.exchange.sent_bytes)} in "
             f"{timed.exchange.hops:,} hops. Fewer cards or a faster link would help"
         )
-    attending = deployment.kernels.attention_flops(timed.feed)
+    attending = deployment.kernels.attention_flops(timed.forward)
     cause = (
         f"it takes {units.work(timed.cost.flops)}, "
         f"{units.percent(attending / timed.cost.flops)} of it in attention"
@@ -103,7 +106,7 @@ def _cause(deployment: Deployment, timed: PassTime) -> str:
 
 
 def limit(deployment: Deployment, timed: PassTime) -> str:
-    phase = "Decode" if timed.feed.decoding else "Prefill"
+    phase = "Decode" if timed.forward.decoding else "Prefill"
     share = units.percent(timed.parts_s[timed.limit] / timed.time_s)
     cause = _cause(deployment, timed)
     return f"**{phase}** is limited by {timed.limit} ({share} of its time): {cause}."
@@ -126,15 +129,16 @@ def link_basis(deployment: Deployment) -> str:
 
 
 def time_formulas(deployment: Deployment, timed: PassTime) -> list[str]:
-    feed, cost, gpu = timed.feed, timed.cost, deployment.gpu
-    attending = deployment.kernels.attention_flops(feed)
-    weight_bytes = deployment.kernels.weight_bytes_read(feed)
+    forward, cost, gpu = timed.forward, timed.cost, deployment.gpu
+    attending = deployment.kernels.attention_flops(forward)
+    weight_bytes = deployment.kernels.weight_bytes_read(forward)
     used = sorted({step.unit for step in cost.steps if step.flops})
     parts = " + ".join(f"{units.duration(s)} {name}" for name, s in timed.parts_s.items() if s)
     lines = [
-        f"# {'decode' if feed.decoding else 'prefill'}: batch {feed.batch:,} · "
-        f"{units.count(feed.fed, 'token')}, at a context of {feed.context:,}",
-        f"FLOPs = {feed.tokens:,} tokens · {units.work((cost.flops - attending) / feed.tokens)} "
+        f"# {'decode' if forward.decoding else 'prefill'}: batch {forward.batch:,} · "
+        f"{units.count(forward.query_len, 'token')}, at a context of {forward.context:,}",
+        f"FLOPs = {forward.tokens:,} tokens · "
+        f"{units.work((cost.flops - attending) / forward.tokens)} "
         f"in weights + {units.work(attending)} in masked attention = {units.work(cost.flops)}",
         f"bytes = {units.size(weight_bytes)} of weights reached + "
         f"{units.size(cost.traffic_bytes - weight_bytes)} of cache, state and activations = "
@@ -145,7 +149,7 @@ def time_formulas(deployment: Deployment, timed: PassTime) -> list[str]:
         ranks, link, exchange = deployment.ranks, deployment.link, timed.exchange
         lines += [
             f"sent = {exchange.collectives - 1} all-reduces · 2 · ({ranks} − 1)/{ranks} · "
-            f"{feed.tokens:,} tokens · {deployment.model.width:,} · 2 B + logits gathered = "
+            f"{forward.tokens:,} tokens · {deployment.model.width:,} · 2 B + logits gathered = "
             f"{units.size(exchange.sent_bytes)}",
             f"link = {exchange.collectives} launches + {exchange.hops:,} hops · "
             f"{units.duration(link.latency_s)} + sent / "
@@ -164,7 +168,7 @@ def time_formulas(deployment: Deployment, timed: PassTime) -> list[str]:
             f"{units.bandwidth(sheet.bandwidth_bytes_per_s)}"
             f"{', sent / link' * (deployment.ranks > 1)}) = {units.duration(timed.roofline_s)}"
         )
-    if feed.decoding and feed.fed == 1:
+    if forward.decoding and forward.query_len == 1:
         lines.append(f"throughput = batch / predicted = {token_rate(timed.tokens_per_s)}")
     return [*lines, ""]
 

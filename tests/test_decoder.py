@@ -12,8 +12,9 @@ from perfcore.hardware import local
 from perfcore.kernels._decoder_layer import add_rmsnorm, rotate_and_store, swiglu
 from perfcore.llm.configs.describe import describe
 from perfcore.measure.point import measure
-from perfcore.workloads import llama
-from perfcore.workloads.llama import Layer, Linear, Llama, rotary_turns
+from perfcore.llm.inference.precision import Precision
+from perfcore.workloads import decoder
+from perfcore.workloads.decoder import Decoder, FusedDecoder, ReferenceDecoder, Layer, Linear, Weights, rotary_turns
 
 transformers = pytest.importorskip("transformers")
 pytestmark = quiet
@@ -59,7 +60,7 @@ def copied_layer(layer):
 
 
 def both(family, capacity):
-    """transformers' model with every weight random, and ours with the same weights."""
+    """transformers' model with every weight random, and the same weights as ours."""
     config = {"model_type": family} | SMALL | OWN.get(family, {})
     block = describe(config, "small").model.layers[0].mixer
     parsed = transformers.CONFIG_MAPPING[family].from_dict(config)
@@ -68,29 +69,35 @@ def both(family, capacity):
         weight.normal_("norm" in name, 0.2)
     inner, turns = theirs.model, rotary_turns(capacity, block.head_dim).to(DEVICE)
     layers, head = tuple(map(copied_layer, inner.layers)), Linear(theirs.lm_head.weight)
-    return theirs, Llama(block, inner.embed_tokens.weight, layers, inner.norm.weight, head, turns)
+    return theirs, Weights(block, inner.embed_tokens.weight, layers, inner.norm.weight, head, turns)
 
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_its_logits_are_transformers(family):
     theirs, ours = both(family, capacity=9)
     tokens = torch.randint(SMALL["vocab_size"], (2, 7), device=DEVICE)
-    expected, cache = theirs(tokens).logits.double(), ours.new_cache(2)
+    expected, cache = theirs(tokens).logits.double(), ours.new_cache(2, 9)
+    plain_cache = cache.clone()
     for start, stop in ((0, 5), (5, 6), (6, 7)):  # a prompt, then token by token
         lengths = torch.full((2,), stop, device=DEVICE)
-        assert_near(ours.logits(tokens[:, start:stop], cache, lengths), expected[:, stop - 1], 1e-4)
-    assert_near(ours.reference_logits(tokens[1, 6], cache[:, :, 1, :, :6]), expected[1, 6], 1e-4)
+        new, last = tokens[:, start:stop], expected[:, stop - 1]
+        assert_near(FusedDecoder(ours, lengths).logits(new, cache), last, 1e-4)
+        if DEVICE == "cpu":  # on a GPU, SDPA's fused backends refuse heads this small
+            assert_near(Decoder(ours).logits(new, plain_cache[..., :stop, :]), last, 1e-4)
+    reference = ReferenceDecoder(ours, torch.float64)
+    assert_near(reference.logits(tokens[:, 6:], cache[..., :7, :]), expected[:, 6], 1e-4)
+    assert_near(reference.logits(tokens), expected[:, 6], 1e-4)
 
 
 @pytest.mark.gpu
 def test_one_graph_decodes_what_transformers_does():
     theirs, ours = both("qwen3", capacity=24)
     prompt = torch.randint(SMALL["vocab_size"], (2, 8), device=DEVICE)
-    cache, lengths = ours.new_cache(2), torch.full((2,), 8, device=DEVICE)
-    token = ours.logits(prompt, cache, lengths).argmax(-1, keepdim=True)
-    ours.logits(token, cache, lengths + 1)  # compiles
+    cache, lengths = ours.new_cache(2, 24), torch.full((2,), 8, device=DEVICE)
+    token = FusedDecoder(ours, lengths).logits(prompt, cache).argmax(-1, keepdim=True)
+    FusedDecoder(ours, lengths + 1).logits(token, cache)  # compiles
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
-        token.copy_(ours.logits(token, cache, lengths.add_(1)).argmax(-1, keepdim=True))
+        token.copy_(FusedDecoder(ours, lengths.add_(1)).logits(token, cache).argmax(-1, keepdim=True))
     made = [prompt, token.clone()]
     for _ in range(15):
         graph.replay()
@@ -135,7 +142,7 @@ def test_the_experiment_checks_it_and_times_it(phase, weights):
 
 
 def test_a_wrong_kernel_is_never_timed(monkeypatch):
-    monkeypatch.setattr(llama, "swiglu", lambda x: swiglu(x) * 1.1)
+    monkeypatch.setattr(decoder, "swiglu", lambda x: swiglu(x) * 1.1)
     result = checked(context=3)
     assert (result.status, result.time_s) == ("wrong_result", None)
 
@@ -143,8 +150,9 @@ def test_a_wrong_kernel_is_never_timed(monkeypatch):
 @pytest.mark.parametrize("family", ["llama", "qwen3"])
 def test_attention_to_a_long_cache_weighs_more_than_the_check_allows_in_bf16(family):
     model = describe({"model_type": family} | SMALL | {"num_hidden_layers": 16}, "deep").model
-    decoder = llama.random_llama(model, 4097, torch.float32, torch.device(DEVICE))
-    earlier, token = decoder.new_cache(1).normal_()[:, :, 0, :, :-1], torch.tensor(0, device=DEVICE)
-    expected = decoder.reference_logits(token, earlier)
-    earlier[:, 1] = 0  # as if the values were never read
-    assert error(decoder.reference_logits(token, earlier), expected) > 0.08
+    weights = decoder.random_weights(model, Precision(dtype="fp32"), torch.device(DEVICE), 4097)
+    cache, token = weights.new_cache(1, 4097).normal_(), torch.tensor([[0]], device=DEVICE)
+    reference = ReferenceDecoder(weights, torch.float32)
+    expected = reference.logits(token, cache)
+    cache[:, 1] = 0  # as if the values were never read
+    assert error(reference.logits(token, cache), expected) > 0.08
