@@ -57,7 +57,7 @@ def main() -> None:
     source = sources.live(local.find("cuda:0"))
     try:
         jobs.measure_ceilings(source, quiet=False)
-        print(source.device.name, dict(source.versions), source.basis().label)
+        print(source.device.name, dict(source.versions), source.card().label)
         for experiment, cases in ((TRAIN_STEP, TRAINING), (GENERATE, INFERENCE)):
             for model, settings in cases.items():
                 table = tabulate(

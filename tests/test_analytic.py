@@ -18,9 +18,7 @@ from perfcore.costmodel.counts.matmul import (
 from perfcore.costmodel.kernels import Cost, KernelCall
 from perfcore.costmodel.predict import predict
 from perfcore.costmodel.roofline import attainable_flops_per_s, ridge_flops_per_byte
-from perfcore.experiments.kv_cache import most_that_fits
 from perfcore.hardware.device import Device
-from perfcore.llm.decoder import DecoderShape, decode_cost
 
 seeded = settings(derandomize=True, max_examples=60, deadline=None)
 CEILINGS = Ceilings(1e12, {"fp32": 1e13, "bf16": 1e14}, 2e-6, 10e-6, "measured")
@@ -147,47 +145,9 @@ def test_attention_memory_matches_peaks_measured_on_an_h100(variant, given, peak
     assert row.predicted_memory_bytes == pytest.approx(peak_bytes, rel=1e-4)
 
 
-def test_the_cache_is_sized_by_kv_heads_and_the_stated_head_size():
-    assert DecoderShape(32, 32, 8, 128, "bf16").cache_bytes(1024) == 134_217_728  # Llama 3.1 8B
-    assert DecoderShape(28, 16, 8, 128, "bf16").cache_bytes(1024) == 117_440_512  # Qwen3 0.6B
-
-
-@pytest.mark.parametrize("axis", ["context", "batch"])
-def test_the_cache_fills_the_card_exactly_where_predictions_stop_fitting(axis):
-    params, _, device = predicted("kv_cache", "cached", kv_heads=1, context=32768).case
-    most = most_that_fits(params, axis, device)
-    rows = [predicted("kv_cache", "cached", **params | {axis: most + by}) for by in (0, 1)]
-    assert [row.status for row in rows] == ["ok", "out_of_memory"]
-
-
-@pytest.mark.parametrize(("kv_heads", "peak_bytes"), [(4, 643_608), (1, 1_159_704)])
-def test_decoding_memory_matches_peaks_measured_on_an_h200(kv_heads, peak_bytes):
-    row = predicted("kv_cache", "cached", "h200-sxm", kv_heads=kv_heads)
-    assert row.predicted_memory_bytes == pytest.approx(peak_bytes, rel=1e-3)
-
-
 def test_kv_projections_turn_compute_bound_near_as_many_tokens_as_the_ridge():
     def intensity(tokens):
         step = matmul_step("K, V", tokens, 2 * 8192, 8192, "bf16")
         return step.flops / step.traffic_bytes
 
     assert intensity(208) < 208 < intensity(220)
-
-
-def test_decoding_is_memory_bound_and_refeeding_compute_bound():
-    shape = DecoderShape(8, 16, 4, 128, "bf16")
-    cached, uncached = (decode_cost(shape, 2048, 1, cached=cached) for cached in (True, False))
-    assert cached.flops == uncached.flops
-    assert [predict(cost.kernels, CARD).limit for cost in (cached, uncached)] == [
-        "memory",
-        "compute",
-    ]
-    assert cached.traffic_bytes < shape.weight_bytes + shape.cache_bytes(2048)  # one embedding row
-
-
-def test_batching_and_grouped_queries_raise_decode_intensity():
-    def intensity(kv_heads, batch):
-        shape = DecoderShape(8, 16, kv_heads, 128, "bf16")
-        return decode_cost(shape, 8192, batch, cached=True).intensity_flops_per_byte
-
-    assert intensity(16, 1) < intensity(16, 32) < intensity(4, 32) < intensity(1, 32)

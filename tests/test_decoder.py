@@ -11,10 +11,18 @@ from perfcore.experiments.generate import FAMILIES
 from perfcore.hardware import local
 from perfcore.kernels._decoder_layer import add_rmsnorm, rotate_and_store, swiglu
 from perfcore.llm.configs.describe import describe
-from perfcore.measure.point import measure
 from perfcore.llm.inference.precision import Precision
+from perfcore.measure.point import measure
 from perfcore.workloads import decoder
-from perfcore.workloads.decoder import Decoder, FusedDecoder, ReferenceDecoder, Layer, Linear, Weights, rotary_turns
+from perfcore.workloads.decoder import (
+    Decoder,
+    FusedDecoder,
+    Layer,
+    Linear,
+    ReferenceDecoder,
+    Weights,
+    rotary_turns,
+)
 
 transformers = pytest.importorskip("transformers")
 pytestmark = quiet
@@ -97,7 +105,9 @@ def test_one_graph_decodes_what_transformers_does():
     token = FusedDecoder(ours, lengths).logits(prompt, cache).argmax(-1, keepdim=True)
     FusedDecoder(ours, lengths + 1).logits(token, cache)  # compiles
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
-        token.copy_(FusedDecoder(ours, lengths.add_(1)).logits(token, cache).argmax(-1, keepdim=True))
+        token.copy_(
+            FusedDecoder(ours, lengths.add_(1)).logits(token, cache).argmax(-1, keepdim=True)
+        )
     made = [prompt, token.clone()]
     for _ in range(15):
         graph.replay()

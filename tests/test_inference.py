@@ -102,9 +102,9 @@ def test_a_card_says_what_it_lacks():
     assert "lacks fp8" in ampere.precision.substitutions[0]
     assert named_steps(ampere, prefill(1, 8))["MLP up"].unit == "bf16"
     assert "lacks bf16" in deploy(LLAMA, "t4").precision.substitutions[0]
-    ceilings = replace(ampere.gpu.ceilings, peak_flops_per_s={"fp32": 1e12})
+    ceilings = replace(ampere.card.ceilings, peak_flops_per_s={"fp32": 1e12})
     with pytest.raises(InputError, match="no ceiling for bf16"):
-        replace(ampere, gpu=replace(ampere.gpu, ceilings=ceilings)).time(decode(1, 1))
+        replace(ampere, card=replace(ampere.card, ceilings=ceilings)).time(decode(1, 1))
 
 
 @pytest.mark.parametrize("name", [LLAMA, "gemma-3-27b", "deepseek-v2-lite", "qwen3.5-27b"])

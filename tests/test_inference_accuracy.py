@@ -12,8 +12,8 @@ import pytest
 from inference_helpers import deploy, named_steps
 
 from perfcore import sources
-from perfcore.llm.blocks import GroupedAttention, Mlp
-from perfcore.llm.inference.forward import decode, prefill
+from perfcore.llm.blocks import Mlp
+from perfcore.llm.inference.forward import decode
 from perfcore.llm.model import Layer, Model
 
 MEASURED = Path(__file__).parents[2] / "shared" / "data" / "measured"

@@ -107,14 +107,14 @@ def test_a_spoiled_result_is_never_timed(monkeypatch, spoil, status, reason):
 
 
 def test_a_cache_that_loses_its_past_is_caught(monkeypatch):
-    honest = Decoder._mix
+    honest = Decoder._attention
 
-    def forgetful(self, x, weight, cache, start):
-        if cache is not None and start:
-            cache[:, :, :, :start] = 0
-        return honest(self, x, weight, cache, start)
+    def forgetful(self, qkv, layer, cache):
+        if cache is not None:
+            cache.zero_()
+        return honest(self, qkv, layer, cache)
 
-    monkeypatch.setattr(Decoder, "_mix", forgetful)
+    monkeypatch.setattr(Decoder, "_attention", forgetful)
     kv_cache._decode_both_ways.cache_clear()
     (result,) = run("kv_cache", ["cached"], context=4)
     kv_cache._decode_both_ways.cache_clear()

@@ -87,7 +87,7 @@ def test_json(text):
         "kv_cache_uncapped_bytes": 2 * 1_610_612_736,
         "recurrent_state_bytes": 0,
         "predicted_memory_bytes": 2 * 20_914_757_184 + 2 * 808_452_096,
-        "largest_batch": (answer["gpu_memory_bytes"] - 2 * 20_914_757_184) // 808_452_096,
+        "largest_batch": 50,  # of 808 MB, in what weights, runtime and activations leave
         "largest_context": 131_072,
         "fits": True,
         "exact": True,

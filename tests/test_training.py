@@ -7,6 +7,7 @@ import pytest
 from random_configs import random_config
 
 from perfcore import sources
+from perfcore.hardware.device import RUNTIME_BYTES
 from perfcore.llm import model as counts
 from perfcore.llm.configs import load
 from perfcore.llm.configs.describe import describe
@@ -23,7 +24,9 @@ H100 = sources.predicted("h100-sxm")
 
 def forecast(model, setup, capacity_bytes=80 * 10**9):
     loaded = load.from_preset(model) if isinstance(model, str) else model
-    return Forecast(loaded.model, style_of(loaded), setup, capacity_bytes, H100.ceilings(), 200e9)
+    device = replace(H100.device, memory_bytes=int(capacity_bytes) + RUNTIME_BYTES)
+    card = replace(H100.card().at_ceilings, device=device)
+    return Forecast(loaded.model, style_of(loaded), setup, card, 200e9)
 
 
 def test_70b_on_15t_tokens_takes_143_9_days():

@@ -23,7 +23,7 @@ def h100():
 
 def forecasts(h100):
     loaded, source = load.from_preset("llama-3.2-1b"), sources.predicted("h100-sxm")
-    hardware = (h100["device"]["memory"], source.ceilings(), 1e9, source.basis().card)
+    hardware = (source.card(), 1e9)
     for case in h100["llama_1b_training"]:
         setup = Setup(case["batch"], case["seq"])
         yield case, Forecast(loaded.model, style_of(loaded), setup, *hardware)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from perfcore import units
-from perfcore.analysis.rows import LONGEST_CALL_S, Row, capacity_bytes
+from perfcore.analysis.rows import LONGEST_CALL_S, Row
 from perfcore.errors import InputError
 from perfcore.experiments.spec import Experiment
 from perfcore.experiments.whole_model import depth, running_model
@@ -24,7 +24,7 @@ def _excess(row: Row) -> str:
     """Why the card should not be asked for this."""
     device, ratio = row.case.device, 1 if row.eager else _GRAPH_RATIO
     needed_bytes = row.cost.input_bytes + ratio * row.cost.memory_bytes
-    if needed_bytes > (room_bytes := _FILLED_SHARE * capacity_bytes(device)):
+    if needed_bytes > (room_bytes := _FILLED_SHARE * device.capacity_bytes):
         return f"needs {units.size(needed_bytes)}, and a check may use {units.size(room_bytes)}"
     if (row.predicted_s or 0) > (limit_s := LONGEST_CALL_S[device.kind]):
         return (

@@ -44,7 +44,7 @@ def _values(words: Sequence[str]) -> dict[str, int]:
 def _card(name: str | None) -> tuple[str, str, int]:
     """Its name in JSON, its name in text, and its memory."""
     if name is None and local.gpus():
-        device = local.find()
+        device = local.gpus()[0]
         known = catalogue.identify(device)
         return known.key if known else device.name, device.name, device.memory_bytes
     sheet = catalogue.by_key(catalogue.DEFAULT_GPU if name is None else name)

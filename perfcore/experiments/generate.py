@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from perfcore import units
-from perfcore.costmodel.roofline import Cost
+from perfcore.costmodel.kernels import Cost
 from perfcore.experiments.spec import (
     Case,
     Experiment,

@@ -4,9 +4,9 @@ from bisect import bisect_right
 from dataclasses import replace
 
 from perfcore import units
-from perfcore.analysis.rows import capacity_bytes
+from perfcore.costmodel.kernels import Cost
 from perfcore.costmodel.predict import MODEL_PYTHON_RATIO
-from perfcore.costmodel.roofline import DTYPE_BYTES, Cost
+from perfcore.dtypes import DTYPE_BYTES
 from perfcore.errors import InputError
 from perfcore.experiments.spec import (
     DTYPE,
@@ -80,7 +80,7 @@ def _cost(case: Case) -> Cost:
 
 def most_that_fits(params: Params, axis: str, device: Device) -> int:
     """The largest context or batch that a cached step has memory for, with the other held."""
-    kernels, usable_bytes = _kernels(params, device.sm_count), capacity_bytes(device)
+    kernels, usable_bytes = _kernels(params, device.sm_count), device.capacity_bytes
 
     def footprint_bytes(value: int) -> int:
         at = params | {axis: value}
@@ -155,9 +155,7 @@ KV_CACHE: Experiment = Experiment(
         DTYPE,
     ),
     variants=(
-        Variant(
-            "cached", "Feed the newest token and read the rest from the cache", setup_s=0.15
-        ),
+        Variant("cached", "Feed the newest token and read the rest from the cache", setup_s=0.15),
         Variant(
             "cached_eager",
             "The same from Python, without a CUDA graph",

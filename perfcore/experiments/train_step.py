@@ -4,8 +4,8 @@ from dataclasses import replace
 from functools import lru_cache
 
 from perfcore import units
+from perfcore.costmodel.kernels import Cost
 from perfcore.costmodel.predict import MODEL_PYTHON_RATIO
-from perfcore.costmodel.roofline import Cost
 from perfcore.experiments.spec import Case, Experiment, Finding, Param, Variant
 from perfcore.experiments.whole_model import (
     HALF,

@@ -2,10 +2,8 @@
 
 from dataclasses import dataclass
 
-from perfcore.costmodel.roofline import DTYPE_BYTES
+from perfcore.dtypes import DTYPE_BYTES
 from perfcore.llm.model import Model, reach
-
-RUNTIME_BYTES = 2**30  # the CUDA context, loaded kernels and library workspaces
 
 
 @dataclass(frozen=True)

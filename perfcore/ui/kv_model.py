@@ -8,7 +8,7 @@ from typing import Any
 import streamlit as st
 
 from perfcore import units
-from perfcore.costmodel.roofline import DTYPE_BYTES
+from perfcore.dtypes import DTYPE_BYTES
 from perfcore.experiments.spec import Param
 from perfcore.experiments.sweeps import doublings
 from perfcore.llm.configs.fields import MAX_CONTEXT

@@ -9,7 +9,6 @@ import pandas as pd
 import streamlit as st
 
 from perfcore import units
-from perfcore.analysis.rows import capacity_bytes
 from perfcore.experiments.kv_cache import cache_bytes, model_bytes, most_that_fits
 from perfcore.experiments.sweeps import Sweep, doublings
 from perfcore.results.types import Params
@@ -37,7 +36,7 @@ def _spec(x_axis: Axis, schemes: tuple[str, ...]) -> Spec:
 
 
 def cache_chart(view: View, sweep: Sweep, x_axis: Axis, schemes: Mapping[str, Params]) -> Chart:
-    axis, memory_bytes = sweep.names[0], capacity_bytes(view.source.device)
+    axis, memory_bytes = sweep.names[0], view.source.device.capacity_bytes
     full = {
         name: most_that_fits(params, axis, view.source.device) for name, params in schemes.items()
     }

@@ -259,4 +259,6 @@ def random_weights(
     embedding = normal(model.vocabulary, model.width, std=1)
     head = embedding if model.tied else normal(*embedding.shape, std=model.width**-0.5)
     turns = rotary_turns(positions, block.head_dim).to(device) if positions else None
-    return Weights(block, embedding, tuple(layers), gains(model.width), Linear(head), turns, mlp.gated)
+    return Weights(
+        block, embedding, tuple(layers), gains(model.width), Linear(head), turns, mlp.gated
+    )

@@ -2,8 +2,8 @@
 
 from perfcore.costmodel.counts.decode import linear_cost, quantized_weight_bytes
 from perfcore.costmodel.counts.matmul import ceil_div
-from perfcore.costmodel.kernels import Elementwise
-from perfcore.costmodel.roofline import DTYPE_BYTES, Cost
+from perfcore.costmodel.kernels import Cost, Elementwise
+from perfcore.dtypes import DTYPE_BYTES
 from perfcore.kernels.groups import GROUP, MOST_SINGLE_TOKENS, token_block
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from perfcore.costmodel.roofline import DTYPE_BYTES
+from perfcore.dtypes import DTYPE_BYTES
 from perfcore.errors import InputError
 from perfcore.llm import model as counts
 from perfcore.llm.configs.fields import MAX_CONTEXT

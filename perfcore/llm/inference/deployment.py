@@ -5,8 +5,8 @@ from functools import cached_property
 
 from perfcore.costmodel.card import Card
 from perfcore.costmodel.counts.collectives import Exchange, Link, ring
-from perfcore.costmodel.predict import predict_sustained
-from perfcore.costmodel.roofline import Ceilings, Cost, Prediction, Step
+from perfcore.costmodel.kernels import Cost, KernelCall
+from perfcore.costmodel.predict import Prediction, predict
 from perfcore.errors import InputError
 from perfcore.llm.inference.forward import ForwardPass
 from perfcore.llm.inference.memory import Memory, memory_of
@@ -14,15 +14,6 @@ from perfcore.llm.inference.precision import Precision, precision_on
 from perfcore.llm.inference.sharding import shard
 from perfcore.llm.inference.steps import Kernels
 from perfcore.llm.model import Model
-
-
-@dataclass(frozen=True)
-class Gpu:
-    name: str
-    memory_bytes: int
-    ceilings: Ceilings  # for the prediction
-    datasheet: Ceilings | None  # for the roofline
-    card: Card | None = None  # the calibrated model, which takes the place of the ceilings
 
 
 @dataclass(frozen=True)
@@ -53,15 +44,10 @@ class PassTime:
         return max(self.parts_s, key=self.parts_s.__getitem__)
 
 
-def _cost(steps: tuple[Step, ...], unit: str) -> Cost:
-    """`Memory` accounts for what is held, so the cost carries only work."""
-    return Cost(sum(step.flops * step.count for step in steps), unit, steps, 0, 0)
-
-
 @dataclass(frozen=True)
 class Deployment:
     model: Model
-    gpu: Gpu
+    card: Card
     link: Link
     weights: str = "bf16"
     cache: str = "bf16"
@@ -69,24 +55,24 @@ class Deployment:
 
     @cached_property
     def precision(self) -> Precision:
-        units = (self.gpu.datasheet or self.gpu.ceilings).peak_flops_per_s
+        units = self.card.sheet.peak_flops_per_s if self.card.sheet else self.card.flops_per_s
         return precision_on(units, self.weights, self.cache)
 
     @cached_property
     def kernels(self) -> Kernels:
-        sm_count = self.gpu.card.sm_count if self.gpu.card else 0
+        sm_count = self.card.sm_count if self.card.modelled else 0
         return Kernels(shard(self.model, self.ranks), self.precision, sm_count)
 
     @cached_property
     def memory(self) -> Memory:
-        return memory_of(self.kernels, self.model.vocabulary, self.gpu.memory_bytes)
+        return memory_of(self.kernels, self.model.vocabulary, self.card.device.memory_bytes)
 
-    def predict(self, *steps: Step) -> Prediction:
-        cost = _cost(steps, self.precision.dtype)
-        prediction = predict_sustained(cost, self.gpu.ceilings, self.gpu.card)
+    def predict(self, *steps: KernelCall) -> Prediction:
+        """A card that serves never rests, so it runs at its power cap."""
+        prediction = predict(steps, self.card, sustained=True)
         if prediction is None:
-            missing = {step.unit for step in steps} - set(self.gpu.ceilings.peak_flops_per_s)
-            raise InputError(f"{self.gpu.name} has no ceiling for {', '.join(sorted(missing))}")
+            missing = sorted({step.unit for step in steps} - set(self.card.flops_per_s))
+            raise InputError(f"{self.card.device.name} has no ceiling for {', '.join(missing)}")
         return prediction
 
     def exchange(self, forward: ForwardPass) -> Exchange:
@@ -98,15 +84,14 @@ class Deployment:
 
     def time(self, forward: ForwardPass) -> PassTime:
         """Collectives wait for the kernels before them, and nothing overlaps them."""
-        cost, exchange = (
-            _cost(self.kernels.steps(forward), self.precision.dtype),
-            self.exchange(forward),
-        )
+        steps, exchange = self.kernels.steps(forward), self.exchange(forward)
+        flops = sum(step.flops * step.count for step in steps)
+        cost = Cost(flops, self.precision.dtype, steps, 0, 0)  # `memory` has what is held
         sending_s = exchange.sent_bytes / self.link.bandwidth_bytes_per_s
-        link_s = exchange.collectives * self.gpu.ceilings.launch_s + self.link.time_s(exchange)
+        link_s = exchange.collectives * self.card.launch_s + self.link.time_s(exchange)
         bound_s = None
-        if sheet := self.gpu.datasheet:
+        if sheet := self.card.sheet:
             peaks = sheet.peak_flops_per_s
-            computing_s = sum(step.count * step.flops / peaks[step.unit] for step in cost.steps)
+            computing_s = sum(step.count * step.flops / peaks[step.unit] for step in cost.kernels)
             bound_s = max(computing_s, cost.traffic_bytes / sheet.bandwidth_bytes_per_s, sending_s)
-        return PassTime(forward, cost, self.predict(*cost.steps), exchange, link_s, bound_s)
+        return PassTime(forward, cost, self.predict(*cost.kernels), exchange, link_s, bound_s)

@@ -5,12 +5,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from perfcore.costmodel.counts.attention_workspace import flash_forward_bytes
-from perfcore.costmodel.roofline import Cost
+from perfcore.costmodel.kernels import Cost
+from perfcore.hardware.device import RUNTIME_BYTES
 from perfcore.llm.blocks import Experts, GroupedAttention
 from perfcore.llm.inference.forward import ForwardPass
 from perfcore.llm.inference.steps import Block, Kernels
 from perfcore.llm.model import embedding_parameters, vector_parameters
-from perfcore.llm.model_memory import RUNTIME_BYTES, Cache, cache_of
+from perfcore.llm.model_memory import Cache, cache_of
 
 CHUNK_TOKENS = 8192  # longer prompts are prefilled in chunks, which bounds the activations
 _LOGIT_BYTES = 4

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from perfcore.costmodel.counts.matmul import ceil_div
-from perfcore.costmodel.roofline import DTYPE_BYTES
+from perfcore.dtypes import DTYPE_BYTES
 from perfcore.llm.blocks import Matrix
 
 CACHE_DTYPES = ("bf16", "fp8")

@@ -15,8 +15,14 @@ from perfcore.costmodel.counts.attention_workspace import flash_splits
 from perfcore.costmodel.counts.decode import DecodeShape, decode_attention_cost
 from perfcore.costmodel.counts.matmul import ceil_div
 from perfcore.costmodel.counts.quantized import quantized_linear_cost
-from perfcore.costmodel.kernels import DecodeAttention, Elementwise, FusedAttention, Gemm
-from perfcore.costmodel.roofline import DTYPE_BYTES, Step
+from perfcore.costmodel.kernels import (
+    DecodeAttention,
+    Elementwise,
+    FusedAttention,
+    Gemm,
+    KernelCall,
+)
+from perfcore.dtypes import DTYPE_BYTES
 from perfcore.kernels.splits import QUERY_BLOCK, decode_splits
 from perfcore.llm.blocks import Attention, Experts, GroupedAttention, Matrix, Mlp, Recurrent
 from perfcore.llm.inference.forward import ForwardPass
@@ -48,7 +54,7 @@ class Kernels:
         layers = self.model.layers
         return Counter(block for layer in layers for block in (layer.mixer, layer.mlp) if block)
 
-    def steps(self, forward: ForwardPass) -> tuple[Step, ...]:
+    def steps(self, forward: ForwardPass) -> tuple[KernelCall, ...]:
         model, stream = self.model, forward.tokens * self.model.width
         # Of a table, only the rows looked up are read.
         counts = Counter([self._moving("embedding", stream * (2 + bool(model.learned_positions)))])
@@ -59,7 +65,7 @@ class Kernels:
         counts.update(self._linear(model.head, forward.scored_tokens))
         logits = Elementwise("row max", forward.scored_tokens * model.vocabulary, model.vocabulary)
         logit_bytes = logits.elements * self.precision.element_bytes
-        counts[Step("pick the token", 0, logit_bytes, kernel=logits)] = 1
+        counts[KernelCall("pick the token", 0, logit_bytes, kernel=logits)] = 1
         return tuple(replace(step, count=count) for step, count in counts.items())
 
     def weight_bytes_read(self, forward: ForwardPass) -> float:
@@ -82,36 +88,36 @@ class Kernels:
         """SDPA's flash backend has no fp32, and the backend that does is not modelled."""
         return bool(self.sm_count) and self.precision.dtype != "fp32"
 
-    def _streaming(self, name: str, traffic_bytes: float) -> Step:
+    def _streaming(self, name: str, traffic_bytes: float) -> KernelCall:
         """Its input, about half of its traffic, is what the kernel before it has just written."""
         half_bytes = round(traffic_bytes / 2)
         elements = half_bytes // self.precision.element_bytes
-        return Step(
+        return KernelCall(
             name, 0, traffic_bytes, kernel=Elementwise("copy", elements, 0, half_bytes, True)
         )
 
-    def _moving(self, name: str, elements: float) -> Step:
+    def _moving(self, name: str, elements: float) -> KernelCall:
         return self._streaming(name, elements * self.precision.element_bytes)
 
     @cached_property
     def _norm_count(self) -> int:
         return 1 + sum(layer.norms for layer in self.model.layers)
 
-    def _norms(self, stream: int) -> dict[Step, int]:
+    def _norms(self, stream: int) -> dict[KernelCall, int]:
         """Of a residual stream of that many elements, with the sums that precede them."""
         width, size = self.model.width, self.precision.element_bytes
         if self.backend == "torch":
             kernel = Elementwise("builtin rmsnorm", stream, width, stream * size, cold=True)
-            norm = Step("norm", 0, (2 * stream + width) * size, kernel=kernel)
+            norm = KernelCall("norm", 0, (2 * stream + width) * size, kernel=kernel)
             return {
                 norm: self._norm_count,
                 self._moving("residual", 3 * stream): self.blocks.total(),
             }
         kernel = Elementwise("triton rmsnorm", stream, width, 2 * stream * size, cold=True)
-        fused = Step("residual and norm", 0, (4 * stream + width) * size, kernel=kernel)
+        fused = KernelCall("residual and norm", 0, (4 * stream + width) * size, kernel=kernel)
         return {fused: self._norm_count}
 
-    def _block(self, block: Block, forward: ForwardPass) -> Iterator[Step]:
+    def _block(self, block: Block, forward: ForwardPass) -> Iterator[KernelCall]:
         tokens = forward.tokens
         for matrix in block.matrices:
             yield from self._linear(matrix, tokens)
@@ -129,32 +135,32 @@ class Kernels:
         else:
             yield from self._attention(block, forward)
 
-    def _activation(self, name: str, mlp: Mlp, rows: int) -> Step:
+    def _activation(self, name: str, mlp: Mlp, rows: int) -> KernelCall:
         return self._moving(name, rows * mlp.hidden * (2 + mlp.gated))
 
-    def _linear(self, matrix: Matrix, tokens: int) -> Iterator[Step]:
+    def _linear(self, matrix: Matrix, tokens: int) -> Iterator[KernelCall]:
         """The experts that the tokens reach are read once each, by one grouped GEMM."""
         precision, n, k = self.precision, matrix.outputs, matrix.inputs
         unit, rows, size = precision.unit(matrix), tokens * matrix.used, precision.element_bytes
         if self.backend == "triton" and (bits := precision.integer_bits(matrix)):
-            (step,) = quantized_linear_cost(rows, n, k, unit, bits).steps
+            (step,) = quantized_linear_cost(rows, n, k, unit, bits).kernels
             yield replace(step, name=matrix.name)
             if matrix.bias:
                 yield self._moving("bias", 2 * rows * n)
             return
         if unit == "fp8":
-            distinct = (
-                tokens if matrix.name == "expert MLP up" else rows
-            )  # one input for them all
+            distinct = tokens if matrix.name == "expert MLP up" else rows  # one input for them all
             yield self._streaming(f"to fp8 for {matrix.name}", distinct * k * (size + 1))
         stored_bytes, copies = precision.matrix_bytes(matrix), copies_read(matrix, tokens)
         traffic_bytes = stored_bytes * copies + rows * (k * DTYPE_BYTES[unit] + n * size)
         gemm = Gemm(ceil_div(rows, round(copies)), n, k, unit, batch=round(copies))
         if (share := stored_bytes / (n * k * DTYPE_BYTES[unit])) < 1:
             gemm = gemm._replace(stored_share=share)
-        yield Step(matrix.name, tokens * matrix.flops_per_token, traffic_bytes, unit, kernel=gemm)
+        yield KernelCall(
+            matrix.name, tokens * matrix.flops_per_token, traffic_bytes, unit, kernel=gemm
+        )
 
-    def _attention(self, block: Attention, forward: ForwardPass) -> Iterator[Step]:
+    def _attention(self, block: Attention, forward: ForwardPass) -> Iterator[KernelCall]:
         size, cached = self.precision.element_bytes, block.cache_elements_per_token
         key_bytes = cached_bytes = cached * DTYPE_BYTES[self.precision.cache]
         if isinstance(block, GroupedAttention):
@@ -165,7 +171,7 @@ class Kernels:
             query, result = block.content_dim + block.rotary_dim, block.value_dim
             rotated, key_bytes = block.rotary_dim, block.heads * (query + result) * size
         own_bytes = forward.tokens * block.heads * (query + result) * size
-        step = Step(
+        step = KernelCall(
             f"attention, window {block.window:,}" if block.window else "attention",
             forward.pairs(block.window) * block.flops_per_pair(decoding=forward.decoding),
             forward.keys_read(block.window) * key_bytes + own_bytes,
@@ -182,8 +188,8 @@ class Kernels:
             yield self._moving("concatenate heads", 2 * forward.tokens * block.heads * result)
 
     def _triton_attention(
-        self, step: Step, block: Attention, forward: ForwardPass
-    ) -> Iterator[Step]:
+        self, step: KernelCall, block: Attention, forward: ForwardPass
+    ) -> Iterator[KernelCall]:
         batch, context = forward.batch, forward.context
         kv_heads = block.kv_heads if isinstance(block, GroupedAttention) else 1
         head_dim = block.flops_per_pair(decoding=forward.decoding) // (4 * block.heads)
@@ -200,10 +206,12 @@ class Kernels:
         kernel = DecodeAttention("triton", programs, keys, head_dim, splits)
         yield replace(step, kernel=kernel)
         shape = DecodeShape(batch, queries, kv_heads, keys, head_dim, step.unit)
-        for merge in decode_attention_cost(shape, kernel, splits).steps[1:]:
+        for merge in decode_attention_cost(shape, kernel, splits).kernels[1:]:
             yield replace(merge, name=f"merge {step.name}")
 
-    def _sdpa(self, step: Step, block: GroupedAttention, forward: ForwardPass) -> Iterator[Step]:
+    def _sdpa(
+        self, step: KernelCall, block: GroupedAttention, forward: ForwardPass
+    ) -> Iterator[KernelCall]:
         """Keys and values are copied first: into the cache, or once for each query head."""
         batch, context, head_dim = forward.batch, forward.context, block.head_dim
         kv_elements = forward.tokens * block.kv_heads * head_dim
@@ -221,15 +229,15 @@ class Kernels:
             kernel = FusedAttention("flash", False, batch * block.heads, 1, context, head_dim, True)
         yield replace(step, kernel=kernel if self.has_flash else None)
 
-    def _recurrence(self, block: Recurrent, forward: ForwardPass) -> Iterator[Step]:
+    def _recurrence(self, block: Recurrent, forward: ForwardPass) -> Iterator[KernelCall]:
         """A pass reads and writes each sequence's state once. A new prompt has none to read."""
         tokens, size = forward.tokens, self.precision.element_bytes
         touches = forward.batch * (1 + (forward.query_len < forward.context))
         channels, values = block.conv_channels, block.heads * block.value_dim
         conv_flops = 2 * channels * block.conv_taps
         conv_elements = 2 * tokens * channels + touches * block.conv_state_elements
-        yield Step("convolution", tokens * conv_flops, conv_elements * size)
+        yield KernelCall("convolution", tokens * conv_flops, conv_elements * size)
         state_bytes = touches * block.state_elements * DTYPE_BYTES[block.state_dtype]
         traffic_bytes = state_bytes + tokens * (channels + values) * size
-        yield Step("recurrence", tokens * (block.flops_per_token - conv_flops), traffic_bytes)
+        yield KernelCall("recurrence", tokens * (block.flops_per_token - conv_flops), traffic_bytes)
         yield self._moving("gated norm", 3 * tokens * values)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from perfcore.costmodel.roofline import DTYPE_BYTES
+from perfcore.dtypes import DTYPE_BYTES
 from perfcore.llm.model import reach
 from perfcore.llm.model_memory import Cache
 from perfcore.llm.serving.engine import Run

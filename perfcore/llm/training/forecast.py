@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from perfcore.costmodel.card import Card
-from perfcore.costmodel.roofline import Ceilings
 from perfcore.llm.model import Model
 from perfcore.llm.training.memory import Memory, Moment, Timeline, timeline
 from perfcore.llm.training.setup import Setup, Style
@@ -18,10 +17,12 @@ class Forecast:
     model: Model
     style: Style
     setup: Setup
-    capacity_bytes: int
-    ceilings: Ceilings
+    card: Card
     link_bytes_per_s: float  # what one GPU can send
-    card: Card | None = None  # the calibrated model, which takes the place of the ceilings
+
+    @property
+    def capacity_bytes(self) -> int:
+        return self.card.device.capacity_bytes
 
     @cached_property
     def timeline(self) -> Timeline:
@@ -45,8 +46,7 @@ class Forecast:
 
     @cached_property
     def step(self) -> StepTime:
-        hardware = (self.ceilings, self.link_bytes_per_s, self.card)
-        return step_time(self.model, self.style, self.setup, *hardware)
+        return step_time(self.model, self.style, self.setup, self.card, self.link_bytes_per_s)
 
     @property
     def tokens_per_s(self) -> float:

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 
 from perfcore.costmodel.card import Card
 from perfcore.costmodel.counts.collectives import Exchange, Link, ring
-from perfcore.costmodel.kernels import Elementwise, Gemm
-from perfcore.costmodel.predict import MODEL_PYTHON_RATIO, predict_sustained
-from perfcore.costmodel.roofline import Ceilings, Cost, Prediction, Step
+from perfcore.costmodel.kernels import Cost, Elementwise, Gemm, KernelCall
+from perfcore.costmodel.predict import MODEL_PYTHON_RATIO, Prediction, predict
 from perfcore.llm.model import Model, forward_flops, parameters
 from perfcore.llm.training.passes import segments
 from perfcore.llm.training.setup import Setup, Style
@@ -21,26 +20,30 @@ def model_flops(model: Model, seq: int) -> int:
     return PASSES * forward_flops(model, seq)
 
 
-def _update_steps(model: Model, setup: Setup) -> list[Step]:
+def _update_steps(model: Model, setup: Setup) -> list[KernelCall]:
     """Fused AdamW reads the gradient, and reads and writes everything else."""
     count, stored = parameters(model), setup.stored
     moved_bytes = count * (2 * stored.state_bytes - stored.weight_bytes)
     stream = Elementwise("copy", count)
-    steps = [Step("optimizer", 0, moved_bytes / setup.shards("optimizer"), kernel=stream)]
+    steps = [KernelCall("optimizer", 0, moved_bytes / setup.shards("optimizer"), kernel=stream)]
     if setup.accumulation > 1:
         summed_bytes = 3 * count * stored.weight_bytes / setup.shards("gradients")
-        steps.append(Step("optimizer", 0, summed_bytes, "fp32", setup.accumulation - 1, stream))
+        steps.append(
+            KernelCall("optimizer", 0, summed_bytes, "fp32", setup.accumulation - 1, stream)
+        )
     return steps
 
 
-def operator_steps(model: Model, style: Style, setup: Setup) -> dict[tuple[str, str], list[Step]]:
+def operator_steps(
+    model: Model, style: Style, setup: Setup
+) -> dict[tuple[str, str], list[KernelCall]]:
     """The kernels of one step on one GPU, by operator and phase."""
-    steps: dict[tuple[str, str], list[Step]] = {}
+    steps: dict[tuple[str, str], list[KernelCall]] = {}
     for segment, repeats in Counter(segments(model, style, setup)).items():
         for kernel, count in segment.kernels.items():
             unit = "fp32" if kernel.fp32 or not kernel.flops else setup.half_dtype
             shape = kernel.shape.at(setup.batch)
-            step = Step(
+            step = KernelCall(
                 kernel.operator,
                 kernel.flops * setup.batch,
                 kernel.fixed_bytes + kernel.sequence_bytes * setup.batch,
@@ -110,27 +113,19 @@ class StepTime:
 
 
 def step_time(
-    model: Model,
-    style: Style,
-    setup: Setup,
-    ceilings: Ceilings,
-    link_bytes_per_s: float,
-    card: Card | None = None,
+    model: Model, style: Style, setup: Setup, card: Card, link_bytes_per_s: float
 ) -> StepTime:
     costs, times = {}, {}
     for key, steps in operator_steps(model, style, setup).items():
         flops = sum(step.flops * step.count for step in steps)
         costs[key] = Cost(flops, setup.matmul_dtype, tuple(steps), 0, 0)
-        prediction = predict_sustained(costs[key], ceilings, card)
-        assert prediction is not None, "the ceilings must cover fp32 and the setup's matmul dtype"
+        prediction = predict(steps, card, sustained=True)
+        assert prediction is not None, "the card must have a rate for each dtype of the setup"
         times[key] = prediction
-    python_s = ceilings.eager_launch_s
-    if card:
-        python_s = card.constants["eager_launch_s"] * MODEL_PYTHON_RATIO
     return StepTime(
         costs,
         times,
-        host_s=sum(cost.launches for cost in costs.values()) * python_s,
+        host_s=sum(cost.launches for cost in costs.values()) * card.python_s(MODEL_PYTHON_RATIO),
         link_s=Link(link_bytes_per_s).time_s(exchange(model, setup)),
         useful_flops=model_flops(model, setup.seq) * setup.batch * setup.accumulation,
     )

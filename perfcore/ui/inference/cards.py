@@ -2,14 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import cache
 
 import streamlit as st
 
 from perfcore import sources, units
-from perfcore.experiments.ceilings import from_datasheet
 from perfcore.hardware.catalogue import catalogue, usual_link_gb_per_s
-from perfcore.llm.inference.deployment import Gpu
 from perfcore.llm.inference.sharding import possible_ranks
 from perfcore.ui.charts import plots
 from perfcore.ui.charts.style import Axis
@@ -78,28 +75,19 @@ def _link_basis(outlook: Outlook) -> str:
     )
 
 
-@cache
-def _catalogued(key: str) -> tuple[Gpu, str]:
-    """The card, and whether its calibration is shipped or it is uncalibrated."""
-    source = sources.predicted(key)
-    sheet, ceilings, basis = catalogue()[key], source.ceilings(), source.basis()
-    assert ceilings is not None, "a catalogued card has at least its datasheet's"
-    gpu = Gpu(sheet.label, sheet.memory_bytes, ceilings, from_datasheet(sheet), basis.card)
-    return gpu, basis.kind
-
-
 def show_catalogue(plan: Plan) -> None:
     chosen = summary.choose_outlook(plan, link_from_ranks=None)
     setup.ready(plan, chosen.deployment, chosen.context)
     outlooks, kinds = [], {}
     for sheet in catalogue().values():
-        gpu, kinds[sheet.label] = _catalogued(sheet.key)
+        card = sources.predicted(sheet.key).card()
+        kinds[card.device.name] = card.kind
         usual_bytes_per_s = usual_link_gb_per_s(sheet) * 1e9
         link = replace(chosen.deployment.link, bandwidth_bytes_per_s=usual_bytes_per_s)
-        deployment = replace(chosen.deployment, gpu=gpu, link=link)
+        deployment = replace(chosen.deployment, card=card, link=link)
         outlooks.append(replace(chosen, deployment=deployment))
     outlooks.sort(key=lambda outlook: (not outlook.fits, outlook.following.time_s))
-    named = {outlook.deployment.gpu.name: outlook for outlook in outlooks}
+    named = {outlook.deployment.card.device.name: outlook for outlook in outlooks}
     fitting = {name: outlook for name, outlook in named.items() if outlook.fits}
     if fitting:
         _show_best(fitting, len(named))
@@ -119,7 +107,7 @@ def show_catalogue(plan: Plan) -> None:
         "be off by half. † marks a card that lacks a chosen type, as the table explains. "
         + _link_basis(chosen)
     )
-    plan.formulas([f"# on {outlooks[0].deployment.gpu.name}", "", *outlooks[0].formulas()])
+    plan.formulas([f"# on {outlooks[0].deployment.card.device.name}", "", *outlooks[0].formulas()])
     plan.table(
         "Predictions by card",
         [
@@ -162,7 +150,7 @@ def show_parallel(plan: Plan) -> None:
     }
     if any(outlook.fits for outlook in outlooks.values()):
         named = {units.count(ranks, "card"): outlook for ranks, outlook in outlooks.items()}
-        _show_bars(plan, named, f"Predicted only, for {deployment.gpu.name}", 22)
+        _show_bars(plan, named, f"Predicted only, for {deployment.card.device.name}", 22)
     text = _scaling(outlooks)
     caches = {r: o.deployment.memory.cache.kv_bytes(chosen.context) for r, o in outlooks.items()}
     copied = [ranks for ranks, size in caches.items() if size * ranks > caches[1]]

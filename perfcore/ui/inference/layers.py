@@ -25,7 +25,7 @@ _MOST_BARS = 10
 def _records(deployment: Deployment, phase: str, timed: PassTime) -> list[dict[str, Any]]:
     """The longest first."""
     records: list[dict[str, Any]] = []
-    for step in timed.cost.steps:
+    for step in timed.cost.kernels:
         prediction = deployment.predict(step)
         records.append(
             {
@@ -87,22 +87,22 @@ def _roofline(deployment: Deployment, records: list[dict[str, Any]]) -> Chart:
         kind = "attention" if row["kernel"].partition(",")[0] == "attention" else "longest"
         labels.setdefault((row["phase"], kind), row | {"kind": kind})
     rows += labels.values()
-    roof = deployment.gpu.datasheet or deployment.gpu.ceilings
+    roof = deployment.card.sheet or deployment.card.ceilings
     peaks = {record["unit"]: roof.peak_flops_per_s[record["unit"]] for record in products}
     reach = [1, 10_000, *(row["x"] for row in rows)]
     rows += roofs("roof", peaks, roof.bandwidth_bytes_per_s, "", (min(reach), max(reach)))
-    key = f"Rings: kernels, sized by time. Dashed: {roof.origin} {', '.join(sorted(peaks))}."
+    key = f"Rings: kernels, sized by time. Dashed: the peaks of {', '.join(sorted(peaks))}."
     return Chart("Layers on the roofline", key, _roofline_spec(), pd.DataFrame(rows))
 
 
 def _time_chart(deployment: Deployment, phase: str, timed: PassTime) -> Chart:
     groups = sorted(
-        ((step.name, deployment.predict(step)) for step in timed.cost.steps),
+        ((step.name, deployment.predict(step)) for step in timed.cost.kernels),
         key=lambda group: -group[1].time_s,
     )
     if len(groups) > _MOST_BARS:
         shown = dict(groups[: _MOST_BARS - 1])
-        rest = [step for step in timed.cost.steps if step.name not in shown]
+        rest = [step for step in timed.cost.kernels if step.name not in shown]
         groups = [*shown.items(), (f"{len(rest)} others", deployment.predict(*rest))]
     split_s = {name: one.parts_s for name, one in groups}
     if timed.link_s:

@@ -4,11 +4,10 @@ import streamlit as st
 
 from perfcore.costmodel.counts.collectives import ASSUMED_HOP_S, Link
 from perfcore.errors import InputError
-from perfcore.experiments.ceilings import from_datasheet
 from perfcore.experiments.spec import Param
 from perfcore.experiments.sweeps import doublings
 from perfcore.llm.configs.fields import MAX_CONTEXT
-from perfcore.llm.inference.deployment import Deployment, Gpu
+from perfcore.llm.inference.deployment import Deployment
 from perfcore.llm.inference.precision import CACHE_DTYPES, WEIGHT_FORMATS
 from perfcore.llm.inference.sharding import MAX_RANKS, possible_ranks
 from perfcore.ui.frame.controls import Fractional
@@ -47,10 +46,8 @@ def choose_deployment(plan: Plan, *, link_from_ranks: int | None = 2) -> Deploym
     if ranks not in possible:
         choices = ", ".join(map(str, possible))
         raise InputError(f"this model's heads do not divide among {ranks} cards; choose {choices}")
-    datasheet = from_datasheet(plan.sheet) if plan.sheet else None
-    gpu = Gpu(plan.device.name, plan.device.memory_bytes, plan.ceilings, datasheet, plan.card)
     link = _link(plan, shown=link_from_ranks is not None and ranks >= link_from_ranks)
-    return Deployment(model, gpu, link, weights, cache, ranks)
+    return Deployment(model, plan.source.card(), link, weights, cache, ranks)
 
 
 def context_limit(plan: Plan) -> int:
@@ -75,7 +72,7 @@ def ready(plan: Plan, deployment: Deployment, context: int) -> None:
     plan.ready()
     if deployment.ranks > 1:
         plan.label = f"Predicted only, for {wording.hardware(deployment)}"
-    name = literal(deployment.gpu.name)
+    name = literal(deployment.card.device.name)
     notes = [f"{name} {clause}." for clause in deployment.precision.substitutions]
     if context > context_limit(plan):
         notes.append(

@@ -95,9 +95,10 @@ def show(plan: Plan) -> None:
     extra = draft.memory.footprint(batch, context)
     extra_bytes = extra.weight_bytes + extra.cache_bytes + extra.state_bytes
     needed_bytes = target.memory.footprint(batch, context).total_bytes + extra_bytes
-    if needed_bytes > target.gpu.memory_bytes:
+    if needed_bytes > target.card.device.memory_bytes:
         st.warning(
-            f"The two models do not fit: a card has {units.size(target.gpu.memory_bytes)} and "
+            f"The two models do not fit: a card has "
+            f"{units.size(target.card.device.memory_bytes)} and "
             f"would need {units.size(needed_bytes)}. "
             "The times are those of a card with room enough."
         )

@@ -13,7 +13,7 @@ from perfcore.ui.frame.planning import kernel_formula
 
 
 def hardware(deployment: Deployment) -> str:
-    name = deployment.gpu.name
+    name = deployment.card.device.name
     return name if deployment.ranks == 1 else f"{deployment.ranks} × {name}"
 
 
@@ -129,10 +129,10 @@ def link_basis(deployment: Deployment) -> str:
 
 
 def time_formulas(deployment: Deployment, timed: PassTime) -> list[str]:
-    forward, cost, gpu = timed.forward, timed.cost, deployment.gpu
+    forward, cost, gpu = timed.forward, timed.cost, deployment.card
     attending = deployment.kernels.attention_flops(forward)
     weight_bytes = deployment.kernels.weight_bytes_read(forward)
-    used = sorted({step.unit for step in cost.steps if step.flops})
+    used = sorted({step.unit for step in cost.kernels if step.flops})
     parts = " + ".join(f"{units.duration(s)} {name}" for name, s in timed.parts_s.items() if s)
     lines = [
         f"# {'decode' if forward.decoding else 'prefill'}: batch {forward.batch:,} · "
@@ -143,7 +143,7 @@ def time_formulas(deployment: Deployment, timed: PassTime) -> list[str]:
         f"bytes = {units.size(weight_bytes)} of weights reached + "
         f"{units.size(cost.traffic_bytes - weight_bytes)} of cache, state and activations = "
         f"{units.size(cost.traffic_bytes)}",
-        kernel_formula(gpu.ceilings, gpu.card, used),
+        kernel_formula(gpu.ceilings, gpu if gpu.modelled else None, used),
     ]
     if deployment.ranks > 1:
         ranks, link, exchange = deployment.ranks, deployment.link, timed.exchange
@@ -159,9 +159,9 @@ def time_formulas(deployment: Deployment, timed: PassTime) -> list[str]:
         f"predicted = Σ over {cost.launches:,} kernels{' + link' * (deployment.ranks > 1)}\n"
         f"          = {parts} = {units.duration(timed.time_s)}"
     )
-    if gpu.card:
+    if gpu.modelled:
         lines.append(f"90% range of the kernels = {range_text(timed.kernels)}")
-    if sheet := deployment.gpu.datasheet:
+    if sheet := deployment.card.sheet:
         rates = ", ".join(f"{u} {units.rate(sheet.peak_flops_per_s[u])}" for u in used)
         lines.append(
             f"roofline = max(FLOPs / ({rates}), bytes / "
@@ -184,5 +184,6 @@ def memory_formulas(deployment: Deployment, batch: int, context: int) -> list[st
         f"activations = the widest block, on up to {CHUNK_TOKENS:,} tokens at a time, and fp32 "
         f"logits = {units.size(held.activation_bytes)}",
         f"total = those + {units.size(held.state_bytes)} state + {units.size(held.runtime_bytes)} "
-        f"runtime = {units.size(held.total_bytes)} of {units.size(deployment.gpu.memory_bytes)}",
+        f"runtime = {units.size(held.total_bytes)} of "
+        f"{units.size(deployment.card.device.memory_bytes)}",
     ]

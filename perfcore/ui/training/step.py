@@ -64,8 +64,7 @@ def forecast_from_controls(plan: Plan, loaded: LoadedModel) -> Forecast:
         raise InputError(f"no {setup.matmul_dtype} rate is known for {plan.device.name}")
     if seq > limit:
         st.warning(f"The sequence is beyond the model's {limit:,} positions.")
-    hardware = (plan.capacity_bytes, plan.ceilings, link * 1e9, plan.card)
-    return Forecast(model, style_of(loaded), setup, *hardware)
+    return Forecast(model, style_of(loaded), setup, plan.source.card(), link * 1e9)
 
 
 def cards(forecast: Forecast, plan: Plan, *, checked: bool) -> list[Card]:
@@ -122,7 +121,7 @@ def alternatives(forecast: Forecast) -> list[dict[str, Any]]:
     others = {
         name: forecast if setup is forecast.setup else forecast.under(setup)
         for name, setup in _changes(forecast.setup).items()
-        if setup.matmul_dtype in forecast.ceilings.peak_flops_per_s
+        if setup.matmul_dtype in forecast.card.flops_per_s
     }
     return [
         {

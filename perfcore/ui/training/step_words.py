@@ -136,7 +136,7 @@ def caveats(forecast: Forecast, *, checked: bool) -> list[str]:
 
 
 def formulas(forecast: Forecast, peak_flops_per_s: float) -> list[str]:
-    model, setup, step, ceilings = forecast.model, forecast.setup, forecast.step, forecast.ceilings
+    model, setup, step = forecast.model, forecast.setup, forecast.step
     stored, peak, count = setup.stored, forecast.peak, parameters(model)
     parts = zip(PARTS, forecast.memory, strict=True)
     limits = " + ".join(f"{units.duration(s)} {name}" for name, s in step.limits_s.items())
@@ -153,7 +153,11 @@ def formulas(forecast: Forecast, peak_flops_per_s: float) -> list[str]:
         f"{units.size(forecast.capacity_bytes)} = {forecast.largest_batch:,}",
         "",
         "# Time",
-        kernel_formula(ceilings, forecast.card, [setup.matmul_dtype]),
+        kernel_formula(
+            forecast.card.ceilings,
+            forecast.card if forecast.card.modelled else None,
+            [setup.matmul_dtype],
+        ),
         f"kernels = {limits} = {units.duration(step.kernels_s)}",
         f"Python = {step.launches:,} operators · {units.duration(step.host_s / step.launches)}"
         f" = {units.duration(step.host_s)}",
