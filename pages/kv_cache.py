@@ -8,7 +8,7 @@ from perfcore import units
 from perfcore.analysis.rows import Row
 from perfcore.experiments.kv_cache import KV_CACHE, sharing_schemes
 from perfcore.experiments.spec import Param
-from perfcore.experiments.sweeps import doublings, kv_cache_sweep
+from perfcore.experiments.sweeps import declared_sweep, doublings
 from perfcore.ui import kv_model, kv_views, why
 from perfcore.ui.charts.style import Axis
 from perfcore.ui.charts.sweep import TIME, sweep_chart
@@ -33,7 +33,7 @@ controls.heads()
 controls.number("head_dim", doublings(16, 256))
 controls.storage_dtype()
 page.timing_controls()
-sweep = kv_cache_sweep(controls.params(), axis, page.on_gpu)
+sweep = declared_sweep(KV_CACHE, controls.params(), axis, page.source.device)
 schemes = sharing_schemes(sweep.focus)
 
 

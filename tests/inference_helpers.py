@@ -1,6 +1,5 @@
 """Deployments that the inference and serving tests share."""
 
-
 from perfcore import sources
 from perfcore.costmodel.card import Card, Ceilings
 from perfcore.costmodel.counts.collectives import Link

@@ -8,10 +8,12 @@ from helpers import point
 from kernel_helpers import DEVICE, assert_near, dtypes, error, quiet, randn
 
 from perfcore.experiments.generate import FAMILIES
+from perfcore.experiments.spec import Case
 from perfcore.hardware import local
 from perfcore.kernels._decoder_layer import add_rmsnorm, rotate_and_store, swiglu
 from perfcore.llm.configs.describe import describe
 from perfcore.llm.inference.precision import Precision
+from perfcore.measure.check import check
 from perfcore.measure.point import measure
 from perfcore.workloads import decoder
 from perfcore.workloads.decoder import (
@@ -23,6 +25,7 @@ from perfcore.workloads.decoder import (
     Weights,
     rotary_turns,
 )
+from perfcore.workloads.generate import Generate
 
 transformers = pytest.importorskip("transformers")
 pytestmark = quiet
@@ -134,21 +137,29 @@ def test_each_sequence_is_stored_at_its_own_length_and_never_outside_the_cache()
     assert torch.equal(cache[1, 1, :, 3].flatten(), qkv[1, 0, -kv_heads * 8 :])
 
 
-def checked(**given):
+def small_point(**given):
     config = json.dumps(
         {"model_type": "qwen2"} | SMALL | {"num_hidden_layers": 1, "vocab_size": 16}
     )
-    where = point("generate", local.find(), ["graph"], model=config, dtype="fp16", **given)
-    return measure(where, local.find(), lambda stage: None)[0]
+    return point("generate", local.find(), ["graph"], model=config, dtype="fp16", **given)
 
 
-@pytest.mark.parametrize(
-    ("phase", "weights"), [("decode", "bf16"), ("prefill", "int8"), ("decode", "int4")]
-)
-def test_the_experiment_checks_it_and_times_it(phase, weights):
-    result = checked(phase=phase, weights=weights, batch=2, context=3)
+def checked(**given):
+    return measure(small_point(**given), local.find(), lambda stage: None)[0]
+
+
+def test_the_experiment_checks_it_and_times_it():
+    result = checked(context=3)
     assert (result.status, result.reason) == ("ok", None)
     assert result.time_s > 0 and result.check_error < 4e-3
+
+
+@pytest.mark.parametrize(("phase", "weights"), [("prefill", "int8"), ("decode", "int4")])
+def test_integer_weights_pass_the_check(phase, weights):
+    params = small_point(phase=phase, weights=weights, batch=2, context=3).params
+    workload = Generate(Case(params, "graph", local.find()))
+    inputs = workload.inputs()
+    assert check(workload, inputs, workload.bind(inputs)()) < 4e-3
 
 
 def test_a_wrong_kernel_is_never_timed(monkeypatch):
@@ -161,8 +172,8 @@ def test_a_wrong_kernel_is_never_timed(monkeypatch):
 def test_attention_to_a_long_cache_weighs_more_than_the_check_allows_in_bf16(family):
     model = describe({"model_type": family} | SMALL | {"num_hidden_layers": 16}, "deep").model
     weights = decoder.random_weights(model, Precision(dtype="fp32"), torch.device(DEVICE), 4097)
-    cache, token = weights.new_cache(1, 4097).normal_(), torch.tensor([[0]], device=DEVICE)
+    cache, token = weights.new_cache(4, 4097).normal_(), torch.arange(4, device=DEVICE)[:, None]
     reference = ReferenceDecoder(weights, torch.float32)
     expected = reference.logits(token, cache)
     cache[:, 1] = 0  # as if the values were never read
-    assert error(reference.logits(token, cache), expected) > 0.08
+    assert error(reference.logits(token, cache), expected) > 0.06  # and 0.05 is allowed

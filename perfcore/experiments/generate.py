@@ -7,7 +7,6 @@ from perfcore.costmodel.kernels import Cost
 from perfcore.experiments.spec import (
     Case,
     Experiment,
-    Finding,
     Param,
     Variant,
     kernel_files,
@@ -21,6 +20,7 @@ from perfcore.experiments.whole_model import (
     running_model,
     validate_model,
 )
+from perfcore.findings import Finding
 from perfcore.llm.configs.fields import MAX_CONTEXT
 from perfcore.llm.inference.forward import ForwardPass, decode, prefill
 from perfcore.llm.inference.memory import pass_cost
@@ -66,10 +66,10 @@ def _unsupported(case: Case) -> str | None:
 
 def _diagnose(case: Case, limit: str, gap: float | None) -> Finding | None:
     if case.variant == "eager" and limit == "launch":
-        kernels = f"{_cost(case).launches:,} kernels"
-        return Finding(limit, f"Python issues {kernels} one by one; a graph replays them at once.")
+        detail = "Python issues {kernels:kernel} one by one; a CUDA graph replays them at once."
+        return case.finding(limit, detail, kernels=_cost(case).launches)
     if case.params["weights"].startswith("int") and forward_of(case.params).tokens > 1:
-        return Finding("compute", "Our kernels unpack the weights again for more tokens.")
+        return case.finding("compute", "Our kernels unpack the weights again for more tokens.")
     return None
 
 
@@ -118,4 +118,5 @@ GENERATE = Experiment(
     unsupported=_unsupported,
     diagnose=_diagnose,
     validate=validate_model,
+    always_sustained=True,
 )

@@ -12,13 +12,13 @@ from perfcore.experiments.spec import (
     DTYPE,
     Case,
     Experiment,
-    Finding,
     Param,
     Variant,
     needs_storage_dtype,
     validate_groups,
 )
 from perfcore.experiments.sweeps import doublings
+from perfcore.findings import Finding
 from perfcore.hardware.device import Device
 from perfcore.llm.blocks import GroupedAttention, Mlp
 from perfcore.llm.inference.forward import decode, prefill
@@ -97,30 +97,23 @@ def _validate(params: Params) -> None:
 
 
 def _diagnose(case: Case, limit: str, gap: float | None) -> Finding | None:
-    params = case.params
+    params, cost = case.params, _cost(case)
     if case.variant == "uncached":
-        cost = _cost(case)
-        return Finding(
+        return case.finding(
             limit,
-            f"Every token feeds all {params['context']:,} through the model again: "
-            f"{units.number(cost.executed_flops / cost.flops)}× the FLOPs of a cached step.",
+            "Each token is a prefill of all {context}: {work_ratio} the FLOPs of a cached step.",
+            context=params["context"],
+            work_ratio=cost.executed_flops / cost.flops,
         )
     if case.variant == "cached_eager" and limit == "launch":
-        return Finding(
-            limit,
-            f"Python issues its {_cost(case).launches} kernels one by one, with views and library "
-            "dispatch between them; a CUDA graph replays them all at once.",
-        )
-    advice = (
-        "fewer KV heads shrink the larger part"
-        if cache_bytes(params) > model_bytes(params)
-        else "a larger batch shares the weights among more tokens"
-    )
-    return Finding(
-        limit,
-        f"Each step reads up to {units.size(model_bytes(params))} of weights and "
-        f"{units.size(cache_bytes(params))} of cache; {advice}.",
-    )
+        detail = "Python issues {kernels:kernel} one by one; a CUDA graph replays them at once."
+        return case.finding(limit, detail, kernels=cost.launches)
+    sizes = {"weight_bytes": model_bytes(params), "cache_bytes": cache_bytes(params)}
+    detail = "Each step reads up to {weight_bytes} of weights and {cache_bytes} of cache."
+    change = "use a larger batch, which shares the weights among more tokens"
+    if sizes["cache_bytes"] > sizes["weight_bytes"]:
+        change = "use fewer KV heads" if params["kv_heads"] > 1 else "use a shorter context"
+    return case.finding(limit, detail, **sizes).with_change(change)
 
 
 def _formula(case: Case) -> list[str]:

@@ -6,7 +6,7 @@ from functools import lru_cache
 from perfcore import units
 from perfcore.costmodel.kernels import Cost
 from perfcore.costmodel.predict import MODEL_PYTHON_RATIO
-from perfcore.experiments.spec import Case, Experiment, Finding, Param, Variant
+from perfcore.experiments.spec import Case, Experiment, Param, Variant
 from perfcore.experiments.whole_model import (
     HALF,
     LAYERS,
@@ -15,6 +15,7 @@ from perfcore.experiments.whole_model import (
     running_model,
     validate_model,
 )
+from perfcore.findings import Finding
 from perfcore.llm.configs.style import style_of
 from perfcore.llm.model import Model, parameters
 from perfcore.llm.training.memory import timeline
@@ -63,8 +64,8 @@ def _unsupported(case: Case) -> str | None:
 
 def _diagnose(case: Case, limit: str, gap: float | None) -> Finding | None:
     if limit == "launch":
-        kernels = f"{_cost(case).launches:,} kernels"
-        return Finding(limit, f"Python issues {kernels}; a larger batch gives each more to do.")
+        detail = "Python issues {kernels:kernel}; a larger batch gives each more to do."
+        return case.finding(limit, detail, kernels=_cost(case).launches)
     return None
 
 
@@ -84,13 +85,20 @@ TRAIN_STEP = Experiment(
     params=(
         replace(MODEL, cpu_default="gpt2"),
         replace(LAYERS, cpu_default=1),
-        Param("batch", "Batch", 4, "Sequences in one pass on one GPU", 2**16, cpu_default=1),
+        Param(
+            "batch",
+            "Batch",
+            4,
+            "The micro-batch: sequences in one pass on one GPU",
+            2**16,
+            cpu_default=1,
+        ),
         Param("seq", "Sequence", 2048, "Tokens in each sequence", 2**24, cpu_default=32),
         Param(
             "precision",
             "Precision",
             "autocast",
-            "- **Autocast**: fp32 weights, copied to 16 bits for each product\n"
+            "- **Autocast**: fp32 weights, copied to 16 bits for each GEMM\n"
             "- **Master**: a 16-bit model, and an fp32 copy in the optimizer\n"
             "- **16-bit**: weights, gradients and AdamW's moments alike\n"
             "- **fp32**: everything, without tensor cores",
@@ -110,7 +118,13 @@ TRAIN_STEP = Experiment(
             False,
             "Keep only each layer's input, and run it again",
         ),
-        Param("accumulation", "Passes per step", 1, "Gradient accumulation", 2**16),
+        Param(
+            "accumulation",
+            "Gradient accumulation",
+            1,
+            "Micro-batches whose gradients are summed for one optimizer step",
+            2**16,
+        ),
         HALF,
     ),
     variants=(
@@ -130,4 +144,5 @@ TRAIN_STEP = Experiment(
     unsupported=_unsupported,
     diagnose=_diagnose,
     validate=validate_model,
+    always_sustained=True,
 )

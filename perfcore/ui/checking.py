@@ -8,7 +8,7 @@ import streamlit as st
 from perfcore import units
 from perfcore.analysis import checks
 from perfcore.analysis.checks import Check, Figure
-from perfcore.analysis.explain import explain
+from perfcore.analysis.explain import explanation
 from perfcore.errors import InputError
 from perfcore.experiments.spec import Experiment
 from perfcore.experiments.whole_model import model_text
@@ -89,7 +89,7 @@ def _show_results(plan: Plan, found: Sequence[Check], cards: Sequence[Card]) -> 
         if row.measurement:
             reason = f" {literal(row.reason)}" if row.reason else ""
             shared = " Another process was using the card." if row.contended else ""
-            lines.append(f"- {lead}{explain(row).text}{reason}{shared}")
+            lines.append(f"- {lead}{' '.join(explanation([row]))}{reason}{shared}")
     st.markdown("\n".join(lines))
     records = [check.record() for check in found if check.row.measurement]
     shown = tables.frame(records, "ms", "GB")
