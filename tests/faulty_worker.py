@@ -14,6 +14,7 @@ import torch
 from faults import FAULTS, limit_s
 
 from perfcore.errors import PerfcoreError
+from perfcore.experiments.spec import Experiment
 from perfcore.hardware import local
 from perfcore.hardware.device import Device
 from perfcore.runner import limits, worker
@@ -82,7 +83,7 @@ def _run(function, report, point, device, fault=None):
         return lambda: _strike(own, torch.mm(*inputs), report)
 
     Matmul.bind, limits.point_s = bind, limit_s
-    limits.why_unsupported = lambda experiment, case: None
+    Experiment.why_unsupported = lambda experiment, case: None
     return function(report, point, Poisonable(**asdict(device)))
 
 

@@ -1,6 +1,7 @@
 """`perfcore doctor`, with each fault made for real."""
 
 import json
+import os
 import shutil
 import sqlite3
 import subprocess
@@ -13,9 +14,10 @@ import fake_driver
 import pytest
 
 from perfcore.cli.main import main
+from perfcore.errors import PerfcoreError
 from perfcore.hardware import local, toolchain
-from perfcore.health import doctor
-from perfcore.runner import lock
+from perfcore.health import doctor, setting_checks
+from perfcore.runner import lock, trials
 from perfcore.runner.process import Child
 
 pytestmark = pytest.mark.skipif(not shutil.which("g++"), reason="needs gcc and g++")
@@ -25,11 +27,12 @@ pytestmark = pytest.mark.skipif(not shutil.which("g++"), reason="needs gcc and g
 def look(monkeypatch, tmp_path):
     """The checks by name, without the seconds that importing torch takes."""
     monkeypatch.setattr(Child, "call", lambda child, *request: "9.9")
+    monkeypatch.setattr(setting_checks, "_conflicts", list)
     monkeypatch.setattr(lock, "_FOLDER", tmp_path)
     monkeypatch.setenv("PERFCORE_HOME", str(tmp_path / "home"))
     monkeypatch.delenv("CC", raising=False)
     monkeypatch.delenv("CXX", raising=False)
-    return lambda: {check.name: check for check in doctor.examine(local.cpu(), for_gpu=True)}
+    return lambda: {check.subject: check for check in doctor.examine(local.cpu(), for_gpu=True)}
 
 
 def test_a_machine_that_can_measure_its_cpu_exits_0_and_is_left_as_it_was(look, tmp_path, capsys):
@@ -43,7 +46,7 @@ def test_no_compiler_and_no_headers(look, monkeypatch, tmp_path):
     monkeypatch.setattr(sysconfig, "get_paths", lambda scheme: {"include": str(tmp_path)})
     found = look()
     for name in ("C compiler", "C++ compiler", "Python's headers"):
-        assert found[name].status == "fault" and "apt install" in found[name].remedy
+        assert (found[name].status, found[name].cause) == ("fault", "missing")
     why = toolchain.why_triton_cannot_build()
     assert "no C compiler (gcc or clang) on PATH" in why and "headers are not in" in why
 
@@ -52,18 +55,17 @@ def test_compilers_that_are_named_but_do_not_work(look, monkeypatch):
     monkeypatch.setenv("CC", "ccache gcc")
     monkeypatch.setenv("CXX", "false")
     found = look()
-    assert "CC is 'ccache gcc', which is not a program" in found["C compiler"].detail
-    assert "cannot build a library" in found["C++ compiler"].detail
+    assert (found["C compiler"].cause, found["C++ compiler"].cause) == ("missing", "failed")
 
 
 def test_the_store_the_disk_and_the_lock(look, monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", "")  # the compilers would only take time
     (tmp_path / "home").write_text("a file")
-    assert "Not a directory" in look()["Store"].detail
+    assert look()["Store"].cause == "unwritable"
     monkeypatch.setenv("PERFCORE_HOME", str(tmp_path))
     with closing(sqlite3.connect(path := tmp_path / "results.sqlite")) as database:
         database.execute("PRAGMA user_version = 99")
-    assert "A newer version" in look()["Store"].detail
+    assert look()["Store"].cause == "newer"
     path.write_text(damage := "not a database " * 20)
     assert look()["Store"].status == "warning" and path.read_text() == damage
 
@@ -73,6 +75,14 @@ def test_the_store_the_disk_and_the_lock(look, monkeypatch, tmp_path):
     assert (found["Free disk"].status, found["Device lock"].status) == ("fault", "note")
     monkeypatch.setattr(lock, "_FOLDER", tmp_path / "gone")
     assert look()["Device lock"].status == "fault"
+
+
+def doctor_under_driver(folder, **variables):
+    command = [sys.executable, "-m", "perfcore", "doctor", "--json"]
+    done = subprocess.run(command, env=fake_driver.build(folder) | variables, capture_output=True)
+    document = json.loads(done.stdout)
+    assert (done.returncode, document["ok"]) == (1, False)
+    return {check["name"]: check for check in document["checks"]}
 
 
 def test_broken_libraries_beside_a_driver(tmp_path):
@@ -85,19 +95,73 @@ def test_broken_libraries_beside_a_driver(tmp_path):
     for name, source in libraries.items():
         (tmp_path / name).write_text(source)
     variables = {"PYTHONPATH": str(tmp_path), "CUDA_VISIBLE_DEVICES": "2", "FAKE_NVML_ERROR": "9"}
-    command = [sys.executable, "-m", "perfcore", "doctor", "--json"]
-    done = subprocess.run(command, env=fake_driver.build(tmp_path) | variables, capture_output=True)
-    document = json.loads(done.stdout)
-    found = {c["name"]: f"{c['status']} {c['detail']} {c['remedy']}" for c in document["checks"]}
-    assert (done.returncode, document["ok"]) == (1, False)
-    assert found["NVIDIA driver"].startswith("ok") and "NVIDIA H200" in found["NVIDIA driver"]
-    assert found["NVML"].startswith("warning") and "module is not loaded" in found["NVML"]
-    assert "too old" in found["torch on the GPU"] and "CUDA 12.8" in found["torch on the GPU"]
-    assert found["Triton"].startswith("fault 3.1.0. The oldest that works is 3.6")
-    assert found["NVRTC"].startswith("fault") and found["C compiler"].startswith("ok")
+    found = doctor_under_driver(tmp_path, **variables)
+    expected = {
+        "NVIDIA driver": ("ok", "found"),
+        "NVML": ("warning", "unavailable"),
+        "torch on the GPU": ("fault", "failed"),
+        "Triton": ("fault", "too_old"),
+        "NVRTC": ("fault", "failed"),
+        "C compiler": ("ok", "works"),
+    }
+    assert {name: (found[name]["status"], found[name]["cause"]) for name in expected} == expected
+
+
+def test_a_shared_v100_with_a_build_for_cuda_13(tmp_path):
+    path = fake_driver.pretend_torch(tmp_path, "2.13.0+cu130", "13.0")
+    (tmp_path / "triton.py").write_text("__version__ = '3.7.1'")
+    sharing = {"FAKE_COMPUTE_MODE": "3", "FAKE_MPS": "1", "SLURM_MEM_PER_NODE": "900"}
+    found = doctor_under_driver(tmp_path, PYTHONPATH=path, CUDA_VISIBLE_DEVICES="4", **sharing)
+    assert found["torch on the GPU"]["cause"] == "old_card"
+    assert (found["Compute mode"]["cause"], found["MPS"]["cause"]) == ("exclusive_process", "mps")
+    assert found["Host memory limit"]["figures"] == {"limit_bytes": 900 * 2**20, "origin": "Slurm"}
+
+
+def test_a_missing_nvrtc_is_said_without_the_loaders_search(monkeypatch):
+    def missing():
+        raise RuntimeError('Failure finding "libnvrtc.so": No such file: libnvrtc.so*, ...')
+
+    monkeypatch.setattr(pytest.importorskip("cuda.bindings.nvrtc"), "nvrtcVersion", missing)
+    with pytest.raises(PerfcoreError) as raised:
+        trials.nvrtc_compiles(print, local.cpu())
+    assert str(raised.value) == toolchain.NO_NVRTC
+
+
+def test_variables_and_proxies_are_named_and_a_password_is_not(monkeypatch):
+    variables = {"TORCH_ALLOW_TF32_CUBLAS_OVERRIDE": "1", "NCCL_ALGO": "{x}", "NCCL_VERSION": "2"}
+    monkeypatch.setattr(
+        os, "environ", variables | {"https_proxy": "http://me:secret@proxy.invalid"}
+    )
+    assert [(check.cause, check.figures["settings"]) for check in setting_checks.variables()] == [
+        ("removed", ["TORCH_ALLOW_TF32_CUBLAS_OVERRIDE=1"]),
+        ("kept", ["NCCL_ALGO={x}"]),
+    ]
+    (proxy,) = setting_checks.proxies()
+    assert proxy.figures == {"variables": ["HTTPS_PROXY"]} and "secret" not in str(proxy.record())
+
+
+def test_a_conflict_with_one_of_our_packages_is_named(monkeypatch, tmp_path):
+    packages = {
+        "transformers 4.57.0": ["huggingface_hub<1.0", "torch<2; extra == 'old'", "absent"],
+        "huggingface-hub 2.4.0": [],
+        "torch 2.13.0+cu130": ["triton==3.7.1"],
+        "triton 3.7.1": [],
+        "other 1": ["another>9"],
+        "another 1": [],
+    }
+    for package, needs in packages.items():
+        name, version = package.split()
+        (folder := tmp_path / f"{name}-{version}.dist-info").mkdir()
+        lines = [f"Name: {name}", f"Version: {version}", *(f"Requires-Dist: {n}" for n in needs)]
+        (folder / "METADATA").write_text("\n".join(lines))
+    monkeypatch.setattr(sys, "path", [str(tmp_path)])
+    assert setting_checks.dependencies().figures["conflicts"] == [
+        "transformers 4.57.0 needs huggingface-hub<1.0 but has 2.4.0"
+    ]
 
 
 @pytest.mark.gpu
 def test_a_machine_with_a_gpu_has_no_fault():
     checks = doctor.examine(local.find("cuda:0"), for_gpu=True)
-    assert [check for check in checks if check.status in ("fault", "warning")] == []
+    flawed = {check.subject for check in checks if check.status in ("fault", "warning")}
+    assert flawed <= {"Dependencies"}, checks

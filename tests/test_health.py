@@ -8,25 +8,27 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from test_pages import text, visit
+from page_helpers import text, visit
 
 from perfcore import sources
 from perfcore.cli.main import main
-from perfcore.hardware import condition, local, nvml, telemetry
+from perfcore.hardware import catalogue, condition, local, nvml, telemetry
 from perfcore.hardware.condition import Condition
+from perfcore.hardware.modes import Modes
 from perfcore.hardware.telemetry import GpuProcess, Telemetry
 from perfcore.health import doctor, html, plan, run
-from perfcore.health.check import Check
+from perfcore.health.check import answer
 from perfcore.health.evidence import Round, from_recording
 from perfcore.health.report import merged, single
 from perfcore.results import calibrations
 from perfcore.results.recorded import recorded_gpus
+from perfcore.results.types import Measurement
 from perfcore.ui import health_views
 
 REFERENCE_DATA = Path("/work/shared/data/measured")
 HEALTHY = Condition(700, 700, 89, True, 0, 0, 0, 0, None, False, False, 5, 5, 16, 16, False)
 LOADED = Telemetry(1440, 1980, 2619, 698, 700, 62, 2 * 10**9, ("power cap",), ())
-HOSTILE = '<img src=x onerror="alert(1)">`</code></title><script>'
+HOSTILE = '<img src=x onerror="alert(1)">{0}`</code></title><script>'
 
 
 def card(slow=lambda m: 1, change=lambda m: {}, gpu="h100-sxm", **fields):
@@ -43,7 +45,11 @@ def card(slow=lambda m: 1, change=lambda m: {}, gpu="h100-sxm", **fields):
 
 
 def statuses(report):
-    return {check.name: check.status for check in report.devices[0].checks}
+    return {check.subject: check.status for check in report.devices[0].checks}
+
+
+def causes(report):
+    return [ground.cause for ground in report.verdict.grounds]
 
 
 def failing(variant, status="failed"):
@@ -57,8 +63,8 @@ def test_a_recording_holds_every_point_and_is_sound(gpu):
     assert len(found.bursts) == sum(len(point.variants) for point in plan.bursts(found.device))
     assert found.rounds[0].measurement.params == plan.soak(found.device)[0].params
     report = single(found)
-    assert report.verdict.status == "sound" and "Not judged" in report.verdict.reasons[-1]
-    assert "Sound, as recorded" in html.document(report) and "Measured" not in html.body(report)
+    assert report.verdict.status == "sound" and causes(report)[-1] == "not_judged"
+    assert "Sound, as recorded" in html.document(report) and "Measured" not in html.details(report)
 
 
 @pytest.mark.parametrize("gpu", recorded_gpus())
@@ -112,7 +118,7 @@ def test_independent_timings_of_healthy_cards_are_sound(gpu):
 )
 def test_a_flaw_is_named_first(fields, verdict, name):
     found = single(card(**fields)).verdict
-    assert (found.status, found.reasons[0].partition(":")[0]) == (verdict, name)
+    assert (found.status, found.grounds[0].subject) == (verdict, name)
 
 
 def test_what_does_not_count_against_a_card():
@@ -121,7 +127,7 @@ def test_what_does_not_count_against_a_card():
     found = card(lambda m: 0.96, failing("triton"), condition=scarred, state_before=idle)
     report = single(found)
     assert report.verdict.status == "sound"
-    assert report.verdict.reasons[-1] == "Not judged: Triton and CUDA kernels."
+    assert report.verdict.grounds[-1].figures == {"names": "Triton and CUDA kernels"}
     notes = [name for name, status in statuses(report).items() if status == "note"]
     assert notes == ["Other processes", "Memory errors", "PCIe link"]
 
@@ -129,32 +135,83 @@ def test_what_does_not_count_against_a_card():
 def test_a_contended_run_is_neither_cleared_nor_blamed():
     shared = card(lambda m: 0.5, lambda m: {"contended": True})
     verdict = single(shared).verdict
-    assert verdict.status == "cannot_tell" and "Another process" in verdict.reasons[0]
+    assert verdict.status == "cannot_tell" and verdict.grounds[0].cause == "contended"
     broken = replace(shared, condition=replace(HEALTHY, uncorrected_errors=3))
     verdict = single(broken).verdict
-    assert verdict.status == "unsound" and "Another process" in verdict.reasons[1]
+    assert verdict.status == "unsound" and verdict.grounds[1].cause == "contended"
 
 
 @pytest.mark.parametrize(
-    ("name", "speed", "verdict", "words"),
+    ("name", "speed", "verdict", "cause"),
     [
-        ("NVIDIA GH200 480GB", 1, "cannot_tell", "No healthy GH200"),
-        ("NVIDIA GH200 480GB", 0.4, "suspect", "low for any card"),
-        ("NVIDIA A10G", 0.1, "cannot_tell", "neither a datasheet nor a recording"),
+        ("NVIDIA GH200 480GB", 1, "cannot_tell", "no_recording"),
+        ("NVIDIA GH200 480GB", 0.4, "suspect", "low"),
+        ("NVIDIA A10G", 0.1, "cannot_tell", "no_datasheet"),
     ],
 )
-def test_a_card_without_a_recording_is_never_cleared(name, speed, verdict, words):
+def test_a_card_without_a_recording_is_never_cleared(name, speed, verdict, cause):
     found = card(lambda m: speed)
     report = single(replace(found, device=replace(found.device, name=name)))
-    assert report.verdict.status == verdict and words in report.verdict.reasons[0]
+    assert report.verdict.status == verdict and causes(report)[0] == cause
     assert "Recorded card" not in html.document(report)
 
 
 def test_a_card_that_fades_under_load_is_suspect_even_without_a_recording():
     found = card()
     unknown = replace(found.device, name="NVIDIA A10G")
-    fading = replace(found, device=unknown, rounds=found.rounds + card(lambda m: 0.8).rounds)
-    assert "It lost 20%" in single(fading).verdict.reasons[0]
+    fading = replace(found, device=unknown, rounds=found.rounds + card(lambda m: 0.7).rounds)
+    ground = single(fading).verdict.grounds[0]
+    assert (ground.cause, ground.figures["faded_share"]) == ("fading", pytest.approx(0.3))
+
+
+def small_card(key, gemm_share, flags=("power cap",), power_w=69, limit_w=70):
+    """A 70 W card on half of its lanes, whose GEMMs slow by 15% as it warms."""
+    sheet = catalogue.by_key(key)
+    device = replace(sheet.as_device(), name=sheet.names[0])
+    dtype = plan.soak(device)[0].variants[0]
+    params = plan.bursts(device)[0].params
+    gemm_s = 2 * 8192**3 / (gemm_share * sheet.peak_flops_per_s[dtype])
+    state = Telemetry(765, 1590, 5000, power_w, limit_w, 78, 10**9, flags, ())
+
+    def timed(variant, time_s, load="burst"):
+        return Measurement("ceilings", variant, params, load, "ok", time_s=time_s, contended=False)
+
+    return card(
+        device=device,
+        bursts=[timed("copy", 2**31 / (0.75 * sheet.bandwidth_bytes_per_s)), timed(dtype, gemm_s)],
+        rounds=[Round(timed(dtype, gemm_s / k, "sustained"), state) for k in [1] * 3 + [0.85] * 3],
+        condition=Condition(limit_w, 70, 93, True, 0, 0, 0, None, 0, False, None, 3, 3, 8, 16),
+    )
+
+
+@pytest.mark.parametrize(
+    ("found", "verdict", "first", "throttling"),
+    [
+        (small_card("t4", 0.33), "cannot_tell", "no_recording", "default"),
+        (small_card("l4", 0.38), "cannot_tell", "no_recording", "default"),
+        (small_card("t4", 0.33, flags=()), "cannot_tell", "no_recording", "default"),
+        (small_card("t4", 0.1), "suspect", "low", "default"),
+        (small_card("t4", 0.33, flags=(), power_w=40), "suspect", "low", "not_reached"),
+        (small_card("t4", 0.33, power_w=30), "suspect", "low", "early"),
+        (small_card("t4", 0.33, power_w=60, limit_w=60), "suspect", "lowered", "lowered"),
+    ],
+)
+def test_a_small_card_is_judged_by_whether_it_is_at_its_power_cap(
+    found, verdict, first, throttling
+):
+    report = single(found)
+    assert (report.verdict.status, causes(report)[0]) == (verdict, first)
+    by_name = {check.subject: check.cause for check in report.devices[0].checks}
+    assert by_name["Throttling"] == f"power_cap_{throttling}"
+    assert (found.rounds[0].throttle == []) == (throttling == "not_reached")
+
+
+def test_under_mps_a_card_is_not_cleared_and_without_readings_it_is_not_blamed():
+    shared = single(card(change=lambda m: {"contended": None}, modes=Modes(mps=True)))
+    assert (shared.verdict.status, causes(shared)) == ("cannot_tell", ["mps"])
+    silent = single(card(condition=Condition(), modes=Modes(vgpu=True)))
+    assert silent.verdict.status == "sound" and statuses(silent)["vGPU"] == "note"
+    assert {statuses(silent)[name] for name in ("Power limit", "Memory errors")} == {"unknown"}
 
 
 def test_ranks_are_compared_within_a_model_and_the_slow_ones_named():
@@ -163,8 +220,8 @@ def test_ranks_are_compared_within_a_model_and_the_slow_ones_named():
     report = merged([*cards, card(gpu="h200-sxm", rank=4)], {})
     assert [each.evidence.rank for each in report.slow] == [2, 0]
     assert report.verdict.status == "unsound"
-    assert report.verdict.reasons[0].startswith("Rank 2 is slow (cuda:0 on box, GPU-")
-    assert report.verdict.reasons[2] == "Ranks 1, 3, 4: sound."
+    assert causes(report) == ["slow_rank", "slow_rank", "sound"]
+    assert report.verdict.grounds[2].figures["ranks"] == ["1", "3", "4"]
     assert merged([cards[1]], {0: "it died"}).verdict.status == "cannot_tell"
 
 
@@ -199,7 +256,7 @@ def check(source):
 def test_pretend_cards(pretend, constants, verdict, name):
     source = pretend(**calibrations.shipped("h100-sxm").constants | constants).source
     found = check(source).verdict
-    assert (found.status, found.reasons[0].partition(":")[0]) == (verdict, name)
+    assert (found.status, found.grounds[0].subject) == (verdict, name)
 
 
 def test_it_measures_afresh_stores_nothing_and_reads_nvml_under_load(pretend, monkeypatch):
@@ -277,7 +334,9 @@ def shown(app):
 
 
 def test_the_page_checks_cancels_and_shows_the_doctor(pretend, monkeypatch):
-    monkeypatch.setattr(doctor, "examine", lambda *_, **__: [Check("NVRTC", "fault", "Absent.")])
+    monkeypatch.setattr(
+        doctor, "examine", lambda *_, **__: [answer("NVRTC", "fault", "", "Absent.")]
+    )
     monkeypatch.setattr(health_views, "_examinations", {})
     gpu = pretend(**calibrations.shipped("h100-sxm").constants)
     reached, release = stall_at(gpu, 2)
@@ -292,6 +351,15 @@ def test_the_page_checks_cancels_and_shows_the_doctor(pretend, monkeypatch):
     app.button("check").click().run()
     assert run.latest(gpu.source).finished.wait(30)
     assert "<h2>Sound</h2>" in shown(app.run()) and len(app.get("download_button")) == 2
+    finished = run.latest(gpu.source).evidence
+
+    reached, release = stall_at(gpu, 2)
+    app.button("check").click().run()
+    assert reached.wait(30)
+    app.button("cancel check").click().run()
+    assert run.latest(gpu.source).finished.wait(30)
+    release.set()
+    assert run.latest(gpu.source).to_show is finished and "<h2>Sound</h2>" in shown(app.run())
     assert "Sound, as recorded" in shown(visit("health", source="recorded-h200-sxm"))
 
 
@@ -306,7 +374,7 @@ def test_a_real_card_is_checked_in_two_minutes():
     report = check(sources.live(local.find("cuda:0")))
     (judged,) = report.devices
     assert judged.evidence.took_s < 120 and report.unfinished is None
-    assert all(line.measurement.status in ("ok", "unsupported") for line in judged.card.lines)
+    assert all(line.measurement.status in ("ok", "unsupported") for line in judged.card.timings)
     assert all(each.state.power_w for each in judged.evidence.rounds)
     wanted = "sound" if judged.card.reference else "cannot_tell"
     assert report.verdict.status == wanted, report.verdict.reasons

@@ -109,12 +109,14 @@ def job(monkeypatch):
             place = {"RANK": str(rank), "LOCAL_RANK": str(rank), "WORLD_SIZE": str(len(starts))}
             with monkeypatch.context() as patch:
                 patch.setattr(os, "environ", place)
-                teams.append(ranks.Team(timeout_s))
+                teams.append(ranks.TorchrunRank(timeout_s))
             if sigterm:
                 teams[-1].hurry(interrupted=False)
         with ThreadPoolExecutor(len(teams)) as pool:
-            reports = pool.map(lambda team: team.check(lambda: starts[team.rank](team.rank)), teams)
-            return {team.rank: made for team, made in zip(teams, reports, strict=True) if made}
+            reports = pool.map(
+                lambda team: team.check(lambda: starts[team.number](team.number)), teams
+            )
+            return {team.number: made for team, made in zip(teams, reports, strict=True) if made}
 
     launch.board = board
     return launch

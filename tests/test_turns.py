@@ -24,7 +24,7 @@ from perfcore.results.database import StoreError
 from perfcore.results.store import Store
 from perfcore.runner import limits, queue
 from perfcore.runner.process import Child
-from perfcore.runner.turns import PROFILING, TIMING, Job, Line
+from perfcore.runner.turns import PROFILING, TIMING, Job, RoundRobin
 
 CPU = replace(local.cpu(), uuid=f"CPU-test-turns-{os.getuid()}")
 APP = str(Path(__file__).parents[1] / "app.py")
@@ -52,7 +52,7 @@ def stub(monkeypatch, tmp_path):
 @settings(max_examples=60, derandomize=True, deadline=None)
 @given(st.lists(st.lists(st.sampled_from("abcde"), max_size=4), min_size=1, max_size=25))
 def test_a_viewer_is_served_at_the_place_shown_however_often_anyone_asks_again(requests):
-    line, due = Line(), {}
+    line, due = RoundRobin(), {}
     for name in "ab":
         line.put(name, job_of(99))
     for number, askers in enumerate(requests):

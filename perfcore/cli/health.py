@@ -7,14 +7,13 @@ import signal
 import sys
 import threading
 from collections.abc import Sequence
-from dataclasses import asdict
 from datetime import datetime
 from pathlib import Path
 
 from tabulate import tabulate
 
-from perfcore import sources, units
-from perfcore.cli import jobs, output
+from perfcore import files, sources, units
+from perfcore.cli import jobs
 from perfcore.cli.health_options import TIMEOUT
 from perfcore.errors import InputError, PerfcoreError, quoted
 from perfcore.hardware import catalogue, local
@@ -33,7 +32,7 @@ _EVERY_GPU = "torchrun --standalone --nproc-per-node gpu -m perfcore report"
 
 def _table(checks: Sequence[Check]) -> str:
     rows = [
-        [LABELS[c.status], c.name, " ".join(filter(None, (c.detail, c.remedy)))] for c in checks
+        [LABELS[c.status], c.subject, " ".join(filter(None, (c.text, c.remedy)))] for c in checks
     ]
     widths = [None, 24, max(40, shutil.get_terminal_size((100, 0)).columns - 40)]
     return tabulate(rows, tablefmt="plain", maxcolwidths=widths, disable_numparse=True)
@@ -82,27 +81,27 @@ def _here(arguments: argparse.Namespace, timeout_s: int) -> Report:
     return single(run.evidence)
 
 
-def _with_team(team: ranks.Team, arguments: argparse.Namespace) -> Report | None:
+def _under_torchrun(rank: ranks.TorchrunRank, arguments: argparse.Namespace) -> Report | None:
     if arguments.device is not None and arguments.device.strip().lower() not in ("cpu", "cuda"):
         raise InputError("under torchrun each rank takes its own GPU; --device can be cuda or cpu")
     for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda number, frame: team.hurry(number == signal.SIGINT))
+        signal.signal(number, lambda number, frame: rank.hurry(number == signal.SIGINT))
 
     def start() -> Run:
         first = local.find(arguments.device)
-        device = local.find(f"cuda:{team.local_rank}") if first.is_gpu else first
-        return Run(sources.live(device), team.rank)
+        device = local.find(f"cuda:{rank.local_rank}") if first.is_gpu else first
+        return Run(sources.live(device), rank.number)
 
-    if team.rank == 0 and not arguments.json:
-        print(f"checking {units.count(team.size, 'rank')}", file=sys.stderr)
-    return team.check(start)
+    if rank.number == 0 and not arguments.json:
+        print(f"checking {units.count(rank.size, 'rank')}", file=sys.stderr)
+    return rank.check(start)
 
 
 def _emit(made: Report, path: Path | None, as_json: bool) -> None:
     try:
         if path:
             is_json = path.name.lower().removesuffix(".gz").endswith(".json")
-            output.write(path, to_json(made) if is_json else html.document(made))
+            files.write(path, to_json(made) if is_json else html.document(made))
     finally:  # a full disk does not cost the verdict
         sys.stdout.write(to_json(made) if as_json else _summary(made) + "\n")
     if not as_json:
@@ -114,15 +113,17 @@ def _emit(made: Report, path: Path | None, as_json: bool) -> None:
 
 def report(arguments: argparse.Namespace) -> None:
     path, timeout_s = _destination(arguments), TIMEOUT.parse(arguments.timeout)
-    team = ranks.Team(timeout_s) if local.under_torchrun() and arguments.gpu is None else None
-    if path and not (team and team.rank):  # other machines need not have the folder
-        output.check_destination(path)
-    if team is None:
+    rank = (
+        ranks.TorchrunRank(timeout_s) if local.under_torchrun() and arguments.gpu is None else None
+    )
+    if path and not (rank and rank.number):  # other machines need not have the folder
+        files.check_destination(path)
+    if rank is None:
         made = _here(arguments, timeout_s) if arguments.gpu is None else _recorded(arguments.gpu)
-    elif merged := _with_team(team, arguments):
+    elif merged := _under_torchrun(rank, arguments):
         made = merged
-        if path and team.alone:
-            path = path.with_name(f"rank{team.rank}-{path.name}")
+        if path and rank.alone:
+            path = path.with_name(f"rank{rank.number}-{path.name}")
     else:
         return
     _emit(made, path, arguments.json)
@@ -140,10 +141,9 @@ def doctor(arguments: argparse.Namespace) -> None:
         wanted = None  # the missing GPU is for the checks to explain
     device = local.find(wanted)
     checks = examine(device, for_gpu=device.is_gpu or wanted is None)
-    faults = [check.name for check in checks if check.status == "fault"]
+    faults = [check.subject for check in checks if check.status == "fault"]
     if arguments.json:
-        fields = ("name", "status", "detail", "remedy")
-        records = [{name: asdict(check)[name] for name in fields} for check in checks]
+        records = [check.record() for check in checks]
         document = {"format_version": FORMAT_VERSION, "ok": not faults, "checks": records}
         print(json.dumps(document, indent=1))
     else:

@@ -27,6 +27,11 @@ class Condition:
     max_pcie_lanes: int | None = None
     mig_enabled: bool | None = None
 
+    @property
+    def power_limit_lowered(self) -> bool:
+        limit_w, default_w = self.power_limit_w, self.default_power_limit_w
+        return bool(limit_w and default_w and round(limit_w) < round(default_w))
+
 
 def read(device: Device) -> Condition | None:
     """None where NVML does not know the card."""

@@ -6,6 +6,8 @@ import sysconfig
 from pathlib import Path
 from typing import NamedTuple
 
+NO_NVRTC = "NVRTC's library, libnvrtc, is not installed"
+
 
 class Tool(NamedTuple):
     path: str | None

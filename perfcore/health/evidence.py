@@ -4,10 +4,13 @@ from dataclasses import dataclass, field
 
 from perfcore.hardware.condition import Condition
 from perfcore.hardware.device import Device
+from perfcore.hardware.modes import Modes
 from perfcore.hardware.telemetry import Telemetry
 from perfcore.health import plan
 from perfcore.results import calibrations, recorded
 from perfcore.results.types import Measurement, result_key
+
+_AT_LIMIT = 0.97  # of the power limit
 
 
 @dataclass(frozen=True)
@@ -16,6 +19,24 @@ class Round:
 
     measurement: Measurement
     state: Telemetry | None = None  # the reading at its highest power
+
+    @property
+    def power_share(self) -> float | None:
+        """What the card drew, over its limit."""
+        state = self.state
+        return (
+            state.power_w / state.power_limit_w
+            if state and state.power_w and state.power_limit_w
+            else None
+        )
+
+    @property
+    def throttle(self) -> list[str] | None:
+        """The flag comes and goes, so a card that draws its limit is at its power cap too."""
+        capped = ["power cap"] if (self.power_share or 0) >= _AT_LIMIT else None
+        flags = (self.measurement.throttle, self.state.throttle if self.state else None, capped)
+        answers = [reasons for reasons in flags if reasons is not None]
+        return sorted({reason for reasons in answers for reason in reasons}) if answers else None
 
 
 @dataclass(frozen=True)
@@ -32,8 +53,9 @@ class Evidence:
     crashes: list[str] = field(default_factory=list)  # those that no one variant answers for
     state_before: Telemetry | None = None
     condition: Condition | None = None  # read last, while the card is still busy
+    modes: Modes = field(default_factory=Modes)
     nvml_silence: str | None = None  # why there are no readings
-    why_no_gpu: str | None = None  # on a machine that has none
+    why_no_gpu: str | None = None  # on a machine that has none, or none that can be used
     stopped: str | None = None  # why the check did not reach its end
 
 

@@ -33,8 +33,12 @@ def style() -> str:
     return str(_parts().style())
 
 
-def body(report: Report) -> str:
-    return str(_parts().body(report))
+def verdict(report: Report) -> str:
+    return str(_parts().verdict(report))
+
+
+def details(report: Report) -> str:
+    return str(_parts().details(report))
 
 
 def checks_table(checks: Sequence[Check]) -> str:

@@ -34,11 +34,11 @@ class _Post:
     failure: str | None = None  # why there is none
 
 
-class Team:
+class TorchrunRank:
     """This process's part in the job."""
 
     def __init__(self, timeout_s: float) -> None:
-        self.rank, self.size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+        self.number, self.size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
         self.local_rank = int(os.environ["LOCAL_RANK"])
         self.alone = False  # the store was lost, so a report from here holds no other rank
         self._deadline = time.monotonic() + timeout_s
@@ -73,7 +73,7 @@ class Team:
         while not (sent and sent.final):
             final = run is None or run.finished.wait(_POLL_S)
             if (post := _Post(final, run.evidence if run else None, failure)) != sent:
-                self._call("put", f"rank {self.rank}", msgspec.json.encode(post))
+                self._call("put", f"rank {self.number}", msgspec.json.encode(post))
                 sent = post
 
     def _read(self) -> bool:
@@ -88,7 +88,7 @@ class Team:
 
     def _gather(self) -> bool:
         """Whether this rank writes the report: rank 0 or, if that is lost, the first to notice."""
-        if self.rank == 0:
+        if self.number == 0:
             while not self._read() and not self._past(1):
                 time.sleep(_POLL_S)
             self._call("add", "writers", 1)
@@ -131,10 +131,10 @@ class Team:
                 self._linger()
         except PerfcoreError as error:
             if not writes:
-                self.alone = self.rank != 0
+                self.alone = self.number != 0
                 if run:
                     run.finished.wait()
-                self._posts[self.rank] = _Post(True, run.evidence if run else None, failure)
+                self._posts[self.number] = _Post(True, run.evidence if run else None, failure)
                 return self._report(f"torchrun's store could not be reached ({error})")
         finally:
             self._left.set()

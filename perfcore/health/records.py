@@ -5,22 +5,22 @@ from dataclasses import asdict
 from typing import Any
 
 from perfcore import __version__
-from perfcore.health.lines import Line
-from perfcore.health.report import Judged, Report
+from perfcore.health.report import DeviceReport, Report
+from perfcore.health.timings import Timing
 from perfcore.results.export import FORMAT_VERSION
 
 
-def _line_record(line: Line) -> dict[str, Any]:
-    return asdict(line.measurement) | {
-        "flops_per_s": line.rate_per_s if line.unit == "flops" else None,
-        "bytes_per_s": line.rate_per_s if line.unit == "bytes" else None,
-        "datasheet_share": line.datasheet_share,
-        "recorded_s": line.recorded_s,
-        "recorded_share": line.recorded_share,
+def _timing_record(timing: Timing) -> dict[str, Any]:
+    return asdict(timing.measurement) | {
+        "flops_per_s": timing.rate_per_s if timing.unit == "flops" else None,
+        "bytes_per_s": timing.rate_per_s if timing.unit == "bytes" else None,
+        "datasheet_share": timing.datasheet_share,
+        "recorded_s": timing.recorded_s,
+        "recorded_share": timing.recorded_share,
     }
 
 
-def _device_record(judged: Judged) -> dict[str, Any]:
+def _device_record(judged: DeviceReport) -> dict[str, Any]:
     found = asdict(judged.evidence)
     del found["bursts"]
     return {
@@ -29,9 +29,9 @@ def _device_record(judged: Judged) -> dict[str, Any]:
         "gpu": judged.card.sheet.key if judged.card.sheet else None,
         "states_under_load": [each["state"] for each in found.pop("rounds")],
         **found,
-        "checks": [asdict(check) for check in judged.checks],
+        "checks": [check.record() | {"essential": check.essential} for check in judged.checks],
         "peer_shares": judged.peer_shares,
-        "rows": [_line_record(line) for line in judged.card.lines],
+        "rows": [_timing_record(timing) for timing in judged.card.timings],
     }
 
 

@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from perfcore import units
 from perfcore.health import speed_checks, state_checks
-from perfcore.health.check import Check, sentence
+from perfcore.health.check import Check, answer
 from perfcore.health.evidence import Evidence
-from perfcore.health.lines import Compared
+from perfcore.health.timings import Comparison
 
 # Worst first.
 TITLES = {
@@ -22,7 +23,11 @@ _MOST_NAMED = 8
 @dataclass(frozen=True)
 class Verdict:
     status: str
-    reasons: list[str]
+    grounds: list[Check]  # what decided it, the weightiest first
+
+    @property
+    def reasons(self) -> list[str]:
+        return [f"{each.subject}{each.subject and ': '}{each.text}" for each in self.grounds]
 
     @property
     def title(self) -> str:
@@ -30,8 +35,8 @@ class Verdict:
 
 
 @dataclass(frozen=True)
-class Judged:
-    card: Compared
+class DeviceReport:
+    card: Comparison
     checks: list[Check]
     verdict: Verdict
     peer_shares: dict[str, float]
@@ -48,19 +53,19 @@ class Judged:
 
     @property
     def is_slow(self) -> bool:
-        lagging = (check for check in self.checks if check.name == speed_checks.PEERS)
+        lagging = (check for check in self.checks if check.subject == speed_checks.PEERS)
         return any(check.status in ("warning", "fault") for check in lagging)
 
 
 @dataclass(frozen=True)
 class Report:
-    devices: list[Judged]
+    devices: list[DeviceReport]
     verdict: Verdict
     lost_ranks: dict[int, str]  # those with no evidence at all, and why
     ranks: int | None  # how many there were, under torchrun
 
     @property
-    def slow(self) -> list[Judged]:
+    def slow(self) -> list[DeviceReport]:
         return _slowest_first(self.devices)
 
     @property
@@ -96,96 +101,117 @@ class Report:
                 causes[each.evidence.rank or 0] = each.evidence.stopped
         if self.ranks is None:
             return causes.get(0)
-        return "; ".join(_few([f"rank {rank}: {causes[rank]}" for rank in sorted(causes)])) or None
+        named = [f"rank {rank}: {causes[rank]}" for rank in sorted(causes)[:_MOST_NAMED]]
+        more = [f"and {len(causes) - _MOST_NAMED} more"] if len(causes) > _MOST_NAMED else []
+        return "; ".join(named + more) or None
 
 
-def _few(items: Sequence[str]) -> list[str]:
-    more = len(items) - _MOST_NAMED
-    return [*items[:_MOST_NAMED], *([f"And {more} more."] if more > 0 else [])]
+def _ground(cause: str, detail: str, **figures: Any) -> Check:
+    """A ground for a verdict that is none of the checks."""
+    return answer("", "note", cause, detail, **figures)
 
 
-def _slowest_first(devices: Sequence[Judged]) -> list[Judged]:
+def _few(grounds: Sequence[Check]) -> list[Check]:
+    more = len(grounds) - _MOST_NAMED
+    rest = [_ground("more", "And {more} more.", more=more)] if more > 0 else []
+    return [*grounds[:_MOST_NAMED], *rest]
+
+
+def _slowest_first(devices: Sequence[DeviceReport]) -> list[DeviceReport]:
     slow = (each for each in devices if each.is_slow)
     return sorted(slow, key=lambda each: min(each.peer_shares.values()))
 
 
-def _why_no_reference(card: Compared) -> str:
+def _no_reference(card: Comparison) -> Check:
     found, ranks = card.evidence, "Under torchrun, cards of one model are compared with each other."
     if not found.device.is_gpu:
-        cause = f" No GPU was found: {found.why_no_gpu}." if found.why_no_gpu else ""
-        return f"This is a CPU, which has no datasheet or recording to be held against.{cause}"
+        detail = "This is a CPU, which has no datasheet or recording to be held against."
+        detail += " No GPU can be used: {reason}." if found.why_no_gpu else ""
+        return _ground("cpu", detail, reason=found.why_no_gpu)
     if card.sheet:
-        return f"No healthy {card.sheet.label} has been recorded to hold this one against. {ranks}"
-    return (
-        f"The catalogue has no card of this name with {found.device.sm_count} SMs, so there is "
-        f"neither a datasheet nor a recording to hold it against. {ranks}"
+        detail = "No healthy {model} has been recorded to hold this one against."
+        return _ground("no_recording", f"{detail} {ranks}", model=card.sheet.label)
+    detail = (
+        "The catalogue has no card of this name with {sm_count} SMs, so there is neither a "
+        "datasheet nor a recording to hold it against."
     )
+    return _ground("no_datasheet", f"{detail} {ranks}", sm_count=found.device.sm_count)
 
 
-def _verdict(card: Compared, checks: Sequence[Check]) -> Verdict:
-    def said(*wanted: Check) -> list[str]:
-        return [f"{check.name}: {check.detail}" for check in wanted]
-
+def _verdict(card: Comparison, checks: Sequence[Check]) -> Verdict:
     faults, warnings, unknown = (
         [check for check in checks if check.status == status]
         for status in ("fault", "warning", "unknown")
     )
-    stopped = card.evidence.stopped
-    doubts = [sentence(f"the check is incomplete, as {stopped}")] if stopped else []
+    stopped, incomplete = card.evidence.stopped, "The check is incomplete, as {reason}."
+    doubts = [_ground("incomplete", incomplete, reason=stopped.rstrip("."))] if stopped else []
+    sharing = [c for c in checks if c.subject == state_checks.SHARING and c.status != "ok"]
     if faults or warnings:  # company on the card may be the cause, even if it was not caught at it
-        company = [c for c in checks if c.name == state_checks.SHARING and c.status != "ok"]
-        reasons = said(*faults, *warnings, *(company if card.lines else ())) + doubts
-        return Verdict("unsound" if faults else "suspect", reasons)
-    gaps = [check for check in unknown if check.essential]
-    if any(line.measurement.contended for line in card.lines):
-        doubts += [check.detail for check in gaps if check.name == state_checks.SHARING]
+        grounds = [*faults, *warnings, *(sharing if card.timings else ()), *doubts]
+        return Verdict("unsound" if faults else "suspect", grounds)
+    if any(timing.measurement.contended for timing in card.timings):
+        doubts += sharing
     elif card.reference and not stopped:
-        doubts += said(*gaps)
+        doubts += [check for check in unknown if check.essential]
     if card.reference is None:
-        doubts.append(_why_no_reference(card))
+        doubts.append(_no_reference(card))
     if doubts:
         return Verdict("cannot_tell", doubts)
-    reasons = said(*(check for check in checks if check.name in speed_checks.NAMES.values()))
-    if unknown:
-        reasons.append(f"Not judged: {'; '.join(check.name for check in unknown)}.")
-    return Verdict("sound", reasons)
+    grounds = [check for check in checks if check.subject in speed_checks.NAMES.values()]
+    if names := [check.subject for check in unknown]:
+        grounds.append(_ground("not_judged", "Not judged: {names}.", names="; ".join(names)))
+    return Verdict("sound", grounds)
 
 
-def _judge(card: Compared, everyone: Sequence[Compared]) -> Judged:
+def _judge(card: Comparison, everyone: Sequence[Comparison]) -> DeviceReport:
     checks = [*speed_checks.checks(card), *state_checks.checks(card)]
     shares = speed_checks.peer_shares(card, everyone)
     if len(everyone) > 1:
         checks.insert(0, speed_checks.against_peers(card, shares))
-    return Judged(card, checks, _verdict(card, checks), shares)
+    return DeviceReport(card, checks, _verdict(card, checks), shares)
 
 
 def single(evidence: Evidence) -> Report:
-    judged = _judge(Compared(evidence), [])
+    judged = _judge(Comparison(evidence), [])
     return Report([judged], judged.verdict, {}, None)
 
 
-def merged(found: Sequence[Evidence], lost_ranks: Mapping[int, str]) -> Report:
-    """The worst rank decides, and a lost one rules out an all-clear."""
-    cards = [Compared(evidence) for evidence in found]
-    devices = [_judge(card, cards) for card in cards]
-    slow = _slowest_first(devices)
-    reasons = _few(
-        [f"Rank {e.evidence.rank} is slow ({e.place}). {e.checks[0].detail}" for e in slow]
-    )
-    reasons += _few([sentence(f"rank {n} has no results: {why}") for n, why in lost_ranks.items()])
+def _slow_rank(device: DeviceReport) -> Check:
+    peers, rank = device.checks[0], device.evidence.rank
+    ground = _ground("slow_rank", "Rank {rank:d} is slow ({place}).", rank=rank, place=device.place)
+    return ground.with_detail(peers.detail, **peers.figures)
+
+
+def _other_ranks(devices: Sequence[DeviceReport]) -> list[Check]:
+    """Ranks with the same verdict for the same reason share a line."""
     alike: dict[tuple[str, str], list[str]] = {}
     for each in sorted(devices, key=lambda each: list(TITLES).index(each.verdict.status)):
-        if not each.is_slow:
-            why = "" if each.verdict.status == "sound" else each.verdict.reasons[0]
-            alike.setdefault((each.verdict.title, why), []).append(str(each.evidence.rank))
-    reasons += _few(
-        [
-            f"Rank{'s' * (len(ranks) > 1)} {', '.join(ranks)}: {title.lower()}. {why}".strip()
-            for (title, why), ranks in alike.items()
-        ]
-    )
+        why = "" if each.verdict.status == "sound" else f" {each.verdict.reasons[0]}"
+        alike.setdefault((each.verdict.status, why), []).append(str(each.evidence.rank))
+    return [
+        _ground(
+            status,
+            f"Rank{'s' * (len(ranks) > 1)} {{ranks}}: {TITLES[status].lower()}.{{reason}}",
+            ranks=ranks,
+            reason=why,
+        )
+        for (status, why), ranks in alike.items()
+    ]
+
+
+def merged(found: Sequence[Evidence], lost_ranks: Mapping[int, str]) -> Report:
+    """The worst rank decides, and one without results rules out an all-clear."""
+    cards = [Comparison(evidence) for evidence in found]
+    devices = [_judge(card, cards) for card in cards]
+    slow = _slowest_first(devices)
+    missing = [
+        _ground("no_results", "Rank {rank:d} has no results: {reason}.", rank=rank, reason=why)
+        for rank, why in lost_ranks.items()
+    ]
+    grounds = _few(list(map(_slow_rank, slow))) + _few(missing)
+    grounds += _few(_other_ranks([each for each in devices if not each.is_slow]))
     if not slow and any(each.peer_shares for each in devices):
-        reasons.append("No rank that was timed lags behind the others of its model.")
+        grounds.append(_ground("even", "No rank that was timed lags behind others of its model."))
     statuses = {each.verdict.status for each in devices} | {"cannot_tell" for _ in lost_ranks}
     worst = next(status for status in TITLES if status in statuses)
-    return Report(devices, Verdict(worst, reasons), dict(lost_ranks), len(found) + len(lost_ranks))
+    return Report(devices, Verdict(worst, grounds), dict(lost_ranks), len(found) + len(lost_ranks))

@@ -7,7 +7,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 from perfcore.errors import PerfcoreError, first_line
-from perfcore.hardware import condition, local, nvml, telemetry
+from perfcore.hardware import condition, local, modes, nvml, telemetry
 from perfcore.hardware.telemetry import Telemetry
 from perfcore.health import plan
 from perfcore.health.evidence import Evidence, Round
@@ -23,11 +23,19 @@ _LAST_ROUND_BY_S = 110.0  # on a slow start, fewer rounds keep the whole under t
 _FEWEST_ROUNDS = 3
 
 
+def _why_no_gpu() -> str | None:
+    if unused := local.unused_gpu():
+        return unused.cause
+    return None if local.gpus() else local.why_no_gpu()
+
+
 class Run:
     """One check, in a thread of its own. `evidence` is what it has found so far."""
 
-    def __init__(self, source: LiveSource, rank: int | None = None) -> None:
-        device = source.device
+    def __init__(
+        self, source: LiveSource, rank: int | None = None, earlier: Evidence | None = None
+    ) -> None:
+        device, self._earlier = source.device, earlier
         self._source, self._started = source, time.monotonic()
         self._points = [*plan.bursts(device), *plan.soak(device)]
         self._done, self._what = 0, "starting"
@@ -41,8 +49,9 @@ class Run:
             socket.gethostname(),
             rank,
             state_before=telemetry.read(device),
+            modes=modes.read(device),
             nvml_silence=nvml.why_silent(device) if device.is_gpu else None,
-            why_no_gpu=None if local.gpus() else local.why_no_gpu(),
+            why_no_gpu=None if device.is_gpu else _why_no_gpu(),
             stopped="it never finished",
         )
         self.finished = threading.Event()
@@ -52,6 +61,14 @@ class Run:
     def progress(self) -> tuple[float, str]:
         total, stage = len(self._points), self._job.stage if self._job else "starting"
         return self._done / total, f"{self._done}/{total}, {self._what}: {stage}"
+
+    @property
+    def to_show(self) -> Evidence | None:
+        """What it found, or an earlier check's findings while it runs and if it is cancelled."""
+        if not self.finished.is_set():
+            return self._earlier
+        cancelled = self.evidence.stopped == CANCELLED
+        return self._earlier if cancelled and self._earlier else self.evidence
 
     def cancel(self, reason: str = CANCELLED) -> None:
         """End now, with what has been measured."""
@@ -120,5 +137,5 @@ def start(source: LiveSource) -> Run:
     """Start a check, or join the one that is under way."""
     with _lock:
         if (run := latest(source)) is None or run.finished.is_set():
-            run = _runs[source.queue] = Run(source)
+            run = _runs[source.queue] = Run(source, earlier=run.to_show if run else None)
         return run

@@ -5,11 +5,11 @@ from typing import Any
 
 import torch
 
+from perfcore.dtypes import DTYPES
 from perfcore.workloads.base import Comparison, Tensors, Workload, WrongResultError
 
 # Largest ‖actual − expected‖ / ‖expected‖: a few times each format's rounding error.
-_TOLERANCE = {"fp32": 1e-4, "tf32": 3e-3, "fp16": 2e-3, "bf16": 1e-2, "fp8": 3e-2}
-_TOLERANCE["fp64"] = 1e-12
+_TOLERANCE = {name: dtype.tolerance for name, dtype in DTYPES.items()} | {"fp64": 1e-12}
 
 
 def _relative_error(comparison: Comparison) -> float:

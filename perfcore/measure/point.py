@@ -39,6 +39,8 @@ def release_memory(device: Device) -> None:
 def _missing_tool(error: Exception) -> str | None:
     """Asked only after a failure, since code that is already cached needs no compiler."""
     text = f"{type(error).__name__}: {error}"
+    if "DynamicLibNotFoundError" in text and "nvrtc" in text:
+        return f"{toolchain.NO_NVRTC}. Run `pip install nvidia-cuda-nvrtc`"
     if "CxxCompiler" in text or "CppCompileError" in text:
         return toolchain.why_cpu_cannot_compile()
     if "C compiler" in text or "CalledProcessError" in text:

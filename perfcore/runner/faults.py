@@ -49,7 +49,7 @@ class Attempt:
         others_took_the_time = self.elapsed_s >= self._limit_s and own_s < self._limit_s / 2
         return (self._variant,) if self._variant and not others_took_the_time else ()
 
-    def losses(self, reason: str) -> Sequence[Measurement | Profile]:
+    def failures(self, reason: str) -> Sequence[Measurement | Profile]:
         point, names = self._point, self._culprits()
         if self._lane == PROFILING:
             return [Profile(point.experiment, name, point.params, reason=reason) for name in names]

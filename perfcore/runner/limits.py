@@ -4,7 +4,6 @@ import math
 import os
 
 from perfcore import units
-from perfcore.analysis.rows import why_unsupported
 from perfcore.errors import InputError, quoted
 from perfcore.experiments import registry
 from perfcore.experiments.spec import Case
@@ -82,7 +81,7 @@ def refusal(point: Point, variant: str, device: Device, room_bytes: int) -> tupl
     tests the prediction.
     """
     experiment, case = registry.find(point.experiment), Case(point.params, variant, device)
-    if reason := why_unsupported(experiment, case) or experiment.cannot_run(case):
+    if reason := experiment.why_unsupported(case) or experiment.cannot_run(case):
         return "unsupported", reason
     needed_bytes = experiment.cost(case).footprint_bytes
     if needed_bytes <= room_bytes * (_FAR_BEYOND if device.is_gpu else 1):

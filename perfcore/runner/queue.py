@@ -18,7 +18,7 @@ from perfcore.runner import limits
 from perfcore.runner.faults import Attempt
 from perfcore.runner.lock import device_lock, processes_ahead
 from perfcore.runner.process import Child, ChildDiedError
-from perfcore.runner.turns import PROFILING, TIMING, WARM_UP, Job, Line, Turn, place_text
+from perfcore.runner.turns import PROFILING, TIMING, WARM_UP, Job, RoundRobin, Turn, place_text
 
 __all__ = ["Job", "Queue"]
 
@@ -54,7 +54,7 @@ class Queue:
         self._device, self._store = device, store
         self._idle_s = limits.idle_s()
         limits.point_s()  # refuse a bad setting now
-        self._changed, self._line = threading.Condition(), Line()
+        self._changed, self._line = threading.Condition(), RoundRobin()
         self._closed = self._warmed = False
         self._workers = {lane: Child(_WORKER, _WORKER_ENVIRONMENT) for lane in (TIMING, PROFILING)}
         self._exclusive = modes.read(device).one_process_only
@@ -209,9 +209,9 @@ class Queue:
         with self._changed:  # as turns of their own, so that nobody waits for them all
             job.waiting[lane].extendleft(reversed(retries))
             job.total += len(retries)
-        if not (losses := attempt.losses(reason)) and retries:
+        if not (failures := attempt.failures(reason)) and retries:
             job.notices.append(f"{reason}, so that point's variants ran again one by one")
-        return losses
+        return failures
 
     def _keep(self, job: Job, point: Point, results: Results) -> None:
         if results and job.keep:

@@ -6,6 +6,7 @@ Each returns what worked, or raises.
 from collections.abc import Callable
 
 from perfcore.errors import PerfcoreError
+from perfcore.hardware import toolchain
 from perfcore.hardware.device import Device
 
 Report = Callable[[str], None]
@@ -19,14 +20,14 @@ def torch_loads(report: Report) -> str:
 
 
 def torch_computes(report: Report, device: Device, may_run: bool) -> str:
-    """`may_run` is false while someone else is timing on the card."""
+    """`may_run` is false while someone else is timing on the card, or may be holding it."""
     import torch
 
     if not torch.version.cuda:
         raise PerfcoreError("this torch is a build without CUDA")
     torch.cuda.init()
     if not may_run:
-        return "torch starts CUDA. No kernel was tried, as the card is busy with a timing"
+        return "torch starts CUDA. No kernel was tried, as the card may be in use"
     torch.cuda.set_device(device.index)
     ones = torch.ones(8, 8, device=device.address)
     if (total := (ones @ ones).sum().item()) != 512:
@@ -41,10 +42,21 @@ def triton_loads(report: Report) -> str:
 
 
 def nvrtc_compiles(report: Report, device: Device) -> str:
-    from cuda.bindings import nvrtc
-    from cuda.core import Program, ProgramOptions
+    try:
+        from cuda.bindings import nvrtc
+        from cuda.core import Program, ProgramOptions
 
-    arch = "sm_{}{}".format(*(device.capability if device.is_gpu else (9, 0)))
-    Program("__global__ void nothing() {}", "c++", ProgramOptions(arch=arch)).compile("cubin")
-    _, major, minor = nvrtc.nvrtcVersion()
-    return f"{major}.{minor} compiled a kernel for {arch}"
+        _, major, minor = nvrtc.nvrtcVersion()
+    except ImportError as error:
+        raise PerfcoreError(
+            "the cuda-bindings and cuda-core packages are not both installed"
+        ) from error
+    except RuntimeError as error:  # its text lists every place that was searched
+        raise PerfcoreError(toolchain.NO_NVRTC) from error
+    capability = device.capability if device.is_gpu else (9, 0)
+    arch = "{}{}".format(*capability)
+    if int(arch) not in nvrtc.nvrtcGetSupportedArchs()[1]:
+        raise PerfcoreError(f"version {major}.{minor} cannot compile for this card's sm_{arch}")
+    options = ProgramOptions(arch=f"sm_{arch}")
+    Program("__global__ void nothing() {}", "c++", options).compile("cubin")
+    return f"{major}.{minor} compiled a kernel for sm_{arch}"

@@ -56,7 +56,7 @@ def place_text(ahead: int, holdup: str = "") -> str:
     return f"number {ahead + 1} in the queue" + (f", {holdup}" if holdup else "")
 
 
-class Line:
+class RoundRobin:
     """Viewers with unfinished jobs. Each goes to the back when a turn of theirs ends."""
 
     def __init__(self) -> None:

@@ -12,7 +12,6 @@ import psutil
 import torch
 
 from perfcore import units
-from perfcore.analysis.rows import capacity_bytes
 from perfcore.experiments import registry
 from perfcore.hardware import host
 from perfcore.hardware.device import Device
@@ -46,7 +45,7 @@ def _select_cpu(device: Device) -> int:
     hard = resource.getrlimit(resource.RLIMIT_DATA)[1]
     soft = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
     resource.setrlimit(resource.RLIMIT_DATA, (soft, hard))
-    return min(capacity_bytes(device), host.available_bytes())
+    return min(device.capacity_bytes, host.available_bytes())
 
 
 def _select_gpu(device: Device) -> int:

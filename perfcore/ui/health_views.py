@@ -4,7 +4,6 @@ import threading
 from concurrent.futures import Future, ThreadPoolExecutor
 
 import streamlit as st
-from streamlit.delta_generator import DeltaGenerator
 
 from perfcore.hardware import local
 from perfcore.hardware.device import Device
@@ -14,6 +13,8 @@ from perfcore.health.records import to_json
 from perfcore.health.report import Report, single
 from perfcore.results.recorded import recorded_gpus
 from perfcore.sources import LiveSource, Source
+from perfcore.ui.frame.layout import Page
+from perfcore.ui.streamlit_compat import DeltaGenerator
 
 _POLL_S = 0.5
 
@@ -23,14 +24,16 @@ _examinations: dict[Device, Future[list[Check]]] = {}
 _lock = threading.Lock()
 
 
-def _show_report(report: Report, actions: DeltaGenerator) -> None:
+def _show_report(page: Page, report: Report, actions: DeltaGenerator) -> None:
+    """The verdict, with the checks and timings behind it folded beneath."""
     name = f"health-{report.source}-{report.devices[0].evidence.created_at[:10]}"
     for label, build, extension, mime in (
         ("Download the report", lambda: html.document(report), "html", "text/html"),
         ("JSON", lambda: to_json(report), "json", "application/json"),
     ):
         actions.download_button(label, build, f"{name}.{extension}", mime, on_click="ignore")
-    st.html(html.body(report))
+    st.html(html.verdict(report))
+    page.section("Every check and timing", lambda: st.html(html.details(report)))
 
 
 def _show_progress(check: run.Run) -> None:
@@ -65,15 +68,20 @@ def _offer_recordings() -> None:
             )
 
 
-def _show_live(source: LiveSource) -> None:
+def _show_live(page: Page, source: LiveSource) -> None:
     check = run.latest(source)
-    if check and not check.finished.is_set():
+    running = check is not None and not check.finished.is_set()
+    if check and running:
         _show_progress(check)
-        return
     actions = st.container(border=check is None, horizontal=True, vertical_alignment="center")
     if check:
-        actions.button("Check again", key="check", on_click=_start, args=(source,))
-        _show_report(single(check.evidence), actions)
+        if not running:
+            actions.button("Check again", key="check", on_click=_start, args=(source,))
+        if found := check.to_show:
+            if found is not check.evidence:
+                state = "is under way" if running else "was cancelled"
+                st.caption(f"A newer check {state}, so this is the previous report.")
+            _show_report(page, single(found), actions)
         return
     on_gpu = source.device.is_gpu
     actions.markdown(
@@ -88,13 +96,14 @@ def _show_live(source: LiveSource) -> None:
     actions.button(label, key="check", type="primary", on_click=_start, args=(source,))
 
 
-def show_health(source: Source) -> None:
+def show_health(page: Page) -> None:
+    source = page.source
     if source.kind == "predicted" or not source.device.is_gpu:
         _offer_recordings()
     if isinstance(source, LiveSource):
-        _show_live(source)
+        _show_live(page, source)
     elif source.kind == "recorded" and (found := evidence.from_recording(source.gpu)):
-        _show_report(single(found), st.container(horizontal=True))
+        _show_report(page, single(found), st.container(horizontal=True))
     else:
         st.info("A prediction has no health to check. Choose a live or recorded Source.")
 

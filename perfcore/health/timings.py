@@ -15,10 +15,11 @@ from perfcore.results.types import Measurement
 
 _BY_BANDWIDTH = ("fusion", "decode")  # these experiments are limited by memory
 _SETTLED_ROUNDS = 3
+_FAR_BELOW_LIMIT = 0.6  # of the power limit
 
 
 @dataclass(frozen=True)
-class Line:
+class Timing:
     group: str  # bandwidth, compute, launch, library, ours or sustained
     name: str
     measurement: Measurement
@@ -78,7 +79,7 @@ def _measurements(evidence: Evidence) -> list[Measurement]:
     return [*evidence.bursts, *(each.measurement for each in evidence.rounds)]
 
 
-class Compared:
+class Comparison:
     """One device's evidence, with what it can be held against."""
 
     def __init__(self, evidence: Evidence) -> None:
@@ -86,7 +87,7 @@ class Compared:
         self.sheet = catalogue.identify(evidence.device)
         self.reference = from_recording(self.sheet.key) if self.sheet else None
 
-    def _line(self, measured: Measurement) -> Line:
+    def _timing(self, measured: Measurement) -> Timing:
         group, name, unit = _kind(measured)
         case = Case(measured.params, measured.variant, self.evidence.device)
         cost = registry.find(measured.experiment).cost(case)
@@ -100,28 +101,55 @@ class Compared:
             if (other.experiment, other.key) == (measured.experiment, measured.key)
         )
         amount = cost.traffic_bytes if unit == "bytes" else cost.flops
-        return Line(group, name, measured, unit, amount, stated, next(same, None))
+        return Timing(group, name, measured, unit, amount, stated, next(same, None))
 
     @cached_property
-    def lines(self) -> list[Line]:
-        return [self._line(each) for each in _measurements(self.evidence)]
+    def timings(self) -> list[Timing]:
+        return [self._timing(each) for each in _measurements(self.evidence)]
 
-    def of(self, *groups: str) -> list[Line]:
-        return [line for line in self.lines if line.group in groups]
+    def of(self, *groups: str) -> list[Timing]:
+        return [timing for timing in self.timings if timing.group in groups]
 
-    def clean(self, *groups: str) -> list[Line]:
+    def clean(self, *groups: str) -> list[Timing]:
         """Those that were timed with the device to themselves."""
-        return [line for line in self.of(*groups) if line.time_s and not line.measurement.contended]
+        return [
+            timing
+            for timing in self.of(*groups)
+            if timing.time_s and not timing.measurement.contended
+        ]
 
-    def headline(self, group: str) -> Line | None:
+    def headline(self, group: str) -> Timing | None:
         """The one timing that stands for bandwidth, compute or sustained load."""
-        lines = self.clean(group)
+        timings = self.clean(group)
         if group == "sustained":
-            return middle(lines[-_SETTLED_ROUNDS:])
+            return middle(timings[-_SETTLED_ROUNDS:])
         if group == "compute":
             usual = registry.find("matmul").resolve({}, self.evidence.device)["dtype"]
-            lines = [line for line in lines if line.measurement.variant == usual]
-        return next(iter(lines), None)
+            timings = [timing for timing in timings if timing.measurement.variant == usual]
+        return next(iter(timings), None)
+
+    @cached_property
+    def throttle(self) -> set[str] | None:
+        """Every reason that NVML gave for holding the clock down, or None if it gave no answer."""
+        flags = [each.throttle for each in self.evidence.bursts]
+        flags += [each.throttle for each in self.evidence.rounds]
+        answers = [reasons for reasons in flags if reasons is not None]
+        return {reason for reasons in answers for reason in reasons} if answers else None
+
+    @cached_property
+    def power_cap(self) -> str:
+        """The one answer behind every sentence about the power cap.
+
+        The card ran at its "default" or at a "lowered" limit, was flagged "early" while drawing far
+        less, or has "not_reached" it. Without readings it is "unknown".
+        """
+        drawn = [each.power_share for each in self.evidence.rounds if each.power_share]
+        if "power cap" not in (self.throttle or ()):
+            return "unknown" if self.throttle is None else "not_reached"
+        if max(drawn, default=1) < _FAR_BELOW_LIMIT:
+            return "early"
+        condition = self.evidence.condition
+        return "lowered" if condition and condition.power_limit_lowered else "default"
 
     @property
     def version_changes(self) -> list[str]:
@@ -134,7 +162,7 @@ class Compared:
         ]
 
 
-def middle(lines: Sequence[Line]) -> Line | None:
-    """The line with the median time."""
-    time_s = statistics.median_high(line.time_s or 0 for line in lines) if lines else None
-    return next((line for line in lines if line.time_s == time_s), None)
+def middle(timings: Sequence[Timing]) -> Timing | None:
+    """The timing with the median time."""
+    time_s = statistics.median_high(timing.time_s or 0 for timing in timings) if timings else None
+    return next((timing for timing in timings if timing.time_s == time_s), None)
