@@ -7,16 +7,14 @@ from perfcore.server.asgi import MIDDLEWARE, lifespan
 
 def main() -> None:
     pages = {
-        "Your GPU": [
-            st.Page("pages/overview.py", title="Overview", default=True),
-            st.Page("pages/health.py", title="Health"),
-            st.Page("pages/accuracy.py", title="Accuracy"),
-        ],
-        "Experiments": [
+        "": [
+            st.Page("pages/profiler.py", title="Profiler"),
             st.Page("pages/matmul.py", title="Matmul"),
             st.Page("pages/fusion.py", title="Fusion"),
             st.Page("pages/attention.py", title="Attention"),
             st.Page("pages/kv_cache.py", title="KV cache"),
+        ],
+        "More": [
             st.Page("pages/decode.py", title="Decode"),
             st.Page("pages/linear.py", title="Int8 and int4"),
             st.Page("pages/precision.py", title="Precision"),
@@ -28,10 +26,14 @@ def main() -> None:
         "Your work": [
             st.Page("pages/training.py", title="Training"),
             st.Page("pages/inference.py", title="Inference"),
-            st.Page("pages/profiler.py", title="Profiler"),
             st.Page("pages/your_code.py", title="Your code"),
+            st.Page("pages/runs.py", title="Runs"),
         ],
-        "Results": [st.Page("pages/runs.py", title="Runs")],
+        "Your GPU": [
+            st.Page("pages/overview.py", title="Overview", default=True),
+            st.Page("pages/health.py", title="Health"),
+            st.Page("pages/accuracy.py", title="Accuracy"),
+        ],
     }
     st.navigation(pages, position="top").run()
 

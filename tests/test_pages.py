@@ -2,7 +2,7 @@
 
 import pytest
 from helpers import settle
-from page_helpers import charts, control, enter, labels, subtitles, text, visit
+from page_helpers import charts, control, enter, labels, press, subtitles, text, visit
 
 from perfcore import sources
 from perfcore.hardware import local
@@ -56,24 +56,20 @@ def test_slider_box_and_url_stay_together():
     enter(app, "matmul.size", 1793)
     assert control(app.select_slider, "matmul.size.slider").value == 1793
     assert app.query_params == {"size": "1793", "source": "predicted-h100-sxm"}
-    assert "limited by alignment" in text(app)
+    assert "misaligned rows" in text(app)
     control(app.select_slider, "matmul.size.slider").set_value(4096).run()
     assert control(app.text_input, "matmul.size").value == "4096"
     assert "size" not in app.query_params
 
 
-@pytest.mark.parametrize(
-    ("preset", "gpu", "expected"),
-    [
-        ("1792 to 1793", "predicted-a100-sxm-40gb", "On 108 SMs that is **2 waves**"),
-        ("1792 to 1793", "recorded-h200-sxm", "On 132 SMs that is **1 wave**"),
-        ("Vocabulary 50257", "recorded-h200-sxm", "Pad N to 50304"),
-    ],
-)
-def test_presets(preset, gpu, expected):
-    app = visit("matmul", source=gpu)
-    next(button for button in app.button if button.label == preset).click().run()
-    assert expected in text(app)
+def test_a_preset_follows_the_source_until_a_setting_is_changed():
+    app = press(visit("matmul", source="predicted-h100-sxm"), "Vocabulary 50257")
+    assert control(app.text_input, "matmul.m").value == "8192"
+    control(app.selectbox, "source.box").set_value("cpu").run()
+    assert control(app.text_input, "matmul.m").value == "16"
+    enter(app, "matmul.k", 64)
+    control(app.selectbox, "source.box").set_value("recorded-h200-sxm").run()
+    assert [control(app.text_input, f"matmul.{name}").value for name in "mk"] == ["16", "64"]
 
 
 def marks(app, kind, chart=0):

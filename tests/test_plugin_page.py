@@ -2,19 +2,19 @@
 # ruff: noqa: F401, F811
 
 import json
-from pathlib import Path
 
+import page_helpers
 import pytest
 from helpers import settle
+from page_helpers import text
 from plugin_helpers import EXAMPLE, in_process, one, write
 from streamlit.testing.v1 import AppTest
 
 from perfcore.experiments.registry import EXPERIMENTS
 from perfcore.plugins import files
-from perfcore.ui.frame.experiment_controls import as_text
+from perfcore.ui.frame.messages import as_text
 
 pytestmark = pytest.mark.usefixtures("in_process", "write")
-APP = str(Path(__file__).parents[1] / "app.py")
 X = "torch.randn(n, n, dtype=dtype)"
 H100 = "predicted-h100-sxm"
 
@@ -23,16 +23,9 @@ H100 = "predicted-h100-sxm"
 def visit(monkeypatch):
     def visit(*paths, **query):
         monkeypatch.setenv(files.LAUNCH_VARIABLE, json.dumps(list(map(str, paths))))
-        app = AppTest.from_file(APP, default_timeout=60)
-        app.query_params.update(query)
-        assert not app.switch_page("pages/your_code.py").run().exception
-        return app
+        return page_helpers.visit("your_code", **query)
 
     return visit
-
-
-def text(app):
-    return " ".join(element.value for element in (*app.markdown, *app.caption))
 
 
 def test_without_plugins_it_shows_the_example_and_a_link_loads_nothing(visit):
@@ -65,7 +58,7 @@ def test_choosing_among_experiments_beside_a_faulty_file(visit, write):
         "`bad.py line 2: ZeroDivisionError: division by zero`"
     ]
     assert "Nothing here was measured" in text(app)
-    app.selectbox("your_code.experiment.box").set_value("mine").run()
+    app.selectbox("tabs.experiment").set_value("mine").run()
     assert not app.exception and not app.warning and app.title[0].value == "mine"
     assert app.run().query_params["experiment"] == "mine"
     assert visit(*paths, source=H100, experiment="mine").title[0].value == "mine"
@@ -75,14 +68,17 @@ def test_choosing_among_experiments_beside_a_faulty_file(visit, write):
     assert "mine.py line 1: SyntaxError" in app.run().error[0].value and not app.metric
     paths[1].write_text(sound)
     assert app.run().title[0].value == "mine"
-    assert "no loaded plugin" in visit(EXAMPLE, source=H100, experiment="matmul").warning[0].value
+    assert (
+        "no experiment 'matmul'"
+        in visit(EXAMPLE, source=H100, experiment="matmul").warning[0].value
+    )
 
 
 def test_unknown_counts_are_not_drawn(visit, write):
     app = visit(write(one(X, "lambda x: x[x > 0]")), source=H100)
     assert "until you state flops and traffic_bytes" in text(app)
     assert app.metric[0].value == "–" and not app.get("vega_lite_chart")
-    assert list(app.dataframe[0].value) == ["n", "variant", "status"]
+    assert list(app.dataframe[0].value) == ["n", "variant", "source", "status"]
 
 
 @pytest.mark.parametrize(
@@ -109,9 +105,9 @@ def test_help_stays_text(visit, write, words):
 def shared_view(name):
     from perfcore.experiments import registry
     from perfcore.ui.frame import experiment_view
-    from perfcore.ui.frame.page import Page
+    from perfcore.ui.frame.experiment_page import ExperimentPage
 
-    experiment_view.show(Page(registry.find(name), "Title", "Why?"))
+    experiment_view.show(ExperimentPage(registry.find(name), "Title", "Why?"))
 
 
 @pytest.mark.parametrize("name", ["kv_cache", "generate"])

@@ -195,12 +195,19 @@ class Controls:
     def presets(self, presets: Mapping[str, Params]) -> None:
         """Buttons that replace every setting but the carried ones that they do not name."""
 
-        def apply(settings: Params) -> None:
-            self._set_all(self._carried_settings() | settings)
+        key = f"{self._page}.preset"
 
+        def apply(name: str) -> None:
+            self._set_all(self._carried_settings() | presets[name])
+            st.session_state[key] = (name, dict(self._chosen), presets[name])
+
+        # A preset's sizes can depend on the source. One that is still in force follows it.
+        last, chosen, settings = st.session_state.get(key, (None, None, None))
+        if chosen == self._chosen and presets.get(last, settings) != settings:
+            apply(last)
         with st.sidebar.container(horizontal=True, gap="xsmall"):
-            for name, settings in presets.items():
-                st.button(name, size="small", on_click=apply, args=(settings,))
+            for name in presets:
+                st.button(name, size="small", on_click=apply, args=(name,))
 
     def carry(self, prefix: str) -> None:
         """Share the settings whose names start with `prefix` with every page that carries them.

@@ -63,7 +63,7 @@ class ExperimentPage(Page):
 
     def _describe_source(self, why: str = "") -> None:
         """`why` it is not the one that the viewer chose."""
-        source, basis, where = self.source, self.source.basis(), ""
+        source, card, where = self.source, self.source.card(), ""
         if isinstance(source, RecordedSource):
             date, torch = source.date_of(self.name), source.versions["torch"]
             where = f"Measured on another machine on {date}, torch {torch}."
@@ -72,8 +72,8 @@ class ExperimentPage(Page):
         elif not local.gpus():
             kind = "recorded" if self._is_recorded else "predicted"
             where = f"No GPU ({local.why_no_gpu()}): pick a {kind} one under Source."
-        using = f"Predictions use {basis.label}." if self.on_gpu else ""
-        self.note(why, where, using, *map(literal, basis.notes))
+        using = f"Predictions use {card.label}." if self.on_gpu else ""
+        self.note(why, where, using, *map(literal, card.notes))
 
     def predict_from(self, calibration: Calibration) -> None:
         self.use(self.source.using(calibration))
@@ -141,6 +141,7 @@ class ExperimentPage(Page):
             self._notice_edits()
             jobs.start_what_is_cheap()
         polling = jobs is not None and jobs.running
+        awaited = jobs is not None and jobs.has_just_started
 
         @st.fragment(run_every=(POLL_S if self.on_gpu else _CPU_POLL_S) if polling else None)
         @one_line_errors()
@@ -160,3 +161,5 @@ class ExperimentPage(Page):
             self.cite(self.source_origin("predicted"))
             self.note("The recording does not hold these settings, so nothing here was measured.")
         results()
+        if jobs and awaited and jobs.wait_for_first_result():
+            st.rerun()  # sooner than the next poll

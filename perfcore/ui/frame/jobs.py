@@ -1,5 +1,6 @@
 """One viewer's jobs on a live device: what starts by itself, progress, and the buttons."""
 
+import time
 import uuid
 from collections.abc import Sequence
 
@@ -18,19 +19,23 @@ from perfcore.ui.streamlit_compat import DeltaGenerator, connection_check
 _AUTO_FOCUS_S = 5.0
 _AUTO_ROW_S = 1.5
 _AUTO_TOTAL_S = 12.0
+_AUTO_COMPILED_TOTAL_S = 20.0  # on a GPU, apart: the queue takes these last
 _AUTO_MEMORY_SHARE = 0.25  # of the device, which others may be using
+_FIRST_RESULT_S = 0.6  # how long a run waits for the selected point, before polls take over
+_GLANCE_S = 0.01
 
 
 def _cheap(rows: Sequence[Row], focus: Params) -> list[Row]:
-    chosen, total_s = [row for row in rows if row.needs_profile], 0.0
+    chosen = [row for row in rows if row.needs_profile]
+    left_s = {False: _AUTO_TOTAL_S, True: _AUTO_COMPILED_TOTAL_S}
     for row in rows:
-        small = row.cost.footprint_bytes <= _AUTO_MEMORY_SHARE * row.case.device.memory_bytes
-        if row.needs_timing and row.prediction and small:
-            time_s = measuring_time_s(row)
-            limit_s = _AUTO_FOCUS_S if row.case.params == focus else _AUTO_ROW_S
-            if time_s <= limit_s and total_s + time_s <= _AUTO_TOTAL_S:
-                chosen.append(row)
-                total_s += time_s
+        device, time_s = row.case.device, measuring_time_s(row)
+        small = row.cost.footprint_bytes <= _AUTO_MEMORY_SHARE * device.memory_bytes
+        last = device.is_gpu and row.experiment.variant(row.variant).compiles
+        limit_s = _AUTO_FOCUS_S if last or row.case.params == focus else _AUTO_ROW_S
+        if row.needs_timing and row.prediction and small and time_s <= min(limit_s, left_s[last]):
+            chosen.append(row)
+            left_s[last] -= time_s
     return chosen
 
 
@@ -40,7 +45,7 @@ class Jobs:
     def __init__(
         self, source: LiveSource, points: Sequence[Point], *, by_itself: bool = True
     ) -> None:
-        self._by_itself = by_itself
+        self._by_itself, self.has_just_started = by_itself, False
         self._source, self._points = source, points
         self._viewer: str = st.session_state.setdefault("viewer", uuid.uuid4().hex)
 
@@ -91,7 +96,17 @@ class Jobs:
             shown = source.rows(points)
             rows += _cheap(shown, points[0].params)
             rows += [row for row in shown if row.time_s and unprobed(row.priced)]  # for its probes
-        self._start(rows)
+        job = self._start(rows)
+        self.has_just_started = job.running and source.has_ceilings
+
+    def wait_for_first_result(self) -> bool:
+        """Whether it came at once. Using the session's state lets a new request end the wait."""
+        until_s = time.monotonic() + _FIRST_RESULT_S
+        while (job := self.job) and job.running and not job.done:
+            if job.ahead or time.monotonic() > until_s:
+                return False
+            time.sleep(_GLANCE_S)
+        return True
 
     def _on_measure(self, again: bool, selected_only: bool = False) -> None:
         points = self._points[:1] if selected_only else self._points
@@ -123,6 +138,8 @@ class Jobs:
         ):
             if job and job.running:
                 done = f"{job.done} of {job.total} done"
+                if job.compiled_points and job.only_compiled_left:
+                    done += ". Compiled variants arrive last"
                 self.progress(done if self._source.has_ceilings else "Ceilings first")
             else:
                 self._buttons(rows)

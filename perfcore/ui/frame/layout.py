@@ -10,6 +10,7 @@ page.takeaway(words(step.finding))
 page.table("Operators", step.operators, folded=True)
 """
 
+import textwrap
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, ParamSpec
@@ -17,6 +18,7 @@ from typing import Any, NamedTuple, ParamSpec
 import streamlit as st
 
 from perfcore import sources
+from perfcore.hardware import local
 from perfcore.hardware.catalogue import DEFAULT_GPU
 from perfcore.results.export import Provenance, Records
 from perfcore.ui.charts.style import GREY, Chart
@@ -29,6 +31,7 @@ _P = ParamSpec("_P")
 
 _BADGE_COLOURS = {"live": "green", "recorded": "orange", "trace": "violet", "failed": "red"}
 _MOST_METRICS_IN_A_ROW = 5
+_SUBTITLE_CHARACTERS = 80  # a longer line would squeeze the plot in a narrow window
 _STYLE = """<style>
 .stMainBlockContainer { padding: 4rem 2.5rem 3rem; }
 [data-testid=stSidebarHeader] { height: 2rem; margin-bottom: 0; }
@@ -97,6 +100,8 @@ class Page:
         st.set_page_config(page_title=f"{title} · GPU Performance Explorer")
         self.name, self._question = name, question
         with st.container(gap="xsmall"):  # always there, so that a warning moves no widget
+            if notice := local.cpu_notice():
+                st.warning(notice)
             self.source = source_picker.chosen(draw=has_source)
             if has_source and self.source.kind == "live":
                 source_picker.show_store_faults()
@@ -150,7 +155,7 @@ class Page:
         why = ""
         if not self.source.device.is_gpu:
             why = "The source is a CPU, so a catalogued card stands in"
-        elif self.source.ceilings() is None:
+        elif self.source.card().ceilings is None:
             why = "This GPU is neither catalogued nor measured, so another stands in"
         if why:
             self.use(sources.predicted(DEFAULT_GPU))
@@ -158,7 +163,7 @@ class Page:
         self.note(
             "Numbers are predicted unless marked.",
             why and f"{why}: pick one under Source.",
-            *map(literal, self.source.basis().notes),
+            *map(literal, self.source.card().notes),
             question=question,
         )
 
@@ -227,7 +232,7 @@ def show_chart(chart: Chart, origin: Origin, **selecting: Any) -> None:
         with st.container(border=True, height=chart.spec["height"], vertical_alignment="center"):
             st.caption(f"{chart.title}: nothing to draw.", text_alignment="center")
         return
-    subtitle = [chart.origin or origin.label, chart.key]
+    subtitle = [chart.origin or origin.label, *textwrap.wrap(chart.key, _SUBTITLE_CHARACTERS)]
     title = {"text": chart.title, "subtitle": subtitle, "anchor": "start", "offset": 8}
     spec = {**chart.spec, "title": {**title, "subtitleColor": GREY}}
     with st.container(gap=None, key=f"chart {chart.title}"):

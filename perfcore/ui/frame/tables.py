@@ -96,7 +96,7 @@ def result_records(rows: Sequence[Row]) -> list[dict[str, Any]]:
             "roofline_s": row.roofline_s,
             "predicted_s": row.predicted_s,
             "measured_s": row.time_s,
-            "error": row.error,
+            "prediction_error": row.error,
             **({} if mixed else row.readings()),
             "rate_flops_per_s": per_s(flops, row.time_s),
             "bandwidth_bytes_per_s": per_s(moved_bytes, row.time_s),

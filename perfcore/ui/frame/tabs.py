@@ -26,18 +26,30 @@ class Tabs:
     The `Page` that is given these tabs draws them, and keeps the choice in the link.
     """
 
-    def __init__(self, setting: str, labels: Mapping[str, str], *, menu: bool = False) -> None:
+    def __init__(
+        self,
+        setting: str,
+        labels: Mapping[str, str],
+        *,
+        menu: bool = False,
+        complete: bool = True,
+    ) -> None:
+        """Unless the `labels` are `complete`, the viewer's choice may be `missing` for now."""
         self.setting, self._labels, self._menu = setting, dict(labels), menu
         self.first = next(iter(labels))
         if (link := address.link()) is not None:
             wanted = link.get(setting, self.first).strip()
             found = wanted if wanted in labels else wanted.lower()
-            if found not in labels:
+            if found not in labels and complete:
                 complaint = f"this page has no {setting} {quoted(wanted)}"
                 st.warning(f"{literal(complaint)}. Showing the first instead.")
+                found = self.first
             open_tab(setting, found)
         name = st.session_state.get(_key(setting), self.first)
         self.chosen: str = name if name in labels else self.first
+        self.missing = name not in labels and not complete
+        if not self.missing:
+            open_tab(setting, self.chosen)
 
     def draw(self) -> None:
         if len(self._labels) > 1:

@@ -7,11 +7,11 @@ from typing import Any
 import streamlit as st
 
 from perfcore import units
-from perfcore.analysis.explain import formula, range_text
+from perfcore.analysis.explain import explanation, formula, range_text
 from perfcore.analysis.rows import Row
 from perfcore.costmodel.terms import unprobed
 from perfcore.experiments.sweeps import Sweep
-from perfcore.plugins.outline import NO_UNIT, verdict, with_origins
+from perfcore.plugins.outline import NO_UNIT, limit_of, with_origins
 from perfcore.results.export import Records
 from perfcore.results.types import Point
 from perfcore.ui.charts.style import Chart
@@ -43,6 +43,7 @@ class View:
         self.measuring = jobs  # until its callers say `jobs`
         self.section = page.section
         source, selected = page.source, points[0]
+        self.card = source.card()
         self.measured = "recorded" if source.kind == "recorded" else "measured"
         self.requested = source.rows(points)
         self.focus = self.requested[: len(selected.variants)]
@@ -76,16 +77,18 @@ class View:
         self,
         value: Callable[[Row, float], str] = lambda row, time_s: units.duration(time_s),
         note: Callable[[Row], str] = lambda row: "",
+        rows: Sequence[Row] | None = None,
     ) -> None:
         """Cards for the selected point. `value` turns a time into the figure shown."""
-        rows = [row for row in self.focus if row.status != "unsupported"] or self.focus
+        rows = rows or self.focus
+        rows = [row for row in rows if row.status != "unsupported"] or rows
         measured, cards = self.measured, []
-        caveat = " (uncalibrated)" if self.source.basis().kind == "uncalibrated" else ""
+        caveat = " (uncalibrated)" if self.card.kind == "uncalibrated" else ""
         for row in rows:
             predicted = value(row, row.predicted_s) if row.predicted_s else units.UNKNOWN
             if row.time_s:
                 kind, figure = measured, value(row, row.time_s)
-                against = f"predicted {predicted}, error {units.percent(row.error)}"
+                against = f"predicted {predicted}, prediction error {units.percent(row.error)}"
                 lines = [against if row.predicted_s else "not predicted", note(row)]
             elif row.status == "ok":
                 ranged = row.prediction if row.modelled else None
@@ -120,13 +123,16 @@ class View:
     def table(self, title: str, records: Records, **options: Any) -> None:
         self.page.table(title, records, origin=self.origin(), **options)
 
+    def limits(self) -> None:
+        """What limits each variant at the selected point."""
+        self.page.takeaway(*explanation(self.focus, limit_of, bold=True))
+
     def explanation(self) -> None:
-        """What limits each variant at the selected point, and why any result is missing."""
-        lines = [verdict(row) for row in self.focus if row.status in ("ok", "out_of_memory")]
-        st.markdown("\n".join(f"- **{line.replace(' ', '** ', 1)}" for line in lines))
+        self.limits()
         self.reasons()
 
     def reasons(self) -> None:
+        """Why a result is missing, or not to be trusted."""
         missing = {
             (row.variant, row.status): row
             for row in (*self.rows, *self.focus)
@@ -151,9 +157,8 @@ class View:
 
     def formulas(self) -> None:
         rows = [r for r in self.focus if r.status != "unsupported" and r.cost.unit != NO_UNIT]
-        ceilings = self.source.ceilings()
         texts = [
-            "\n".join([f"# {row.variant}", *formula(row, self.source.sheet, ceilings)])
+            "\n".join([f"# {row.variant}", *formula(row, self.card.sheet, self.card.ceilings)])
             for row in rows
         ]
         if texts:
