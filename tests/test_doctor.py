@@ -140,6 +140,13 @@ def test_variables_and_proxies_are_named_and_a_password_is_not(monkeypatch):
     assert proxy.figures == {"variables": ["HTTPS_PROXY"]} and "secret" not in str(proxy.record())
 
 
+def test_a_notebook_platform_is_told_to_state_its_public_url(monkeypatch):
+    monkeypatch.setattr(os, "environ", {"RUNPOD_POD_ID": "abc"})
+    assert [check.cause for check in setting_checks.network()] == ["behind_proxy"]
+    os.environ["PERFCORE_PUBLIC_URL"] = "https://pod.invalid/"
+    assert [check.cause for check in setting_checks.network()] == ["set"]
+
+
 def test_a_conflict_with_one_of_our_packages_is_named(monkeypatch, tmp_path):
     packages = {
         "transformers 4.57.0": ["huggingface_hub<1.0", "torch<2; extra == 'old'", "absent"],

@@ -63,6 +63,7 @@ def test_a_recording_holds_every_point_and_is_sound(gpu):
     assert len(found.bursts) == sum(len(point.variants) for point in plan.bursts(found.device))
     assert found.rounds[0].measurement.params == plan.soak(found.device)[0].params
     report = single(found)
+    assert report.devices[0].card.power_cap != "not_reached"
     assert report.verdict.status == "sound" and causes(report)[-1] == "not_judged"
     assert "Sound, as recorded" in html.document(report) and "Measured" not in html.details(report)
 

@@ -180,6 +180,7 @@ def _settings(gpu: Device | None) -> Iterator[Check]:
     yield from setting_checks.variables()
     yield from setting_checks.host_limits()
     yield from setting_checks.proxies()
+    yield from setting_checks.network()
 
 
 def examine(device: Device, *, for_gpu: bool) -> list[Check]:

@@ -53,6 +53,19 @@ _MODES = {
 # A conflict matters here if one of these is at either end of it.
 _PACKAGES = ("perfcore", "torch", "triton", "streamlit", "transformers", "huggingface-hub")
 _LONGEST_VALUE = 60
+# Variables that these platforms set, each of which serves ports through a proxy of its own.
+_PLATFORMS = {
+    "JUPYTERHUB_SERVICE_PREFIX": "JupyterHub",
+    "VSCODE_PROXY_URI": "code-server",
+    "RUNPOD_POD_ID": "RunPod",
+    "COLAB_RELEASE_TAG": "Colab",
+}
+_NETWORK = {
+    "PERFCORE_PUBLIC_URL": "states the address of a proxy in front of the server",
+    "PERFCORE_ALLOWED_HOSTS": "lets the server answer to more host names",
+    "HF_HUB_OFFLINE": "can turn downloads from the Hub off",
+    "HF_ENDPOINT": "chooses another Hub",
+}
 
 
 def card_modes(modes: Modes) -> Iterator[Check]:
@@ -92,11 +105,11 @@ def host_limits() -> Iterator[Check]:
 
 
 def proxies() -> Iterator[Check]:
-    """Only their kinds are shown, as an address can hold a password."""
+    """Only their names are shown, as an address can hold a password."""
     found = {use: url for use, url in getproxies().items() if use in ("all", "http", "https")}
     if found:
         socks = any(url.lower().startswith("socks") for url in found.values())
-        detail = "{variables} set. Only downloads from the Hub use a proxy."
+        detail = "Downloads from the Hub go through the proxy in {variables}."
         names = [f"{use.upper()}_PROXY" for use in sorted(found)]
         if socks and not any(metadata.distributions(name="socksio")):
             detail += " They will fail, as a SOCKS proxy needs the socksio package."
@@ -104,6 +117,17 @@ def proxies() -> Iterator[Check]:
             yield answer("Proxy", "warning", "no_socks", detail, remedy, variables=names)
         else:
             yield answer("Proxy", "note", "proxy", detail, variables=names)
+
+
+def network() -> Iterator[Check]:
+    for name, effect in _NETWORK.items():
+        if os.environ.get(name):
+            yield answer("Network", "note", "set", f"{{variable}} {effect}.", variable=name)
+    platforms = [platform for name, platform in _PLATFORMS.items() if name in os.environ]
+    if platforms and not os.environ.get("PERFCORE_PUBLIC_URL"):
+        detail = "This looks like {platforms:or}, where a browser comes through a proxy."
+        remedy = "Start the server with `--public-url URL`."
+        yield answer("Network", "note", "behind_proxy", detail, remedy, platforms=platforms)
 
 
 def _conflicts() -> Iterator[str]:

@@ -141,11 +141,12 @@ class Comparison:
         """The one answer behind every sentence about the power cap.
 
         The card ran at its "default" or at a "lowered" limit, was flagged "early" while drawing far
-        less, or has "not_reached" it. Without readings it is "unknown".
+        less, or has "not_reached" it. Without readings under load it is "unknown".
         """
         drawn = [each.power_share for each in self.evidence.rounds if each.power_share]
         if "power cap" not in (self.throttle or ()):
-            return "unknown" if self.throttle is None else "not_reached"
+            read_under_load = any(each.throttle is not None for each in self.evidence.rounds)
+            return "not_reached" if read_under_load else "unknown"
         if max(drawn, default=1) < _FAR_BELOW_LIMIT:
             return "early"
         condition = self.evidence.condition

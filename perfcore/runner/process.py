@@ -49,6 +49,7 @@ class Child:
     def __init__(self, module: str, environment: Mapping[str, str] | None = None) -> None:
         self._module, self._environment = module, environment or {}
         self._process: subprocess.Popen[bytes] | None = None
+        self._watched_at_s = 0.0
 
     @property
     def running(self) -> bool:
@@ -110,7 +111,12 @@ class Child:
             kind, value = self._connection.recv()
         except (EOFError, OSError):
             return "failed", self._obituary()
-        return ("failed", reason) if kind == "stage" and (reason := why_stop()) else (kind, value)
+        # A child that never pauses is watched too, though not at every stage, which is slow.
+        if kind == "stage" and time.monotonic() > self._watched_at_s + _WATCH_S:
+            self._watched_at_s = time.monotonic()
+            if reason := why_stop():
+                return "failed", reason
+        return kind, value
 
     def _reply(
         self, on_stage: Callable[[str], None], why_stop: Callable[[], str | None], silence_s: float
