@@ -1,13 +1,12 @@
 """Runs: what has been measured, and any run against another."""
 
-import streamlit as st
-
-from perfcore.hardware import local
 from perfcore.results.compare import DEFAULT_THRESHOLD
-from perfcore.ui.frame import shell
-from perfcore.ui.frame.controls import Controls, Fractional
-from perfcore.ui.runs import comparing, listing
-from perfcore.ui.runs.shelf import Shelf, show_errors
+from perfcore.ui.frame.controls import Fractional
+from perfcore.ui.frame.layout import Origin, Page
+from perfcore.ui.frame.messages import one_line_errors
+from perfcore.ui.frame.source_picker import show_store_faults
+from perfcore.ui.runs import cache, comparison_view, run_list
+from perfcore.ui.runs.shelf import Shelf
 
 THRESHOLD = Fractional(
     "threshold",
@@ -18,29 +17,24 @@ THRESHOLD = Fractional(
     low=0,
 )
 
-with shell.one_line_errors():
-    shell.set_up_page()
-    shell.remember_source()
-    shelf = Shelf()
-    shell.show_store_faults(shelf.problem)
-    heading, tabs = st.container(key="heading").columns([3, 1], vertical_alignment="center")
-    st.caption("What changed between two runs, and is it more than noise?")
-    show_errors()
+QUESTION = "What changed between two runs, and is it more than noise?"
 
-    controls = Controls("runs", local.cpu())
-    with tabs.container(horizontal_alignment="right"):
+page = Page("runs", "Runs", QUESTION, has_source=False)
+with one_line_errors():
+    controls, shelf = page.controls, Shelf()
+    show_store_faults(shelf.problem)
+    with page.actions.container(horizontal_alignment="right"):
         view = controls.tabs("view", {"compare": "Compare", "list": "All runs"})
     a, b = shelf.choose(controls)
-    badge = f"{b.kind.capitalize()} against {a.kind}" if view == "compare" else "History"
-    shell.show_heading(heading, "Runs", badge, "gray")
+    shelf.uploader(controls)
     if view == "compare":
         (threshold_percent,) = controls.numbers(THRESHOLD)
-        comparison = comparing.comparison_of(shelf, a, b, threshold_percent / 100)
-        overlays = comparing.choose_overlay(comparison, controls)
-    shelf.uploader(controls)
-    controls.finish()
-
-    if view == "compare":
-        comparing.show(comparison, overlays)
+        compared = cache.compared(shelf, a, b)
+        judged = compared.judged(threshold_percent / 100)
+        overlay = comparison_view.choose_overlay(compared, judged.comparison, controls)
+        controls.finish()
+        comparison_view.show(page, compared, judged, overlay)
     else:
-        listing.show(shelf, controls)
+        controls.finish()
+        page.cite(Origin("history", "History"))
+        run_list.show(shelf, controls)

@@ -21,7 +21,14 @@ def printable(text: object, longest: int | None = 200) -> str:
     line = str(text)
     line = " ".join(line[: longest and 100 * longest].split())
     line = units.clipped(line, longest) if longest else line
-    return line if line.isprintable() else "".join(c if c.isprintable() else "\ufffd" for c in line)
+    return without_controls(line)
+
+
+def without_controls(text: str) -> str:
+    """Lines and spaces stay as they are."""
+    if text.replace("\n", "").isprintable():
+        return text
+    return "".join(c if c.isprintable() or c == "\n" else "\ufffd" for c in text)
 
 
 def terminal_table(rows: Iterable[Mapping[str, Any]]) -> str:

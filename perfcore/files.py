@@ -10,15 +10,18 @@ import secrets
 import stat
 import zlib
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 from charset_normalizer import CharsetMatch, from_bytes
 
 from perfcore import units
 from perfcore.errors import InputError, PerfcoreError
+from perfcore.escapes import printable
 
 GZIP = b"\x1f\x8b"
+_CHUNK_BYTES = 2**20
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "latin_1"]
 _DESCRIPTORS = ("/dev/stdout", "/dev/stderr", "/dev/fd/", "/proc/")
 _OTHER_FORMATS = {
@@ -71,26 +74,53 @@ def as_utf8(first: bytes, rest: Iterator[bytes]) -> Iterator[bytes]:
     return (text.removeprefix("\ufeff").encode() for text in texts)
 
 
+def _chunks(file: BinaryIO, most_bytes: int) -> Iterator[bytes]:
+    buffered = io.BufferedReader(file)  # type: ignore[type-var]
+    source = gzip.GzipFile(fileobj=buffered) if buffered.peek(2).startswith(GZIP) else buffered
+    total_bytes = 0
+    try:
+        while chunk := source.read(_CHUNK_BYTES):
+            if not total_bytes and (what := other_format(chunk)):
+                raise InputError(f"it is {what}")
+            if (total_bytes := total_bytes + len(chunk)) > most_bytes:
+                raise InputError(f"it is larger than the limit of {units.size(most_bytes)}")
+            yield chunk
+    except (gzip.BadGzipFile, EOFError, zlib.error):
+        raise InputError("its gzip stream is damaged or cut short") from None
+
+
+def pieces(file: BinaryIO, most_bytes: int) -> Iterator[str]:
+    """The text of a file, gzipped or not, about 1 MiB at a time.
+
+    A refusal completes "cannot read FILE: ...".
+    """
+    chunks, held = _chunks(file, most_bytes), b""
+    for chunk in as_utf8(next(chunks, b""), chunks):
+        data = held + chunk
+        end = max(data.rfind(b"\n"), data.rfind(b",")) + 1 or len(data)  # not inside a character
+        held = data[end:]
+        yield decode(data[:end])
+    yield decode(held)
+
+
 def text_of(data: bytes, most_bytes: int) -> str:
-    """A file's content, gzipped or not. A refusal completes "cannot read FILE: ..."."""
-    if data.startswith(GZIP) and len(data) <= most_bytes:
-        try:
-            data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(most_bytes + 1)
-        except (OSError, EOFError, zlib.error):
-            raise InputError("its gzip stream is damaged or cut short") from None
-    if what := other_format(data):
-        raise InputError(f"it is {what}")
-    if len(data) > most_bytes:
-        raise InputError(f"it is larger than the limit of {units.size(most_bytes)}")
-    return decode(data)
+    return "".join(pieces(io.BytesIO(data), most_bytes))
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[BinaryIO]:
+    """Whatever is wrong with the file or its content becomes one line that names it."""
+    try:
+        with path.open("rb") as file:
+            yield file
+    except (OSError, InputError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise InputError(f"cannot read {printable(path, None)}: {cause}") from None
 
 
 def read_text(path: Path, most_bytes: int) -> str:
-    try:
-        with path.open("rb") as file:
-            return text_of(file.read(most_bytes + 1), most_bytes)
-    except (OSError, InputError) as error:
-        raise InputError(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
+    with opened(path) as file:
+        return "".join(pieces(file, most_bytes))
 
 
 def check_destination(path: Path) -> None:

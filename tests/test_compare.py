@@ -8,7 +8,7 @@ import pytest
 from run_helpers import run_file, run_of, timed
 
 from perfcore.cli.main import main
-from perfcore.results import compare_words, history
+from perfcore.results import compare_findings, history
 from perfcore.results.compare import Comparison, mean_change
 from perfcore.results.compare_lines import lines
 
@@ -64,13 +64,23 @@ def test_the_mean_is_geometric_and_leaves_out_contended_cases():
 @pytest.mark.parametrize(
     ("b", "cause"),
     [
-        (timed(experiment="mine"), "experiments differ (A: matmul; B: mine)"),
-        (timed(2), "values of m differ (A: 1; B: 2)"),
-        (timed(params={"m": 1, "notes": "x"}), "parameters differ (A: m; B: m notes)"),
+        (timed(experiment="mine"), ("matmul", "mine")),
+        (timed(2), ("1", "2")),
+        (timed(params={"m": 1, "notes": "x"}), ("m", "m notes")),
     ],
 )
-def test_nothing_in_common_names_the_cause(b, cause):
-    assert cause in compare_words.headline(Comparison(run_of(timed()), run_of(b)))
+def test_nothing_in_common_names_what_differs(b, cause):
+    finding = compare_findings.headline(Comparison(run_of(timed()), run_of(b)))
+    assert (finding.cause, finding.figures["a"], finding.figures["b"]) == ("nothing shared", *cause)
+
+
+@pytest.mark.parametrize("time_s", [0.79, 0.7999, 0.81, 1.24, 1.2501])
+def test_a_change_is_judged_only_if_it_exceeds_the_noise_beside_it(time_s):
+    (pair,) = Comparison(run_of(timed(timing="host")), run_of(slower(time_s))).pairs
+    cells = compare_findings.cells(pair)
+    change, noise = (abs(float(cells[name].removesuffix("%"))) for name in ("change", "noise"))
+    assert change <= noise if pair.verdict == "within_noise" else change >= noise
+    assert (abs(pair.change) > pair.change_noise) == (pair.verdict != "within_noise")
 
 
 def test_the_h200_copies_faster_and_the_square_sweep_is_found():
@@ -156,9 +166,9 @@ def test_a_repeat_on_the_card_is_within_noise(files, capsys):
 @pytest.mark.parametrize(
     ("timings", "note"),
     [
-        (("graph", "graph"), ""),
-        (("graph", "eager"), "The host's own time counts in 1 of the slower cases"),
-        (("host", "eager"), "On a busy machine a CPU's times can differ"),
+        (("graph", "graph"), []),
+        (("graph", "eager"), [("some on the host", 1)]),
+        (("host", "eager"), [("all on the host", 2)]),
     ],
 )
 def test_slower_cases_that_time_the_host_are_pointed_out(timings, note):
@@ -166,5 +176,26 @@ def test_slower_cases_that_time_the_host_are_pointed_out(timings, note):
         run_of(*(timed(m, time_s, timing=t) for m, t in enumerate(timings)))
         for time_s in (1.0, 2.0)
     )
-    said = " ".join(compare_words.notes(Comparison(a, b)))
-    assert said.startswith(note) and ("CPU" in said) == bool(note)
+    findings = compare_findings.notes(Comparison(a, b))
+    assert [(each.cause, each.figures["cases"]) for each in findings if each.text] == note
+
+
+@pytest.mark.parametrize("experiment", ["fusion", "a_plugin"])
+@pytest.mark.parametrize("place", [0, 3, 7, 99])
+@pytest.mark.parametrize(
+    "notes", [(None, ["", "#2 is odd"]), (None, ["ok", "odd"]), (["old", ""], ["", "new"])]
+)
+@pytest.mark.parametrize("reordered", [False, True])
+def test_a_column_added_by_hand_hides_no_regression(files, experiment, place, notes, reordered):
+    header = ["experiment", "variant", "op", "elements", "dtype", "width", "status", "reason"]
+    for name, time_s, added in zip(("a.csv", "b.csv"), (1.01, 2.01), notes, strict=True):
+        rows = [[*header, "time_s"]]
+        rows += [
+            [experiment, "eager", "gelu", elements, "bf16", 8, "ok", "", own_s]
+            for elements, own_s in ((1, 1.01), (2, time_s))
+        ]
+        rows = [row[::-1] if reordered else row for row in rows]
+        for row, note in zip(rows, ["notes", *added] if added else (), strict=False):
+            row.insert(place, note)
+        (files / name).write_text("\n".join(",".join(map(str, row)) for row in rows))
+    assert status("a.csv b.csv") == 3

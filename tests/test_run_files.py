@@ -4,13 +4,17 @@ import io
 import json
 import random
 from contextlib import suppress
+from dataclasses import replace
+from itertools import chain
 
 import pytest
-from run_helpers import STORED, run_file, timed
+from run_helpers import STORED, run_file, run_of, timed
 
+from perfcore import files
 from perfcore.cli.main import main
 from perfcore.errors import InputError
-from perfcore.results import compare_words, export, run_files
+from perfcore.findings import words
+from perfcore.results import compare_findings, export, run_files, runs
 from perfcore.results.compare import Comparison
 from perfcore.results.runs import case_of
 
@@ -62,10 +66,13 @@ REFUSALS = {
     "it is empty": b" \n",
     "save it as CSV": b"PK\x03\x04",
     "cut short": gzip.compress(JSON.encode())[:300],
-    "larger than the limit": gzip.compress(bytes(10**6)) * 51,
-    "limit of 50,000 rows": b"variant,status,time_s\n" + b"a,ok,1\n" * 50_001,
+    "too large for a run": gzip.compress(b'{"rows":[[' + b"[[]]," * 10**6),
+    "not all objects": b'{"rows":[' + b"[[]]," * 10**6,
+    "over 1,000,000 characters": gzip.compress(b"," * 10**6) * 49,
+    "limit of 1,100,000 lines": gzip.compress(b"variant,status,time_s" + b"\n" * 2 * 10**6),
+    "Run file": b"m,variant,source,status,measured (us)\n1,torch,live,ok,5",
     "broken at line": JSON[:900].encode(),
-    "nested too deeply": b"[" * 100_000,
+    "nested too deeply": b'{"rows":' + b"[" * 100_000,
     "no `rows`": b'{"traceEvents": []}',
     "upgrade perfcore": run_file(timed(), format_version=2),
     "predictions, not measurements": run_file(timed(), source="predicted"),
@@ -93,14 +100,14 @@ def test_times_that_a_spreadsheet_rounded_are_pointed_out():
 
 def test_every_format_of_run_and_accuracy_holds_the_same_cases(pretend, tmp_path):
     pretend()
-    for words in (
+    for command in (
         ["run", "attention", "causal=true,false"],
         ["accuracy", "--gpu", "h100-sxm", "decode", "pointwise"],
     ):
         found = []
         for ending in ("json", "csv", "md"):
             out = tmp_path / f"run.{ending}"
-            assert main([*words, "--out", str(out)]) == 0
+            assert main([*command, "--out", str(out)]) == 0
             found.append(times(out.read_bytes()).keys())
         assert found[0] == found[1] == found[2]
 
@@ -116,9 +123,59 @@ def test_any_value_in_any_place_is_read_or_refused():
         with suppress(InputError):
             contents = run_files.parse(json.dumps(document).encode(), "changed")
             comparison = Comparison(good, contents)
-            assert " ".join(compare_words.notes(comparison)).isprintable()
+            assert words(*compare_findings.notes(comparison)).isprintable()
             export.to_json(comparison.records(), comparison.provenance())
             export.to_json(contents.rows(), contents.provenance())
             export.to_csv(contents.records(), contents.provenance()).encode()
             read += 1
     assert read > 200
+
+
+@pytest.mark.parametrize("ending", ["json", "csv", "md"])
+def test_the_largest_export_reads_back_in_pieces_and_no_larger_is_written(ending, monkeypatch):
+    for module in (runs, run_files):
+        monkeypatch.setattr(module, "MAX_ROWS", 40)
+    monkeypatch.setattr(files, "_CHUNK_BYTES", 700)
+    config = {"model": "ü" * 300}
+    contents = run_of(*(timed(params=config | {"m": m}, reason="é, x") for m in range(40)))
+    assert run_files.parse(contents.exported(ending).encode(), "x").measurements == (
+        contents.measurements
+    )
+    larger = replace(contents, measurements=[*contents.measurements, timed()])
+    with pytest.raises(InputError):
+        larger.exported(ending)
+    with pytest.raises(InputError):
+        run_files.parse(run_file(*larger.measurements), "x")
+
+
+@pytest.mark.parametrize("name", ["x;=3+3", "'=1", "a\n@b", "-1x", 'x;"+1', "k\x1b[2J"])
+def test_a_name_stays_text_and_comes_back(name):
+    contents = run_of(timed(variant=name), name=name)
+    for ending in ("csv", "md"):
+        text = contents.exported(ending)
+        assert "\x1b" not in text
+        assert run_files.parse(text.encode(), "x").measurements == contents.measurements
+    text = export.to_csv([{"n": 1, "name": name}], contents.provenance())
+    for separator in ",;":
+        cells = chain(*csv.reader(io.StringIO(text), delimiter=separator))
+        assert not any(cell.strip().startswith((*"=+-@",)) for cell in cells)
+
+
+def test_a_run_is_dated_by_its_first_measurement():
+    dates = ("2026-03-02T09:00:00+00:00", "2026-03-02T10:30:00+02:00", None)
+    results = [timed(m, measured_at=date) for m, date in enumerate(dates)]
+    exported = "2026-07-01T00:00:00+00:00"
+    assert run_of(*results, created_at=exported).run.when == "2026-03-02 08:30"
+    assert run_of(timed(), created_at=exported).run.started_at == exported
+
+
+def test_each_row_of_a_run_says_whether_it_was_only_predicted(pretend, tmp_path):
+    pretend()
+    sizes = ["seq=1024,262144", "--variants", "naive"]
+    for ending in ("json", "csv"):
+        assert main(["run", "attention", *sizes, "--out", str(tmp_path / f"run.{ending}")]) == 0
+    document = json.loads((tmp_path / "run.json").read_text())
+    for rows in (document["rows"], csv.DictReader((tmp_path / "run.csv").read_text().splitlines())):
+        found = [(row["status"], row["source"]) for row in rows]
+        assert found == [("ok", "live"), ("out_of_memory", "predicted")]
+    assert len(run_files.read(tmp_path / "run.csv").measurements) == 2

@@ -1,16 +1,15 @@
 import json
 import sqlite3
 from contextlib import closing
-from pathlib import Path
 
+import page_helpers
 import pytest
+from page_helpers import control
 from run_helpers import HOSTILE, add, run_file, timed
-from streamlit.testing.v1 import AppTest
 
 from perfcore import sources
 from perfcore.results import history
-
-APP = str(Path(__file__).parents[1] / "app.py")
+from perfcore.ui.runs import cache
 
 
 @pytest.fixture
@@ -20,11 +19,7 @@ def store(pretend):
 
 
 def visit(page="runs", **query):
-    app = AppTest.from_file(APP, default_timeout=60)
-    app.query_params.update(query)
-    app.switch_page(f"pages/{page}.py").run()
-    assert not app.exception
-    return app
+    return page_helpers.visit(page, **query)
 
 
 def titles(app):
@@ -50,11 +45,11 @@ def tick(app, *rows, click=None):
 def test_it_opens_on_the_two_recordings(store):
     app = visit()
     assert not app.error and not app.warning
-    assert app.text[0].value.startswith("A: H100 SXM (recorded)")
+    assert app.main.text[0].value.startswith("A: H100 SXM (recorded)")
     assert app.metric[0].value.startswith("-")
     assert [title.split()[0] for title in titles(app)] == ["Every", "Times", "Change"]
-    assert len(app.dataframe[0].value) == history.recording("h100-sxm").run.size
-    app.selectbox(key="runs.experiment").select("ceilings").run()
+    assert len(app.dataframe[0].value) == min(2000, history.recording("h100-sxm").run.size)
+    control(app.selectbox, "runs.experiment").select("ceilings").run()
     assert titles(app) == ["Every case", "Times of ceilings"]
 
 
@@ -67,14 +62,27 @@ def test_an_upload_is_one_viewers_until_it_is_imported(store):
     assert len(other.dataframe[0].value) == 2 and "there is no run" in other.warning[0].value
     tick(app, 0, click="Import")
     assert list(other.run().dataframe[0].value["kind"]) == ["recorded", "recorded", "imported"]
-    assert app.selectbox(key="runs.b").value == "1"
+    assert control(app.selectbox, "runs.b").value == "1"
+
+
+def test_viewers_share_a_comparison_but_never_each_others_uploads(store, monkeypatch):
+    made, comparison = [], cache.Comparison
+    monkeypatch.setattr(cache, "Comparison", lambda *runs: made.append(1) or comparison(*runs))
+    add(store, timed())
+    apps = [visit(a="1", b="1") for _ in range(2)]
+    assert len(made) == 1
+    for app, time_s in zip(apps, (2.0, 3.0), strict=True):
+        upload(app, mine=run_file(timed(1, time_s)))
+    assert [app.metric[0].value for app in apps] == ["+100%", "+200%"]
+    page_helpers.press(apps[0], "Remove")
+    assert control(apps[0].selectbox, "runs.b").value == "h200-sxm" and not apps[0].warning
 
 
 def test_a_link_cannot_name_a_file_on_the_server(store, tmp_path):
     (path := tmp_path / "secret.json").write_bytes(run_file(timed()))
     app = visit(view="list", a=str(path))
     assert "there is no run" in app.warning[0].value
-    assert app.selectbox(key="runs.a").value == "h100-sxm"
+    assert control(app.selectbox, "runs.a").value == "h100-sxm"
 
 
 def test_hostile_names_of_an_unknown_experiment_compare_and_stay_text(store):
@@ -85,7 +93,7 @@ def test_hostile_names_of_an_unknown_experiment_compare_and_stay_text(store):
 
     app = visit(view="list")
     upload(app, a=file(1.0), b=file(1.5))
-    app.segmented_control(key="runs.view").set_value("compare").run()
+    control(app.segmented_control, "runs.view").set_value("compare").run()
     assert app.metric[0].value == "+50.0%" and len(titles(app)) == 3
     assert list(app.dataframe[0].value["verdict"]) == ["regression"] * 3
     assert not any("example.invalid" in each.value for each in (*app.markdown, *app.caption))
@@ -109,7 +117,7 @@ def test_naming_and_deleting_after_confirmation(store):
 def test_runs_with_nothing_in_common_say_why(store):
     add(store, timed(experiment="plugin"))
     app = visit(a="1")
-    assert not app.metric and "no case in common" in app.text[1].value
+    assert not app.metric and "no case in common" in app.main.text[1].value
 
 
 @pytest.mark.parametrize("page", ["runs", "training"])

@@ -134,7 +134,8 @@ def test_a_damaged_store_is_set_aside_whole_and_salvaged(path, kind, capsys):
     salvaged = sizes(store)
     (aside,) = set_aside_files(path)
     assert aside.read_bytes() == before
-    assert least <= len(salvaged) <= 200 and f"with {len(salvaged)} measurements" in store.notice
+    assert least <= len(salvaged) == store.salvaged.saved
+    assert store.salvaged.lost == (None if kind == "text" else 200 - len(salvaged))
     assert str(aside) in capsys.readouterr().err
     add(store, timed(500))
     assert sizes(Store(path)) == [*salvaged, 500]
@@ -231,12 +232,23 @@ for m in range(int(sys.argv[2]), 90, 3):
     assert [run.size for run in history.in_store(Store(path))] == [30, 30, 30, 90]
 
 
-def test_a_locked_store_is_not_taken_for_a_damaged_one(path, monkeypatch):
-    monkeypatch.setattr(database, "_BUSY_S", 0.01)
-    store = Store(path)
+@pytest.mark.parametrize("lock", ["BEGIN EXCLUSIVE", "BEGIN IMMEDIATE", "BEGIN"])
+def test_a_locked_store_is_waited_for_once_and_loses_nothing(path, lock, monkeypatch, capsys):
+    monkeypatch.setattr(database, "_BUSY_S", 0.05)
+    monkeypatch.setattr(database, "_STILL_BUSY_S", 0)
+    store, waits_ms = Store(path), []
     with closing(sqlite3.connect(path)) as other:
-        other.execute("BEGIN EXCLUSIVE")
-        with pytest.raises(PerfcoreError, match="kept it locked"):
-            add(store, timed(200))
-    add(store, timed(201))
-    assert sizes(Store(path)) == list(range(202)) and not set_aside_files(path)
+        other.execute(lock).execute("SELECT * FROM runs").fetchall()
+        for m in (200, 201, 202):
+            add(store, timed(m))
+            waits_ms += store._db.execute("PRAGMA busy_timeout").fetchone()
+            assert m in sizes(store)
+        assert isinstance(store.problem(), database.LockedStoreError)
+    assert waits_ms == [50, 0, 0] and len(capsys.readouterr().err.splitlines()) == 1
+    add(store, timed(203))
+    assert sizes(Store(path)) == list(range(204)) and not set_aside_files(path)
+
+
+def test_a_home_of_an_unknown_user_is_bad_input(monkeypatch, capsys):
+    monkeypatch.setenv("PERFCORE_HOME", "~nosuchuser/x")
+    assert main(["runs"]) == 2 and len(capsys.readouterr().err.splitlines()) == 1

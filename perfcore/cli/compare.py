@@ -1,20 +1,18 @@
 """`perfcore compare`: run B against run A, with an exit status for CI."""
 
 import argparse
-import os
 import sys
 from collections.abc import Sequence
 
-from tabulate import tabulate
-
-from perfcore import units
+from perfcore import files, units
 from perfcore.cli import output
 from perfcore.cli.runs import find
 from perfcore.errors import InputError, quoted
-from perfcore.results import compare_words as words
+from perfcore.escapes import terminal_table
+from perfcore.results import compare_findings as found
 from perfcore.results import export
 from perfcore.results.compare import DEFAULT_THRESHOLD, VERDICTS, Comparison, Pair, mean_change
-from perfcore.results.runs import Contents, params_text
+from perfcore.results.runs import Contents
 
 EXIT_STATUS = {"passed": 0, "regressed": 3, "inconclusive": 4}
 _MOST_CASES = 15
@@ -22,24 +20,15 @@ _MOST_CASES = 15
 
 def _cases(title: str, pairs: Sequence[Pair], most: int | None) -> str:
     lines = [
-        {
-            title: f"{pair.case.experiment} {pair.case.variant}",
-            "at": params_text(pair.params) + " sustained" * (pair.case.load == "sustained"),
-            "A": units.duration(pair.a.time_s if pair.a else None),
-            "B": units.duration(pair.b.time_s if pair.b else None),
-            "change": words.change_text(pair.change),
-            "noise": units.percent(pair.shown_noise),
-            "verdict": words.verdict_text(pair.verdict),
-            "note": units.clipped(pair.note, 80),
-        }
+        {title: f"{pair.case.experiment} {pair.case.variant}"}
+        | found.cells(pair)
+        | {"note": units.clipped(pair.note, 80)}
         for pair in pairs[:most]
     ]
     if not any(line["note"] for line in lines):
         lines = [{name: cell for name, cell in line.items() if name != "note"} for line in lines]
     more = len(pairs) - len(lines)
-    return tabulate(lines, "keys", disable_numparse=True) + (
-        f"\nand {more:,} more; --all prints every case" if more else ""
-    )
+    return terminal_table(lines) + (f"\nand {more:,} more; --all prints every case" if more else "")
 
 
 def _report(comparison: Comparison, arguments: argparse.Namespace) -> str:
@@ -47,12 +36,12 @@ def _report(comparison: Comparison, arguments: argparse.Namespace) -> str:
     parts = ["\n".join(f"{name}: {run.title}; {run.description}" for name, run in runs.items())]
     summary = [
         {units.title(name): value for name, value in record.items()}
-        | {"mean change": words.change_text(mean_change(pairs))}
+        | {"mean change": found.change_text(mean_change(pairs))}
         for record, pairs in zip(
-            words.experiment_records(comparison), comparison.by_experiment.values(), strict=True
+            found.experiment_records(comparison), comparison.by_experiment.values(), strict=True
         )
     ]
-    parts.append(tabulate(summary, "keys", disable_numparse=True))
+    parts.append(terminal_table(summary))
     if arguments.all or len(comparison.pairs) <= _MOST_CASES:
         parts.append(_cases("case", comparison.pairs, None))
     elif comparison.regressions:
@@ -60,9 +49,9 @@ def _report(comparison: Comparison, arguments: argparse.Namespace) -> str:
     elif slower := [pair for pair in comparison.pairs if pair.verdict == "slower"]:
         slower.sort(key=lambda pair: -(pair.change or 0))
         parts.append(_cases("under the threshold", slower, _MOST_CASES))
-    parts.append("\n".join(words.notes(comparison)))
+    parts.append("\n".join(note.text for note in found.notes(comparison)))
     outcome = comparison.outcome(strict=arguments.strict)
-    parts.append(f"{outcome}: {words.headline(comparison, strict=arguments.strict)}")
+    parts.append(f"{outcome}: {found.headline(comparison, strict=arguments.strict).text}")
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
@@ -76,16 +65,9 @@ def _experiments(given: str | None, *runs: Contents) -> list[str] | None:
     return names
 
 
-def _show(text: str) -> None:
-    try:
-        print(text, end="", flush=True)
-    except BrokenPipeError:  # piped into `head`, a regression must still fail
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-
-
 def compare(arguments: argparse.Namespace) -> None:
     if arguments.out:
-        output.check_destination(arguments.out)
+        files.check_destination(arguments.out)
     a, b = find(arguments.a), find(arguments.b)
     threshold = DEFAULT_THRESHOLD if arguments.threshold is None else arguments.threshold
     experiments = _experiments(arguments.experiments, a, b)
@@ -93,12 +75,12 @@ def compare(arguments: argparse.Namespace) -> None:
     outcome = comparison.outcome(strict=arguments.strict)
     summary = {
         "outcome": outcome,
-        "message": words.headline(comparison, strict=arguments.strict),
-        "notes": words.notes(comparison),
+        "message": found.headline(comparison, strict=arguments.strict).text,
+        "notes": [note.text for note in found.notes(comparison)],
         "mean_change": mean_change(comparison.pairs),
         "regressions": len(comparison.regressions),
         "counts": {verdict: comparison.counts[verdict] for verdict in VERDICTS},
-        "experiments": words.experiment_records(comparison),
+        "experiments": found.experiment_records(comparison),
     }
     records, provenance = comparison.records(), comparison.provenance()
 
@@ -109,6 +91,6 @@ def compare(arguments: argparse.Namespace) -> None:
         if arguments.out:
             output.save(arguments.out, records, provenance, as_json)
     finally:
-        _show(as_json() if arguments.json else _report(comparison, arguments))
+        sys.stdout.write(as_json() if arguments.json else _report(comparison, arguments))
     if status := EXIT_STATUS[outcome]:
         raise SystemExit(status)

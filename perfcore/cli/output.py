@@ -11,14 +11,15 @@ from tabulate import tabulate
 from perfcore import units
 from perfcore.analysis.advice import advise
 from perfcore.analysis.causes import assumed_tile, real_kernel, unit_cost, waterfall_s
-from perfcore.analysis.explain import range_text, tile_sentence
+from perfcore.analysis.explain import explanation, range_text, tile_sentence
 from perfcore.analysis.rows import Row
+from perfcore.escapes import printable, without_controls
 from perfcore.experiments import registry
 from perfcore.experiments.spec import Param
 from perfcore.files import check_destination as check_destination
 from perfcore.files import write as write
 from perfcore.hardware import catalogue
-from perfcore.plugins.outline import knows_bytes, origin_lines, verdict, with_origins
+from perfcore.plugins.outline import knows_bytes, limit_of, origin_lines, with_origins
 from perfcore.results import export
 from perfcore.sources import Source
 
@@ -34,7 +35,7 @@ _COLUMNS: dict[str, Callable[[Row], str]] = {
     "roofline": lambda row: units.duration(row.roofline_s),
     "predicted": lambda row: units.duration(row.predicted_s),
     "measured": lambda row: units.duration(row.time_s),
-    "error": lambda row: units.percent(row.error),
+    "prediction\nerror": lambda row: units.percent(row.error),
     "rate": lambda row: units.rate(_per_s(row.cost.flops, row)),
     "bandwidth": lambda row: units.bandwidth(
         _per_s(row.cost.traffic_bytes, row)
@@ -46,7 +47,6 @@ _COLUMNS: dict[str, Callable[[Row], str]] = {
         row.predicted_memory_bytes if knows_bytes(row) else None
     ),
     "peak memory": lambda row: units.size(row.peak_memory_bytes),
-    "status": lambda row: units.UNKNOWN if row.status == "ok" else row.status,
 }
 
 
@@ -104,7 +104,7 @@ def _why(row: Row, source: Source) -> str:
     terms = (f"{name} {units.duration(s)}" for name, s in waterfall_s(row).items() if abs(s) > 1e-9)
     lines = [f"{row.variant}: {', '.join(terms)}", tile_sentence(row)]
     lines += [f"{each.term.name}: {unit_cost(each)}" for each in row.priced if each.time_s]
-    if row.card and row.prediction:
+    if row.modelled and row.prediction:
         lines.insert(1, f"The prediction's 90% range is {range_text(row.prediction)}.")
     return "\n  ".join(filter(None, lines + [each.text for each in advise(row, source.predict)]))
 
@@ -121,7 +121,18 @@ def _explained(row: Row, source: Source) -> dict[str, Any]:
 
 def _shown(row: Row, name: str) -> str:
     """A parameter's value, which can be a whole config."""
-    return units.clipped(str(row.case.params[name]), 60)
+    return printable(row.case.params[name], 60)
+
+
+def _origin(row: Row, kind: str) -> str:
+    """In a run, a row is only a prediction if it was interrupted, or too large to be tried."""
+    return kind if row.measurement or row.status == "unsupported" else "predicted"
+
+
+def _status(row: Row, kind: str) -> str:
+    if _origin(row, kind) != "predicted" or row.status == "unsupported":
+        return row.status
+    return "predicted" if row.status == "ok" else f"{row.status} (predicted)"
 
 
 def _report(rows: Sequence[Row], source: Source, kind: str, explain_all: bool) -> str:
@@ -135,12 +146,14 @@ def _report(rows: Sequence[Row], source: Source, kind: str, explain_all: bool) -
     table["variant"] = [row.variant for row in rows]
     for name, cell in _COLUMNS.items():
         if set(cells := [cell(row) for row in rows]) != {units.UNKNOWN}:
-            table[name] = [c if name != "status" or c != units.UNKNOWN else "ok" for c in cells]
+            table[name] = cells
+    if set(statuses := [_status(row, kind) for row in rows]) not in ({"ok"}, {kind}):
+        table["status"] = statuses
     for reading in rows[0].experiment.readings:
-        for kind, figure in (("predicted", reading.predicted), ("measured", reading.measured)):
+        for how, figure in (("predicted", reading.predicted), ("measured", reading.measured)):
             if any(values := [figure(row) for row in rows]):
                 cells = [units.UNKNOWN if v is None else reading.shown(v) for v in values]
-                table[f"{kind}\n{reading.title.lower()}"] = cells
+                table[f"{how}\n{reading.title.lower()}"] = cells
     notes = [f"{row.variant}: {row.reason}" for row in rows if row.reason]
     notes += [
         f"{row.variant} was not profiled: {row.profile.reason}"
@@ -150,7 +163,7 @@ def _report(rows: Sequence[Row], source: Source, kind: str, explain_all: bool) -
     if any(row.measurement and row.measurement.contended for row in rows):
         notes.append("Another process was computing on the GPU, so some timings may be too slow.")
     if len(rows) <= _MOST_EXPLAINED_ROWS and rows[0].experiment.name != "ceilings":
-        notes += [verdict(row) for row in rows if row.status == "ok"]
+        notes += explanation([row for row in rows if row.status == "ok"], limit_of)
     notes += [f"{what}: {origin}." for what, origin in origin_lines(rows)]
     parts = [title, tabulate(table, "keys", disable_numparse=True), "\n".join(dict.fromkeys(notes))]
     if explain_all or (len(rows) <= _MOST_EXPLAINED_ROWS and rows[0].experiment.name != "ceilings"):
@@ -158,17 +171,14 @@ def _report(rows: Sequence[Row], source: Source, kind: str, explain_all: bool) -
             case = "".join(f"{name}={_shown(row, name)} " for name in varying)
             parts.append(case + _why(row, source))
     parts += [_operator_table(row) for row in rows if row.profile and row.profile.trace]
-    return "\n\n".join(filter(None, parts))
+    return without_controls("\n\n".join(filter(None, parts)))
 
 
 def save(
     path: Path, records: export.Records, provenance: export.Provenance, as_json: Callable[[], str]
 ) -> None:
     """The file's name chooses the format."""
-    name = path.name.lower()
-    flat = {".csv": export.to_csv, ".md": export.to_markdown}.get(
-        Path(name.removesuffix(".gz")).suffix
-    )
+    flat = export.FLAT.get(export.ending(path))
     write(path, flat(records, provenance) if flat else as_json())
 
 
@@ -184,6 +194,7 @@ def emit(rows: Sequence[Row], source: Source, arguments: argparse.Namespace, kin
     def as_json() -> str:
         records = [
             with_origins(row, row.to_json())
+            | {"source": _origin(row, kind)}
             | (_explained(row, source) if arguments.explain else {})
             for row in rows
         ]
@@ -191,7 +202,7 @@ def emit(rows: Sequence[Row], source: Source, arguments: argparse.Namespace, kin
 
     try:
         if arguments.out:
-            records = [with_origins(row, row.record()) for row in rows]
+            records = [with_origins(r, r.record()) | {"source": _origin(r, kind)} for r in rows]
             save(arguments.out, records, provenance, as_json)
     finally:  # a full disk does not cost the results
         if arguments.json:

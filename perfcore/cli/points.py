@@ -64,7 +64,8 @@ def parameter_sets(
     axes = _axes(experiment, arguments.values)
     lines: dict[str, Params] = {"": {}}
     if arguments.points:
-        lines = read_points_file(arguments.points, experiment, arguments.ignore_extra_columns)
+        ignore_extra = arguments.ignore_extra_columns
+        lines = read_points_file(arguments.points, experiment, MAX_POINTS, ignore_extra)
     _require_few(len(lines) * math.prod(map(len, axes.values())), experiment)
     sets = []
     for where, line in lines.items():

@@ -6,26 +6,28 @@ import os
 import sys
 from pathlib import Path
 
-from tabulate import tabulate
-
-from perfcore import sources, units
-from perfcore.cli import output
+from perfcore import escapes, files, sources, units
 from perfcore.errors import InputError, PerfcoreError, quoted
 from perfcore.results import export, history, run_files, salvage
 from perfcore.results.runs import Contents, Run
+from perfcore.runner.uploads import declared_parameters
 
 _FILE_ENDINGS = (".json", ".gz", ".csv", ".md")
+
+
+def _read(path: Path) -> Contents:
+    return run_files.read(path, declared_parameters())
 
 
 def find(wanted: str) -> Contents:
     """A file of that name, or else a run. Two files are compared without opening the store."""
     if os.path.exists(wanted) and not os.path.isdir(wanted):  # noqa: PTH110, PTH112 (never raise)
-        return run_files.read(Path(wanted))
+        return _read(Path(wanted))
     try:
         return history.load(sources.results(), wanted)
     except PerfcoreError as error:
         if "/" in wanted or wanted.lower().endswith(_FILE_ENDINGS):
-            return run_files.read(Path(wanted))  # for its message
+            return _read(Path(wanted))  # for its message
         if isinstance(error, InputError):
             raise InputError(
                 f"there is no file or run {quoted(wanted)}; `perfcore runs` lists the runs"
@@ -34,20 +36,10 @@ def find(wanted: str) -> Contents:
 
 
 def _table(runs: list[Run]) -> str:
-    lines = [
-        {
-            "id": run.id,
-            "name": run.name or run.origin,
-            "kind": run.kind,
-            "started (UTC)": run.when,
-            "device": units.clipped(run.device_name, 28),
-            "torch": run.versions.get("torch", ""),
-            "rows": f"{run.size:,}",
-            "experiments": units.clipped(", ".join(run.counts), 36),
-        }
-        for run in runs
-    ]
-    return tabulate(lines, "keys", disable_numparse=True)
+    return escapes.terminal_table(
+        line | {"rows": f"{line['rows']:,}", "experiments": units.clipped(line["experiments"], 36)}
+        for line in map(Run.listed, runs)
+    )
 
 
 def list_runs(arguments: argparse.Namespace) -> None:
@@ -86,22 +78,21 @@ def delete(arguments: argparse.Namespace) -> None:
 
 
 def export_run(arguments: argparse.Namespace) -> None:
+    if arguments.out:
+        files.check_destination(arguments.out)
     contents = find(arguments.run)
-    provenance = contents.provenance()
     for note in contents.notes:
         print(f"perfcore: {note}", file=sys.stderr)
-    as_json = export.to_json(contents.rows(), provenance)
     if arguments.out is None:
-        sys.stdout.write(as_json)
+        sys.stdout.write(contents.exported("json"))
         return
-    output.check_destination(arguments.out)
-    output.save(arguments.out, contents.records(), provenance, lambda: as_json)
+    files.write(arguments.out, contents.exported(export.ending(arguments.out)))
     print(f"wrote {units.count(len(contents.measurements), 'row')} to {arguments.out}")
 
 
 def import_runs(arguments: argparse.Namespace) -> None:
     if arguments.name is not None and len(arguments.files) > 1:
         raise InputError("--name names one run, so it takes one file")
-    for contents in [run_files.read(path) for path in arguments.files]:  # a bad one stops them all
+    for contents in [_read(path) for path in arguments.files]:  # a bad one stops them all
         run = history.import_run(sources.results(), contents, arguments.name)
         print(f"imported {units.count(run.size, 'row')} as run {run.id}, named {run.name}")

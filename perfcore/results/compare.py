@@ -1,17 +1,19 @@
 """Two runs, case by case, with each difference judged against its noise."""
 
+import copy
 import math
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any
 
 from perfcore import __version__
-from perfcore.results.runs import Case, Contents, case_of
-from perfcore.results.types import Measurement
+from perfcore.results.runs import Case, Contents, case_of, params_text
+from perfcore.results.types import Measurement, Params
+from perfcore.tabular import column_name
 
 # Samples taken within a second say nothing of what drifts between runs, so noise is never taken
 # to be less than this. docs/runs.md gives the reasons.
@@ -22,7 +24,7 @@ JUDGED = ("slower", "faster", "within_noise")
 VERDICTS = ("broken", *JUDGED, "fixed", "contended", "only_in_a", "only_in_b", "untimed")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Side:
     """One case in one run."""
 
@@ -76,15 +78,40 @@ def _side(repeats: Sequence[Measurement], run: Contents) -> Side:
     return Side(timed[-1], time_s, spread, least, len(timed), throttled, kernels)
 
 
-def _sides(run: Contents, experiments: Collection[str] | None) -> dict[Case, Side]:
+def _parameters(run: Contents) -> set[tuple[str, str]]:
+    """Each with its experiment."""
+    spelled = {(each.experiment, name) for each in run.measurements for name in each.params}
+    return {(experiment.lower(), column_name(name)) for experiment, name in spelled}
+
+
+def _added_columns(a: Contents, b: Contents) -> set[tuple[str, str]]:
+    """What only a table has as a parameter was added to it by hand, such as a column of notes.
+
+    A column that was only renamed is not such a one: the other run then has one of its own.
+    """
+    added = set()
+    for table, other in ((a, b), (b, a)):
+        if table.from_table:
+            own, others = _parameters(table), _parameters(other)
+            shared = {name for name, _ in others} - {name for name, _ in others - own}
+            added |= {(name, column) for name, column in own - others if name in shared}
+    return added
+
+
+def _sides(
+    run: Contents, experiments: Collection[str] | None, ignored: set[tuple[str, str]]
+) -> dict[Case, Side]:
     repeats = defaultdict(list)
-    for measurement in run.measurements:
-        if experiments is None or measurement.experiment.lower() in experiments:
-            repeats[case_of(measurement)].append(measurement)
+    for each in run.measurements:
+        name = each.experiment.lower()
+        if experiments is None or name in experiments:
+            params = {k: v for k, v in each.params.items() if (name, column_name(k)) not in ignored}
+            kept = each if len(params) == len(each.params) else replace(each, params=params)
+            repeats[case_of(kept)].append(kept)
     return {case: _side(found, run) for case, found in repeats.items()}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Pair:
     case: Case
     a: Side | None
@@ -102,6 +129,13 @@ class Pair:
         return next(iter(self.sides.values())).shown.params
 
     @property
+    def where(self) -> str:
+        return self.settings_text(self.params)
+
+    def settings_text(self, params: Params) -> str:
+        return (params_text(params) + " sustained" * (self.case.load == "sustained")).strip()
+
+    @property
     def note(self) -> str:
         which = defaultdict(list)
         for name, side in self.sides.items():
@@ -116,7 +150,7 @@ class Pair:
         return "; ".join(notes)
 
     @property
-    def shown_noise(self) -> float | None:
+    def change_noise(self) -> float | None:
         """As a change in this pair's direction: 1.25 times as fast is 20% less time."""
         faster = self.noise is not None and (self.change or 0) < 0
         return self.noise / (1 + self.noise) if self.noise and faster else self.noise
@@ -134,6 +168,7 @@ class Pair:
             "verdict": self.verdict,
             "change": self.change,
             "noise": self.noise,
+            "change_noise": self.change_noise,
             **both("time_s", lambda side: side.time_s),
             **both("status", lambda side: side.shown.status),
             **both("repeats", lambda side: side.repeats),
@@ -174,10 +209,18 @@ class Comparison:
         experiments: Collection[str] | None = None,
     ) -> None:
         self.a, self.b, self.threshold, self.least_noise = a, b, threshold, least_noise
-        before, after = _sides(a, experiments), _sides(b, experiments)
+        self.ignored = _added_columns(a, b)
+        before, after = (_sides(run, experiments, self.ignored) for run in (a, b))
         self.pairs = [_pair(c, before.get(c), after.get(c), least_noise) for c in before | after]
         self.counts = Counter(pair.verdict for pair in self.pairs)
         self.judged = sum(self.counts[verdict] for verdict in JUDGED)
+
+    def at_threshold(self, threshold: float) -> "Comparison":
+        """The verdicts do not depend on it, so they are shared."""
+        other = copy.copy(self)
+        other.threshold = threshold
+        vars(other).pop("regressions", None)
+        return other
 
     def is_regression(self, pair: Pair) -> bool:
         slower = pair.verdict == "slower" and round(pair.change or 0, 12) > self.threshold

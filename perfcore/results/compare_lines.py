@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from perfcore.results.compare import Pair
-from perfcore.results.runs import column_name, params_text
+from perfcore.tabular import column_name
 
 _FEWEST_POINTS = 3
 _MOST_LINES = 40
@@ -43,8 +43,7 @@ def lines(pairs: Sequence[Pair]) -> list[Line]:
             sizes = _sizes(pair)
             if len(values := {sizes.get(name) for name in axis}) == 1 and None not in values:
                 rest = {name: value for name, value in pair.params.items() if name not in axis}
-                fixed = params_text(rest) + " sustained" * (pair.case.load == "sustained")
-                groups[axis, fixed].append((sizes[axis[0]], pair))
+                groups[axis, pair.settings_text(rest)].append((sizes[axis[0]], pair))
     found = [
         Line(axis, fixed, points)
         for (axis, fixed), points in groups.items()
@@ -65,4 +64,4 @@ def varying(pairs: Sequence[Pair]) -> set[str]:
 
 def case_text(pair: Pair, names: set[str]) -> str:
     params = {name: value for name, value in pair.params.items() if column_name(name) in names}
-    return (params_text(params) + " sustained" * (pair.case.load == "sustained")).strip()
+    return pair.settings_text(params)

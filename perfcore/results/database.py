@@ -11,11 +11,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
-from perfcore import units
 from perfcore.errors import PerfcoreError
 from perfcore.results import salvage, schema
 
-_BUSY_S = 30
+_BUSY_S = 10
+_STILL_BUSY_S = 0.02  # once that wait has run out, and until the lock is gone
 _CHECKED_BYTES = 100_000_000  # a larger file's damage is found when its rows are read
 _NEARLY_FULL_BYTES = 65_536
 _DAMAGE_CODES = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_TOOBIG)
@@ -26,6 +26,10 @@ _T = TypeVar("_T")
 
 class StoreError(PerfcoreError):
     """The store cannot be used just now."""
+
+
+class LockedStoreError(StoreError):
+    """Another program holds the store's lock."""
 
 
 class NewerStoreError(StoreError):
@@ -57,10 +61,12 @@ class Database:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.notice: str | None = None  # that a damaged file was set aside
+        self.salvaged: salvage.Salvaged | None = None
         self._lock = threading.RLock()
         self._db: sqlite3.Connection | None = None
         self._inode: tuple[int, int] | None = None
         self._checked = False
+        self._locked_out: set[str] = set()  # of "read" and "write", since the last wait ran out
 
     def transact(self, work: Callable[[sqlite3.Connection], _T], *, write: bool = False) -> _T:
         """All of `work` or none. If it meets damage, it runs again on the salvaged store."""
@@ -75,9 +81,11 @@ class Database:
                 return self._attempt(work, write)
             except _FAULTS as error:
                 verb = "write to" if write else "read" if self._checked else "open"
-                raise StoreError(
-                    f"cannot {verb} the store {self.path}: {self._cause(error)}"
-                ) from error
+                message = f"cannot {verb} the store {self.path}: {self._cause(error)}"
+                if _code(error) == sqlite3.SQLITE_BUSY:
+                    self._locked_out = {"read", "write"}
+                    raise LockedStoreError(message) from error
+                raise StoreError(message) from error
 
     def close(self) -> None:
         with self._lock:
@@ -97,7 +105,7 @@ class Database:
         with suppress(OSError):
             full = full or shutil.disk_usage(self.path.parent).free < _NEARLY_FULL_BYTES
         if _code(error) == sqlite3.SQLITE_BUSY:
-            return f"another program has kept it locked for {_BUSY_S} s"
+            return f"another program has kept it locked for over {_BUSY_S} s"
         if full:
             return "the disk is full; free some space, or set PERFCORE_HOME to another folder"
         if _code(error) == sqlite3.SQLITE_IOERR:
@@ -119,15 +127,16 @@ class Database:
         if self._db and _inode(self.path) != self._inode:
             self._note_replacement()
         if self._db is None:
-            self._db = sqlite3.connect(
-                self.path, timeout=_BUSY_S, isolation_level=None, check_same_thread=False
-            )
+            self._db = sqlite3.connect(self.path, isolation_level=None, check_same_thread=False)
             self._db.text_factory = schema.text
             self._inode = _inode(self.path)
         return self._db
 
     def _attempt(self, work: Callable[[sqlite3.Connection], _T], write: bool) -> _T:
+        access = "write" if write else "read"
         with self._folder_lock(fcntl.LOCK_SH), self._connection() as db:
+            wait_s = _STILL_BUSY_S if access in self._locked_out else _BUSY_S
+            db.execute(f"PRAGMA busy_timeout = {round(1000 * wait_s)}")
             empty = self._version(db) == 0
             db.execute("BEGIN IMMEDIATE" if write or empty else "BEGIN")
             if self._version(db) == 0:
@@ -138,7 +147,9 @@ class Database:
                     raise schema.DamagedError("it fails SQLite's check")
                 db.execute("SELECT versions FROM runs, measurements, profiles LIMIT 0")
             self._checked = True
-            return work(db)
+            result = work(db)
+        self._locked_out -= {"read", access}  # another's long read keeps out only writers
+        return result
 
     def _version(self, db: sqlite3.Connection) -> int:
         (version,) = db.execute("PRAGMA user_version").fetchone()
@@ -170,7 +181,7 @@ class Database:
                 return
             self._disconnect()
             try:
-                aside, saved = salvage.replace_damaged(self.path)
+                aside, self.salvaged = salvage.replace_damaged(self.path)
             except _FAULTS as failure:
                 raise StoreError(
                     f"the store {self.path} is damaged, and is left as it is until it can be "
@@ -179,5 +190,5 @@ class Database:
         cause = str(error) if str(error).isprintable() else "its tables cannot be read"
         self._tell(
             f"the store was damaged ({cause}) and is set aside as {aside}; a new one has started, "
-            f"with {units.count(saved, 'measurement')} salvaged from it"
+            f"with {self.salvaged}"
         )

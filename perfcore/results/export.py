@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from tabulate import tabulate
@@ -70,3 +71,11 @@ def to_markdown(records: Records, provenance: Provenance) -> str:
     table = tabulate(cells, header, tablefmt="github", disable_numparse=True)
     notes = [f"- {k}: {_markdown_cell(v)}" for k, v in provenance_text(provenance).items()]
     return "\n".join([table, "", *notes, ""])
+
+
+FLAT = {"csv": to_csv, "md": to_markdown}
+
+
+def ending(path: Path) -> str:
+    """What chooses a file's format: csv, md, or anything else for JSON."""
+    return Path(path.name.lower().removesuffix(".gz")).suffix[1:]

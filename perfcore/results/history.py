@@ -103,32 +103,39 @@ def _recorded_gpu(wanted: str) -> str | None:
     return gpu if gpu in recorded.recorded_gpus() else None
 
 
-def _results(
-    db: sqlite3.Connection, kind: type[schema.Result], runs: Sequence[Run]
-) -> list[schema.Result]:
+def _newest(db: sqlite3.Connection, kind: type[schema.Result], runs: Sequence[Run]) -> list[str]:
     """Of each experiment, only what its newest code gave."""
     ids = ",".join(run.id for run in runs)
     query = f"SELECT experiment, revision, data FROM {schema.TABLES[kind]} WHERE run_id IN ({ids})"
     rows = db.execute(f"{query} ORDER BY id").fetchall()
     newest = {experiment: revision for experiment, revision, _ in rows}
-    return [schema.result(kind, data) for name, revision, data in rows if newest[name] == revision]
+    return [data for name, revision, data in rows if newest[name] == revision]
+
+
+def _contents(run: Run, measured: list[str], profiled: list[str]) -> Contents:
+    measurements = [schema.result(Measurement, data) for data in measured]
+    profiles = {
+        case_of(profile): replace(profile, trace=None, key_averages=None)
+        for profile in (schema.result(Profile, data) for data in profiled)
+        if profile.ok
+    }
+    older = units.count(run.size - len(measurements), "measurement")
+    notes = [f"{run.title} also has {older} of older code, left out."]
+    return Contents(run, measurements, profiles, notes * (run.size > len(measurements)))
 
 
 def load(store: Store, wanted: str) -> Contents:
-    def read(db: sqlite3.Connection) -> Contents:
+    def fetch(db: sqlite3.Connection) -> tuple[Run, list[str], list[str]]:
         members = _members(_stored(db), wanted)
         run = _combined(members) if _is_combined(wanted) else members[0]
-        measurements = _results(db, Measurement, members)
-        profiles = {
-            case_of(profile): replace(profile, trace=None, key_averages=None)
-            for profile in _results(db, Profile, members)
-            if profile.ok
-        }
-        older = units.count(run.size - len(measurements), "measurement")
-        notes = [f"{run.title} also has {older} of older code, left out."]
-        return Contents(run, measurements, profiles, notes * (run.size > len(measurements)))
+        return run, _newest(db, Measurement, members), _newest(db, Profile, members)
 
-    return recording(gpu) if (gpu := _recorded_gpu(wanted)) else store.transact(read)
+    if gpu := _recorded_gpu(wanted):
+        return recording(gpu)
+    try:
+        return _contents(*store.transact(fetch))  # slow, so not while others wait for the store
+    except schema.DamagedError:
+        return store.transact(lambda db: _contents(*fetch(db)))  # which salvages it
 
 
 def _changeable(runs: Sequence[Run], wanted: str) -> list[Run]:

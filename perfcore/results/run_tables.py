@@ -1,61 +1,37 @@
-"""A run file's CSV or Markdown table as the document that its JSON would be."""
+"""A run file's CSV or Markdown table, as the rows that its JSON would have."""
 
-import csv
-import io
 import re
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
+from itertools import chain, islice
 from typing import Any
 
-from perfcore import escapes
-from perfcore.errors import InputError, quoted
-from perfcore.results.runs import COLUMNS, MAX_ROWS, column_name
+from perfcore import tabular
+from perfcore.errors import InputError
+from perfcore.results.runs import COLUMNS, PARAM_PREFIX
+from perfcore.results.types import Measurement
+
+Declared = Mapping[str, Collection[str]]  # the parameters of the experiments that are installed
 
 _NEEDED = ("variant", "status", "time_s")
 _NUMBERS = ("time_s", "time_low_s", "time_high_s", "samples", "peak_memory_bytes", "check_error")
 _ABOUT = ("source", "device", "versions", "created_at")
-_HEADER_WITHIN_LINES = 50
+_FIELDS = frozenset(Measurement.__dataclass_fields__) - {"params", "details"}
 _EMPTY = ("", "na", "n/a", "nan", "null", "none", "-", "–")
 _TRUTH = {"true": True, "yes": True, "false": False, "no": False}
-
-_Line = tuple[int, list[str]]  # its number and cells
-
-
-def _csv_lines(text: str, separator: str) -> Iterator[_Line]:
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-    for cells in reader:
-        # An export puts an apostrophe before what a spreadsheet would run.
-        yield reader.line_num, [escapes.from_csv(cell.strip()) for cell in cells]
+_ROWS_FOR_DECIMAL_MARK = 1000
 
 
-def _unescaped(text: str) -> str:
-    return re.sub(r"\\(.)", r"\1", text.strip())
-
-
-def _markdown_lines(text: str) -> Iterator[_Line]:
-    for number, line in enumerate(text.split("\n"), 1):
-        if line.lstrip().startswith("|") and line.strip("|:- "):
-            cells = re.findall(r"\|((?:[^|\\]|\\.)*+)", line.strip().removesuffix("|"))
-            yield number, [_unescaped(cell) for cell in cells]
-
-
-def _table(text: str) -> tuple[list[str], Iterator[_Line]]:
-    """The header, under whichever separator finds one, and the lines after it."""
-    closest: list[str] = []
-    for lines in (_markdown_lines(text), *(_csv_lines(text, mark) for mark in ",;\t|")):
-        try:
-            for _, (_, cells) in zip(range(_HEADER_WITHIN_LINES), lines, strict=False):
-                header = [column_name(cell) for cell in cells]
-                if set(_NEEDED) <= set(header):
-                    return header, lines
-                closest = max(closest, header, key=lambda names: len(COLUMNS & set(names)))
-        except csv.Error:
-            continue
-    if {"ours", "peer"} <= set(closest):
-        raise InputError("it is from `perfcore bench`, which holds ratios and not runs")
-    if len(COLUMNS & set(closest)) > 1:
-        raise InputError(f"it has no column {next(n for n in _NEEDED if n not in closest)}")
-    raise InputError("it is neither JSON nor a table with the columns variant, status and time_s")
+def why_not_a_run(columns: Collection[str]) -> str:
+    if {"ours", "peer"} <= set(columns):
+        return "it is from `perfcore bench`, which holds ratios and not runs"
+    if len(COLUMNS & set(columns)) > 1:
+        return (
+            f"it has no column {next(name for name in _NEEDED[::-1] if name not in columns)}; if "
+            'it is a table exported from a page, use "Run file" in the same menu instead'
+        )
+    return "it is neither a run's JSON nor a table with the columns variant, status and time_s"
 
 
 def _number(cell: str, decimal_mark: str) -> int | float | None:
@@ -70,6 +46,7 @@ def _number(cell: str, decimal_mark: str) -> int | float | None:
     return None
 
 
+@lru_cache(maxsize=4096)
 def _value(name: str, cell: str, decimal_mark: str) -> Any:
     if name in COLUMNS and cell.lower() in _EMPTY:
         return None
@@ -84,64 +61,80 @@ def _value(name: str, cell: str, decimal_mark: str) -> Any:
     return cell if (number := _number(cell, decimal_mark)) is None else number
 
 
-def _parameters(header: list[str], one_experiment: bool) -> list[str]:
-    """They stand between `variant` and `status`, so a column of notes elsewhere is none."""
-    between = header[header.index("variant") + 1 : header.index("status")]
-    after = header[header.index("status") + 1 :]
-    if one_experiment and between and not COLUMNS & set(between) and after[:1] == ["reason"]:
-        return list(filter(None, between))
-    return [name for name in header if name and name not in COLUMNS]
-
-
-def _cells(text: str) -> tuple[list[str], dict[int, dict[str, str]]]:
-    header, lines = _table(text)
-    if twice := [name for name, count in Counter(header).items() if name and count > 1]:
-        raise InputError(f"it has two columns named {quoted(twice[0])}")
+def _data_rows(table: tabular.Table) -> Iterator[tabular.Row]:
+    header = table.header
     needed = max(i for i, name in enumerate(header) if name in (*_NEEDED, "created_at"))
-    rows: dict[int, dict[str, str]] = {}
-    number = 0
-    try:
-        for number, cells in lines:
-            row = dict(zip(header, cells, strict=False))
-            is_remark = not (row.get("status") or row.get("variant")) or cells[0].startswith("#")
-            if is_remark or row.get("status", "").lower() == "status":  # files joined end to end
-                continue
-            if len(cells) <= needed or any(cells[len(header) :]):
-                raise InputError(f"line {number} has {len(cells)} of {len(header)} columns")
-            if len(rows) == MAX_ROWS:
-                raise InputError(f"it has more than the limit of {MAX_ROWS:,} rows")
-            rows[number] = row
-    except csv.Error as error:
-        raise InputError(f"after line {number}: {error}") from None
-    return header, rows
+    first_is_notes = header[0] and header[0] not in COLUMNS  # where a # comments out nothing
+    for row in table.rows:
+        is_comment = row.commented and not (first_is_notes and row.width > needed)
+        if is_comment or not (row.cells.get("status") or row.cells.get("variant")):
+            continue
+        if not needed < row.width <= len(header):
+            raise InputError(f"line {row.line} has {row.width} of {len(header)} columns")
+        yield row
 
 
-def document(text: str) -> dict[str, Any]:
-    text = re.sub(r"\r\n?", "\n", text)
-    header, rows = _cells(text)
-    notes = re.findall(r"^[-*] (\w+): (.*)$", text, re.MULTILINE)  # under a Markdown table
-    about = {name: _unescaped(value) for name, value in notes}
-    for name in _ABOUT:
-        values = list(dict.fromkeys(row[name] for row in rows.values() if row.get(name)))
-        if name in ("device", "versions") and len({value.lower() for value in values}) > 1:
-            raise InputError(f"its {name} column mixes runs; give each a file of its own")
-        about |= {name: values[0]} if values else {}
-    versions = dict(re.findall(r"\b([\w.-]{1,40})=([^,\s]*)", about.get("versions", "")))
-    mark = "," if any("," in row["time_s"] for row in rows.values()) else "."
-    params = set(_parameters(header, len({row.get("experiment") for row in rows.values()}) == 1))
+def _about(seen: Mapping[str, str]) -> dict[str, Any]:
+    versions = dict(re.findall(r"\b([\w.-]{1,40})=([^,\s]*)", seen.get("versions", "")))
     return {
-        "source": about.get("source"),
-        "device": {"name": about.get("device")},
+        "source": seen.get("source"),
+        "device": {"name": seen.get("device")},
         "perfcore_version": versions.pop("perfcore", ""),
         "versions": versions,
-        "created_at": about.get("created_at"),
-        "rows": [
-            {
-                name: _value(name, cell, mark)
-                for name, cell in row.items()
-                if name in COLUMNS or (cell and name in params)
-            }
-            for row in rows.values()
-        ],
-        "lines": tuple(rows),  # no JSON has a tuple
+        "created_at": seen.get("created_at"),
     }
+
+
+def rows(pieces: Iterable[str], about: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    """Each row with its place. What the table says of the whole run goes into `about`."""
+    table = tabular.read(pieces, COLUMNS | {"ours", "peer"})
+    if not set(_NEEDED) <= set(table.header):
+        raise InputError(why_not_a_run(table.header))
+    data, seen = _data_rows(table), dict[str, str]()
+    first = list(islice(data, _ROWS_FOR_DECIMAL_MARK))
+    mark = "," if any("," in row.cells["time_s"] for row in first) else "."
+    for line, cells, _, _ in chain(first, data):
+        for name in filter(cells.get, _ABOUT):
+            if seen.setdefault(name, cells[name]).lower() == cells[name].lower():
+                continue
+            if name in ("device", "versions"):
+                raise InputError(f"its {name} column mixes runs; give each a file of its own")
+            if name == "source" and cells[name].lower() != "predicted":
+                seen[name] = cells[name]
+        row = {
+            name: _value(name, cell, mark)
+            for name, cell in cells.items()
+            if name in _FIELDS or (cell and name and name not in COLUMNS)
+        }
+        yield f"line {line}", row
+    about |= _about(table.notes | seen) | {"header": table.header}
+
+
+def _between(header: list[str]) -> list[str]:
+    """The columns between `variant` and `status`, if they are still as we wrote them."""
+    status = header.index("status")
+    between = header[header.index("variant") + 1 : status]
+    in_order = header[status + 1 : status + 2] == ["reason"] and not COLUMNS & set(between)
+    return [name.removeprefix(PARAM_PREFIX) for name in between] if in_order else []
+
+
+def drop_remarks(
+    measurements: Sequence[Measurement], header: list[str], declared: Declared
+) -> None:
+    """Any unknown column was read as a parameter. Those that were added by hand go again.
+
+    They would keep a case from matching the same case of another run.
+    """
+    groups = defaultdict(list)
+    for measurement in measurements:
+        groups[measurement.experiment.lower()].append(measurement.params)
+    for experiment, cases in groups.items():
+        filled = Counter(name for params in cases for name in params)
+        kept = {name for name, count in filled.items() if count == len(cases)}
+        if (own := declared.get(experiment)) is not None and kept >= set(own):
+            kept = set(own)
+        elif len(groups) == 1 and (placed := _between(header)):
+            kept &= set(placed)
+        for params in cases:
+            for name in params.keys() - kept:
+                del params[name]

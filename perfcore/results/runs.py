@@ -1,13 +1,17 @@
 """A run: measurements that belong together, wherever they are kept."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import lru_cache
+from itertools import starmap
 from typing import Any, NamedTuple
 
 from perfcore import __version__
+from perfcore.errors import InputError
+from perfcore.escapes import printable
+from perfcore.results import export
 from perfcore.results.types import Measurement, Params, Profile
+from perfcore.tabular import column_name
 
 # The columns of a run file's table that are not parameters.
 _READINGS: tuple[str, ...] = (
@@ -30,7 +34,8 @@ COLUMNS = frozenset(
         *("source", "device", "versions", "predictions", "settings", "created_at"),
     }
 )
-MAX_ROWS = 50_000  # of a run file
+# Of a run file. The largest sweep that `perfcore run` accepts is within both.
+MAX_ROWS, MAX_BYTES = 200_000, 10**9
 PARAM_PREFIX = "params."  # for a parameter that has the name of one of them
 
 
@@ -43,23 +48,23 @@ class Case(NamedTuple):
     load: str
 
 
-@lru_cache(maxsize=1024)
-def column_name(cell: str) -> str:
-    return re.sub(r"[\s-]+", "_", cell.strip().lower())
-
-
 def _spelled(value: object) -> str:
     return str(int(value) if isinstance(value, float) and value.is_integer() else value).lower()
 
 
+@lru_cache(maxsize=4096, typed=True)  # so that cases share what they have in common
+def _setting(name: str, value: Any) -> tuple[str, str]:
+    return column_name(name), _spelled(value)
+
+
 def case_of(result: Measurement | Profile) -> Case:
-    params = frozenset((column_name(k), _spelled(value)) for k, value in result.params.items())
+    params = frozenset(starmap(_setting, result.params.items()))
     load = result.load if isinstance(result, Measurement) else ""
     return Case(result.experiment.lower(), result.variant.lower(), params, load)
 
 
 def params_text(params: Params) -> str:
-    return " ".join(f"{name}={_spelled(value)}" for name, value in params.items())
+    return " ".join(f"{name}={printable(_spelled(value))}" for name, value in params.items())
 
 
 @dataclass(frozen=True)
@@ -106,6 +111,19 @@ class Run:
     def record(self) -> dict[str, Any]:
         return asdict(self)
 
+    def listed(self) -> dict[str, Any]:
+        """Its line in a list of runs."""
+        return {
+            "id": self.id,
+            "name": self.name or self.origin,
+            "kind": self.kind,
+            "started (UTC)": self.when,
+            "device": printable(self.device_name, 28),
+            "torch": self.versions.get("torch", ""),
+            "rows": self.size,
+            "experiments": printable(", ".join(self.counts)),
+        }
+
 
 @dataclass(frozen=True)
 class Contents:
@@ -113,11 +131,23 @@ class Contents:
     measurements: Sequence[Measurement]  # a case comes once for each time that it was measured
     profiles: Mapping[Case, Profile] = field(default_factory=dict)  # without their traces
     notes: Sequence[str] = ()
+    from_table: bool = False  # so a column that was added by hand may pass for a parameter
 
     def profile(self, measurement: Measurement) -> Profile | None:
         if not self.profiles:
             return None
         return self.profiles.get(case_of(measurement)._replace(load=""))
+
+    def exported(self, ending: str) -> str:
+        """As a run file that can be read again. `ending` is csv, md or json."""
+        if len(self.measurements) > MAX_ROWS:
+            raise InputError(
+                f"{self.run.title} has {len(self.measurements):,} rows, and a run file can hold "
+                f"{MAX_ROWS:,}; export the runs that it combines one by one"
+            )
+        if flat := export.FLAT.get(ending):
+            return flat(self.records(), self.provenance())
+        return export.to_json(self.rows(), self.provenance())
 
     def provenance(self) -> dict[str, Any]:
         run = self.run

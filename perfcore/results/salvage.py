@@ -4,10 +4,12 @@ import itertools
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, suppress
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from perfcore import units
 from perfcore.results import schema
 
 _LONGEST_GAP_ROWS = 20_000
@@ -15,6 +17,23 @@ _MOST_PATCHED_BYTES = 500_000_000
 _PAGE_COUNT = slice(28, 32)  # in SQLite's header
 _UNREADABLE = (sqlite3.DatabaseError, schema.DamagedError, UnicodeDecodeError, OverflowError)
 _COMPANIONS = ("-journal", "-wal", "-shm")  # SQLite would apply them to the new store
+
+
+@dataclass(frozen=True)
+class Salvaged:
+    """In measurements."""
+
+    saved: int
+    lost: int | None
+    exact: bool  # otherwise `lost` also counts those that had been deleted
+
+    def __str__(self) -> str:
+        saved = f"{units.count(self.saved, 'measurement')} salvaged from it"
+        if self.lost is None:
+            return f"{saved}; the file is too damaged to tell how many were lost"
+        if not self.lost:
+            return f"{saved} and none lost"
+        return f"{saved} and {'' if self.exact else 'up to '}{self.lost:,} lost"
 
 
 def set_aside_files(path: Path) -> list[Path]:
@@ -97,8 +116,26 @@ def _copy(old: sqlite3.Connection, new: sqlite3.Connection) -> int:
     return int(new.execute("SELECT count(*) FROM measurements").fetchone()[0])
 
 
-def replace_damaged(path: Path) -> tuple[Path, int]:
-    """Where the damaged file went, and how many of its measurements the new store has.
+def _tally(old: sqlite3.Connection, saved: int) -> Salvaged:
+    """The table and its index each count the rows. Failing both, the last id bounds them."""
+    totals = {
+        "SELECT count(*) FROM measurements INDEXED BY measurements_by_experiment": True,
+        "SELECT count(*) FROM measurements NOT INDEXED": True,
+        "SELECT seq FROM sqlite_sequence WHERE name = 'measurements'": False,
+    }
+    found = []
+    for query, exact in totals.items():
+        with suppress(*_UNREADABLE):
+            counts = [total for (total,) in old.execute(query) if isinstance(total, int)]
+            found += [(exact, total) for total in counts if total >= saved]
+    if not found:
+        return Salvaged(saved, None, exact=False)
+    exact, total = max(found)
+    return Salvaged(saved, total - saved, exact)
+
+
+def replace_damaged(path: Path) -> tuple[Path, Salvaged]:
+    """Where the damaged file went, and what became of its measurements.
 
     Nothing moves until the new store is whole. The caller keeps other processes out.
     """
@@ -113,7 +150,7 @@ def replace_damaged(path: Path) -> tuple[Path, int]:
             new.execute("BEGIN")
             schema.create(new)
             new.execute(schema.LABELS)
-            saved = _copy(old, new)
+            salvaged = _tally(old, _copy(old, new))
             new.execute("COMMIT")
         fresh.chmod(path.stat().st_mode)
         stem = f"{path.stem}.damaged-{datetime.now(UTC):%Y%m%d-%H%M%S}"
@@ -125,4 +162,4 @@ def replace_damaged(path: Path) -> tuple[Path, int]:
         fresh.rename(path)
     finally:
         fresh.unlink(missing_ok=True)
-    return aside, saved
+    return aside, salvaged

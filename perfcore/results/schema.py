@@ -3,6 +3,7 @@
 import json
 import math
 import sqlite3
+import sys
 from typing import Any, TypeVar
 
 from perfcore.results.types import Measurement, Profile
@@ -77,11 +78,21 @@ def mapping(data: str) -> dict[str, Any]:
         raise DamagedError("a row is not JSON") from None
 
 
+def _shared(members: dict[str, Any]) -> dict[str, Any]:
+    """Rows repeat their words, which would otherwise take half of their memory."""
+    if isinstance(params := members.get("params"), dict):
+        members["params"] = _shared(params)
+    return {
+        sys.intern(name): sys.intern(value) if type(value) is str and len(value) < 40 else value
+        for name, value in members.items()
+    }
+
+
 def result(kind: type[Result], data: str) -> Result:
     """Fields that a later version added are left out."""
     names = kind.__dataclass_fields__
     try:
-        found = kind(**{name: value for name, value in mapping(data).items() if name in names})
+        found = kind(**_shared({k: v for k, v in mapping(data).items() if k in names}))
         hash(found.key)
     except (TypeError, AttributeError):
         raise DamagedError("a row is not a result") from None

@@ -15,17 +15,18 @@ from typing import Any, NamedTuple
 import platformdirs
 
 from perfcore import __version__, units
+from perfcore.errors import InputError, quoted
 from perfcore.hardware.device import Device
 from perfcore.results import schema
-from perfcore.results.database import Database, NewerStoreError, StoreError
+from perfcore.results.database import Database, LockedStoreError, NewerStoreError, StoreError
 from perfcore.results.schema import Result
 from perfcore.results.types import Measurement, Profile, ResultKey
 
 SCHEMA_VERSION = schema.VERSION
 RUN_GAP_S = 1800  # a pause this long ends a run
 
-# Run ids are never used twice, so this is how many runs any process has deleted.
 _ROWS_AT_ONCE = 2000
+# Run ids are never used twice, so this is how many runs any process has deleted.
 _DELETED = "SELECT (SELECT seq FROM sqlite_sequence WHERE name = 'runs') - count(*) FROM runs"
 
 
@@ -50,7 +51,10 @@ def versions_key(versions: Mapping[str, str]) -> str:
 
 def default_path() -> Path:
     home = os.environ.get("PERFCORE_HOME") or platformdirs.user_data_dir("perfcore")
-    return Path(home).expanduser() / "results.sqlite"
+    try:
+        return Path(home).expanduser() / "results.sqlite"
+    except RuntimeError:
+        raise InputError(f"PERFCORE_HOME is {quoted(home)}, and no such user has a home") from None
 
 
 def insert_run(db: sqlite3.Connection, *columns: str) -> int:
@@ -62,7 +66,7 @@ def insert_result(
 ) -> None:
     db.execute(
         f"INSERT INTO {schema.TABLES[type(result)]} VALUES (NULL, ?, ?, ?, ?)",
-        (run_id, result.experiment, revision, json.dumps(asdict(result))),
+        (run_id, result.experiment, revision, json.dumps(vars(result))),
     )
 
 
@@ -110,10 +114,21 @@ class Store(Database):
             return self._setups.index(setup) + 1
 
     def add(self, run_id: int, revision: str, results: Sequence[Measurement | Profile]) -> None:
-        json.dumps(list(map(asdict, results)))  # what is not JSON must not hold up later writes
+        json.dumps(list(map(vars, results)))  # what is not JSON must not hold up later writes
         with self._lock:
             self._unsaved += [_Unsaved(run_id - 1, revision, result) for result in results]
-            self._save()
+            try:
+                self._save()
+            except LockedStoreError as error:  # unlike a full disk, a lock usually goes by itself
+                self._report(error)
+
+    def _report(self, error: StoreError) -> None:
+        """Once for each fault."""
+        locked = isinstance(error, LockedStoreError)
+        if self._reported != (fault := "locked" if locked else str(error)):
+            self._reported = fault
+            what = "going on without the store" if locked else "stored results are not used"
+            print(f"perfcore: {what}: {error}", file=sys.stderr)
 
     def _run_for(self, db: sqlite3.Connection, setup: int) -> int:
         """The run that this process is adding to, until it pauses or is named or deleted."""
@@ -182,9 +197,7 @@ class Store(Database):
             except StoreError as error:
                 if isinstance(error, NewerStoreError):
                     self._forget()
-                if self._reported != str(error):
-                    self._reported = str(error)
-                    print(f"perfcore: stored results are not used: {error}", file=sys.stderr)
+                self._report(error)
             latest = self._seen.get((kind, scope), (0, {}))[1]
             waiting = [
                 result

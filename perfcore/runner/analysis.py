@@ -1,7 +1,6 @@
 """The server's handle on one viewer's traces. Dropping it ends the process that holds them."""
 
 import tempfile
-import threading
 import weakref
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from perfcore.errors import PerfcoreError
 from perfcore.runner.process import Child
+from perfcore.runner.uploads import readers
 
 if TYPE_CHECKING:  # every command loads this module, and most need no NumPy
     from perfcore.traces.report import Report
@@ -18,7 +18,6 @@ if TYPE_CHECKING:  # every command loads this module, and most need no NumPy
 File = tuple[str, bytes | Path]  # its name, and its content or place
 
 _MOST_KEPT_ANSWERS = 6
-_readers = threading.Semaphore(2)  # reading is what takes memory and processors
 _open: "weakref.WeakSet[Analysis]" = weakref.WeakSet()
 
 
@@ -55,7 +54,7 @@ class Analysis:
 
     def _load(self, files: list[File]) -> None:
         try:
-            with _readers, tempfile.TemporaryDirectory(prefix="perfcore-") as folder:
+            with readers, tempfile.TemporaryDirectory(prefix="perfcore-") as folder:
                 if not self._closed:
                     self._read(files, Path(folder))
         except OSError as error:

@@ -1,24 +1,27 @@
 """The runs that one viewer can see: the store's, the recordings, and their own uploads."""
 
+import hashlib
 from dataclasses import dataclass, replace
+from functools import partial
 
 import streamlit as st
-from streamlit.runtime.memory_uploaded_file_manager import MemoryUploadedFileManager
-from streamlit.runtime.scriptrunner import get_script_run_ctx
 
 from perfcore import sources
 from perfcore.errors import InputError, PerfcoreError, quoted
 from perfcore.experiments.spec import Param
-from perfcore.results import history, run_documents, run_files
+from perfcore.results import history
 from perfcore.results.database import StoreError
-from perfcore.results.runs import Contents, Run
+from perfcore.results.runs import MAX_ROWS, Contents, Run
+from perfcore.runner.uploads import read_run
+from perfcore.ui.frame import uploads
 from perfcore.ui.frame.controls import Controls
-from perfcore.ui.frame.shell import literal
 
 _MOST_UPLOADS = 6
-_UPLOADS, _UPLOADED, _ERRORS = "runs.uploads", "runs.uploaded", "runs.errors"
+_MOST_UPLOADED_ROWS = 2 * MAX_ROWS  # that one viewer has open
+_LARGEST_UPLOAD_BYTES = 200_000_000
+_UPLOADS, _DIGESTS = "runs.uploads", "runs.digests"
 _UPLOAD_HELP = (
-    "What `perfcore run --out` or Export wrote: JSON, CSV or Markdown, gzipped or not. "
+    "What `perfcore run --out` or a run's Export wrote: JSON, CSV or Markdown, gzipped or not. "
     "Only you see an upload, until you import it under All runs."
 )
 
@@ -37,21 +40,11 @@ class Pick(Param):
         return str(self.default)
 
 
-def complain(error: PerfcoreError) -> None:
-    """From a callback, for the top of the next page."""
-    st.session_state.setdefault(_ERRORS, []).append(str(error))
-
-
-def show_errors() -> None:
-    with st.container():
-        for text in st.session_state.pop(_ERRORS, []):
-            st.error(literal(text))
-
-
 class Shelf:
     def __init__(self) -> None:
         self.store = sources.results()
         self.uploads: dict[str, Contents] = st.session_state.setdefault(_UPLOADS, {})
+        self._digests: dict[str, str] = st.session_state.setdefault(_DIGESTS, {})
         self.problem: str | None = None
         try:
             stored = history.in_store(self.store)
@@ -63,6 +56,10 @@ class Shelf:
 
     def load(self, run: Run) -> Contents:
         return self.uploads.get(run.id) or history.load(self.store, run.id)
+
+    def identity(self, run: Run) -> str:
+        """Equal for two viewers only if the run holds the same rows for both."""
+        return repr((self._digests.get(run.id) or self.store.path, run))
 
     def choose(self, controls: Controls) -> tuple[Run, Run]:
         """The defaults are the recordings, so that a link means the same when the store grows."""
@@ -76,41 +73,51 @@ class Shelf:
         st.sidebar.button("Swap A and B", size="small", on_click=compare, args=(controls, b, a))
         return a, b
 
-    def _take(self, controls: Controls, key: str) -> None:
-        state, context, taken = st.session_state, get_script_run_ctx(), []
-        for upload in state[key]:
-            state[_UPLOADED] = state.get(_UPLOADED, 0) + 1  # a new key empties the box
+    def _open(self, name: str, data: bytes) -> None:
+        advice = "import or remove some first"
+        if len(self.uploads) >= _MOST_UPLOADS:
+            raise InputError(f"{name} was not opened, as {_MOST_UPLOADS} uploads are; {advice}")
+        contents = read_run(data, name)
+        if sum(each.run.size for each in (contents, *self.uploads.values())) > _MOST_UPLOADED_ROWS:
+            raise InputError(f"with {name}, over {_MOST_UPLOADED_ROWS:,} rows are open; {advice}")
+        run = replace(contents.run, id=f"upload-{len(self._digests) + 1}", kind="upload")
+        self.uploads[run.id] = replace(contents, run=run)
+        self._digests[run.id] = hashlib.sha256(data).hexdigest()
+
+    def _take(self, controls: Controls, files: list[uploads.File]) -> None:
+        before = len(self.uploads)
+        for name, data in files:
             try:
-                if len(self.uploads) >= _MOST_UPLOADS:
-                    raise InputError(
-                        f"{upload.name} was not opened, as {_MOST_UPLOADS} uploads are; "
-                        "import or close some under All runs"
-                    )
-                contents = run_files.parse(upload.getvalue(), upload.name)
-                taken.append(replace(contents.run, id=f"upload-{state[_UPLOADED]}", kind="upload"))
-                self.uploads[taken[-1].id] = replace(contents, run=taken[-1])
+                self._open(name, data)
             except PerfcoreError as error:
-                complain(error)
-            if context and isinstance(context.uploaded_file_mgr, MemoryUploadedFileManager):
-                context.uploaded_file_mgr.remove_file(context.session_id, upload.file_id)
-        if taken:  # the last two uploads, the older run as the baseline
+                uploads.refuse("runs", error)
+        if len(self.uploads) > before:  # the last two uploads, the older run as the baseline
             *baseline, judged = [contents.run for contents in self.uploads.values()][-2:]
             if baseline:
                 compare(controls, *sorted((*baseline, judged), key=lambda run: run.started_at))
             else:
                 controls.put("b", judged.id)
 
+    def _remove(self, controls: Controls, run: Run) -> None:
+        self.uploads.pop(run.id, None)
+        unchoose(controls, run)
+
     def uploader(self, controls: Controls) -> None:
-        key = f"runs.upload.{st.session_state.get(_UPLOADED, 0)}"
-        st.sidebar.file_uploader(
+        uploads.box(
+            "runs",
             "Open run files",
-            accept_multiple_files=True,
-            key=key,
+            partial(self._take, controls),
+            limit_bytes=_LARGEST_UPLOAD_BYTES,
+            several=True,
             help=_UPLOAD_HELP,
-            max_upload_size=run_documents.MAX_BYTES // 10**6,
-            on_change=self._take,
-            args=(controls, key),
         )
+        runs = [contents.run for contents in self.uploads.values()]
+        uploads.held("runs", {_label(run): partial(self._remove, controls, run) for run in runs})
+
+
+def unchoose(controls: Controls, run: Run) -> None:
+    for name in "ab":
+        controls.unset(name, run.id)
 
 
 def compare(controls: Controls, a: Run, b: Run) -> None:

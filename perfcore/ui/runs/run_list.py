@@ -1,21 +1,23 @@
 """All runs as a table, and what can be done with the selected ones."""
 
+import gzip
 from collections.abc import Callable, Sequence
-from functools import cache, partial
+from functools import partial
 
 import pandas as pd
 import streamlit as st
 
 from perfcore import units
 from perfcore.errors import PerfcoreError
-from perfcore.results import export, history, salvage
-from perfcore.results.runs import Run
+from perfcore.results import history, salvage
+from perfcore.results.runs import MAX_ROWS, Run
 from perfcore.ui.frame.controls import Controls
-from perfcore.ui.frame.shell import literal
-from perfcore.ui.runs.shelf import Shelf, compare, complain
+from perfcore.ui.frame.messages import literal
+from perfcore.ui.runs.shelf import Shelf, compare, unchoose
 
 _OWN = ("stored", "imported")
-_DONE = "runs.done"
+_DONE, _FAILED = "runs.done", "runs.failed"
+_GZIPPED_FROM_ROWS = 20_000  # so that the file stays within the limit on uploads
 _MOST_NAMED = 8
 _UNSCROLLED_ROWS = 11
 _WHAT_RUNS_ARE = (
@@ -30,33 +32,13 @@ def _reported(action: Callable[[], str]) -> None:
     try:
         st.session_state[_DONE] = action()
     except PerfcoreError as error:
-        complain(error)
-
-
-def _table(runs: Sequence[Run]) -> pd.DataFrame:
-    return pd.DataFrame(
-        {
-            "id": run.id,
-            "name": run.name or run.origin,
-            "kind": run.kind,
-            "started (UTC)": run.when,
-            "device": units.clipped(run.device_name, 26),
-            "torch": run.versions.get("torch", ""),
-            "rows": run.size,
-            "experiments": units.clipped(", ".join(run.counts), 200),
-        }
-        for run in runs
-    )
+        st.session_state[_FAILED] = str(error)
 
 
 class _Actions:
     def __init__(self, shelf: Shelf, controls: Controls, chosen: Sequence[Run]) -> None:
         self._shelf, self._controls, self._chosen = shelf, controls, chosen
         self._one = chosen[0] if len(chosen) == 1 else None
-
-    def _drop_from_choice(self, run: Run) -> None:
-        for name in "ab":
-            self._controls.unset(name, run.id)
 
     def compare(self) -> None:
         def go() -> None:
@@ -85,17 +67,18 @@ class _Actions:
         with st.popover("Export", disabled=self._one is None):
             if (run := self._one) is None:
                 return
-            contents = cache(partial(self._shelf.load, run))
-            builders = {
-                "json": lambda: export.to_json(contents().rows(), contents().provenance()),
-                "csv": lambda: export.to_csv(contents().records(), contents().provenance()),
-                "md": lambda: export.to_markdown(contents().records(), contents().provenance()),
-            }
-            for label, (ending, build) in zip(
-                ("JSON", "CSV", "Markdown"), builders.items(), strict=True
-            ):
-                name = f"run-{run.id}.{ending}"
-                st.download_button(label, build, name, on_click="ignore", width="stretch")
+            if run.size > MAX_ROWS:
+                st.write(f"A run file holds up to {MAX_ROWS:,} rows. Export its runs one by one.")
+                return
+            packed = run.size >= _GZIPPED_FROM_ROWS
+
+            def build(ending: str) -> bytes:
+                data = self._shelf.load(run).exported(ending).encode(errors="replace")
+                return gzip.compress(data, 1, mtime=0) if packed else data
+
+            for ending, label in {"json": "JSON", "csv": "CSV", "md": "Markdown"}.items():
+                name, data = f"run-{run.id}.{ending}{'.gz' * packed}", partial(build, ending)
+                st.download_button(label, data, name, on_click="ignore", width="stretch")
 
     def _import(self, run: Run) -> str:
         kept = history.import_run(self._shelf.store, self._shelf.uploads[run.id])
@@ -108,21 +91,15 @@ class _Actions:
     def uploads(self) -> None:
         chosen = [run for run in self._chosen if run.kind == "upload"]
 
-        def each(action: Callable[[Run], str]) -> None:
+        def keep() -> None:
             for run in chosen:
                 if run.id in self._shelf.uploads:  # a second click finds it gone
-                    _reported(partial(action, run))
-
-        def close(run: Run) -> str:
-            self._drop_from_choice(run)
-            return f"Closed {self._shelf.uploads.pop(run.id).run.name}."
+                    _reported(partial(self._import, run))
 
         why = "Keep the selected uploads in the store, where every viewer sees them"
         if not self._shelf.uploads:
             why = "Open a run file in the sidebar first"
-        st.button("Import", disabled=not chosen, on_click=each, args=(self._import,), help=why)
-        if chosen:
-            st.button("Close", on_click=each, args=(close,))
+        st.button("Import", disabled=not chosen, on_click=keep, help=why)
 
     def delete(self) -> None:
         runs = [run for run in self._chosen if run.kind in _OWN]
@@ -133,7 +110,7 @@ class _Actions:
             left = {run.id for run in history.in_store(self._shelf.store)}
             for run in self._shelf.runs.values():
                 if run.kind in (*_OWN, "combined") and run.id not in left:
-                    self._drop_from_choice(run)
+                    unchoose(self._controls, run)
             return f"Deleted {what}."
 
         with st.popover("Delete", disabled=not runs):
@@ -152,7 +129,7 @@ def show(shelf: Shelf, controls: Controls) -> None:
     listed = hash(tuple((run.id, run.name) for run in runs))
     bar = st.container(horizontal=True, vertical_alignment="center", key=f"actions {listed}")
     selected = st.dataframe(
-        _table(runs),
+        pd.DataFrame(map(Run.listed, runs)),
         height="content" if len(runs) <= _UNSCROLLED_ROWS else "auto",
         hide_index=True,
         column_config={"name": st.column_config.TextColumn(width=140)},
@@ -169,6 +146,8 @@ def show(shelf: Shelf, controls: Controls) -> None:
         hint = f"{len(chosen):,} selected" if chosen else "Tick runs at the left of the table."
         with st.container(key="prose-done"):
             st.text(st.session_state.pop(_DONE, hint))
+    if failure := st.session_state.pop(_FAILED, None):
+        st.error(literal(failure))
     st.caption(_WHAT_RUNS_ARE)
     if aside := salvage.set_aside_files(shelf.store.path):
         names = ", ".join(literal(path.name) for path in aside)
