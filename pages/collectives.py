@@ -1,5 +1,6 @@
 """Collectives: sharing a tensor among ranks."""
 
-from perfcore.ui.topics import tabs
+from perfcore.ui.experiment_view import Picture, show_page
+from perfcore.ui.topics import ring
 
-tabs.show("Collectives")
+show_page("Collectives", {"collectives": [Picture("The ring, hop by hop", ring.show)]})

@@ -1,5 +1,6 @@
 """Execution: what launches and branches cost."""
 
-from perfcore.ui.topics import tabs
+from perfcore.ui.experiment_view import Picture, show_page
+from perfcore.ui.topics import scaling
 
-tabs.show("Execution")
+show_page("Execution", {"overhead": [Picture("One size scaled at a time", scaling.show)]})

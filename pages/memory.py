@@ -1,5 +1,6 @@
 """Memory: bandwidth and latency at each level, and how threads should read it."""
 
-from perfcore.ui.topics import tabs
+from perfcore.ui.experiment_view import Picture, show_page
+from perfcore.ui.topics import warp
 
-tabs.show("Memory")
+show_page("Memory", {"coalescing": [Picture("One warp's read", warp.show)]})

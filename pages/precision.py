@@ -1,5 +1,14 @@
-"""Precision: what number formats and values do to speed, error and power."""
+"""Precision: what number formats and values do to speed, rounding and power."""
 
-from perfcore.ui.topics import bits, tabs
+from perfcore.ui.experiment_view import Picture, show_page
+from perfcore.ui.topics import bits, speed_and_error, watts
 
-tabs.show("Precision", after={"formats": ("A number's bits", bits.show)})
+PICTURES = {
+    "precision": [Picture("", speed_and_error.show)],
+    "power": [
+        Picture("", watts.show_times),
+        Picture("Clock, power and energy", watts.show_readings),
+    ],
+}
+
+show_page("Precision", PICTURES, {"formats": ("A number's bits", bits.show)})

@@ -1,5 +1,5 @@
 """Transfers: copies to and from the host, and when the GPU repays them."""
 
-from perfcore.ui.topics import tabs
+from perfcore.ui.experiment_view import show_page
 
-tabs.show("Transfers")
+show_page("Transfers")

@@ -3,8 +3,7 @@
 import streamlit as st
 
 from perfcore.plugins import files
-from perfcore.ui import your_code
-from perfcore.ui.frame import experiment_view
+from perfcore.ui import experiment_view, your_code
 from perfcore.ui.frame.experiment_page import ExperimentPage
 from perfcore.ui.frame.messages import as_text
 from perfcore.ui.frame.tabs import Tabs

@@ -38,7 +38,7 @@ def _run(name: str, points: Iterable[Params], *options: str) -> Any:
 
 
 def planned_runs(
-    experiment: Experiment, source: sources.LiveSource
+    experiment: Experiment, source: sources.Source
 ) -> dict[tuple[str, ...], list[Params]]:
     """By the options of `perfcore run`, the points of each axis, of each choice but the dtype,
     and of `also_recorded`, with their probes. Those to be profiled come last."""
@@ -55,7 +55,8 @@ def planned_runs(
         wanted = profiled if given.pop("profile", False) else points
         wanted.append(Point(experiment.name, experiment.resolve(given, device), variants))
 
-    runs, rows = defaultdict(list), source.with_probes(source.predict(points, to_measure=True))
+    runs, rows = defaultdict(list), source.predict(points)
+    rows = source.predict([probe for row in rows for probe in row.probes]) + rows
     # The variants of a point stay together, to be timed in turn.
     groups: dict[tuple[str, object], dict[str, Params]] = defaultdict(dict)
     for row in (row for row in rows if row.status != "unsupported"):
@@ -64,7 +65,7 @@ def planned_runs(
         options = ("--variants", ",".join(by_variant), *["--sustained"] * (load == "sustained"))
         runs[options].append(next(iter(by_variant.values())))
     for point in profiled:
-        runs["--profile",].append(point.params)
+        runs["--variants", ",".join(point.variants), "--profile"].append(point.params)
     return runs
 
 

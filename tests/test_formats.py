@@ -8,7 +8,7 @@ from fractions import Fraction
 import pytest
 import torch
 
-from perfcore.analysis.number_formats import parse, records, sentence
+from perfcore.analysis.number_formats import outcomes, parse, records
 from perfcore.cli.main import main
 from perfcore.costmodel.counts.formats import FORMATS, integer_error, store
 from perfcore.errors import InputError
@@ -66,7 +66,8 @@ def test_what_becomes_of_a_number(text, name, value, outcome):
     (own,) = (record for record in found if record["format"] == name)
     assert own["value"] == value
     assert own["outcome"] == outcome and own["sign"] == str(int(value.startswith("-")))
-    assert sentence(found) and json.dumps(found, allow_nan=False)
+    assert outcome in [each.cause for each in outcomes(found)]
+    assert json.dumps(found, allow_nan=False)
 
 
 def test_a_step_doubles_where_rounding_carries():

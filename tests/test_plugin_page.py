@@ -104,7 +104,7 @@ def test_help_stays_text(visit, write, words):
 
 def shared_view(name):
     from perfcore.experiments import registry
-    from perfcore.ui.frame import experiment_view
+    from perfcore.ui import experiment_view
     from perfcore.ui.frame.experiment_page import ExperimentPage
 
     experiment_view.show(ExperimentPage(registry.find(name), "Title", "Why?"))

@@ -2,7 +2,7 @@
 
 import pytest
 from helpers import settle
-from test_pages import labels, subtitles, text, visit
+from page_helpers import charts, control, labels, subtitles, text, visit
 
 from perfcore import sources
 from perfcore.experiments import registry
@@ -65,17 +65,28 @@ def test_more_ranks_than_gpus_turn_the_page_into_a_prediction(pretend):
 
 
 def test_tabs_keep_each_experiments_settings_and_a_link_decides():
+    def open_tab(name):
+        return control(app.segmented_control, "tabs.experiment").set_value(name).run()
+
     app = visit("memory", experiment="coalescing", stride=5, source="predicted-h100-sxm")
-    assert "A stride of 5 takes" in text(app)
-    assert "divides the loads" in text(
-        app.segmented_control("Memory.tabs").set_value("tiling").run()
-    )
-    assert "A stride of 5" in text(
-        app.segmented_control("Memory.tabs").set_value("coalescing").run()
-    )
+    assert "One warp's read, with a stride of 5" in charts(app)
+    assert labels(open_tab("tiling"))[0] == "**untiled**, predicted"
+    assert "One warp's read, with a stride of 5" in charts(open_tab("coalescing"))
     app = visit("memory", experiment="![x](y)", source="predicted-h100-sxm")
     assert app.warning[0].value.startswith("`this page has no experiment")
-    assert "L2 reads at" in text(app)
+    assert labels(app)[0] == "**read**, predicted"
+
+
+@pytest.mark.parametrize(("ranks", "drawn"), [(1, 4), (2, 2), (3, 3), (16, 16), (64, 32)])
+def test_the_rings_picture_follows_ranks(ranks, drawn):
+    app = visit("collectives", ranks=ranks, source="predicted-h100-sxm")
+    cells = charts(app)[f"What each of {drawn} ranks holds"].query("kind == 'cell'")
+    assert len(cells) == drawn**2
+
+
+def test_a_card_without_a_bandwidth_gives_its_time_once():
+    app = visit("collectives", source="recorded-h100-sxm")
+    assert all(text(app).count(f"{card.value} a call") == 0 for card in app.metric)
 
 
 def test_a_numbers_bits():
@@ -106,9 +117,3 @@ def test_a_recorded_topic_names_its_own_day_and_card():
     source, own = sources.RecordedSource("h200-sxm"), recorded.load("h200-sxm", "copies")
     assert f"machine on {own.date}" in text(visit("transfers", source="recorded-h200-sxm"))
     assert source.provenance("copies", {})["device"]["uuid"] == own.device.uuid
-
-
-@pytest.mark.parametrize(("tokens", "said"), [(4096, True), (1, False)])
-def test_integer_weights_that_lose_say_why(tokens, said):
-    app = visit("precision", source="recorded-h100-sxm", m=tokens)
-    assert ("int8 and int4 lose to bf16" in text(app)) == said

@@ -17,7 +17,6 @@ from perfcore.costmodel.card import Ceilings
 from perfcore.costmodel.counts.matmul import Tiling
 from perfcore.costmodel.predict import Prediction
 from perfcore.costmodel.terms import unprobed
-from perfcore.experiments import spec
 from perfcore.findings import LIMITS, Finding, merged_words
 from perfcore.hardware.catalogue import Datasheet
 
@@ -30,13 +29,6 @@ _NOISY_SPREAD = 0.10  # quartile range over median
 
 def range_text(prediction: Prediction) -> str:
     return f"{units.duration(prediction.low_s)} to {units.duration(prediction.high_s)}"
-
-
-def _diagnosis(row: Row, limit: str, gap: float | None) -> Finding | None:
-    found = row.experiment.diagnose(row.case, limit, gap)
-    if isinstance(found, spec.Finding):
-        return row.case.finding(found.limit, "{said}", said=found.text)
-    return found
 
 
 def _tile_finding(row: Row, shares: Mapping[str, float]) -> Finding | None:
@@ -69,7 +61,7 @@ def _largest_term(row: Row) -> Finding:
     said = "The largest part of {subject}'s predicted time is {term}, at {term_share}."
     share = term.time_s / sum(each.time_s for each in row.priced)
     found = row.case.finding(term.term.name, said, term=term.term.name, term_share=share)
-    own = _diagnosis(row, term.term.name, None)
+    own = row.experiment.diagnose(row.case, term.term.name, None)
     return found.with_detail(own.detail, **own.figures) if own else found
 
 
@@ -82,7 +74,7 @@ def _limit(row: Row, causes_s: Mapping[str, float]) -> Finding:
     time_s = row.time_s or (row.predicted_s if row.modelled else None)
     python_bound = math.isclose(row.cost.launches * row.python_s, row.prediction.time_s)
     limit = "launch" if python_bound else plain.limit
-    finding = _diagnosis(row, limit, time_s and time_s / plain.time_s)
+    finding = row.experiment.diagnose(row.case, limit, time_s and time_s / plain.time_s)
     if not row.modelled or time_s is None:
         return finding or row.case.finding(plain.limit)
 

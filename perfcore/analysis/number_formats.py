@@ -2,23 +2,25 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from fractions import Fraction
 from typing import Any
 
 from perfcore.costmodel.counts.formats import FORMATS, store
 from perfcore.errors import InputError, quoted
 from perfcore.experiments.spec import Param
+from perfcore.findings import Finding
 
 NUMBER = Param("number", "Number", "0.1", "Such as 0.1, -3e-8, 1/3, pi, inf or nan", high=100)
 
 _WRITTEN = re.compile(r"([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]{1,3})?|[0-9]+/0*[1-9][0-9]*")
 _NAMED = {"pi": math.pi, "π": math.pi, "e": math.e, "nan": math.nan}
 _NAMED |= dict.fromkeys(("inf", "infinity", "∞"), math.inf)
-_LOSSES = {
-    "underflow": "is too small for {}, and becomes zero",
-    "subnormal": "is below the normal range of {}, and loses digits",
-    "overflow": "is too large for {}",
+_OUTCOMES = {
+    "underflow": "is too small for {formats}, and becomes zero",
+    "subnormal": "is below the normal range of {formats}, and loses digits",
+    "overflow": "is too large for {formats}",
+    "exact": "is exact in {formats}",
 }
 
 
@@ -65,20 +67,26 @@ def as_text(found: Sequence[dict[str, Any]]) -> list[dict[str, str]]:
     ]
 
 
-def sentence(found: Sequence[dict[str, Any]]) -> str:
-    def those(outcome: str) -> str:
-        return ", ".join(record["format"] for record in found if record["outcome"] == outcome)
+def outcomes(found: Sequence[dict[str, Any]]) -> Iterator[Finding]:
+    """What becomes of the number, with the formats of each outcome together."""
+
+    def those(outcome: str) -> list[str]:
+        return [record["format"] for record in found if record["outcome"] == outcome]
+
+    def finding(outcome: str, said: str, **figures: Any) -> Finding:
+        return Finding("The number", outcome).with_detail(said, **figures)
 
     if those("special"):
-        return "An exponent of all ones marks infinity and NaN. fp8_e4m3 has NaN only."
-    parts = [f"It {loss.format(those(name))}." for name, loss in _LOSSES.items() if those(name)]
-    parts += [f"It is exact in {those('exact')}."] if those("exact") else []
+        said = "An exponent of all ones marks infinity and NaN. fp8_e4m3 has NaN only."
+        yield finding("special", said)
+        return
+    for outcome, said in _OUTCOMES.items():
+        if formats := those(outcome):
+            yield finding(outcome, f"{{subject}} {said}.", formats=formats)
     if rounded := [record for record in found if record["outcome"] == "rounded"]:
         worst = max(rounded, key=lambda record: record["relative_error"])
-        parts.append(
-            f"Within range, {worst['format']} rounds it most, by {worst['relative_error']:.2g} "
-            "of itself."
-        )
+        said = "Within range, {format} rounds it most, by {error:.5g} of itself."
+        yield finding("rounded", said, format=worst["format"], error=worst["relative_error"])
     if "fp8_e4m3" in those("overflow"):
-        parts.append("fp8_e4m3 has no infinity: a cast gives NaN, or 448 if it saturates.")
-    return " ".join(parts)
+        said = "fp8_e4m3 has no infinity: a cast gives NaN, or 448 if it saturates."
+        yield finding("saturation", said)

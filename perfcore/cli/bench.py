@@ -7,7 +7,7 @@ from typing import Any
 
 from tabulate import tabulate
 
-from perfcore import sources, units
+from perfcore import files, sources, units
 from perfcore.analysis import bench as benchmark
 from perfcore.cli import jobs, output
 from perfcore.errors import InputError
@@ -86,7 +86,7 @@ def bench(arguments: argparse.Namespace) -> None:
         cause = f": {local.why_no_gpu()}" if not local.gpus() else ""
         raise InputError(f"bench times our kernels, and {reason}{cause}")
     if arguments.out:
-        output.check_destination(arguments.out)
+        files.check_destination(arguments.out)
     source, records = sources.live(device), []
     for name in names:
         rows = source.predict(benchmark.GROUPS[name].points(device), to_measure=True)

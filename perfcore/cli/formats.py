@@ -6,6 +6,7 @@ import json
 from tabulate import tabulate
 
 from perfcore.analysis import number_formats
+from perfcore.findings import words
 from perfcore.results.export import FORMAT_VERSION
 
 
@@ -19,6 +20,5 @@ def formats(arguments: argparse.Namespace) -> None:
         {"format": "", "bits": f"{each['sign']} {each['exponent']} {each['fraction']}"} | shown
         for each, shown in zip(records, number_formats.as_text(records), strict=True)
     ]
-    print(
-        tabulate(lines, "keys", disable_numparse=True), number_formats.sentence(records), sep="\n\n"
-    )
+    print(tabulate(lines, "keys", disable_numparse=True), end="\n\n")
+    print(words(*number_formats.outcomes(records)))

@@ -1,6 +1,7 @@
 """Attention: storing the S × S scores against never writing them."""
 
 from bisect import bisect_right
+from dataclasses import replace
 
 from perfcore import units
 from perfcore.costmodel.counts.attention import (
@@ -74,20 +75,24 @@ def _score_passes(case: Case) -> int:
     return 6 if case.params["causal"] else 4
 
 
+def _scores(case: Case) -> Finding:
+    score_bytes = _shape(case).score_bytes
+    return case.finding(
+        "scores",
+        "The {score_bytes} of scores in naive attention go through {level} {passes} times; a fused "
+        "kernel never writes them.",
+        score_bytes=score_bytes,
+        level="DRAM" if score_bytes > (case.device.l2_bytes or 0) else "L2 or DRAM",
+        passes=_score_passes(case),
+    )
+
+
 def _diagnose(case: Case, limit: str, gap: float | None) -> Finding | None:
     if limit == "launch":
         said = "The sequence is too short to fill the device."
         return case.finding(limit, said).with_change("batch more sequences")
     if case.variant == "naive":
-        score_bytes = _shape(case).score_bytes
-        return case.finding(
-            limit,
-            "Its {score_bytes} of scores go through {level} {passes} times, and grow fourfold at "
-            "each doubling of the sequence. A fused kernel never writes them.",
-            score_bytes=score_bytes,
-            level="DRAM" if score_bytes > (case.device.l2_bytes or 0) else "L2 or DRAM",
-            passes=_score_passes(case),
-        )
+        return replace(_scores(case), cause=limit)
     if limit == "compute" and _two_pass(case):
         return case.finding(
             limit,
@@ -127,7 +132,8 @@ def _takeaway(results: Results) -> Takeaway:
         said += ", and " + "at least " * (longest[last] == limit) + "{most} for {best}"
     figures = {"tokens": longest[first], "most": longest[last], "best": last}
     fits = effect(rows[first], "longest sequence", "predicted", said + ".", **figures)
-    return [results.ranking(), fits]
+    naive = results.focus.get("naive")
+    return [fits, results.ranking(), _scores(naive.case) if naive else None]
 
 
 def _note(row: Result) -> str:

@@ -2,8 +2,9 @@
 
 from perfcore import units
 from perfcore.costmodel.counts.decode import linear_cost, quantized_weight_bytes
-from perfcore.costmodel.counts.matmul import ceil_div, round_up
-from perfcore.costmodel.kernels import Cost, Elementwise, Gemm, Kernel
+from perfcore.costmodel.counts.matmul import round_up
+from perfcore.costmodel.counts.quantized import quantized_linear_cost
+from perfcore.costmodel.kernels import Cost, Gemm
 from perfcore.dtypes import DTYPE_BYTES, STORAGE_DTYPES
 from perfcore.experiments.cases import Result
 from perfcore.experiments.readings import detail
@@ -20,7 +21,7 @@ from perfcore.experiments.spec import (
 )
 from perfcore.experiments.sweeps import doublings
 from perfcore.findings import Finding
-from perfcore.kernels.groups import GROUP, MOST_SINGLE_TOKENS, token_block
+from perfcore.kernels.groups import GROUP, MOST_SINGLE_TOKENS
 
 BITS = {"int8": 8, "int4": 4}
 _MAX_SIZE = 2**20
@@ -36,13 +37,9 @@ def weight_bytes(case: Case) -> int:
 
 def _cost(case: Case) -> Cost:
     tokens, n, k, dtype = (case.params[name] for name in ("tokens", "n", "k", "dtype"))
-    kernel: Kernel = Gemm(tokens, n, k, dtype)
-    if case.variant in BITS and tokens <= MOST_SINGLE_TOKENS:
-        kernel = Elementwise(case.variant, tokens * n * k)
-    elif case.variant in BITS:  # each block of tokens unpacks all of the weights again
-        block = token_block(tokens, DTYPE_BYTES[dtype])
-        kernel = Elementwise(f"unpack {block}", ceil_div(tokens, block) * n * k, k * block)
-    return linear_cost(tokens, n, k, dtype, weight_bytes(case), kernel)
+    if case.variant in BITS:
+        return quantized_linear_cost(tokens, n, k, dtype, BITS[case.variant])
+    return linear_cost(tokens, n, k, dtype, weight_bytes(case), Gemm(tokens, n, k, dtype))
 
 
 def _unsupported(case: Case) -> str | None:

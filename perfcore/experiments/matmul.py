@@ -38,7 +38,6 @@ from perfcore.results.types import Params
 
 TILE_VARIANTS = {f"triton_{m}x{n}": (m, n) for m, n in TILE_SPEEDS}
 _MAX_SIZE = 2**20
-_ASSUMED_TILE = (256, 128)  # for the picture: cuBLAS's usual one for large products
 _NOTABLE_GAP = 1.15  # over the time at the ceilings, above which a cause is worth naming
 
 
@@ -68,10 +67,8 @@ def _capability(case: Case) -> tuple[int, int]:
 
 
 def tiling(case: Case) -> Tiling:
-    """The Triton kernel's real tiles, or the assumed ones for torch."""
+    """Our kernel's tiles. cuBLAS's are the cost model's to assume."""
     m, n, sms = case.params["m"], case.params["n"], case.device.sm_count
-    if not _is_ours(case):
-        return Tiling(m, n, *_ASSUMED_TILE, sms)
     by_rule = matmul_tile(m, n, case.params["dtype"], sms, _capability(case))
     return Tiling(m, n, *TILE_VARIANTS.get(case.variant, by_rule[:2]), sms)
 

@@ -39,9 +39,14 @@ _DECLARATIONS = (
     "columnar:COLUMNAR",
     "collectives:RING",
 )
-EXPERIMENTS: dict[str, Experiment] = {
-    each.name: each for each in (resolve_name(f"{__package__}.{name}") for name in _DECLARATIONS)
-}
+
+
+def declared(line: str) -> Experiment:
+    experiment: Experiment = resolve_name(f"{__package__}.{line}")
+    return experiment
+
+
+EXPERIMENTS = {each.name: each for each in map(declared, _DECLARATIONS)}
 _SHARED_CODE = ("measure/timer.py", "measure/point.py", "workloads/base.py", "kernels/_launch.py")
 
 _plugins: Mapping[str, Experiment] = {}

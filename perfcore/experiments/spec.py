@@ -3,9 +3,9 @@
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
-from perfcore import findings, units
+from perfcore import units
 from perfcore.costmodel.card import Card
 from perfcore.costmodel.kernels import Cost
 from perfcore.costmodel.terms import Term
@@ -16,6 +16,7 @@ from perfcore.experiments.cases import Case as Case
 from perfcore.experiments.cases import Result
 from perfcore.experiments.readings import Reading
 from perfcore.experiments.results import Results
+from perfcore.findings import Finding, listed
 from perfcore.hardware.device import Device
 from perfcore.results.types import Params, Point
 
@@ -120,12 +121,7 @@ class Variant:
     reaches_cap: bool = True  # whether its matmuls draw the power limit under sustained load
 
 
-class Finding(NamedTuple):
-    limit: str  # launch, memory, compute, alignment, partial wave, power or capacity
-    text: str
-
-
-Takeaway = Sequence[findings.Finding | None]
+Takeaway = Sequence[Finding | None]
 
 
 def no_terms(case: Case, card: Card) -> Sequence[Term]:
@@ -146,9 +142,7 @@ class Experiment:
     workload: str = ""  # "module:name" in perfcore.workloads: what makes a case's torch side
     unsupported: Callable[[Case], str | None] = lambda case: None
     # A cause, given the limit at the plain ceilings and the time over theirs (None if unknown).
-    diagnose: Callable[[Case, str, float | None], findings.Finding | Finding | None] = (
-        lambda case, limit, gap: None
-    )
+    diagnose: Callable[[Case, str, float | None], Finding | None] = lambda case, limit, gap: None
     validate: Callable[[Params], None] = lambda params: None
     profile: str | None = None  # "launches" or "trace": what follows the timing
     size_blocks: Mapping[str, int] = field(default_factory=dict)  # what advice may pad sizes to
@@ -265,7 +259,7 @@ def kernel_files(*names: str) -> tuple[str, ...]:
 
 def needs_storage_dtype(dtype: str) -> str | None:
     if dtype not in STORAGE_DTYPES:
-        others = findings.listed(STORAGE_DTYPES, "or")
+        others = listed(STORAGE_DTYPES, "or")
         return f"{dtype} is for the matmul experiment only; use {others}"
     return None
 

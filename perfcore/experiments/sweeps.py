@@ -122,27 +122,3 @@ def matmul_presets(on_gpu: bool) -> dict[str, Params]:
         "Vocabulary 50257": {"axis": "n", "m": tokens, "n": 50257, "k": 768}
         | {"start": 50240, "stop": 50320, "step": 8},
     } | ({"Wave cliffs": {"axis": "square", **cliffs}} if on_gpu else {})
-
-
-def fusion_sweep(focus: Params, on_gpu: bool) -> Sweep:
-    return Sweep(focus, ("elements",), tuple(doublings(2**12, 2**28 if on_gpu else 2**24, 4)))
-
-
-def attention_sweep(focus: Params, on_gpu: bool) -> Sweep:
-    return Sweep(focus, ("seq",), tuple(doublings(256, 65536) if on_gpu else doublings(64, 2048)))
-
-
-def kv_cache_sweep(focus: Params, axis: str, on_gpu: bool) -> Sweep:
-    if axis == "batch":
-        return Sweep(focus, (axis,), tuple(doublings(1, 128 if on_gpu else 16)))
-    return Sweep(focus, (axis,), tuple(doublings(128, 16384) if on_gpu else doublings(16, 1024)))
-
-
-def decode_sweep(focus: Params, axis: str, on_gpu: bool) -> Sweep:
-    if axis == "batch":
-        return Sweep(focus, (axis,), tuple(doublings(1, 256 if on_gpu else 16)))
-    return Sweep(focus, (axis,), tuple(doublings(128, 65536 if on_gpu else 4096)))
-
-
-def linear_sweep(focus: Params, on_gpu: bool) -> Sweep:
-    return Sweep(focus, ("tokens",), tuple(doublings(1, 1024 if on_gpu else 128)))

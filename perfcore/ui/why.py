@@ -68,12 +68,12 @@ def _show_advice(view: View, row: Row, advice: Advice) -> None:
                 st.warning("Another process was computing on the GPU, so this may be wrong.")
         elif outcome:
             st.caption(outcome.text)
-        if view.measuring:
+        if view.jobs:
             st.button(
                 "Check it again" if before.time_s and after.time_s else "Check it",
                 key=f"check {advice.cause}",
-                disabled=view.measuring.running,
-                on_click=view.measuring.measure_now,
+                disabled=view.jobs.running,
+                on_click=view.jobs.measure_now,
                 args=(pair,),
             )
 
@@ -83,12 +83,12 @@ def _show_tile(view: View, row: Row) -> None:
         st.markdown(sentence)
     if real := causes.real_kernel(row):
         st.text(units.clipped(real.name, 140))
-    elif sentence and view.measuring:
+    elif sentence and view.jobs:
         st.button(
             "Find the real kernel",
             help="Run it once under torch.profiler, in a process of its own",
-            disabled=view.measuring.running,
-            on_click=view.measuring.profile_now,
+            disabled=view.jobs.running,
+            on_click=view.jobs.profile_now,
             args=([row],),
         )
 
@@ -106,16 +106,12 @@ def show(view: View) -> None:
     rows = {row.variant: row for row in view.focus if row.prediction and row.status == "ok"}
     if not rows:
         return
-    with st.container(horizontal=True, vertical_alignment="center"):
-        first = next(iter(rows.values()))
-        title = (
-            "Why" if first.by_terms or not first.experiment.advises else "Why, and what to change"
-        )
-        st.subheader(title, anchor=False, width="content")
+    chosen = next(iter(rows))
+    if len(rows) > 1:
         chosen = st.segmented_control(
             "Variant",
             list(rows),
-            default=next(iter(rows)),
+            default=chosen,
             required=True,
             key=f"why {' '.join(rows)}",
             label_visibility="collapsed",

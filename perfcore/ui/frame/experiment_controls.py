@@ -1,6 +1,5 @@
 """Controls for an experiment: its parameters by name, its variants, and the point they select."""
 
-from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import streamlit as st
@@ -34,20 +33,26 @@ class ExperimentControls(Controls):
         declared = self._experiment.param(param)
         return replace(declared, help=prose(self._experiment, declared.help))
 
-    def declared(self, stops: Mapping[str, Sequence[int]]) -> None:
+    def declared(self) -> None:
         """A control for each parameter, from the declaration alone. Text keeps its default."""
         for param in self._experiment.params:
+            default = param.default_for(self.values, self.device)
+            offered = self._experiment.stops.get(param.name)
+            stops = offered(self.values) if callable(offered) else offered
+            if stops is not None and not stops:
+                continue
             if param.is_number:
-                default = param.default_for(self.values, self.device)
-                self.number(
-                    param.name, stops.get(param.name) or powers_around(param, default, 1024, 64)
-                )
+                self.number(param.name, stops or powers_around(param, default, 1024, 64))
             elif param.is_flag:
                 self.flag(param.name)
             elif param.choices:
-                self.choice(param.name, menu=len("".join(param.choices)) > _SEGMENTS_LETTERS)
+                choice = replace(self._param(param.name), choices=(*(stops or param.choices),))
+                names = (param.choice_labels or {}).values() or choice.choices
+                self.choice(
+                    choice, param.choice_labels, menu=len("".join(names)) > _SEGMENTS_LETTERS
+                )
             else:
-                self.values[param.name] = param.default_for(self.values, self.device)
+                self.values[param.name] = default
 
     def storage_dtype(self) -> str:
         """The dtype, without the two that only a matmul takes."""

@@ -1,7 +1,5 @@
 """A step-through of a collective on a ring."""
 
-from collections.abc import Mapping, Sequence
-
 import streamlit as st
 
 from perfcore import units
@@ -65,7 +63,7 @@ def _offer_link(row: Row) -> None:
         )
 
 
-def show(view: View, also: Sequence[Row], colours: Mapping[str, str]) -> None:
+def show(view: View) -> None:
     names, chosen = [row.variant for row in view.focus], view.focus[0].case.params["ranks"]
     ranks = min(chosen, _MOST_RANKS) if chosen > 1 else _EXAMPLE_RANKS
     if ranks != chosen:

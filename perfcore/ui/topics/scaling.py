@@ -1,17 +1,15 @@
 """The MLP with one size scaled at a time: what its FLOPs suggest, and what happens."""
 
-from collections.abc import Mapping, Sequence
-
 import streamlit as st
 
-from perfcore.analysis.rows import Row
 from perfcore.experiments.overhead import SCALE, SCALED
+from perfcore.ui.experiment_view import also_rows
 from perfcore.ui.frame.view import View
 
 
-def show(view: View, also: Sequence[Row], colours: Mapping[str, str]) -> None:
+def show(view: View) -> None:
     records, focus = [], {row.variant: row for row in view.focus}
-    for row in also:
+    for row in also_rows(view):
         if (base := focus.get(row.variant)) and row.predicted_s and base.predicted_s:
             name = next(n for n in SCALED if row.case.params[n] != base.case.params[n])
             records.append(
@@ -29,6 +27,7 @@ def show(view: View, also: Sequence[Row], colours: Mapping[str, str]) -> None:
         view.table(
             f"Time with one size {SCALE}× as large",
             sorted(records, key=lambda r: str(r["variant"])),
+            titled=False,
         )
         st.caption(
             "Steps and layers add launches, so time follows them. Batch and width only fill each "

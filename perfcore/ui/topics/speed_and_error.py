@@ -1,15 +1,13 @@
 """Each number format as one point: its speed against its error."""
 
-from collections.abc import Mapping, Sequence
-
-from perfcore.analysis.rows import Row
 from perfcore.experiments.precision import ERROR
 from perfcore.ui.charts import plots
 from perfcore.ui.charts.style import Axis, row_tooltip
+from perfcore.ui.experiment_view import variant_colours_of
 from perfcore.ui.frame.view import View
 
 
-def show(view: View, also: Sequence[Row], colours: Mapping[str, str]) -> None:
+def show(view: View) -> None:
     marks = []
     for row in view.focus:
         for kind, time_s, error, size in (
@@ -28,4 +26,8 @@ def show(view: View, also: Sequence[Row], colours: Mapping[str, str]) -> None:
     key = "Points: measured. " * any(mark["kind"] == "measured" for mark in marks)
     key += "Rings: predicted. Up and to the left is better."
     axes = Axis("Rounding error, relative to fp64", log=True, labels="~e"), Axis("TFLOP/s")
-    view.chart(plots.curves("Speed against rounding", key, axes, colours, marks, 340, legend=False))
+    view.chart(
+        plots.curves(
+            "Speed against rounding", key, axes, variant_colours_of(view), marks, 340, legend=False
+        )
+    )

@@ -1,8 +1,5 @@
 """One warp's reads, and the sectors that they bring in."""
 
-from collections.abc import Mapping, Sequence
-
-from perfcore.analysis.rows import Row
 from perfcore.costmodel.counts.access import SECTOR_BYTES
 from perfcore.experiments.coalescing import ELEMENT_BYTES, stride, warp_sectors
 from perfcore.kernels._thread_shapes import WARP
@@ -14,7 +11,7 @@ _WORDS = SECTOR_BYTES // ELEMENT_BYTES
 _COLOURS = {"read by a thread": BLUE, "moved and unused": ORANGE}
 
 
-def show(view: View, also: Sequence[Row], colours: Mapping[str, str]) -> None:
+def show(view: View) -> None:
     case = view.focus[-1].case  # the strided variant, where it is chosen
     threads = {thread * stride(case): str(thread) for thread in range(WARP)}
     cells = [

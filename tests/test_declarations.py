@@ -1,0 +1,114 @@
+"""A declaration is all that commands, pages and recordings need to know of an experiment."""
+
+import ast
+import importlib.util
+import re
+import sys
+import textwrap
+from pathlib import Path
+from types import ModuleType
+
+import pytest
+from helpers import point, predicted
+from page_helpers import charts, labels, visit
+from topic_helpers import takeaway
+
+from perfcore import sources
+from perfcore.cli.main import main
+from perfcore.experiments import registry
+from perfcore.experiments.attention import longest_sequence
+from perfcore.hardware import local
+from perfcore.measure.point import measure
+from perfcore.results import recorded
+from perfcore.results.types import result_key
+
+ROOT = Path(__file__).parents[1]
+H100 = sources.predicted("h100-sxm")
+
+
+@pytest.fixture
+def negate(monkeypatch):
+    """The manual's example, as its two modules and its line in the registry."""
+    manual = (ROOT / "docs/extending.md").read_text().partition("Adding a built-in experiment")[2]
+    blocks = re.findall(r"```python\n(.*?)```", manual, re.DOTALL)
+    for package, code in zip(("experiments", "workloads"), blocks, strict=True):
+        module = ModuleType(f"perfcore.{package}.negate")
+        exec(textwrap.dedent(code), module.__dict__)
+        monkeypatch.setitem(sys.modules, module.__name__, module)
+    monkeypatch.setitem(registry.EXPERIMENTS, "negate", registry.declared("negate:NEGATE"))
+    monkeypatch.setattr(registry, "_hashed", lambda *code: "example")  # it has no file to hash
+    return registry.find("negate")
+
+
+@pytest.fixture
+def record():
+    spec = importlib.util.spec_from_file_location("record", ROOT / "scripts/record.py")
+    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+    return module
+
+
+def test_a_new_experiment_is_predicted_measured_drawn_and_recorded(negate, record, capsys):
+    assert not main(["predict", "negate", "elements=1Mi", "--gpu", "h100-sxm", "--json"])
+    assert f'"traffic_bytes": {8 * 2**20}' in capsys.readouterr().out
+
+    (result,) = measure(point("negate", local.cpu()), local.cpu(), lambda stage: None)
+    assert result.status == "ok" and result.time_s > 0
+
+    app = visit("memory", experiment="negate", source="predicted-h100-sxm")
+    assert labels(app)[0] == "**torch**, predicted"
+    assert set(charts(app)["Time per call"].x) == {2**20, 2**24, 2**26, 2**28}
+
+    (points,) = record.planned_runs(negate, H100).values()
+    assert [each["elements"] for each in points] == [2**26, 2**20, 2**24, 2**28]
+
+
+@pytest.mark.parametrize("name", [n for n, each in registry.EXPERIMENTS.items() if each.recorded])
+def test_a_new_recording_would_hold_all_that_the_shipped_one_does(name, record):
+    runs = record.planned_runs(registry.find(name), sources.RecordedSource("h100-sxm"))
+    planned = {
+        result_key(variant, params, "sustained" if "--sustained" in options else "burst")
+        for options, points in runs.items()
+        for variant in options[1].split(",")
+        for params in points
+    }
+    assert recorded.load("h100-sxm", name).measurements.keys() - planned == set()
+
+
+def test_declarations_import_neither_the_analysis_nor_plugins():
+    for path in (ROOT / "perfcore/experiments").glob("*.py"):
+        nodes = ast.walk(ast.parse(path.read_text()))
+        modules = [node.module for node in nodes if isinstance(node, ast.ImportFrom)]
+        assert not [m for m in modules if m.startswith(("perfcore.analysis", "perfcore.plugins"))]
+
+
+def test_attention_states_the_longest_sequence_that_fits():
+    fits, _, scores = takeaway(H100, "attention")
+    assert (fits.subject, fits.figures["tokens"]) == ("naive", 17_980)
+    assert (scores.figures["level"], scores.figures["passes"]) == ("DRAM", 4)
+    assert takeaway(H100, "attention", seq=65536)[0] == fits  # also where naive does not fit
+
+
+@pytest.mark.parametrize("given", [{"causal": True}, {"direction": "backward"}, {"batch": 64}])
+@pytest.mark.parametrize("variant", ["naive", "flash"])
+def test_one_token_more_than_the_longest_sequence_does_not_fit(variant, given):
+    given = {"batch": 8} | given
+    longest = longest_sequence(predicted("attention", variant, **given).case)
+    assert predicted("attention", variant, seq=longest, **given).fits
+    assert not predicted("attention", variant, seq=longest + 1, **given).fits
+
+
+def test_tiling_tells_a_threads_intensity_from_the_rooflines():
+    (found,) = takeaway(H100, "tiling")
+    assert found.figures["thread_intensity"] == pytest.approx(2, rel=0.01)
+    assert found.figures["dram_intensity"] == pytest.approx(2048 / 3)
+
+
+@pytest.mark.parametrize(("dtype", "cited"), [("fp32", True), ("fp64", False)])
+def test_the_fp32_peak_is_not_cited_for_fp64(dtype, cited):
+    assert ("ridge" in takeaway(H100, "elementwise", dtype=dtype)[0].figures) == cited
+
+
+@pytest.mark.parametrize(("tokens", "formats"), [(4096, [["int8", "int4"]]), (1, [])])
+def test_integer_weights_that_lose_say_why(tokens, formats):
+    found = takeaway(sources.RecordedSource("h100-sxm"), "precision", m=tokens)
+    assert [each.figures["formats"] for each in found if each.cause == "widening"] == formats
