@@ -10,16 +10,16 @@ from perfcore.experiments.ceilings import CEILINGS
 from perfcore.experiments.spec import Param
 from perfcore.hardware import catalogue
 from perfcore.results import calibrations, recorded
-from perfcore.results.export import Provenance
 from perfcore.sources import RecordedSource
-from perfcore.ui import calibrating
+from perfcore.ui import calibration_offer
 from perfcore.ui.accuracy import scores
-from perfcore.ui.frame.page import Page
+from perfcore.ui.frame import source_picker
+from perfcore.ui.frame.experiment_page import ExperimentPage
 from perfcore.ui.frame.view import View
 
 FROM_HELP = "Another card's calibration is scaled by the two datasheets"
 
-page = Page(
+page = ExperimentPage(
     replace(CEILINGS, name="accuracy"), "Accuracy", "How far can the predictions be trusted?"
 )
 controls, device, live = (
@@ -27,7 +27,7 @@ controls, device, live = (
     page.source.device,
     page.source.kind == "live" and page.on_gpu,
 )
-calibrating.show(page.source, again=True)
+calibration_offer.show(page.source, again=True)
 drawn = []
 if live:
     cases, seed = controls.numbers(accuracy.CASES, accuracy.SEED)
@@ -48,27 +48,22 @@ if page.source.sheet:
 controls.finish()
 
 
-def provenance() -> Provenance:
-    return page.source.provenance("accuracy", controls.values)
-
-
 def draw(view: View) -> None:
-    scores.show_scores(accuracy.with_families(drawn, view.requested), page.source, provenance)
+    scores.show(page, accuracy.with_families(drawn, view.requested))
 
 
 if live:
     page.show_points([each.point for each in drawn], draw, by_itself=False)
 elif isinstance(page.source, RecordedSource):
-    scores.show_scores(page.source.accuracy_rows(), page.source, provenance)
+    scores.show(page, page.source.accuracy_rows())
 else:
     st.info(
         "Only a GPU's measurements can be scored. Pick a live one under Source, or a recording:"
     )
     with st.container(horizontal=True):
         for key in recorded.recorded_gpus():
-            st.button(
-                catalogue.by_key(key).label,
-                on_click=st.session_state.update,
-                args=({"source": f"recorded-{key}"},),
-            )
-scores.show_constants(page.source, provenance)
+            label = catalogue.by_key(key).label
+            st.button(label, on_click=source_picker.choose, args=(f"recorded-{key}",))
+if (card := page.source.card()).modelled:
+    constants, fitted = calibrations.constant_records(card), page.source_origin("calibration")
+    page.table("The model's constants", constants, origin=fitted, folded=True)

@@ -12,8 +12,8 @@ from perfcore.sources import predicted
 from perfcore.ui import why
 from perfcore.ui.charts.style import Axis
 from perfcore.ui.charts.sweep import RATE, sweep_chart
-from perfcore.ui.frame.page import Page
-from perfcore.ui.frame.shell import one_line_errors
+from perfcore.ui.frame.experiment_page import ExperimentPage
+from perfcore.ui.frame.messages import one_line_errors
 from perfcore.ui.frame.view import View
 from perfcore.ui.matmul import tiles
 
@@ -24,7 +24,7 @@ TILES["triton_pointers"] = "Our kernel, as without TMA"
 TILE_HELP = "For the wave boundaries and the picture. A fixed tile is also what our kernel runs."
 LIVE_STEP = 256  # few enough sizes for a card to measure them all within eight seconds
 
-page = Page(MATMUL, "Matmul", "Why is one size fast and its neighbour slow?")
+page = ExperimentPage(MATMUL, "Matmul", "Why is one size fast and its neighbour slow?")
 controls = page.controls
 presets = matmul_presets(page.on_gpu)
 if page.on_gpu and page.source.kind == "live":
@@ -84,11 +84,11 @@ def draw(view: View) -> None:
         sweep_chart(view.swept, sweep, x_axis, RATE, bands=tiles.ALIGNMENT, boundaries=waves)
     )
     view.explanation()
-    view.formulas()
-    why.show(view)
+    view.section("Why, and what to change", why.show, view)
     pictured = view.source if card == "this" else predicted(card)
-    tiles.show(view, pictured, tiles.tiles_of(pictured, sweep.focus, tiled))
-    view.results()
+    view.section("Tiles on SMs", tiles.show, view, pictured, sweep.focus, tiled)
+    view.results(folded=True)
+    view.formulas()
 
 
 page.show(sweep, draw)

@@ -2,17 +2,17 @@
 
 from dataclasses import replace
 
-import streamlit as st
-
 from perfcore.experiments.ceilings import CEILINGS
 from perfcore.experiments.registry import EXPERIMENTS
 from perfcore.experiments.spec import DTYPE, Param
 from perfcore.experiments.sweeps import doublings
-from perfcore.ui import calibrating, questions
+from perfcore.findings import words
+from perfcore.ui import calibration_offer
 from perfcore.ui.charts.roofline import roofline_chart
-from perfcore.ui.frame.page import Page
+from perfcore.ui.frame.experiment_page import ExperimentPage
+from perfcore.ui.frame.layout import Origin
 from perfcore.ui.frame.view import View
-from perfcore.ui.overview import device
+from perfcore.ui.overview import ceilings, device, questions
 
 INTENSITY = Param(
     "intensity",
@@ -23,13 +23,17 @@ INTENSITY = Param(
     cpu_default=2,
 )
 
-page = Page(CEILINGS, "Overview", "How fast can this device be, and how close has anything come?")
+QUESTION = "How fast can this device be, and how close has anything come?"
+# The catalogue's export is of no one device or calibration.
+NO_DEVICE = {"gpu": None, "device": {"name": "the catalogue"}, "calibration": None, "settings": {}}
+
+page = ExperimentPage(CEILINGS, "Overview", QUESTION)
 source, controls = page.source, page.controls
 available = tuple(dtype for dtype in DTYPE.choices if not source.device.lacks(dtype))
 dtype = controls.choice(replace(DTYPE, choices=available, help="The roof to read"))
 intensity = controls.number(INTENSITY, doublings(1, 4096))
 questions.show()
-calibrating.show(source)
+calibration_offer.show(source)
 
 
 def draw(view: View) -> None:
@@ -40,19 +44,23 @@ def draw(view: View) -> None:
         for row in source.measured_rows(name)
         if row.time_s and "launch" not in row.variant
     ]
-    device.show_headline(source, dtype)
-    chart, card = st.columns([5, 2])
-    with chart:
-        view.chart(roofline_chart(source, rows, dtype, intensity))
-    with card:
-        state = device.show_device(source)
-    device.show_limit(source.card().ceilings, dtype, intensity)
+    card = source.card()
+    roof = card.ceilings if card.ceilings and dtype in card.ceilings.peak_flops_per_s else None
+    if roof:
+        page.headline(ceilings.headline(card, roof, dtype))
+    view.chart(roofline_chart(source, rows, dtype, intensity), [*rows, *view.rows])
+    if roof:
+        page.takeaway(words(ceilings.limit(roof, dtype, intensity), bold=True))
+    state = device.show_device(source)
     view.reasons()
     device.show_processes(view, state)
-    device.show_ceilings(view)
+    view.table("Ceilings against the datasheet", ceilings.records(card, intensity), folded=True)
     if rows:
-        view.results(rows, "Every result so far")
-    device.show_catalogue(view)
+        view.results(rows, "Every result so far", folded=True)
+    sheets = Origin("datasheet", "Datasheets", lambda: page.origin.provenance() | NO_DEVICE)
+    page.table("Every catalogued card", ceilings.catalogue_records, origin=sheets, folded=True)
+    if roof:
+        page.formulas(ceilings.formulas(roof, dtype, intensity))
 
 
 page.show(controls.params(), draw)

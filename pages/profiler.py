@@ -3,14 +3,17 @@
 import streamlit as st
 
 from perfcore import units
+from perfcore.analysis.explain import explanation
 from perfcore.analysis.rows import Row
 from perfcore.experiments.profiler import PROFILER
 from perfcore.experiments.sweeps import doublings
 from perfcore.ui import why
 from perfcore.ui.charts.bars import bar_chart
-from perfcore.ui.frame.page import Page
+from perfcore.ui.frame.experiment_page import ExperimentPage
+from perfcore.ui.frame.layout import Page
+from perfcore.ui.frame.tabs import Tabs
 from perfcore.ui.frame.view import View
-from perfcore.ui.trace import built_in, own, uploads
+from perfcore.ui.trace import built_in, own
 
 WORKLOADS = {
     "add": "Add",
@@ -23,11 +26,14 @@ WORKLOADS = {
     "attention_naive": "Attention, naive",
 }
 
-if uploads.wants_own_trace():
-    own.show()
+tabs = Tabs("view", {"built-in": "Built in", "trace": "Your trace"})
+if tabs.chosen == "trace":
+    question = "Where did the time go, and how much can be won back?"
+    own.show(Page("trace", "Profiler", question, tabs=tabs, has_source=False))
     st.stop()
 
-page = Page(PROFILER, "Profiler", "Which operators and kernels run, and who waits for whom?")
+question = "Which operators and kernels run, and who waits for whom?"
+page = ExperimentPage(PROFILER, "Profiler", question, tabs=tabs)
 controls = page.controls
 controls.choice("op", WORKLOADS)
 controls.number("size", doublings(64, 8192 if page.on_gpu else 2048))
@@ -43,17 +49,18 @@ def draw(view: View) -> None:
     profile = view.focus[0].profile
     view.headline(note=launches)
     if profile and profile.trace:
-        built_in.show_timeline(view, profile)
-        st.markdown(built_in.takeaway(profile).text)
+        built_in.show_timeline(view, profile, nested=False)
+        limits = explanation(view.focus, bold=True)
+        page.takeaway(" ".join([*limits, built_in.takeaway(profile).text]))
+        view.reasons()
+        built_in.show_tables(view, profile)
+        view.section("Nested operators", built_in.show_timeline, view, profile, nested=True)
     else:
         view.chart(bar_chart(view.focus))
-    view.explanation()
+        view.explanation()
+    view.section("Why, and what to change", why.show, view)
+    view.results(folded=True)
     view.formulas()
-    why.show(view)
-    if profile and profile.trace:
-        built_in.show_tables(view, profile)
-    else:
-        view.results()
 
 
 page.show(controls.params(), draw)

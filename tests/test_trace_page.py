@@ -6,9 +6,10 @@ import time
 import tomllib
 from pathlib import Path
 
+import page_helpers
 import psutil
 import pytest
-from streamlit.testing.v1 import AppTest
+from page_helpers import APP, charts, control
 from trace_helpers import back_to_back, document, event, kernel, shapes
 
 from perfcore.errors import PerfcoreError
@@ -16,7 +17,6 @@ from perfcore.runner.analysis import Analysis
 from perfcore.traces.files import LAUNCH_VARIABLE
 from perfcore.traces.unpack import MAX_UNPACKED_BYTES
 
-APP = str(Path(__file__).parents[1] / "app.py")
 TABS = ["Summary", "Findings", "Roofline", "Tables", "Timeline", "Compare"]
 HOSTILE = "![x](http://example.invalid/x)"
 MEMORY = {"ph": "i", "name": "[memory]", "ts": 4, "args": {"Bytes": 8, "Device Type": 1}}
@@ -36,9 +36,7 @@ SLOW = document(
 
 
 def visit():
-    app = AppTest.from_file(APP, default_timeout=60)
-    app.query_params["view"] = "trace"
-    return app.switch_page("pages/profiler.py").run()
+    return page_helpers.visit("profiler", view="trace")
 
 
 def loaded(app):
@@ -71,33 +69,33 @@ def markdown(app):
 
 def test_every_tab_draws_and_names_from_the_trace_stay_text():
     app = upload(visit(), (f"{HOSTILE}.json".replace("/", ""), SLOW))
-    app.selectbox(key="trace.gpu.box").set_value("h100-sxm").run()
+    control(app.selectbox, "trace.gpu.box").set_value("h100-sxm").run()
     upload(app, ("before.json", document(back_to_back(("aten::mm", None, "k", 900)))), box=1)
-    expected = ["is the limit", "Misaligned", "covers 100%", "Self time", "Showing", "went from"]
-    for name, words in zip(TABS, expected, strict=True):
-        text = markdown(tab(app, name))
-        assert words in text and "example.invalid" not in text
+    drawn = [{"The GPU's time", "Time by step"}, set()]
+    drawn += [{"Most recoverable time", "Operators on the roofline"}, set(), {"Timeline", "Memory"}]
+    for name, titles in zip(TABS, [*drawn, {"Largest changes by operator"}], strict=True):
+        assert "example.invalid" not in markdown(tab(app, name))
+        assert charts(app).keys() == titles and (app.dataframe or name == "Timeline")
     assert "job" not in app.session_state  # nothing is measured
 
 
 def test_a_finding_links_to_its_shape_on_a_page_that_takes_it():
     (link,) = tab(upload(visit(), ("t.json", SLOW)), "Findings").get("link_button")
     page, query = link.proto.url.split("?")
-    matmul = AppTest.from_file(APP, default_timeout=60)
-    matmul.query_params.update(dict(pair.split("=") for pair in query.split("&")))
-    matmul.switch_page(f"pages/{page}.py").run()
+    matmul = page_helpers.visit(page, **dict(pair.split("=") for pair in query.split("&")))
     assert not (matmul.exception or matmul.warning or matmul.error)
-    assert matmul.number_input(key="matmul.n").value == 50257
+    assert control(matmul.text_input, "matmul.n").value == "50257"
 
 
 def test_search_and_zoom():
     app = tab(upload(visit(), ("t.json", SLOW)), "Tables")
     app.text_input(key="trace.search.tables").set_value("ATEN")
     assert list(tab(app, "Tables").dataframe[0].value["name"]) == ["aten::mm"]
-    app.selectbox(key="trace.gpu.box").set_value("h100-sxm")
+    control(app.selectbox, "trace.gpu.box").set_value("h100-sxm")
     tab(app, "Roofline").text_input(key="trace.search.roofline").set_value("absent")
-    assert "No row matches" in markdown(tab(app, "Roofline"))
-    assert "Showing 2.25 ms of 9 ms" in markdown(click(tab(app, "Timeline"), "Zoom in"))
+    assert ["reason" in table.value for table in tab(app, "Roofline").dataframe] == [True]
+    click(tab(app, "Timeline"), "Zoom in")
+    assert app.session_state["trace.window"] == pytest.approx((3.375e-3, 5.625e-3))
 
 
 @pytest.mark.parametrize("events", [[], [event("cpu_op", "aten::add", 0, 5)], [kernel(0, 0)]])
@@ -119,8 +117,8 @@ def test_the_example_and_a_file_named_at_launch_open(tmp_path, monkeypatch):
     (path := tmp_path / "launch.json").write_bytes(SLOW)
     monkeypatch.setenv(LAUNCH_VARIABLE, json.dumps([str(path)]))
     app = loaded(click(visit(), "Try an example"))
-    assert "Attention scores written to memory" in markdown(tab(app, "Findings"))
-    app = loaded(click(click(app, "Close"), "launch.json"))
+    assert "materialised_attention" in set(tab(app, "Findings").dataframe[0].value["finding"])
+    app = loaded(click(click(app, "Remove"), "launch.json"))
     assert tab(app, "Summary").metric[0].value == "6.71 ms"
 
 

@@ -8,14 +8,12 @@ import streamlit as st
 from perfcore import units
 from perfcore.analysis import accuracy
 from perfcore.analysis.rows import Row
-from perfcore.results.calibrations import constant_records
-from perfcore.results.export import Provenance, Records
-from perfcore.sources import Source
+from perfcore.findings import Finding
+from perfcore.results.export import Records
 from perfcore.ui.charts import plots
 from perfcore.ui.charts.style import WIDE_PALETTE, Axis, Chart, row_tooltip
-from perfcore.ui.frame import blocks, tables
-from perfcore.ui.frame.blocks import Card
-from perfcore.ui.frame.view import source_label
+from perfcore.ui.frame import tables
+from perfcore.ui.frame.layout import Metric, Page
 
 _Rows = Sequence[tuple[str, Row]]
 _MOST_POINTS = 4000
@@ -36,21 +34,21 @@ def _scatter(rows: _Rows, title: str, time_of: Callable[[Row], float | None]) ->
     return plots.curves(f"{title} against measured", key, axes, colours, marks, 440)
 
 
-def _cards(overall: dict[str, float]) -> list[Card]:
+def _headline(overall: dict[str, float]) -> list[Metric]:
     timings = units.count(int(overall["timings"]), "timing")
     return [
-        Card(
+        Metric(
             "**Mean error**",
             units.percent(overall["mean_error"]),
             [f"over {timings}"],
             "|predicted − measured| / measured",
         ),
-        Card(
+        Metric(
             "**In the 90% range**",
             units.percent(overall["in_range_share"]),
             ["should be 85% to 95%"],
         ),
-        Card(
+        Metric(
             "**The roofline's error**",
             units.percent(overall["roofline_error"]),
             ["from the datasheet alone"],
@@ -58,47 +56,41 @@ def _cards(overall: dict[str, float]) -> list[Card]:
     ]
 
 
-def _table(title: str, records: Records, provenance: Callable[[], Provenance]) -> None:
-    blocks.show_table(title, tables.frame(records), lambda: records, provenance)
+def finding(scores: Records) -> Finding:
+    *families, overall = scores
+    found = Finding("Predictions", "accuracy").with_detail(
+        "{subject} are off by **{mean_share}** on average.", mean_share=overall["mean_error"]
+    )
+    targets = [each for each in families if each["target_error"]]
+    if missed := [each["family"] for each in targets if each["mean_error"] > each["target_error"]]:
+        return found.with_detail("Over their targets here: **{missed}**.", missed=missed)
+    return found.with_detail("Every family that has a target meets it.") if targets else found
 
 
-def show_scores(rows: _Rows, source: Source, provenance: Callable[[], Provenance]) -> None:
+def _every_case(rows: _Rows) -> Records:
+    records = tables.result_records([row for _, row in rows])
+    return [{"family": family} | record for (family, _), record in zip(rows, records, strict=True)]
+
+
+def show(page: Page, rows: _Rows) -> None:
     scored = [pair for pair in rows if accuracy.is_scored(pair[1])]
     if left_out := sum(bool(row.measurement) for _, row in rows) - len(scored):
         st.warning(f"{units.count(left_out, 'timing')} failed or shared the GPU, and are left out.")
     if not scored:
         st.info("None of these cases has a sound timing yet. The button above measures them.")
         return
-    scores = accuracy.scores(rows, scaled=source.card().kind == "uncalibrated")
-    blocks.show_cards(_cards(scores[-1]))
+    scores = accuracy.scores(rows, scaled=page.source.card().kind == "uncalibrated")
+    page.headline(_headline(scores[-1]))
     ours, plain = st.columns(2)
     with ours:
-        chart = _scatter(scored, "Predicted", lambda row: row.predicted_s)
-        blocks.show_chart(chart, source_label(source), provenance)
+        page.chart(_scatter(scored, "Predicted", lambda row: row.predicted_s))
     with plain:
-        chart = _scatter(scored, "Roofline", lambda row: row.roofline_s)
-        if source.sheet:
-            blocks.show_chart(chart, source_label(source), provenance)
+        if page.source.sheet:
+            page.chart(_scatter(scored, "Roofline", lambda row: row.roofline_s))
         else:
             st.caption("This card is not in the catalogue, so it has no roofline.")
-    if missed := [
-        s["family"] for s in scores if s["mean_error"] > (s["target_error"] or float("inf"))
-    ]:
-        st.markdown(f"Over their targets here: **{', '.join(missed)}**.")
-    _table("Error by family", scores, provenance)
-    _table("The worst cases", accuracy.worst(rows), provenance)
-    every = st.expander("Every case", icon=":material/list:", on_change="rerun")
-    if every.open:
-        with every:
-            shown = tables.results_frame([row for _, row in rows])
-            blocks.show_table(
-                "Cases",
-                shown,
-                lambda: [{"family": f} | row.record() for f, row in rows],
-                provenance,
-            )
-
-
-def show_constants(source: Source, provenance: Callable[[], Provenance]) -> None:
-    if card := source.basis().card:
-        _table("The model's constants", constant_records(card), provenance)
+    page.takeaway(finding(scores).text)
+    page.table("Error by family", scores, folded=True)
+    page.table("The worst cases", lambda: accuracy.worst(rows), folded=True)
+    whole = {"Run file": lambda: [{"family": family} | row.record() for family, row in rows]}
+    page.table("Every case", lambda: _every_case(rows), folded=True, complete=whole)

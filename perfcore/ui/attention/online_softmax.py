@@ -65,7 +65,6 @@ def _meaning(last: State, now: State) -> str:
 
 
 def show(view: View) -> None:
-    st.subheader("The online softmax, step by step", anchor=False)
     st.caption("How a fused kernel does without the scores: one query, with its keys in blocks.")
     states = online_softmax(_SCORES, _VALUES, _BLOCK)
     picture, working = st.columns([3, 2])

@@ -20,6 +20,8 @@ Tip = str | Mapping[str, object]
 
 _CHARACTER_PIXELS, _SYMBOL_PIXELS, _AXIS_PIXELS = 7, 30, 75
 _LONGEST_NAME_PIXELS = 340
+_POINT_AREA = 55
+_OWN_LOOKS = {"point": ("opacity", "size", "shape"), "text": (), "square": ()}  # by type of mark
 _TIP = "tip: "  # starts the name of each column of a tooltip
 
 
@@ -43,7 +45,7 @@ _LAYERS = {
         _layer("text", "x=x2 text=label", color=RED, align="right", dx=-4, y=10),
     ],
     "selected": [_layer("rule", "x", strokeWidth=7, opacity=0.25)],
-    "boundary": [_layer("rule", "x tooltip", strokeDash=[1, 3])],
+    "boundary": [_layer("rule", "x tooltip", strokeDash=[2, 3], opacity=0.6)],
     "limit": [_layer("rule", "x color", opacity=0.6)],
     "room": [_layer("rule", "x", opacity=0)],
     "area": [_layer("area", "x y y2 color tooltip", interpolate="step")],
@@ -71,10 +73,12 @@ _LAYERS = {
         _layer("text", "y text=label", color=RED, **_ABOVE_RULE),
     ],
     "spread": [_layer("rule", "x x2 y color", strokeWidth=2)],
-    "ring": [_layer("point", _POINT, size=55, opacity=0.9, strokeWidth=1.5, fill="transparent")],
+    "ring": [
+        _layer("point", _POINT, size=_POINT_AREA, opacity=0.9, strokeWidth=1.5, fill="transparent")
+    ],
     "measured": [
         _layer("rule", "x y=low y2=high color"),
-        _layer("point", _POINT, size=55, opacity=1, filled=True),
+        _layer("point", _POINT, size=_POINT_AREA, opacity=1, filled=True),
     ],
     "cross": [_layer("text", _POINT, text="×", fontSize=22, color=RED)],
     "label right": [_layer("text", "x y color text=label", align="left", dx=8)],
@@ -128,16 +132,19 @@ def legend_of(names: Sequence[str], indent_pixels: float = _AXIS_PIXELS) -> Spec
     room = f"(containerSize()[0] || width) - {indent_pixels}"
     columns = f"{room} > {sum(widths)} ? 0 : max(1, floor(({room}) / {max(widths, default=1)}))"
     look = {"symbolOpacity": 1, "symbolSize": 70, "offset": 6, "padding": 0, "labelLimit": 0}
+    look |= {"labelFontSize": 12, "rowPadding": 3, "columnPadding": 12, "symbolStrokeWidth": 0}
     return {"orient": "bottom", "title": None, "columns": {"expr": columns}, **look}
 
 
 def _legend_layer(colours: Mapping[str, str], shapes: Mapping[str, str], indent: float) -> Spec:
     """It draws no mark. A shape that belongs to no series is listed in grey."""
     names = list({**colours, **shapes})
-    legend = legend_of(names, indent)
-    encoding = {"fill": by_series({name: colours.get(name, GREY) for name in names}, legend)}
+    looks = {"fill": {name: colours.get(name, GREY) for name in names}}
     if shapes:
-        encoding["shape"] = by_series({name: shapes.get(name, "circle") for name in names}, legend)
+        looks["shape"] = {name: shapes.get(name, "circle") for name in names}
+    # Vega-Lite merges the legends of one field or one domain, and the series' own is turned off.
+    legend = legend_of(names, indent)
+    encoding = {name: by_series(look, legend) | {"field": "entry"} for name, look in looks.items()}
     mark = {"type": "point" if shapes else "square", "filled": True}
     return {"transform": [{"filter": "false"}], "mark": mark, "encoding": encoding}
 
@@ -161,10 +168,8 @@ def _layers(kind: str, columns: Sequence[str], shared: Mapping[str, Spec]) -> It
             encoding["color"] = shared["color"]
         if "tooltip" in fields and tooltip:
             encoding["tooltip"] = tooltip
-        if mark["type"] != "text" and layer is not _HOVER:
-            for name in {"opacity", "size", "shape"}.intersection(columns):
-                if name == "opacity" or mark["type"] == "point":
-                    encoding[name] = {"field": name, "scale": None}
+        looks = _OWN_LOOKS.get(mark["type"], ("opacity",))
+        mark = mark | {name: {"expr": f"datum.{name}"} for name in looks if name in columns}
         if "jitter" in columns:
             scale = {"domain": [-0.25, 1.25]}
             encoding["yOffset"] = {"field": "jitter", "type": "quantitative", "scale": scale}
@@ -207,7 +212,6 @@ def draw(
     columns: dict[str, dict[str, None]] = defaultdict(dict)
     for record in records:
         columns[record["kind"]] |= dict.fromkeys(record)
-    # Without the extra name, Vega-Lite would merge this scale's legend, which is off, with ours.
     shared = {"color": by_series({**colours, "": GREY})} | {
         channel: position(axis, channel, [m[channel] for m in marks if m.get(channel) is not None])
         for channel, axis in by_channel.items()
@@ -221,6 +225,8 @@ def draw(
         longest = _CHARACTER_PIXELS * max(map(len, names), default=0)
         indent = max(_AXIS_PIXELS, axes[1].pixels, min(longest, _LONGEST_NAME_PIXELS) + 20)
         layers.append(_legend_layer(listed[0], listed[1], indent))
+    usual = {"series": "", "opacity": 1.0, "size": _POINT_AREA}
+    records = [usual | record for record in records]
     every = dict.fromkeys(["kind", "series", "x", "y", *(n for c in columns.values() for n in c)])
-    data = pd.DataFrame([{"series": ""} | record for record in records], columns=[*every])
+    data = pd.DataFrame(records, columns=[*every])
     return Chart(title, key, {"layer": layers, "height": height}, data, origin)

@@ -121,7 +121,7 @@ def roofline_chart(source: Source, rows: Sequence[Row], dtype: str, intensity: f
         colours[name], shapes[name] = WIDE_PALETTE[colour], SHAPES[turn]
     roofs = _roofs_of(source, dtype, every_dtype=True)
     marks += [plots.selected(intensity), *({"kind": "room", "x": x} for x in _USUAL_INTENSITIES)]
-    return roofline("Roofline", key, roofs, colours, marks, 460, dtype=dtype, shapes=shapes)
+    return roofline("Roofline", key, roofs, colours, marks, 450, dtype=dtype, shapes=shapes)
 
 
 def variant_roofline(

@@ -66,7 +66,7 @@ def _spec(window: Window, whole: bool) -> Spec:
         "x": layers.position(time_axis(window)[0], "x") | {"field": "x"},
         "x2": {"field": "x2"},
         "color": layers.by_series(colours, layers.legend_of([*colours], _LABEL_PIXELS)),
-        "fillOpacity": {"field": "opacity", "scale": None},
+        "fillOpacity": {"field": "opacity", "type": "quantitative", "scale": None},
     }
     # With every event already in the browser it zooms by itself. Otherwise the server bins anew.
     selection: Spec = {"name": SELECTION, "select": {"type": "interval", "encodings": ["x"]}}

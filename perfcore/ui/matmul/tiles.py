@@ -84,8 +84,8 @@ def finding(tiles: Tiles) -> Finding:
     )
 
 
-def show(view: View, source: Source, tiles: Tiles | None) -> None:
-    if tiles is None:
+def show(view: View, source: Source, params: Params, variant: str) -> None:
+    if (tiles := tiles_of(source, params, variant)) is None:
         st.caption("cuBLAS's tile is known only where the cost model predicts this product.")
         return
     sms, skipped = tiles.tiling.sm_count, max(0, tiles.tiling.waves - _MOST_WAVES)

@@ -1,6 +1,6 @@
 """A built-in profile's timeline, tables and download."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import streamlit as st
@@ -14,9 +14,10 @@ from perfcore.traces.reader import read_text
 from perfcore.traces.report import Report, Run
 from perfcore.traces.timeline import Timeline, Window
 from perfcore.ui.charts.timeline import timeline_chart
-from perfcore.ui.frame.shell import literal
+from perfcore.ui.frame.messages import literal
 from perfcore.ui.frame.view import View
-from perfcore.ui.trace import uploads
+from perfcore.ui.trace import slots
+from perfcore.ui.trace.view import operator_records
 
 
 @dataclass(frozen=True)
@@ -34,26 +35,30 @@ def _read(text: str) -> _Read:
     return _Read(trace, run.report(run.label_of(None)), Timeline(trace).window())
 
 
-def show_timeline(view: View, profile: Profile) -> None:
-    read = _read(profile.trace or "")
+def show_timeline(view: View, profile: Profile, *, nested: bool) -> None:
+    """Without the `nested` operators, it leaves room on the screen for their table."""
+    window = _read(profile.trace or "").window
+    if not nested:
+        rows = [row for row in window.rows if not any(w in row for w in ("depth", "annotations"))]
+        window = replace(window, rows=rows, marks=[m for m in window.marks if m["row"] in rows])
     key = f"{PROFILED_CALLS} eager calls. Scroll to zoom, drag to pan, double-click to reset."
-    view.chart(timeline_chart(read.window, key, whole=True))
+    chart = timeline_chart(window, key, whole=True)
+    view.chart(replace(chart, title="Timeline of every operator") if nested else chart)
 
 
 def takeaway(profile: Profile) -> Finding:
     """Where the profile's time goes. The limit is left to the timing, which had no profiler."""
     report = _read(profile.trace or "").report
-    column = "self_gpu_s" if report.kernels else "self_cpu_s"
-    top, total_s = report.ops[0], sum(op[column] for op in report.ops)
+    top = operator_records(report)[0]
     found = Finding(literal(top["name"]), "largest operator").with_detail(
         "{subject} takes {top_share} of the {processor} time.",
-        top_share=top[column] / total_s,
+        top_share=top["share"],
         processor="GPU" if report.kernels else "CPU",
     )
     if report.summary.limit == "host" and report.verdict:
         found = found.with_detail(
-            "The timeline's gaps, {host_share} of it, are launches from Python, slowed by the "
-            "profiler. The time above has none, because it is replayed from a CUDA graph.",
+            "The GPU's gaps, {host_share} of the timeline, are Python's launches under the "
+            "profiler. The time above has none, as it is replayed from a CUDA graph.",
             **report.verdict.figures,
         )
     return found
@@ -62,12 +67,7 @@ def takeaway(profile: Profile) -> Finding:
 def show_tables(view: View, profile: Profile) -> None:
     text = profile.trace or ""
     read, name = _read(text), f"{view.source.kind}-{profile.params['op']}-trace.json"
-    unused = () if read.report.kernels else ("self_gpu_s", "gpu_s")
-    view.table(
-        "Operators", [{k: v for k, v in op.items() if k not in unused} for op in read.report.ops]
-    )
-    if read.report.kernels:
-        view.table("Kernels", read.report.kernels)
+    view.table("Operators", operator_records(read.report))
     if differing := disagreements(read.trace, profile.key_averages or []):
         names = literal(", ".join(differing[:5]))
         st.warning(f"These rows differ from torch's `key_averages()`: {names}")
@@ -86,6 +86,7 @@ def show_tables(view: View, profile: Profile) -> None:
             on_click="ignore",
             icon=":material/download:",
         )
-        if st.button("Open its findings and roofline"):
-            uploads.open_files([(name, text.encode())])
-            st.rerun()
+        file = [(name, text.encode())]
+        st.button("Open its findings and roofline", on_click=slots.open_files, args=(file,))
+    if read.report.kernels:
+        view.table("Kernels", read.report.kernels, folded=True)

@@ -5,24 +5,24 @@ import streamlit as st
 from perfcore import units
 from perfcore.hardware import local
 from perfcore.traces.findings.base import Evidence, Opportunity
-from perfcore.ui.trace.sheet import Sheet, zoom
+from perfcore.ui.trace.view import TraceView, zoom
 
 _SHOWN_CASES = 3
 
 
-def _case(sheet: Sheet, case: Evidence, key: str) -> None:
+def _case(view: TraceView, case: Evidence, key: str) -> None:
     words, actions = st.columns([7, 3], vertical_alignment="center")
     words.text(f"{case.what}\n{case.detail}\n{case.figures.text}")
     with actions.container(horizontal=True, horizontal_alignment="right", gap="xsmall"):
         if case.window_s:
             st.button("Timeline", key=key, size="small", on_click=zoom, args=(*case.window_s, 0.15))
-        if url := sheet.url(case.experiment):
+        if url := view.url(case.experiment):
             label = "Measure this shape" if local.gpus() else "Open this shape"
             st.link_button(label, url, size="small", icon=":material/open_in_new:")
 
 
-def _finding(sheet: Sheet, finding: Opportunity) -> None:
-    report = sheet.report
+def _finding(view: TraceView, finding: Opportunity) -> None:
+    report = view.report
     share = units.percent(finding.gain_s / (report.summary.wall_s or report.end_s))
     with st.container(border=True):
         with st.container(horizontal=True, vertical_alignment="center"):
@@ -31,15 +31,15 @@ def _finding(sheet: Sheet, finding: Opportunity) -> None:
             st.markdown(f":orange-badge[{gain}]")
         st.markdown(finding.advice)
         for number, case in enumerate(finding.evidence[:_SHOWN_CASES]):
-            _case(sheet, case, f"trace.case.{finding.kind}.{number}")
+            _case(view, case, f"trace.case.{finding.kind}.{number}")
         more = f"The largest {_SHOWN_CASES} of {finding.cases:,} cases. " * (
             finding.cases > _SHOWN_CASES
         )
         st.caption(f"{more}**The estimate:** {finding.basis}")
 
 
-def show(sheet: Sheet) -> None:
-    report = sheet.report
+def show(view: TraceView) -> None:
+    report = view.report
     if report.kernels and not report.ops_by_shape:
         st.caption(
             f"Without shapes, findings rest on names and times alone. {report.roofline_note}"
@@ -53,5 +53,5 @@ def show(sheet: Sheet) -> None:
         return
     st.caption("Gains are estimates for the whole trace. They overlap, so do not add them up.")
     for finding in report.findings:
-        _finding(sheet, finding)
-    sheet.table("Evidence", report.evidence, hidden=("window_s",))
+        _finding(view, finding)
+    view.table("Evidence", report.evidence, hidden=("window_s",), folded=True)

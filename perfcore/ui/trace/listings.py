@@ -6,8 +6,8 @@ from perfcore.traces.compare import Comparison
 from perfcore.traces.model import Record
 from perfcore.ui.charts.bars import time_bars
 from perfcore.ui.charts.style import GREEN, RED
-from perfcore.ui.frame.shell import literal
-from perfcore.ui.trace.sheet import Sheet, search_box, show_notices
+from perfcore.ui.frame.messages import literal, show_notices
+from perfcore.ui.trace.view import TraceView, operator_records, search_box
 
 _CHANGES = 12
 _MEANINGS = {
@@ -19,7 +19,7 @@ _MEANINGS = {
 }
 
 
-def _searchable(sheet: Sheet, choices: dict[str, list[Record]], suffix: str = "") -> str:
+def _searchable(view: TraceView, choices: dict[str, list[Record]], suffix: str = "") -> str:
     with st.container(horizontal=True, vertical_alignment="center"):
         names = list(choices)
         title = st.segmented_control(
@@ -35,33 +35,33 @@ def _searchable(sheet: Sheet, choices: dict[str, list[Record]], suffix: str = ""
         full = title == "Kernels" and st.toggle(
             "Full names", key="trace.full_names", persist_state="page"
         )
-    hidden: tuple[str, ...] = () if sheet.report.kernels else ("self_gpu_s", "gpu_s")
+    hidden: tuple[str, ...] = () if view.report.kernels else ("self_gpu_s", "gpu_s")
     if title == "Kernels":
         hidden = ("kernel",) if full else ("name",)
     columns = {"name": st.column_config.TextColumn(width=900)} if full else None
-    sheet.searched_table(search, title + suffix, choices[title], hidden, columns)
+    view.table(title + suffix, choices[title], columns, search=search, hidden=hidden)
     return str(title)
 
 
-def show_tables(sheet: Sheet) -> None:
-    report = sheet.report
-    every = (report.ops, report.ops_by_shape, report.kernels, report.annotations)
+def show_tables(view: TraceView) -> None:
+    report = view.report
+    every = (operator_records(report), report.ops_by_shape, report.kernels, report.annotations)
     choices = {title: records for title, records in zip(_MEANINGS, every, strict=True) if records}
-    st.caption(_MEANINGS[_searchable(sheet, choices)])
+    st.caption(_MEANINGS[_searchable(view, choices)])
     if not report.ops_by_shape:
         st.caption("For a table by shape, record with `record_shapes=True`.")
 
 
-def show_comparison(sheet: Sheet, comparison: Comparison) -> None:
+def show_comparison(view: TraceView, comparison: Comparison) -> None:
     show_notices(comparison.notices)
     st.markdown(f"Against {literal(comparison.before)}: {comparison.finding.text}")
     if changed := [row for row in comparison.ops[:_CHANGES] if row["change_s"]]:
         bars = [(r["name"], [min(r["change_s"], 0), max(r["change_s"], 0)]) for r in changed]
         parts, key = {"faster now": GREEN, "slower now": RED}, f"Less {comparison.before[:60]}."
-        sheet.chart(
+        view.chart(
             time_bars("Largest changes by operator", key, parts, bars, "Change in self time")
         )
-    sheet.table("Totals, before and after", comparison.totals)
+    view.table("Totals, before and after", comparison.totals)
     choices = {"Operators": comparison.ops, "Kernels": comparison.kernels}
     if choices := {title: records for title, records in choices.items() if records}:
-        _searchable(sheet, choices, ", before and after")
+        _searchable(view, choices, ", before and after")

@@ -11,10 +11,12 @@ from perfcore.runner.analysis import Analysis
 from perfcore.traces.compare import compare, counterpart
 from perfcore.traces.report import Report
 from perfcore.traces.unpack import MAX_UNPACKED_BYTES
-from perfcore.ui.frame.shell import one_line_errors, set_up_page, show_heading
-from perfcore.ui.trace import findings, listings, roofline, summary, timeline, uploads
-from perfcore.ui.trace.sheet import TAB, Sheet, show_notices
-from perfcore.ui.trace.uploads import BEFORE, TRACE
+from perfcore.ui.frame import widgets
+from perfcore.ui.frame.layout import Origin, Page
+from perfcore.ui.frame.messages import one_line_errors, show_notices
+from perfcore.ui.trace import findings, listings, roofline, slots, summary, timeline
+from perfcore.ui.trace.slots import BEFORE, TRACE
+from perfcore.ui.trace.view import TAB, TraceView
 
 _TABS = ("Summary", "Findings", "Roofline", "Tables", "Timeline", "Compare")
 _EXAMPLE = "attention_naive"
@@ -33,7 +35,7 @@ def _open_example() -> None:
     recording = recorded.load(gpu, "profiler")
     assert recording is not None
     trace = next(p.trace for p in recording.profiles.values() if p.params["op"] == _EXAMPLE)
-    uploads.open_files([(f"recorded-{gpu}-{_EXAMPLE}.json", (trace or "").encode())])
+    slots.open_files([(f"recorded-{gpu}-{_EXAMPLE}.json", (trace or "").encode())])
 
 
 def _invitation() -> None:
@@ -45,25 +47,19 @@ def _invitation() -> None:
     with st.container(border=True):
         st.text(_RECIPE)
     with st.container(horizontal=True):
-        uploads.launch_buttons(TRACE)
+        slots.launch_buttons(TRACE)
         st.button("Try an example: naive attention, recorded", on_click=_open_example)
-    if not uploads.named_at_launch():
+    if not slots.named_at_launch():
         st.caption("For a trace that is already on the server, start with `perfcore --trace FILE`.")
 
 
 def _choose(label: str, key: str, options: dict[str, str], explanation: str) -> str:
     """A widget's own state ends with its page, so the choice is kept beside it."""
-    state = st.session_state
-    value = state[f"{key}.box"] = (
-        state[key] if state.get(key, "") in options else next(iter(options))
-    )
-    st.sidebar.selectbox(
-        label,
-        list(options),
-        format_func=options.__getitem__,
-        key=f"{key}.box",
-        help=explanation,
-        on_change=lambda: state.update({key: state[f"{key}.box"]}),
+    value = st.session_state.get(key, "")
+    value = value if value in options else next(iter(options))
+    put = partial(st.session_state.__setitem__, key)
+    widgets.choice(
+        st.sidebar, label, options, f"{key}.box", value, put, menu=True, help=explanation
     )
     return str(value)
 
@@ -87,25 +83,25 @@ def _report(analysis: Analysis) -> Report:
         return report if gpu == "own" else analysis.report(label, gpu)
 
 
-def _compare(report: Report, before: Analysis | None) -> None:
+def _compare(page: Page, report: Report, before: Analysis | None) -> None:
     if before is None:
         st.info("Drop the trace from before a change into the sidebar, under **Compare with**.")
         with st.container(horizontal=True):
-            uploads.launch_buttons(BEFORE)
-    elif uploads.is_ready(before, BEFORE):
+            slots.launch_buttons(BEFORE)
+    elif slots.is_ready(before, BEFORE):
         comparison = compare(before.report(counterpart(before.labels, report.label)), report)
-        listings.show_comparison(Sheet(report, against=comparison.before), comparison)
+        listings.show_comparison(TraceView(page, report, against=comparison.before), comparison)
 
 
-def _tabs(analysis: Analysis, report: Report, before: Analysis | None) -> None:
-    sheet = Sheet(report)
+def _tabs(page: Page, analysis: Analysis, report: Report, before: Analysis | None) -> None:
+    view = TraceView(page, report)
     draws = (
-        partial(summary.show, sheet),
-        partial(findings.show, sheet),
-        partial(roofline.show, sheet),
-        partial(listings.show_tables, sheet),
-        partial(timeline.show, sheet, partial(analysis.window, report.label)),
-        partial(_compare, report, before),
+        partial(summary.show, view),
+        partial(findings.show, view),
+        partial(roofline.show, view),
+        partial(listings.show_tables, view),
+        partial(timeline.show, view, partial(analysis.window, report.label)),
+        partial(_compare, page, report, before),
     )
     for tab, draw in zip(st.tabs(_TABS, key=TAB, on_change="rerun"), draws, strict=True):
         if tab.open:
@@ -114,18 +110,15 @@ def _tabs(analysis: Analysis, report: Report, before: Analysis | None) -> None:
 
 
 @one_line_errors()
-def show() -> None:
-    set_up_page()
-    show_heading(st.container(key="heading"), "Profiler", "From a trace", "violet")
-    st.caption("Where did the time go, and how much can be won back?")
-    analysis = uploads.uploader(TRACE, "Trace", "One file, or one for each rank, chosen together")
+def show(page: Page) -> None:
+    page.cite(Origin("trace", "From a trace"))
+    analysis = slots.box(TRACE, "Trace", "One file, or one for each rank, chosen together")
+    before = analysis and slots.box(BEFORE, "Compare with", "The trace from before a change")
+    report = _report(analysis) if analysis and slots.is_ready(analysis, TRACE) else None
+    page.controls.finish()
     if analysis is None:
         _invitation()
-        return
-    if not uploads.is_ready(analysis, TRACE):
-        return
-    report = _report(analysis)
-    before = uploads.uploader(BEFORE, "Compare with", "The trace from before a change")
-    show_notices(report.notices)
-    if report.ops or report.annotations:
-        _tabs(analysis, report, before)
+    elif report:
+        show_notices(report.notices)
+        if report.ops or report.annotations:
+            _tabs(page, analysis, report, before)

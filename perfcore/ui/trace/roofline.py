@@ -11,8 +11,7 @@ from perfcore.ui.charts import plots
 from perfcore.ui.charts.bars import time_bars
 from perfcore.ui.charts.roofline import Roof, roofline, share_size
 from perfcore.ui.charts.style import BROWN, GOLD, GREY, ORANGE, PALETTE, TEAL, Chart
-from perfcore.ui.frame import blocks
-from perfcore.ui.trace.sheet import Sheet, search_box
+from perfcore.ui.trace.view import TraceView, search_box
 
 _FAMILIES = "matmul attention pointwise convolution softmax norm reduction compiled"
 _COLOURS = dict(zip(_FAMILIES.split(), (*PALETTE, GOLD, TEAL, BROWN), strict=True))
@@ -61,17 +60,25 @@ def _ranking(rows: list[Record]) -> Chart:
     return time_bars("Most recoverable time", key, parts, bars, "Self GPU time of all calls")
 
 
-def show(sheet: Sheet) -> None:
-    report, rows = sheet.report, sheet.report.roofline.rows
+def show(view: TraceView) -> None:
+    report, rows = view.report, view.report.roofline.rows
     if report.roofline_note:
         st.info(report.roofline_note)
     if rows:
-        st.markdown(words(report.coverage))
         if report.gpu:
-            sheet.chart(_ranking(rows))
+            view.chart(_ranking(rows))
+        view.page.takeaway(words(report.coverage))
         if computing := [row for row in rows if row["flops"]]:
-            sheet.chart(_scatter(report, computing))
-        blocks.show_formulas(_FORMULA, "The formulas")
-        sheet.searched_table(search_box("roofline"), "Roofline by operator", rows)
+            if report.gpu:
+                view.page.section("The roofline", lambda: view.chart(_scatter(report, computing)))
+            else:
+                view.chart(_scatter(report, computing))
+        view.page.section(
+            "Roofline by operator",
+            lambda: view.table(
+                "Roofline by operator", rows, search=search_box("roofline"), titled=False
+            ),
+        )
+        view.page.formulas([_FORMULA], "The formulas")
     if report.roofline.uncovered:
-        sheet.table("Not covered", report.roofline.uncovered)
+        view.table("Not covered", report.roofline.uncovered, folded=bool(rows))

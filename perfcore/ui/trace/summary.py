@@ -1,4 +1,4 @@
-"""The Summary tab: where the time went, by step and by rank, and the longest gaps."""
+"""The Summary tab: where the time went, by operator, step and rank, and the longest gaps."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,8 +11,8 @@ from perfcore.traces.layers import PARTS
 from perfcore.traces.model import Record
 from perfcore.ui.charts.bars import time_bars
 from perfcore.ui.charts.style import BLUE, GREEN, GREY, ORANGE, RED
-from perfcore.ui.frame.blocks import Card, show_cards
-from perfcore.ui.trace.sheet import Sheet, zoom
+from perfcore.ui.frame.layout import Metric
+from perfcore.ui.trace.view import TraceView, operator_records, zoom
 
 _COLOURS = {"compute": ORANGE, "exposed communication": RED, "copies": GREEN, "idle": GREY}
 _MEANINGS = (
@@ -22,11 +22,12 @@ _MEANINGS = (
     "Nothing runs on the GPU",
 )
 _MOST_BARS = 24
-_TOP_OPERATORS = 12
+_MOST_BARS_ON_TOP = 4  # more would push the operators off the screen
+_TOP_OPERATORS = 8
 _TOP_FINDINGS = 3
 
 
-def _breakdown(sheet: Sheet, title: str, rows: Sequence[Record], label: str) -> None:
+def _breakdown(view: TraceView, title: str, rows: Sequence[Record], label: str) -> None:
     on_gpu = [row for row in rows if row.get(PARTS[0]) is not None]
     bars = [(row[label], [row[part] for part in PARTS]) for row in on_gpu]
     key = "Each moment counts once, under the first of these that applies."
@@ -34,11 +35,11 @@ def _breakdown(sheet: Sheet, title: str, rows: Sequence[Record], label: str) -> 
         key += f" The first {_MOST_BARS} of {len(bars):,}; the table has all."
     chart = time_bars(title, key, _COLOURS, bars[:_MOST_BARS])
     across_files = label == "trace" and len(rows) > 1
-    sheet.chart(replace(chart, origin=f"From {len(rows)} traces" * across_files))
+    view.chart(replace(chart, origin=f"From {len(rows)} traces" * across_files))
 
 
-def _headline(sheet: Sheet) -> None:
-    summary = sheet.report.summary
+def _headline(view: TraceView) -> None:
+    summary = view.report.summary
     notes = (
         units.count(summary.kernel_count, "kernel"),
         f"{units.duration(summary.communication_s)} with the hidden part"
@@ -51,58 +52,68 @@ def _headline(sheet: Sheet) -> None:
         time_s = getattr(summary, part)
         share = f"{units.percent(time_s / (summary.wall_s or 1))} of wall time"
         cards.append(
-            Card(f"**{label.capitalize()}**", units.duration(time_s), [share, note], meaning)
+            Metric(f"**{label.capitalize()}**", units.duration(time_s), [share, note], meaning)
         )
-    show_cards(cards)
-    heading, colon, rest = words(sheet.report.verdict).partition(":")
-    st.markdown(f"**{heading}**{colon}{rest}" if heading else summary.totals.text)
-    _largest_gains(sheet)
+    view.page.headline(cards)
 
 
-def _largest_gains(sheet: Sheet) -> None:
-    if findings := sheet.report.findings[:_TOP_FINDINGS]:
+def _takeaway(view: TraceView) -> None:
+    report = view.report
+    heading, colon, rest = words(report.verdict).partition(":")
+    text = f"**{heading}**{colon}{rest}" if heading else ""
+    if report.kernels and not text:
+        text = report.summary.totals.text
+    if findings := report.findings[:_TOP_FINDINGS]:
         gains = (f"{found.title}, {units.duration(found.gain_s)}" for found in findings)
-        st.markdown(f"**The largest estimated gains**, under Findings: {'; '.join(gains)}.")
+        text += f" **The largest estimated gains**, under Findings: {'; '.join(gains)}."
+    view.page.takeaway(text.strip())
 
 
-def _gaps(sheet: Sheet) -> None:
-    gaps = sheet.report.gaps
+def _gaps(view: TraceView) -> None:
+    gaps = view.report.gaps
 
     def show() -> None:
-        gap = gaps[st.session_state["trace.gap"]["row"]]
+        # By its label, since the table may have been sorted.
+        gap = gaps[int(st.session_state["trace.gap"]["label"].split()[-1]) - 1]
         zoom(gap["start_s"], gap["start_s"] + gap["idle_s"], margin_share=0.5)
 
     button = st.column_config.ButtonColumn("", on_click=show, key="trace.gap", type="tertiary")
-    sheet.table("Longest gaps", gaps, columns={"show": button}, extra={"show": "Show"})
+    numbered = [{"gap": f"Show {number}"} | gap for number, gap in enumerate(gaps, 1)]
+    view.table("Longest gaps", numbered, {"gap": button}, folded=True)
 
 
-def _cpu_operators(sheet: Sheet) -> None:
-    top = sheet.report.ops[:_TOP_OPERATORS]
+def _cpu_operators(view: TraceView) -> None:
+    top = view.report.ops[:_TOP_OPERATORS]
     bars = [(operator["name"], [operator["self_cpu_s"]]) for operator in top]
     key = "Time in each, less the operators that it calls."
-    sheet.chart(time_bars("Operators by CPU time", key, {"self CPU": BLUE}, bars))
+    view.chart(time_bars("Operators by CPU time", key, {"self CPU": BLUE}, bars))
 
 
-def show(sheet: Sheet) -> None:
-    report = sheet.report
+def show(view: TraceView) -> None:
+    report = view.report
     steps = [step for step in report.steps if step["trace"] == report.label]
     several = len(report.ranks) > 1
     if report.kernels:
-        _headline(sheet)
-        if several or not steps:
-            _breakdown(
-                sheet, "Time by rank" if several else "The GPU's time", report.ranks, "trace"
-            )
-        if steps:
-            _breakdown(sheet, "Time by step", steps, "step")
+        _headline(view)
+        own = [row for row in report.ranks if row["trace"] == report.label]
+        on_top = report.ranks if len(report.ranks) <= _MOST_BARS_ON_TOP else own
+        _breakdown(view, "The GPU's time", on_top, "trace")
     elif report.ops:
-        _largest_gains(sheet)
-        _cpu_operators(sheet)
+        _cpu_operators(view)
+    _takeaway(view)
+    if report.ops:
+        view.table("Operators", operator_records(report))
     if report.gaps:
-        _gaps(sheet)
+        _gaps(view)
+
+    def breakdown(title: str, drawn: Sequence[Record], rows: Sequence[Record], label: str) -> None:
+        if report.kernels and drawn:
+            _breakdown(view, f"Time by {title[:-1].lower()}", drawn, label)
+        view.table(title, rows, hidden=() if several else ("trace",), titled=False)
+
     if several:
-        sheet.table("Ranks", report.ranks)
+        view.page.section("Ranks", breakdown, "Ranks", report.ranks, report.ranks, "trace")
     if report.steps:
-        sheet.table("Steps", report.steps, hidden=() if several else ("trace",))
+        view.page.section("Steps", breakdown, "Steps", steps, report.steps, "step")
     elif report.ops:
         st.caption("For a row per step, give the profiler a `schedule` and call its `step()`.")

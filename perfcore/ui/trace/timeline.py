@@ -7,7 +7,7 @@ import streamlit as st
 from perfcore import units
 from perfcore.traces.timeline import Window
 from perfcore.ui.charts.timeline import SELECTION, memory_chart, time_axis, timeline_chart
-from perfcore.ui.trace.sheet import Sheet, zoom
+from perfcore.ui.trace.view import TraceView, zoom
 
 _NARROWEST_S = 1e-7
 _ZOOM_OUT = 4
@@ -21,8 +21,8 @@ def _span(end_s: float) -> tuple[float, float]:
     return first_s, first_s + width_s
 
 
-def _controls(sheet: Sheet, first_s: float, last_s: float) -> None:
-    report, width_s = sheet.report, last_s - first_s
+def _controls(view: TraceView, first_s: float, last_s: float) -> None:
+    report, width_s = view.report, last_s - first_s
     at_start, at_end = first_s <= 0, last_s >= report.end_s * (1 - 1e-12)
     moves = {
         "Whole trace": ((0.0, report.end_s), at_start and at_end),
@@ -37,10 +37,10 @@ def _controls(sheet: Sheet, first_s: float, last_s: float) -> None:
         st.caption(f"Showing {units.duration(width_s)} of {units.duration(report.end_s)}")
 
 
-def show(sheet: Sheet, look: Callable[[float, float], Window]) -> None:
-    first_s, last_s = _span(sheet.report.end_s)
+def show(view: TraceView, look: Callable[[float, float], Window]) -> None:
+    first_s, last_s = _span(view.report.end_s)
     window = look(first_s, last_s)
-    _controls(sheet, first_s, last_s)
+    _controls(view, first_s, last_s)
     key = f"{units.count(window.events, 'event')}. Drag across a stretch to zoom in."
     if window.binned:
         key += " Short events are counted into bins, which are paler where they are emptier."
@@ -51,10 +51,10 @@ def show(sheet: Sheet, look: Callable[[float, float], Window]) -> None:
         if span := st.session_state[name]["selection"][SELECTION].get("x"):
             zoom(min(span) / scale, max(span) / scale)
 
-    sheet.chart(chart, key=name, on_select=on_drag)
+    view.chart(chart, key=name, on_select=on_drag)
     if window.left_out:
         st.caption(f"Not drawn, but in every table: {window.left_out}.")
     if window.memory:
-        sheet.chart(memory_chart(window))
+        view.chart(memory_chart(window))
     elif not window.has_memory:
         st.caption("For a memory curve, record with `profile_memory=True`.")

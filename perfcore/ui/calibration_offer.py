@@ -4,7 +4,7 @@ import streamlit as st
 
 from perfcore.calibration import run as calibrate
 from perfcore.sources import LiveSource, Source
-from perfcore.ui.frame.shell import literal
+from perfcore.ui.frame.messages import literal
 
 _POLL_S = 0.5
 _WATCHED = "watched calibration"
@@ -45,16 +45,16 @@ def show(source: Source, *, again: bool = False) -> None:
         return
     if run and run == st.session_state.get(_WATCHED):
         _show_outcome(run)
-    basis = source.basis()
-    if basis.kind == "calibrated" and not (again or basis.notes):
+    card = source.card()
+    if card.kind == "calibrated" and not (again or card.notes):
         return
     with st.container(border=True, horizontal=True, vertical_alignment="center"):
         offer = "Calibrating fits the predictions to this very card. It takes under a minute."
         st.markdown(offer, width="stretch")
         st.button(
-            "Calibrate again" if basis.kind == "calibrated" else "Calibrate",
+            "Calibrate again" if card.kind == "calibrated" else "Calibrate",
             key="calibrate",
-            type="secondary" if basis.kind == "calibrated" else "primary",
+            type="secondary" if card.kind == "calibrated" else "primary",
             on_click=_start,
             args=(source,),
         )

@@ -2,7 +2,7 @@
 
 import streamlit as st
 
-from perfcore.ui.frame.shell import source_setting
+from perfcore.ui.frame.source_picker import source_setting
 
 _QUESTIONS: dict[str, tuple[str, dict[str, str]]] = {
     "Why is my matmul slow?": ("matmul", {}),
