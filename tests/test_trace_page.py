@@ -122,6 +122,18 @@ def test_the_example_and_a_file_named_at_launch_open(tmp_path, monkeypatch):
     assert tab(app, "Summary").metric[0].value == "6.71 ms"
 
 
+def test_removing_a_trace_removes_what_it_was_compared_with():
+    app = upload(upload(visit(), ("t.json", SLOW)), ("before.json", SLOW), box=1)
+    assert [name.value for name in app.sidebar.text] == ["t.json", "before.json"]
+    assert not click(app, "Remove").metric
+    assert [name.value for name in upload(app, ("u.json", SLOW)).sidebar.text] == ["u.json"]
+
+
+def test_a_refused_upload_leaves_the_open_trace():
+    app = upload(upload(visit(), ("t.json", SLOW)), *[("n.json", b"{}")] * 257)
+    assert app.metric[0].value == "6.71 ms"
+
+
 def test_the_server_takes_uploads_up_to_the_stated_limit():
     config = tomllib.loads(Path(APP).with_name(".streamlit").joinpath("config.toml").read_text())
     assert config["server"]["maxUploadSize"] * 2**20 >= MAX_UNPACKED_BYTES

@@ -1,0 +1,137 @@
+"""The shared charts, drawn by Vega-Lite itself, and the Matmul page's use of them."""
+
+import json
+import re
+
+import pytest
+import vl_convert
+from page_helpers import charts, text, visit
+
+from perfcore import units
+from perfcore.analysis.causes import assumed_tile
+from perfcore.experiments.sweeps import matmul_sweep
+from perfcore.results.types import Point
+from perfcore.sources import predicted
+from perfcore.ui.charts import plots
+from perfcore.ui.charts.bars import bar_chart, time_bars
+from perfcore.ui.charts.roofline import Roof, roofline, variant_roofline
+from perfcore.ui.charts.style import BLUE, RED, Axis
+from perfcore.ui.charts.sweep import MEMORY, RATE, sweep_chart
+from perfcore.ui.matmul import tiles
+
+NAME = "a\"b'\\ + datum.x]"  # it would end a string in an expression
+COLOURS = {NAME: BLUE, "other": RED}
+H100 = predicted("h100-sxm")
+
+
+def square(size, **others):
+    return {"m": size, "n": size, "k": size, "dtype": "bf16", "layout": "nt"} | others
+
+
+def rows_along(sweep, variants=("torch", "triton")):
+    return H100.predict([Point("matmul", sweep.at(x), variants) for x in sweep.positions()])
+
+
+def drawn(chart):
+    """Every item that Vega draws, as (its role, the item)."""
+    data = {"values": json.loads(chart.data.to_json(orient="records"))}
+    scene = vl_convert.vegalite_to_scenegraph(chart.spec | {"data": data, "width": 400})
+
+    def walk(mark):
+        for item in mark["items"]:
+            yield mark["role"], item
+            for inner in item.get("items", ()):
+                yield from walk(inner)
+
+    return list(walk(scene["scenegraph"]))
+
+
+def both(mark, *arguments):
+    return [mark(series, *arguments) for series in COLOURS]
+
+
+@pytest.mark.parametrize(
+    "chart",
+    [
+        plots.curves(
+            "",
+            "",
+            (Axis(NAME, log=True), Axis(NAME)),
+            COLOURS,
+            [*both(plots.point, 1, 2, {"name": NAME}, "measured"), plots.level(1, NAME)],
+            shapes={NAME: "diamond"},
+        ),
+        plots.bars("", "", Axis(NAME), COLOURS, both(plots.span, NAME, 0, 1, NAME)),
+        plots.grid("", "", (NAME, NAME), COLOURS, both(plots.cell, 1, NAME, NAME)),
+        roofline("", "", [Roof("", {NAME: 1e15}, 1e12)], COLOURS, both(plots.point, 9, 1e9, NAME)),
+    ],
+    ids=["curves", "bars", "grid", "roofline"],
+)
+def test_any_name_stays_text_and_each_series_is_in_the_legend_once(chart):
+    items = drawn(chart)
+    assert [item["text"] for role, item in items if role == "legend-label"] == [*COLOURS]
+    assert [item["fill"] for role, item in items if role == "legend-symbol"] == [BLUE, RED]
+    assert NAME in [item.get("text") for role, item in items if role != "legend-label"]
+
+
+def test_a_zero_on_a_log_axis_does_not_blank_the_other_points():
+    marks = [plots.point("other", x, y, kind="measured") for x, y in ((1, 0), (2, 10), (3, 100))]
+    chart = plots.curves("", "", (Axis(""), Axis("", log=True)), COLOURS, marks, 300)
+    assert [item["y"] for role, item in drawn(chart) if role == "mark"] == [300, 0]
+
+
+def test_a_waterfall_runs_on_from_each_step_and_its_total_starts_at_zero():
+    steps = [
+        plots.Step(name, NAME, size, "", "")
+        for name, size in zip("abcd", (5, -2, 1, 4), strict=True)
+    ]
+    bars = plots.waterfall("", "", Axis(""), COLOURS, steps).data.query("kind == 'bar'")
+    assert bars[["x", "x2"]].to_numpy().tolist() == [[0, 5], [3, 5], [3, 4], [0, 4]]
+
+
+def test_bars_with_the_same_label_keep_their_own_rows():
+    chart = time_bars("", "", COLOURS, [("x" * 99, [1, 2]), ("x" * 98, [3, 0]), ("x" * 99, [1, 1])])
+    assert chart.data.groupby("y", sort=False).x2.max().tolist() == [3, 3, 2]
+
+
+def test_only_unsupported_variants_make_empty_charts():
+    sweep = matmul_sweep(square(256, dtype="fp8", layout="nn"), "square", 256, 1024, 256)
+    rows = rows_along(sweep, ("torch",))
+    assert {row.status for row in rows} == {"unsupported"}
+    assert all(sweep_chart(rows, sweep, Axis(""), metric).empty for metric in (RATE, MEMORY))
+    assert bar_chart(rows[:1]).empty and variant_roofline(H100, rows, rows[:1], {}) is None
+
+
+@pytest.mark.parametrize("size", [100, 1024, 1025, 1793, 5000])
+def test_every_size_is_predicted_and_the_selected_one_lies_on_the_line(size):
+    sweep = matmul_sweep(square(size), "square", 512, 2048, 256)
+    rows = rows_along(sweep)
+    data = sweep_chart(rows, sweep, Axis(""), RATE, bands=tiles.ALIGNMENT).data
+    marks = data[data.kind.isin(["predicted", "ring"])].set_index(["series", "x"])
+    assert marks.y.to_dict() == pytest.approx(
+        {(r.variant, r.case.params["n"]): r.cost.flops / r.predicted_s / 1e12 for r in rows}
+    )
+    assert {x for _, x in marks[marks.kind == "predicted"].index} == {*sweep.values, size}
+
+
+def test_the_vocabulary_line_reads_what_the_headline_does():
+    query = {"axis": "n", "m": 8192, "n": 50257, "k": 768, "start": 50240, "stop": 50320, "step": 8}
+    app = visit("matmul", unfold=False, source="predicted-a100-sxm-80gb", **query)
+    line = charts(app)["Arithmetic rate"].query("kind == 'predicted' and x == 50257")
+    assert [units.rate(1e12 * y) for y in line.y] == [metric.value for metric in app.metric[:2]]
+
+
+@pytest.mark.parametrize("size", [1793, 2080, 4096])
+def test_the_page_names_one_tile_for_cublas(size):
+    app = visit("matmul", source="predicted-h100-sxm", size=size, variants="torch")
+    plan = assumed_tile(*H100.predict([Point("matmul", square(size), ("torch",))]))
+    specs = " ".join(str(json.loads(c.proto.spec)["title"]) for c in app.get("vega_lite_chart"))
+    named = set(re.findall(r"\b\d{2,3}×\d{2,3}\b", f"{text(app)} {specs}"))
+    assert named == {f"{plan.tile_m}×{plan.tile_n}"}
+
+
+def test_a_split_tile_takes_an_sm_for_each_part():
+    found = tiles.tiles_of(H100, square(128, k=65536), "torch")
+    figures = tiles.finding(found).figures
+    assert found.split > 1 and figures["waves"] == 1
+    assert figures["busy"] == found.split * figures["tiles"]
