@@ -94,7 +94,7 @@ def _split(
     for number, cells in (
         _markdown_cells(lines, notes) if markdown else _csv_cells(lines, separator)
     ):
-        kept = [unescaped(cell.strip()) for cell in cells[:_MOST_COLUMNS]]
+        kept = [cell and unescaped(cell.strip()) for cell in cells[:_MOST_COLUMNS]]
         if any(cells[_MOST_COLUMNS:]):
             raise InputError(f"line {number} has more than {_MOST_COLUMNS:,} columns")
         if any(kept):

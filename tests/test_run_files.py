@@ -3,14 +3,17 @@ import gzip
 import io
 import json
 import random
+from argparse import Namespace
 from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
 
 import pytest
+from helpers import finish, point
 from run_helpers import STORED, run_file, run_of, timed
 
 from perfcore import files
+from perfcore.cli import output
 from perfcore.cli.main import main
 from perfcore.errors import InputError
 from perfcore.findings import words
@@ -170,12 +173,15 @@ def test_a_run_is_dated_by_its_first_measurement():
 
 
 def test_each_row_of_a_run_says_whether_it_was_only_predicted(pretend, tmp_path):
-    pretend()
-    sizes = ["seq=1024,262144", "--variants", "naive"]
+    source = pretend().source
+    points = [point("matmul", source.device, ["torch"], m=m) for m in (64, 128)]
+    finish(source.measure("viewer", source.rows(points[:1])))  # as if it were interrupted here
     for ending in ("json", "csv"):
-        assert main(["run", "attention", *sizes, "--out", str(tmp_path / f"run.{ending}")]) == 0
+        out = tmp_path / f"run.{ending}"
+        arguments = Namespace(values=[], points=None, explain=False, json=False, out=out)
+        output.emit(source.rows(points), source, arguments, "live")
     document = json.loads((tmp_path / "run.json").read_text())
     for rows in (document["rows"], csv.DictReader((tmp_path / "run.csv").read_text().splitlines())):
         found = [(row["status"], row["source"]) for row in rows]
-        assert found == [("ok", "live"), ("out_of_memory", "predicted")]
-    assert len(run_files.read(tmp_path / "run.csv").measurements) == 2
+        assert found == [("ok", "live"), ("ok", "predicted")]
+    assert len(run_files.read(tmp_path / "run.csv").measurements) == 1

@@ -9,7 +9,7 @@ import pytest
 from trace_helpers import by_name, document, event, kernel, launch, report_of, trace_of
 
 from perfcore.errors import InputError
-from perfcore.traces import unpack
+from perfcore.traces import reader, stream, unpack
 
 EVENTS = [e for n in range(40) for e in launch("aten::mm", 10 * n, 10 * n + 5, 2, f"gemm{n % 3}")]
 CLEAN = document(EVENTS)
@@ -187,6 +187,35 @@ def test_the_limit_holds_for_the_unpacked_size_of_all_members(monkeypatch):
         trace_of(gzip.compress(CLEAN + padding) + gzip.compress(padding))
     with pytest.raises(InputError, match="more than the limit of 1 MB"):
         trace_of(CLEAN + 2 * padding)
+
+
+@pytest.mark.parametrize("survey_after_bytes", [1000, 10**9])
+def test_the_limit_on_events(survey_after_bytes, monkeypatch):
+    monkeypatch.setattr(unpack, "CHUNK_BYTES", 300)
+    monkeypatch.setattr(unpack, "_SURVEY_AFTER_BYTES", survey_after_bytes)
+    monkeypatch.setattr(unpack, "MAX_EVENTS", len(EVENTS))
+    assert len(trace_of(gzip.compress(CLEAN)).gpu) == 40
+    with pytest.raises(InputError, match="events"):
+        trace_of(gzip.compress(document([*EVENTS, kernel(0, 1)])))
+
+
+@pytest.mark.parametrize("junk", [b"{},", b'{"a":1},', b'{"a":x?},', b"x", b" ", b"[[]],"])
+def test_reading_gives_up_early_on_junk_and_keeps_the_events_before_it(junk, monkeypatch):
+    monkeypatch.setattr(unpack, "CHUNK_BYTES", 2**12)
+    monkeypatch.setattr(stream, "_MOST_JUNK", 1000)
+    for name, size_bytes in (("BATCH", 2**14), ("HELD", 2**16), ("JUNK", 2**17)):
+        monkeypatch.setattr(stream, f"_MOST_{name}_BYTES", size_bytes)
+    file = io.BytesIO(b'{"traceEvents": [' + junk * 10**6)
+    with pytest.raises(InputError):
+        reader.read(file, "junk")
+    assert file.tell() < 2**19
+    file = io.BytesIO(CLEAN.removesuffix(b"]}") + b"," + junk * 10**6)
+    assert len(reader.read(file, "junk").gpu) == 40 and file.tell() < 2**19
+
+
+def test_tiny_gzip_members_make_no_tiny_chunks():
+    members = b"".join(gzip.compress(CLEAN[at : at + 9]) for at in range(0, len(CLEAN), 9))
+    assert list(unpack.Unpacker(io.BytesIO(members)).chunks()) == [CLEAN]
 
 
 def test_metadata_that_ends_in_text_just_before_the_events_is_read():

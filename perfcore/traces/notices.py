@@ -31,6 +31,8 @@ def about_the_file(gzip_fault: str | None, stream: EventStream, collector: Colle
         notices.append("The gzip stream is damaged: events may be wrong or missing. Copy it again.")
     elif gzip_fault or stream.cut_short:
         notices.append("The file is cut short. Its complete events were kept.")
+    if stream.gave_up:
+        notices.append("Reading ended at a long stretch that holds no event. The rest is left out.")
     if stream.events_after_end:
         notices.append("More events follow the end of the trace, and were not read.")
     if collector.untimed:

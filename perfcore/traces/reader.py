@@ -15,7 +15,7 @@ from perfcore.traces import nesting, notices
 from perfcore.traces.collect import Collector, Rows
 from perfcore.traces.model import NONE, Ints, Kind, Memory, Trace
 from perfcore.traces.stream import EventStream
-from perfcore.traces.unpack import NotATraceError, TooLargeError, Unpacker
+from perfcore.traces.unpack import NotATraceError, TooLargeError, Unpacker, check_event_count
 
 Progress = Callable[[float], None]  # the share of the file read so far
 _Lane = tuple[bool, str, str]
@@ -134,19 +134,21 @@ def read(file: BinaryIO, label: str, progress: Progress = lambda share: None) ->
     unpacker, collector = Unpacker(file), Collector()
     stream, name = EventStream(unpacker.chunks()), quoted(label, _LONGEST_NAME)
     try:
+        count = 0
         for events in stream.batches():
+            check_event_count(count := count + len(events))
             collector.add(events)
             progress(unpacker.share_read)
-            if not collector.seen and (events or stream.faults["unreadable"] > 1000):
-                raise NotATraceError("its list holds no trace events")
-        if not collector.seen and (stream.bare or stream.faults):
+        if not collector.seen and (count or stream.bare or stream.faults or stream.gave_up):
             raise NotATraceError("its list holds no trace events")
+        found = notices.about_the_file(unpacker.fault, stream, collector)
+        trace = _assemble(label, stream, collector, found)
     except NotATraceError as error:
         raise InputError(f"{name} is not a torch.profiler trace: {error}") from None
     except TooLargeError as error:
         raise InputError(f"{name} {error}") from None
-    found = notices.about_the_file(unpacker.fault, stream, collector)
-    trace = _assemble(label, stream, collector, found)
+    except MemoryError:
+        raise InputError(f"{name} needs more memory than there is; profile fewer steps") from None
     trace.notices.extend(notices.about_the_events(trace))
     return trace
 

@@ -13,6 +13,7 @@ from typing import Any
 BOUNDARY = re.compile(rb'\}\s*+,?\s*+(?=\{\s*+"[\w ]{1,40}"\s*+:)')
 
 _MOST_DEPTH = 24
+_MOST_VALUES = 50_000  # in one event
 _SPACE = re.compile(rb"\s*+")
 _GAP = re.compile(rb"[\s,]*+")
 _KEY = re.compile(rb'"((?:[^"\\\n]|\\.){0,200}+)"\s*+:\s*+')
@@ -41,12 +42,29 @@ def skip(pattern: re.Pattern[bytes], text: bytes, position: int) -> int:
     return match.end() if match else position
 
 
+class Boundaries:
+    """Finds where the event at a position ends, without searching the same text twice."""
+
+    def __init__(self, text: bytes) -> None:
+        self._text, self._searched = text, range(0)
+        self._end: int | None = None
+
+    def after(self, position: int) -> int | None:
+        if position not in self._searched:
+            found = BOUNDARY.search(self._text, position)
+            self._end = found.start() + 1 if found else None
+            self._searched = range(position, self._end or len(self._text))
+        return self._end
+
+
 class Parser:
     """Parses `text` from `position`, which it leaves after the value."""
 
-    def __init__(self, text: bytes, position: int) -> None:
+    def __init__(self, text: bytes, position: int, boundaries: Boundaries | None = None) -> None:
         self._text, self.position = text, position
         self.faults: set[str] = set()  # "text", "encoding" and "number"
+        self._values = 0
+        self._boundaries = boundaries or Boundaries(text)
 
     def _fail(self) -> BeyondRepairError:
         return BeyondRepairError() if self.position < len(self._text) else UnfinishedError()
@@ -66,8 +84,8 @@ class Parser:
             # An escaped half of a surrogate pair could not be written out again.
             return str(json.loads(self._decode(sound[0]))).encode(errors="replace").decode()
         # A broken string never takes the next event with it.
-        boundary = BOUNDARY.search(text, start)
-        end = ending.search(text, start + 1, boundary.start() + 1 if boundary else len(text))
+        boundary = self._boundaries.after(start)
+        end = ending.search(text, start + 1, boundary or len(text))
         if end is None:
             raise BeyondRepairError if boundary else UnfinishedError
         self.faults.add("text")
@@ -108,7 +126,8 @@ class Parser:
 
     def value(self, closer: bytes = b"]", depth: int = 0) -> Any:
         """`closer` ends the container that the value is in."""
-        if depth > _MOST_DEPTH:
+        self._values += 1
+        if depth > _MOST_DEPTH or self._values > _MOST_VALUES:
             raise BeyondRepairError
         self.position = skip(_SPACE, self._text, self.position)
         opener = self._text[self.position : self.position + 1]

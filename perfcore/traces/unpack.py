@@ -10,11 +10,12 @@ from perfcore import files, units
 from perfcore.errors import InputError
 
 MAX_UNPACKED_BYTES = 4 * 10**9
+MAX_EVENTS = 15_000_000
 CHUNK_BYTES = 2**20
 
 _GZIP_WINDOW = 31
 _TRAILER_BYTES = 8
-_MOST_GZIP_RATIO = 1032  # deflate's best: 258 bytes for two bits
+_SURVEY_AFTER_BYTES = 2**26
 _PACKED_BYTES = 2**16  # a damaged stream loses what the failing read held
 
 
@@ -24,6 +25,31 @@ class NotATraceError(InputError):
 
 class TooLargeError(InputError):
     """The message completes "FILE ..."."""
+
+
+def check_event_count(count: int) -> None:
+    if count > MAX_EVENTS:
+        raise TooLargeError(
+            f"has more than the limit of {MAX_EVENTS:,} events; profile fewer steps"
+        )
+
+
+def _check_size(size_bytes: int, verb: str) -> None:
+    if size_bytes > MAX_UNPACKED_BYTES:
+        limit = units.size(MAX_UNPACKED_BYTES)
+        raise TooLargeError(f"{verb} more than the limit of {limit}; profile fewer steps")
+
+
+def _gathered(parts: Iterator[bytes]) -> Iterator[bytes]:
+    """Each chunk makes the reader look again at what it holds, so none may be tiny."""
+    held, size_bytes = [], 0
+    for part in parts:
+        held.append(part)
+        if (size_bytes := size_bytes + len(part)) >= CHUNK_BYTES // 2:
+            yield b"".join(held)
+            held, size_bytes = [], 0
+    if held:
+        yield b"".join(held)
 
 
 class Unpacker:
@@ -67,23 +93,29 @@ class Unpacker:
 
     def _bytes(self) -> Iterator[bytes]:
         self._file.seek(0)
-        return self._inflate() if self._packed else iter(lambda: self._file.read(CHUNK_BYTES), b"")
+        if self._packed:
+            return _gathered(self._inflate())
+        return iter(lambda: self._file.read(CHUNK_BYTES), b"")
 
-    def _check_size(self) -> None:
-        """Gzip's own size field wraps at 4 GiB and covers one member, so the bytes are counted."""
-        limit = f"the limit of {units.size(MAX_UNPACKED_BYTES)}; profile fewer steps"
-        if self._size_bytes > MAX_UNPACKED_BYTES:
-            raise TooLargeError(f"holds {units.size(self._size_bytes)}, more than {limit}")
-        if self._packed and self._size_bytes * _MOST_GZIP_RATIO > MAX_UNPACKED_BYTES:
-            total_bytes = 0
-            for chunk in self._bytes():
-                total_bytes += len(chunk)
-                if total_bytes > MAX_UNPACKED_BYTES:
-                    raise TooLargeError(f"unpacks to more than {limit}")
+    def _survey(self) -> None:
+        """Refuse now what reading would refuse in minutes. Gzip's size field wraps at 4 GiB."""
+        position, total_bytes, events = self._file.tell(), 0, 0
+        for chunk in self._bytes():
+            _check_size(total_bytes := total_bytes + len(chunk), "unpacks to")
+            check_event_count(events := events + chunk.count(b'"ph"'))
+        self._file.seek(position)
+
+    def _within_limits(self) -> Iterator[bytes]:
+        _check_size(self._size_bytes, "holds")
+        total_bytes = 0
+        for chunk in self._bytes():
+            _check_size(total_bytes := total_bytes + len(chunk), "unpacks to")
+            if total_bytes - len(chunk) < _SURVEY_AFTER_BYTES <= total_bytes:
+                self._survey()  # not sooner, so that a usual trace is unpacked only once
+            yield chunk
 
     def chunks(self) -> Iterator[bytes]:
-        self._check_size()
-        chunks = self._bytes()
+        chunks = self._within_limits()
         first = next(chunks, b"")
         if not first:
             raise NotATraceError(
