@@ -5,6 +5,7 @@ import subprocess
 import sys
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -34,8 +35,7 @@ def matmul(fault=None, variants=("triton", "torch", "triton_pointers"), device=C
 def faulty_source(device, folder):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(queue, "_WORKER", "faulty_worker")
-        environment = {"PYTHONPATH": SEARCH_PATH}
-        patch.setattr(queue, "_WORKER_ENVIRONMENT", queue._WORKER_ENVIRONMENT | environment)
+        patch.setattr(queue, "Child", partial(Child, environment={"PYTHONPATH": SEARCH_PATH}))
         return LiveSource(device, Store(folder / "results.sqlite"))
 
 

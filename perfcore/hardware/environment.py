@@ -23,8 +23,14 @@ class Variable(NamedTuple):
     rule: Rule
 
 
-# These match a pattern below, but only say where files go.
-_HARMLESS = ("TORCHINDUCTOR_CACHE_DIR", "NCCL_VERSION", "NCCL_HOME", "NCCL_ROOT_DIR")
+# These match a pattern below, but only describe the installation.
+_HARMLESS = (
+    "TORCHINDUCTOR_CACHE_DIR",
+    "TORCHINDUCTOR_VEC_ISA_OK",
+    "NCCL_VERSION",
+    "NCCL_HOME",
+    "NCCL_ROOT_DIR",
+)
 # One compile at a time needs no pool of processes, which would take seconds to start.
 _OWN = {"TORCHINDUCTOR_COMPILE_THREADS": "1"}
 

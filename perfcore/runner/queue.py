@@ -25,7 +25,6 @@ __all__ = ["Job", "Queue"]
 Results = Sequence[Measurement | Profile]
 
 _WORKER = "perfcore.runner.worker"
-_WORKER_ENVIRONMENT: dict[str, str] = {}
 _UNWANTED_S = 10.0  # about what a new worker takes to start, so a shorter point is left to finish
 _GRACE_S = 2.0  # for the worker's own clock to end a point, before its parent does
 
@@ -56,7 +55,7 @@ class Queue:
         limits.point_s()  # refuse a bad setting now
         self._changed, self._line = threading.Condition(), RoundRobin()
         self._closed = self._warmed = False
-        self._workers = {lane: Child(_WORKER, _WORKER_ENVIRONMENT) for lane in (TIMING, PROFILING)}
+        self._workers = {lane: Child(_WORKER) for lane in (TIMING, PROFILING)}
         self._exclusive = modes.read(device).one_process_only
         self._holder: tuple[str, bool] | None = None  # the last turn's lane, and if ranks ran it
         shifts = [(TIMING, PROFILING)] if self._exclusive else [(TIMING,), (PROFILING,)]
