@@ -7,6 +7,9 @@ from typing import Any
 
 UNKNOWN = "–"
 _ENDINGS = ("_flops_per_s", "_bytes_per_s", "_bytes", "_s")
+_ACRONYMS = {
+    word.lower(): word for word in ("CPU", "GPU", "GPUs", "TTFT", "TPOT", "MFU", "KV", "FLOPs")
+}
 _PREFIXES = {
     prefix: base**power
     for power, letter in enumerate("kMGT", 1)
@@ -125,7 +128,7 @@ def by_name(name: str, value: Any) -> str:
 def title(name: str) -> str:
     """A field's name for a reader, without its unit."""
     ending = next((ending for ending in _ENDINGS if name.endswith(ending)), "")
-    return name.removesuffix(ending).replace("_", " ").replace("cpu", "CPU").replace("gpu", "GPU")
+    return " ".join(_ACRONYMS.get(word, word) for word in name.removesuffix(ending).split("_"))
 
 
 def clipped(text: str, longest: int) -> str:

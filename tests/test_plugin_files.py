@@ -21,7 +21,7 @@ from perfcore.experiments.spec import Case
 from perfcore.hardware import local
 from perfcore.plugins import files, plugin
 from perfcore.workloads import comparing
-from perfcore.workloads import registry as workloads
+from perfcore.workloads import factory as workloads
 
 X = "torch.randn(n, n, dtype=dtype)"
 SOUND = one(X, "torch.relu")

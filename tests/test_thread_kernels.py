@@ -17,7 +17,7 @@ from perfcore.hardware import local
 from perfcore.kernels import _nvrtc
 from perfcore.kernels._thread_shapes import LOADS_IN_FLIGHT, PATHS
 from perfcore.measure.check import check
-from perfcore.workloads import registry
+from perfcore.workloads import factory
 from perfcore.workloads.base import WrongResultError
 
 HOST = replace(local.cpu(), sm_count=2, l2_bytes=2**16)
@@ -51,7 +51,7 @@ def on_host(tmp_path_factory):
 def test_each_variant_passes_its_check_and_a_wrong_result_would_not(on_host, experiment, given):
     where = point(experiment, HOST, **given)
     for variant in where.variants:
-        workload = registry.build(experiment, Case(where.params, variant, HOST))
+        workload = factory.build(experiment, Case(where.params, variant, HOST))
         call = workload.bind(inputs := workload.inputs())
         for _ in range(2):
             output = call()
@@ -63,7 +63,7 @@ def test_each_variant_passes_its_check_and_a_wrong_result_would_not(on_host, exp
 
 def test_a_chase_goes_on_from_where_the_last_one_stopped(on_host):
     params = point("latency", HOST, size_bytes=128 * (latency.HOPS + 5)).params
-    workload = registry.build("latency", Case(params, "skip_l1", HOST))
+    workload = factory.build("latency", Case(params, "skip_l1", HOST))
     call = workload.bind(workload.inputs())
     first, second = call(), call()
     assert first[0] != first[1] == second[0] != second[1]

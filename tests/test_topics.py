@@ -27,7 +27,7 @@ from perfcore.kernels._sigmoids import sigmoids
 from perfcore.measure.check import check
 from perfcore.measure.point import measure
 from perfcore.results.runs import COLUMNS
-from perfcore.workloads import registry as workloads
+from perfcore.workloads import factory as workloads
 from perfcore.workloads.base import WrongResultError
 
 CPU = local.cpu()

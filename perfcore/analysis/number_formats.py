@@ -85,7 +85,7 @@ def outcomes(found: Sequence[dict[str, Any]]) -> Iterator[Finding]:
             yield finding(outcome, f"{{subject}} {said}.", formats=formats)
     if rounded := [record for record in found if record["outcome"] == "rounded"]:
         worst = max(rounded, key=lambda record: record["relative_error"])
-        said = "Within range, {format} rounds it most, by {error:.5g} of itself."
+        said = "Within range, {format} rounds the number most, by {error:.5g} of itself."
         yield finding("rounded", said, format=worst["format"], error=worst["relative_error"])
     if "fp8_e4m3" in those("overflow"):
         said = "fp8_e4m3 has no infinity: a cast gives NaN, or 448 if it saturates."

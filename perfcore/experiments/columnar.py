@@ -152,5 +152,4 @@ COLUMNAR = Experiment(
     question="From what size does the GPU repay the transfer?",
     axes={"rows": (doublings(2**10, 2**24, 4), doublings(2**10, 2**22, 4))},
     takeaway=_takeaway,
-    note=lambda row: "",
 )

@@ -10,6 +10,7 @@ from perfcore.experiments.sweeps import doublings
 
 # Assumed until they are probed: one thread's memcpy, and four fifths of PCIe 4.0 x16.
 ASSUMED_BYTES_PER_S = {"pageable": 10e9, "pinned": 25e9}
+_WAYS = {"to_gpu": "To the GPU", "to_host": "To the host"}
 _CACHED_BYTES = 2**22  # up to about here, the host's caches hold a pageable copy's source
 
 
@@ -58,7 +59,9 @@ COPIES = Experiment(
     summary="Copies between the host and the GPU, pageable against pinned",
     params=(
         Param("size_bytes", "Copy size", 2**26, "The size of one copy", 2**31),
-        Param("direction", "Direction", "to_gpu", "Which way", choices=("to_gpu", "to_host")),
+        Param(
+            "direction", "Direction", "to_gpu", "Which way", choices=(*_WAYS,), choice_labels=_WAYS
+        ),
     ),
     variants=(
         Variant("pageable", "Ordinary host memory", timing="host"),

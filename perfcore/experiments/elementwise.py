@@ -75,6 +75,7 @@ ELEMENTWISE = Experiment(
     label="AXPY and ReLU",
     question="How fast can one or two FLOPs for each element go?",
     axes={"elements": (doublings(2**12, 2**28, 4), doublings(2**12, 2**24, 4))},
+    charts=("bandwidth", "time"),
     takeaway=_takeaway,
     note=lambda row: f"{_intensity(row)} FLOP/byte",
 )

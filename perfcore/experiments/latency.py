@@ -65,13 +65,14 @@ def _unsupported(case: Case) -> str | None:
 
 
 def _takeaway(results: Results) -> Takeaway:
-    """Each level is read at the smallest size that it alone serves, and DRAM at the largest."""
+    """Each level is read at the selected size if it alone serves that. Otherwise it is read at
+    the smallest such size, and DRAM at the largest."""
     found: dict[str, Result] = {}
-    for row in results.swept:
-        shares = _shares(row.case, row.rates)
-        for level in (level for level, share in shares.items() if share == 1):
-            if level == "DRAM" or level not in found:
-                found[level] = row
+    for rows, wins in ((results.swept, ("DRAM",)), (results.focus.values(), _LEVELS)):
+        for row in rows:
+            for level, share in _shares(row.case, row.rates).items():
+                if share == 1 and (level in wins or level not in found):
+                    found[level] = row
     if not (levels := [level for level in _LEVELS if level in found]):
         return []
     origin, cycles = results.figures([found[level] for level in levels], _CYCLES)

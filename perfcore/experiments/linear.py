@@ -74,7 +74,7 @@ def _lead_lost(results: Results, variant: str) -> Finding | None:
         if (tokens := row.case.params["tokens"]) in full:
             origin, (own_s, full_s) = results.figures([row, full[tokens]])
             if own_s >= full_s:
-                said = "{subject} is no faster than torch at {tokens:token}."
+                said = "{subject} first falls behind torch at {tokens:token}."
                 return effect(row, "lead lost", origin, said, tokens=tokens)
     return None
 

@@ -86,10 +86,11 @@ ERROR = Reading(
     "result_deviation",
     "Rounding error",
     "Relative to fp64",
-    lambda error: f"rounding error {error:.1e}",
+    lambda error: f"{error:.1e}",
     of_case=_error,
     taken=detail("result_deviation"),
     log_format="~e",
+    noun="rounding error",
 )
 
 PRECISION = Experiment(

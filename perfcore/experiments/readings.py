@@ -19,6 +19,7 @@ class Reading:
     of_case: Callable[[Case], float] | None = None  # its prediction, where time says nothing
     taken: Callable[[Result], float | None] | None = None  # its measurement, likewise
     log_format: str | None = None  # a d3 format for the labels, if the axis is logarithmic
+    noun: str = ""  # before the figure, under a headline
     scale: float = 1.0  # from its base unit to the axis's
 
     def predicted(self, row: Result) -> float | None:

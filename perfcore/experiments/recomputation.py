@@ -121,6 +121,7 @@ _MEMORY = Reading(
     units.size,
     of_case=lambda case: _checkpointing_cost(case).memory_bytes,
     taken=lambda row: row.peak_memory_bytes,
+    noun="peak memory",
     scale=1e-6,
 )
 

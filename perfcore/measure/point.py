@@ -17,7 +17,7 @@ from perfcore.measure import timer
 from perfcore.measure.check import check
 from perfcore.measure.memory import with_peak_bytes
 from perfcore.results.types import Measurement, Point
-from perfcore.workloads import registry as workloads
+from perfcore.workloads import factory as workloads
 from perfcore.workloads.base import Call, Tensors, UnsupportedError, Workload, WrongResultError
 
 Report = Callable[[str], None]  # says what is happening now

@@ -16,7 +16,7 @@ from perfcore.measure.point import Report, describe_failure, release_memory
 from perfcore.results.types import Point, Profile
 from perfcore.traces.profiles import launched
 from perfcore.traces.reader import read_text
-from perfcore.workloads import registry as workloads
+from perfcore.workloads import factory as workloads
 from perfcore.workloads.base import Call
 
 _ON_GPU = ("kernel", "gpu_memcpy", "gpu_memset")

@@ -16,7 +16,7 @@ from perfcore.errors import PerfcoreError
 from perfcore.experiments import registry
 from perfcore.experiments.readings import Reading
 from perfcore.experiments.results import Results
-from perfcore.experiments.spec import Case, Experiment, Param
+from perfcore.experiments.spec import Case, Experiment, Param, no_terms
 from perfcore.experiments.sweeps import Sweep, declared_sweep
 from perfcore.findings import listed, words
 from perfcore.plugins.outline import NO_UNIT, knows_bytes, limit_of, origin_lines
@@ -32,7 +32,7 @@ from perfcore.ui.frame.tabs import Tabs
 from perfcore.ui.frame.view import View, bytes_moved
 
 _CHARTS = {"bars": None, "time": TIME, "rate": RATE, "bandwidth": BANDWIDTH, "memory": MEMORY}
-_HEIGHT = 350  # of a chart, with which the takeaway is on the first screen
+_HEIGHT = 380  # of a chart, with which the takeaway is on the first screen
 _MOST_CARDS = 5
 _LONGEST_KERNEL_NAME = 200
 
@@ -93,17 +93,19 @@ def _note(row: Row) -> str:
             if _figure(row, time_s) != units.duration(time_s):  # one rank has no bandwidth
                 lines.append(f"{units.duration(time_s)} a call")
         elif taken is not None:
-            lines += [
-                reading.shown(taken),
-                f"predicted {reading.shown(expected)}" if expected else "",
-            ]
+            lines.append(f"{reading.noun} {reading.shown(taken)}".strip())
+            lines.append(f"predicted {reading.shown(expected)}" if expected else "")
         elif expected is not None:
-            lines.append("predicted " * bool(row.time_s) + reading.shown(expected))
+            lines.append(
+                "predicted " * bool(row.time_s) + f"{reading.noun} {reading.shown(expected)}"
+            )
     if not lines and row.experiment.on_roofline:
         lines = [bytes_moved(row)] if knows_bytes(row) else []
+        noun = "kernel" if row.case.device.is_gpu else "operator"
         if row.launches is not None:
-            gpu = row.case.device.is_gpu
-            lines.append(f"{units.count(row.launches, 'kernel' if gpu else 'operator')} profiled")
+            lines.append(f"{units.count(row.launches, noun)} in the profile")
+        elif row.experiment.profile and row.experiment.page:
+            lines.append(f"{units.count(row.cost.launches, noun)} expected")
         if row.time_s and row.cost.flops and row.cost.unit != NO_UNIT and not row.experiment.charts:
             rate = units.rate(row.cost.flops / row.time_s)
             lines.append(f"{units.work(row.cost.flops)} at {rate}")
@@ -224,7 +226,8 @@ def _draw(view: View, sweep: Sweep | None, pictures: Sequence[Picture]) -> None:
     view.reasons()
     _show_counts(view.focus)
 
-    view.section("Why, and what to change" if experiment.advises else "Why", _show_why, view)
+    advises = experiment.advises and (experiment.terms is no_terms or experiment.python_terms)
+    view.section("Why, and what to change" if advises else "Why", _show_why, view)
     if metrics:
         titles = [metric.title for metric in metrics if metric]
         view.section(

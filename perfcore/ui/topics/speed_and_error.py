@@ -16,7 +16,7 @@ def show(view: View) -> None:
         ):
             if time_s and error:
                 place = row.variant, error, row.cost.flops / time_s / 1e12
-                tip = row_tooltip(row, ERROR.shown(error))
+                tip = row_tooltip(row, f"rounding error {ERROR.shown(error)}")
                 marks += [
                     plots.point(*place, tip, kind, size=size),
                     plots.point(*place, opacity=0.4),
