@@ -1,8 +1,12 @@
 """Navigation. Start the app with `perfcore` or `streamlit run app.py`."""
 
+from functools import partial
+
 import streamlit as st
 
+from perfcore.experiments import registry
 from perfcore.server.asgi import MIDDLEWARE, lifespan
+from perfcore.ui.experiment_view import show_page
 
 
 def main() -> None:
@@ -35,6 +39,11 @@ def main() -> None:
             st.Page("pages/accuracy.py", title="Accuracy"),
         ],
     }
+    titles = {page.title for group in pages.values() for page in group}
+    for title in registry.pages():
+        if title not in titles:  # a declaration may name a page that has no file
+            path = title.lower().replace(" ", "_")
+            pages["More"].append(st.Page(partial(show_page, title), title=title, url_path=path))
     st.navigation(pages, position="top").run()
 
 

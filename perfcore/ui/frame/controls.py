@@ -229,6 +229,7 @@ class Controls:
         """Drop a setting if it has a value that only another view of this page offers."""
         if self._chosen.get(name) == value:
             del self._chosen[name]
+            self._chosen.update(st.session_state.get(f"{self._carried}.carried", {}))
 
     def _carried_settings(self) -> Params:
         prefix = self._carried
@@ -248,10 +249,6 @@ class Controls:
         st.stop()
 
     def _write_url(self, settings: Mapping[str, str]) -> None:
-        if self._carried:
-            st.session_state[f"{self._carried}.carried"] = {
-                name: value
-                for name, value in self._carried_settings().items()
-                if value != OWN_CHOICE
-            }
+        if self._carried and OWN_CHOICE not in (carried := self._carried_settings()).values():
+            st.session_state[f"{self._carried}.carried"] = carried
         address.write({**settings, **source_setting()})

@@ -46,6 +46,8 @@ _STYLE = """<style>
   font: inherit;
 }
 .st-key-prose-small { font-size: 0.85rem; opacity: 0.8; }
+[data-testid=stMetricValue] { font-size: clamp(1.05rem, 1.7vw, 1.6rem); }
+[data-testid=stMetricValue] *, [data-testid=stMetricLabel] * { white-space: normal; }
 [data-testid=stAlert] code { white-space: pre-wrap; }
 </style>"""
 

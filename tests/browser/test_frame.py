@@ -1,0 +1,119 @@
+"""What every page shares: controls, the address bar, tables and exports."""
+
+import csv
+import json
+import re
+
+import pytest
+from playwright.sync_api import expect
+
+from .actions import at, box, choose, download, go_to, settled, type_in, unfold, visit
+
+pytestmark = pytest.mark.browser
+H100 = "source=predicted-h100-sxm"
+
+
+def table_on_screen(page):
+    """The grid is a canvas, which describes its visible cells for screen readers."""
+    grid = page.get_by_test_id("stDataFrame").last
+    rows = [row.locator("th, td").all_text_contents() for row in grid.locator("tr").all()[:4]]
+    return rows[0], rows[1:]
+
+
+def test_a_cold_deep_link_measures_and_exports_what_it_shows(page, tmp_path):
+    visit(page, "/matmul?source=cpu&start=64&stop=192&step=64&size=100&variants=torch")
+    assert "token" not in page.url
+    expect(page.get_by_text("torch, measured")).to_be_visible()
+    type_in(page, "Size", "150")
+    page.wait_for_url(re.compile("size=150"))
+    expect(page.get_by_text("torch, measured")).to_be_visible()
+    expect(page.get_by_role("button", name="Measure again")).to_be_visible()
+    chart = download(page, "chart-export", "HTML", tmp_path)
+
+    unfold(page, "Results")
+    grid = page.get_by_test_id("stDataFrame").last
+    for arrow in "↑↓":  # the first column, up and then down
+        settled(page)
+        grid.click(position={"x": 15, "y": 15})
+        expect(grid.locator("th").first).to_have_text(f"{arrow} m")
+    headings, cells = table_on_screen(page)
+    rows = list(csv.DictReader(download(page, "table-export", "CSV", tmp_path).open()))
+    assert [row["m"] for row in rows] == ["192", "150", "128", "100", "65", "64"]
+    assert [row[0] for row in cells] == ["192", "150", "128"]
+    assert list(rows[0])[: len(headings)] == ["m", *headings[1:]]
+    assert all(float(row["rate (TFLOP/s)"]) > 0 and row["source"] == "live" for row in rows)
+    run = json.loads(download(page, "table-export", "Run file, JSON", tmp_path).read_text())
+    assert all(row["time_s"] > 0 for row in run["rows"]) and len(run["rows"]) == 6
+
+    page.goto(chart.as_uri())
+    expect(page.get_by_text("Live on CPU")).to_be_visible()
+
+
+def test_what_is_typed_survives_a_click_elsewhere(page):
+    source = {"source": "predicted-h100-sxm"}
+    visit(page, f"/matmul?{H100}")
+    box(page, "Size").fill("3001")
+    page.get_by_role("radio", name="nn", exact=True).click()
+    at(page, "/matmul", size="3001", layout="nn", **source)
+    expect(box(page, "Size")).to_have_value("3001")
+    slider = page.get_by_role("slider").first
+    for _ in range(3):  # faster than the page redraws
+        slider.press("ArrowLeft")
+    at(page, "/matmul", size="2688", layout="nn", **source)
+    expect(box(page, "Size")).to_have_value("2688")
+
+    type_in(page, "Size", "many")
+    expect(page.get_by_role("alert").filter(has_text="Size must be")).to_be_visible()
+    expect(box(page, "Size")).to_have_value("many")
+
+    go_to(page, "KV cache")
+    box(page, "Context").fill("10000")
+    box(page, "Batch").click()
+    page.keyboard.press("Control+A")
+    page.keyboard.type("12", delay=150)  # while the first entry is being drawn
+    page.get_by_role("radio", name="fp16").click()
+    at(page, "/kv_cache", context="10000", batch="12", dtype="fp16", **source)
+    expect(box(page, "Context")).to_have_value("10000")
+
+    go_to(page, "Fusion")
+    expect(box(page, "Elements")).to_have_value("64 Mi")
+    type_in(page, "Elements", "1.5mi")
+    at(page, "/fusion", elements=str(3 * 2**19), **source)
+    expect(page.get_by_test_id("stSliderThumbValue").first).to_have_text("1536 Ki")
+
+
+def test_one_press_of_back_undoes_one_change(page):
+    h100, h200 = {"source": "predicted-h100-sxm"}, {"source": "recorded-h200-sxm"}
+    model = {"model": "mixtral-8x7b"}
+    visit(page, f"/training?{H100}")
+    choose(page, "Model", "mixtral-8x7b")
+    at(page, "/training", **model, **h100)
+    choose(page, "Source", "Recorded: H200 SXM")
+    at(page, "/training", **model, **h200)
+    go_to(page, "Memory", "More")
+    at(page, "/memory", **h200)
+    page.get_by_role("radio", name="Tiling").click()
+    at(page, "/memory", experiment="tiling", **h200)
+
+    page.go_back()
+    expect(page.get_by_role("radio", name="Tiling")).not_to_be_checked()
+    at(page, "/memory", **h200)
+    page.go_back()
+    expect(page.get_by_text("Predicted for NVIDIA H200").first).to_be_visible()
+    at(page, "/training", **model, **h200)
+    page.go_back()
+    expect(page.get_by_text("Predicted for H100 SXM").first).to_be_visible()
+    at(page, "/training", **model, **h100)
+    page.go_back()
+    expect(page.get_by_role("combobox", name="Model")).to_have_value("llama-3.2-1b")
+    at(page, "/training", **h100)
+    page.go_forward()
+    expect(page.get_by_role("combobox", name="Model")).to_have_value("mixtral-8x7b")
+
+
+def test_the_example_plugin(page):
+    visit(page, f"/your_code?{H100}")
+    expect(page.get_by_text("201 MB moved")).to_be_visible()
+    type_in(page, "rows", "4k")
+    at(page, "/your_code", rows="4000", source="predicted-h100-sxm")
+    expect(page.get_by_text("98.3 MB moved")).to_be_visible()
