@@ -92,8 +92,7 @@ class Source:
             except InputError as error:
                 notes.append(f"This card's own is ignored: {error}.")
         if calibration is None and self.sheet:
-            shipped = calibrations.shipped
-            calibration = shipped(self.sheet.key) or shipped(catalogue.DEFAULT_GPU)
+            calibration = calibrations.for_model(self.sheet.key)
         return calibration, tuple(notes)
 
     def card(self) -> Card:
@@ -276,9 +275,9 @@ class LiveSource(Source):
         A point that lacks one variant is timed whole, so that its variants are interleaved.
         """
         rows = self.with_probes(rows)
-        stale = {_point_key(row) for row in rows if again or row.needs_timing}
-        to_time = [row for row in rows if row.measurable and _point_key(row) in stale]
-        to_profile = [row for row in rows if row.needs_profile and _point_key(row) not in stale]
+        stale = {_group_key(row) for row in rows if again or row.needs_timing}
+        to_time = [row for row in rows if row.measurable and _group_key(row) in stale]
+        to_profile = [row for row in rows if row.needs_profile and _group_key(row) not in stale]
         if (to_time or to_profile) and isinstance(problem := self.store.problem(), NewerStoreError):
             refused = self.queue.submit(viewer, [])
             refused.error = str(problem)
@@ -312,6 +311,11 @@ def attach_all(rows: Sequence[Row], results: Iterable[Measurement | Profile]) ->
 
 def _point_key(row: Row) -> ResultKey:
     return result_key(row.experiment.name, row.case.params, row.load)
+
+
+def _group_key(row: Row) -> tuple[ResultKey, bool]:
+    """Variants that compile are timed apart from the others, and after them."""
+    return _point_key(row), row.experiment.variant(row.variant).compiles
 
 
 def _points(rows: Sequence[Row]) -> list[Point]:

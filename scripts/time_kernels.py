@@ -1,6 +1,7 @@
 """Time random kernels on this card, for the fit: `python scripts/time_kernels.py FILE [SECONDS]`.
 
-Keep FILE as timings/NAME.json.gz, where scripts/fit_traits.py finds it. The name seeds the draw.
+Keep FILE as timings/GPU-NAME.json.gz, where scripts/fit_kernels.py finds it. Its name seeds the
+draw, so give each file another.
 """
 
 import json

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from perfcore import sources
 from perfcore.costmodel.card import Card, Ceilings
+from perfcore.costmodel.fits import fit_for
 from perfcore.costmodel.predict import predict
-from perfcore.costmodel.timing import fitted
 from perfcore.experiments import registry
 from perfcore.experiments.spec import Case
 from perfcore.hardware import local, telemetry
@@ -15,6 +15,7 @@ from perfcore.results.types import Measurement, Profile
 from perfcore.runner.queue import Queue
 
 KERNEL = "nvjet_sm90_tst_256x128_64x4_1x2_h_bz_coopA_TNT"
+FIT = fit_for((9, 0))
 CEILINGS = Ceilings(3e12, {}, 1.2e-6, 6e-6)
 OFF_BY = 1.5  # what a probed term really costs, over what is assumed
 
@@ -25,7 +26,12 @@ class PretendGpu:
     def __init__(self, monkeypatch, home, name="NVIDIA H100 80GB HBM3", **constants):
         self.device = Device("cuda", name, 80 * 2**30, 132, (9, 0), 50 * 2**20, "GPU-pretend")
         self.card = Card(
-            self.device, None, CEILINGS, self.device.l2_bytes, fitted.CONSTANTS | constants
+            self.device,
+            None,
+            CEILINGS,
+            self.device.l2_bytes,
+            FIT.constants | constants,
+            FIT.spreads,
         )
         self.changes, self.before = {}, lambda job: None
         self.versions = {"torch": "2.11.0"}

@@ -4,12 +4,13 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from perfcore.analysis.rows import Row
-from perfcore.calibration.fitting import Sample, fit_card
+from perfcore.calibration.fitting import fit_card
 from perfcore.costmodel.card import Card
+from perfcore.costmodel.fits import fit_for
 from perfcore.costmodel.predict import predict
 from perfcore.costmodel.scaling import rescaled
-from perfcore.costmodel.timing import fitted
 from perfcore.experiments import registry
+from perfcore.hardware import catalogue
 from perfcore.hardware.device import Device
 from perfcore.results.types import Point
 
@@ -58,7 +59,8 @@ def fit(rows: Sequence[Row], card: Card, clock_hz: float | None) -> Card:
     """`clock_hz` is the card's highest, where NVML gives it: only a place to start."""
     ceilings = card.ceilings
     assert ceilings is not None, "they are measured first"
-    reference = Card(Device("cuda", "", 0, fitted.SM_COUNT, (9, 0)), constants=fitted.CONSTANTS)
+    usual = fit_for(card.device.capability)
+    reference = Card(catalogue.by_key(usual.gpu).as_device(), constants=usual.constants, fit=usual)
     clock_ratio = clock_hz / reference.constants["clock_hz"] if clock_hz else 1.0
     bandwidth, rates = ceilings.bandwidth_bytes_per_s, dict(ceilings.peak_flops_per_s)
     start = rescaled(reference, card, clock_ratio, bandwidth, rates)
@@ -69,7 +71,7 @@ def fit(rows: Sequence[Row], card: Card, clock_hz: float | None) -> Card:
             burst = ceilings.peak_flops_per_s[row.cost.unit]
             direct["sustained_share"] = min(row.cost.flops / row.time_s / burst, 1.0)
         elif row.measurement and row.time_s:
-            samples.append(Sample(row.cost, row.time_s))
+            samples.append((row.cost, row.time_s))
             if not row.measurement.throttle:
                 undisturbed.append(samples[-1])
     return fit_card(start.with_constants(direct), samples if flaws(rows) else undisturbed)

@@ -76,7 +76,8 @@ def _points(arguments: argparse.Namespace, device: Device, load: str = "burst") 
 def predict(arguments: argparse.Namespace) -> None:
     source: sources.Source
     if arguments.gpu is None and local.gpus():
-        source = sources.live(local.find())
+        usable = local.find()  # a card that this torch cannot use can still be predicted for
+        source = sources.live(usable if usable.is_gpu else local.gpus()[0])
     else:
         source = sources.predicted(
             catalogue.DEFAULT_GPU if arguments.gpu is None else arguments.gpu

@@ -5,8 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from perfcore.costmodel.timing.fitted import TRAITS
-from perfcore.costmodel.timing.traits import Traits
+from perfcore.costmodel.fits import Fit, fit_for
 from perfcore.dtypes import DTYPES
 from perfcore.hardware.catalogue import Datasheet, usual_link_gb_per_s
 from perfcore.hardware.device import Device
@@ -64,8 +63,8 @@ class Card:
     l2_bytes: int = 1
     constants: Mapping[str, float] = field(default_factory=dict)  # as `MEANINGS` lists them
     # By family, the ratio that nine measurements in ten stay within, above or below.
-    spreads: Mapping[str, float] = field(default_factory=lambda: TRAITS.spreads)
-    traits: Traits = field(default_factory=lambda: TRAITS, repr=False)
+    spreads: Mapping[str, float] = field(default_factory=dict)
+    fit: Fit = field(default_factory=lambda: fit_for((0, 0)), repr=False)  # that the constants suit
     kind: str = "ceilings"  # or calibrated, shipped, file or uncalibrated
     label: str = "ceilings alone"  # completes "Predictions use ..."
     notes: tuple[str, ...] = ()  # sentences on what weakens its predictions
@@ -153,8 +152,9 @@ class Card:
 
     def missed(self, traffic_bytes: float) -> float:
         """The share of its inputs that a timed kernel finds in DRAM. Tiny ones stay in L2."""
-        beyond = _ROTATED_SETS * traffic_bytes / self.l2_bytes - self.traits.first_miss_share
-        return min(max(beyond / self.traits.miss_span_share, 0.0), 1.0)
+        memory = self.fit.memory["all"]
+        beyond = _ROTATED_SETS * traffic_bytes / self.l2_bytes - memory.first_miss_l2s
+        return min(max(beyond / memory.miss_span_share, 0.0), 1.0)
 
     def start_s(self, traffic_bytes: float) -> float:
         constants = self.constants

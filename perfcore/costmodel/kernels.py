@@ -22,7 +22,7 @@ class Gemm(NamedTuple):
 class Elementwise(NamedTuple):
     """A kernel that passes over its tensors once."""
 
-    kind: str  # a key of `Traits.streams`
+    kind: str  # a key of `Fit.elementwise`
     elements: int
     width: int = 0  # of the rows that it reduces, if it does
     reused_bytes: int = 0  # the size of a tensor that the kernel before it has just written

@@ -12,7 +12,7 @@ import msgspec
 
 from perfcore import files, units
 from perfcore.costmodel.card import MEANINGS, Card
-from perfcore.costmodel.timing.fitted import CONSTANTS, TRAITS
+from perfcore.costmodel.fits import fit_for
 from perfcore.dtypes import DTYPES
 from perfcore.errors import InputError, PerfcoreError, quoted
 from perfcore.hardware import catalogue
@@ -39,9 +39,9 @@ class Calibration:
 
     @cached_property
     def card(self) -> Card:
-        device, spreads = self.device, {**TRAITS.spreads, **self.spreads}
-        sheet = catalogue.identify(device)
-        return Card(device, sheet, None, device.l2_bytes, self.constants, spreads)
+        device, fit = self.device, fit_for(self.device.capability)
+        sheet, spreads = catalogue.identify(device), {**fit.spreads, **self.spreads}
+        return Card(device, sheet, None, device.l2_bytes, self.constants, spreads, fit)
 
     def to_json(self) -> str:
         stored = {name: value for name, value in asdict(self).items() if name != "file_name"}
@@ -74,7 +74,7 @@ def _check(calibration: Calibration) -> None:
     device, known = calibration.device, calibration.constants
     if min(device.sm_count, device.l2_bytes) <= 0:
         raise ValueError("its card has no SMs or no L2")
-    for name, usual in CONSTANTS.items():
+    for name, usual in fit_for(device.capability).constants.items():
         dtype = name.removesuffix("_flops_per_s")
         if name in known and not usual / _PLAUSIBLE < known[name] < usual * _PLAUSIBLE:
             raise ValueError(f"{name} is {known[name]:.3g}, which no GPU comes near")
@@ -116,6 +116,13 @@ def shipped(gpu: str) -> Calibration | None:
         return None
     calibration = read(path)
     return replace(calibration, device=replace(calibration.device, uuid=""))
+
+
+def for_model(key: str) -> Calibration:
+    """The one shipped for this model of card, or else the one to scale from."""
+    calibration = shipped(key) or shipped(catalogue.DEFAULT_GPU)
+    assert calibration is not None, "the default card's is shipped"
+    return calibration
 
 
 def named(name: str) -> Calibration:

@@ -2,14 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import lru_cache
 
 from perfcore import units
 from perfcore.costmodel.card import Card, Ceilings
 from perfcore.costmodel.scaling import scaled
 from perfcore.errors import InputError
-from perfcore.hardware.catalogue import Datasheet
+from perfcore.hardware.catalogue import Datasheet, by_key
 from perfcore.hardware.device import Device
-from perfcore.results.calibrations import Calibration
+from perfcore.results.calibrations import Calibration, for_model
 
 _ASSUMED_L2_BYTES = 6 * 2**20
 
@@ -61,3 +62,16 @@ def with_calibration(
     label = f"an uncalibrated model, scaled from the {origin.sheet.label}'s"
     card = replace(card, l2_bytes=l2_bytes, kind="uncalibrated", label=label, notes=notes)
     return scaled(origin, card, by_ceilings=by_ceilings)
+
+
+@lru_cache
+def _catalogued(key: str) -> Card:
+    sheet = by_key(key)
+    ceilings = Ceilings(sheet.bandwidth_bytes_per_s, sheet.peak_flops_per_s)
+    card = with_ceilings(sheet.as_device(), sheet, ceilings)
+    return with_calibration(card, for_model(key), {}, by_ceilings=False)
+
+
+def catalogued(sheet: Datasheet) -> Card:
+    """A model of card with nothing measured here: its ceilings are its datasheet's."""
+    return _catalogued(sheet.key)

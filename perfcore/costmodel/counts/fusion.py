@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 from perfcore.costmodel.kernels import Cost, Elementwise, KernelCall
-from perfcore.costmodel.timing.fitted import TRAITS
 from perfcore.dtypes import DTYPE_BYTES
 
 
@@ -46,6 +45,7 @@ _CHAINS = {
 _KINDS = {"tanh": "tanh", "sin": "sin", "cos": "sin", "exp": "exp", "row max": "row max"}
 _KINDS |= dict.fromkeys(("row sum", "row mean"), "row sum")
 _KINDS |= dict.fromkeys(("subtract", "divide", "scale", "· weight"), "broadcast")
+_OTHER_IN_FP32 = ("builtin rmsnorm", "triton softmax", "triton sincos")  # they time differently
 
 
 def pointwise_step(name: str, elements: int, passes: int, dtype: str, count: int = 1) -> KernelCall:
@@ -66,12 +66,12 @@ def whole_rows(elements: int, width: int) -> tuple[int, int]:
     return elements // width, width
 
 
-def _fused_kernel(op: str, maker: str, elements: int, width: int, dtype: str) -> Elementwise | None:
+def _fused_kernel(op: str, maker: str, elements: int, width: int, dtype: str) -> Elementwise:
     if (maker, op) == ("builtin", "softmax"):
         return builtin_softmax(elements, width)
     kind = "copy" if maker == "copy" else f"{maker} {op}"
-    kind = f"{kind} {dtype}" if f"{kind} {dtype}" in TRAITS.streams else kind
-    return Elementwise(kind, elements, width) if kind in TRAITS.streams else None
+    kind += " fp32" if dtype == "fp32" and kind in _OTHER_IN_FP32 else ""
+    return Elementwise(kind, elements, width)
 
 
 def fusion_cost(

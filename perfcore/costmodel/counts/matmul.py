@@ -1,5 +1,6 @@
 """Matrix products: work, traffic, alignment, and how tiles fall onto SMs."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
@@ -104,7 +105,9 @@ def wave_boundaries(first: Tiling, last: Tiling) -> list[tuple[int, int]]:
     """Each (m, n) that needs more waves than the size before it, as m, n or both grow."""
     grows_m, grows_n = last.m > first.m, last.n > first.n
     start, stop = (first.m, last.m) if grows_m else (first.n, last.n)
-    edge = min(first.tile_m, first.tile_n)  # the tile count changes only just past a tile's edge
+    edge = math.gcd(
+        first.tile_m, first.tile_n
+    )  # the tile count changes only just past a tile's edge
     boundaries, waves = [], first.waves
     for size in range(round_up(start, edge) + 1, stop + 1, edge):
         m, n = size if grows_m else first.m, size if grows_n else first.n

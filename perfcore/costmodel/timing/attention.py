@@ -4,7 +4,7 @@ from perfcore.costmodel.card import Card
 from perfcore.costmodel.kernels import DecodeAttention, Effects, FusedAttention, Timing, overlapped
 
 _BLOCK = 128  # queries or keys; the backends' own blocks are 64 or 128
-_TUNED_HEADS = (64, 128)  # the head sizes that the traits were fitted on
+_TUNED_HEADS = (64, 128)  # the head sizes that the fit has seen
 
 
 def _padded_dim(head_dim: int, backend: str) -> int:
@@ -14,19 +14,20 @@ def _padded_dim(head_dim: int, backend: str) -> int:
 
 
 def attention_timing(
-    attend: FusedAttention, dtype: str, traffic_bytes: float, card: Card, effects: Effects
+    kernel: FusedAttention, dtype: str, traffic_bytes: float, card: Card, effects: Effects
 ) -> Timing:
     """Each score costs its products and its exponential, and each program a fixed start."""
-    backend, backward, heads, group, seq, head_dim, causal, share = attend
+    backend, backward, heads, group, seq, head_dim, causal, share = kernel
     usual = head_dim in _TUNED_HEADS and dtype != "fp32" and backend != "triton_pointers"
     family = f"{backend} attention" if usual else "unmodelled"
     name = f"{backend.removesuffix('_pointers')}_{'backward' if backward else 'forward'}"
-    constants, own, sms = card.constants, card.traits.attention[name], card.sm_count
+    constants, own, sms = card.constants, card.fit.attention[name], card.sm_count
 
-    blocks: float = seq / own.block
+    block = _BLOCK // 2 if backend.startswith("triton") else _BLOCK  # rows that a program owns
+    blocks: float = seq / block
     if effects >= Effects.PADDING:
-        blocks, head_dim = -(-seq // own.block), _padded_dim(head_dim, backend)
-    length = blocks * own.block
+        blocks, head_dim = -(-seq // block), _padded_dim(head_dim, backend)
+    length = blocks * block
     rate = constants[f"{dtype}_flops_per_s"] * constants[f"{name}_share"]
     products_s = (10 if backward else 4) * head_dim * sms / rate
     score_s = overlapped(products_s, card.cycles_s(own.score_cycles), 2)
@@ -36,7 +37,7 @@ def attention_timing(
     if causal:  # the diagonal's blocks are computed whole, and masked
         keys = length / 2 + (own.diagonal_keys if effects >= Effects.PADDING else 0)
     start_s = card.cycles_s(own.program_cycles * head_dim / _BLOCK)
-    each_s = share * (own.block * keys * score_s + start_s)
+    each_s = share * (block * keys * score_s + start_s)
 
     waves = heads * blocks / sms
     if effects >= Effects.WAVES:
@@ -56,7 +57,7 @@ def decode_timing(
     """Enough programs stream the cache at DRAM's rate. Fewer are held to what one SM can pull."""
     backend, programs, context, head_dim, splits = decode
     name = "flash whole" if backend == "flash" and splits == 1 else backend
-    own, sms = card.traits.decode[name], card.sm_count
+    own, sms = card.fit.decode[name], card.sm_count
     splits = splits or max(1, min(sms // programs, context // _BLOCK))
     tokens, waves = context / splits, programs * splits / sms
     if effects >= Effects.PADDING:

@@ -10,17 +10,19 @@ from perfcore.costmodel.kernels import Effects, Elementwise, Timing, overlapped
 _SERIAL_ROWS = 16  # from here, each row of a PyTorch reduction is left to a single warp
 _SERIAL_WIDTH = 8192  # unless it is this long
 _USUAL_WIDTH = 4096
+_QUANTISED = ("int", "unpack")  # how the kinds begin that multiply by narrow weights
 
 
 def elementwise_timing(
-    stream: Elementwise, traffic_bytes: float, card: Card, effects: Effects
+    kernel: Elementwise, traffic_bytes: float, card: Card, effects: Effects
 ) -> Timing:
-    kind, elements, width, reused_bytes, cold = stream
-    constants, traits = card.constants, card.traits
-    own = traits.streams[kind]
+    kind, elements, width, reused_bytes, cold = kernel
+    constants, memory, fitted = card.constants, card.fit.memory["all"], card.fit.elementwise
+    family = "quantised" if kind.startswith(_QUANTISED) else "pointwise"
+    own, family = (fitted[kind], family) if kind in fitted else (fitted["copy"], "unmodelled")
     hit = 0.0
     if reused_bytes:
-        hit = 1 / (1 + (reused_bytes / (traits.l2_kept_share * card.l2_bytes)) ** 3)
+        hit = 1 / (1 + (reused_bytes / (memory.l2_kept_share * card.l2_bytes)) ** 3)
     byte_s = hit / constants["l2_bytes_per_s"] + (1 - hit) / constants["dram_bytes_per_s"]
     memory_s = traffic_bytes * byte_s / own.bandwidth_share
 
@@ -38,10 +40,10 @@ def elementwise_timing(
     # Latency is shorter where the bytes are in L2, and shortest where nothing ever leaves it.
     missed = 1.0 if cold else card.missed(traffic_bytes)
     start_s = (
-        constants["launch_s"] + missed * (1 - hit * traits.hit_saving) * constants["dram_latency_s"]
+        constants["launch_s"] + missed * (1 - hit * memory.hit_saving) * constants["dram_latency_s"]
     )
-    latency_cycles *= 1 - (1 - missed) * traits.warm_saving
-    work_s = overlapped(memory_s, sm_s, traits.stream_overlap)
+    latency_cycles *= 1 - (1 - missed) * memory.warm_saving
+    work_s = overlapped(memory_s, sm_s, memory.overlap)
     # Later waves of programs hide part of a kernel's own latency.
-    start_s += overlapped(card.cycles_s(latency_cycles), work_s, traits.latency_overlap) - work_s
-    return Timing(own.family, start_s, work_s, memory_s >= sm_s)
+    start_s += overlapped(card.cycles_s(latency_cycles), work_s, memory.latency_overlap) - work_s
+    return Timing(family, start_s, work_s, memory_s >= sm_s)

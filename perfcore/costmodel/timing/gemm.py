@@ -1,4 +1,4 @@
-"""Matrix products: tiles, waves, split-K and alignment.
+"""A GEMM's time: tiles, waves, split-K and alignment.
 
 A tile takes the longer of its arithmetic and its loads from L2, and then stores its result. The
 kernel takes that times its waves, unless DRAM or the card's power-limited rate is slower. cuBLAS is
@@ -11,6 +11,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from perfcore.costmodel.card import Card
+from perfcore.costmodel.fits import AlignmentFit, Fit
 from perfcore.costmodel.kernels import Effects, Gemm, Timing, overlapped
 from perfcore.dtypes import DTYPES
 
@@ -22,7 +23,7 @@ _FIXED_TILES = ((256, 128), (128, 256), (128, 128), (128, 64), (64, 128), (64, 6
 # With 2-byte loads, cuBLAS's wider tiles are no faster than 128 × 128.
 _TILES_OF = {"fp32": (*_FIXED_TILES, (32, 32), (32, 128)), "load2": _FIXED_TILES[2:]}
 _NARROW = ("load4", "load2")
-_FAMILIES = {"flexible": "aligned matmul", **dict.fromkeys(_NARROW, "ragged matmul")}
+_RANGES = {"flexible": "aligned matmul", **dict.fromkeys(_NARROW, "ragged matmul")}
 
 
 class Plan(NamedTuple):
@@ -35,15 +36,20 @@ def _alignment(row_bytes: int) -> int:
     return min(row_bytes & -row_bytes, 128)
 
 
-def path(product: Gemm, card: Card, *, aligned: bool = False) -> str:
-    """Which family of kernels runs it: a key of `Traits.paths`."""
-    m, n, k, dtype, _, _, tile, tma, _ = product
+def _misalignment(row_bytes: int, fit: Fit) -> AlignmentFit:
+    aligned_bytes = max(_alignment(row_bytes), 8)
+    return fit.alignment[str(aligned_bytes)] if aligned_bytes < 128 else AlignmentFit()
+
+
+def kernel_family(gemm: Gemm, card: Card, *, aligned: bool = False) -> str:
+    """Which family of kernels runs it: a key of `Fit.gemm`."""
+    m, n, k, dtype, _, _, tile, tma, _ = gemm
     if tile and tma:
-        return "ours"
+        return "triton"
     if min(m, n) == 1 and dtype in ("fp32", "tf32") and not tile:
-        return "vector"
+        return "gemv"
     if dtype == "fp32":
-        return "our fp32" if tile else "fp32"
+        return "triton fp32" if tile else "fp32"
     in_bytes, out_bytes = _BYTES[dtype]
     row_bytes = min(_alignment(k * in_bytes), _alignment(n * out_bytes))
     if row_bytes < 16 and not aligned:
@@ -82,11 +88,11 @@ def _fixed_plans(m: int, n: int, k_steps: int, batch: int, sms: int, name: str) 
                 yield Plan(tile_m, tile_n, split)
 
 
-def _plans(product: Gemm, name: str, sms: int) -> Iterable[Plan]:
-    m, n, k, dtype, _, batch, tile, *_ = product
+def _plans(gemm: Gemm, name: str, sms: int) -> Iterable[Plan]:
+    m, n, k, dtype, _, batch, tile, *_ = gemm
     if tile:
         return [Plan(*tile, 1)]
-    if name == "vector":
+    if name == "gemv":
         return [Plan(min(m, 8), min(n, 8), 1)]
     k_steps = -(-k * _BYTES[dtype][0] // _STEP_BYTES)
     if name == "flexible":
@@ -95,36 +101,36 @@ def _plans(product: Gemm, name: str, sms: int) -> Iterable[Plan]:
 
 
 def _element_times_s(
-    product: Gemm, card: Card, name: str, effects: Effects
+    gemm: Gemm, card: Card, name: str, effects: Effects
 ) -> tuple[float, float, float]:
     """For one SM to load an element of A and of B, and to store one of C."""
-    _, n, k, dtype, layout, *_ = product
-    constants, traits, (in_bytes, out_bytes) = card.constants, card.traits, _BYTES[dtype]
-    own = traits.paths[name]
+    _, n, k, dtype, layout, *_ = gemm
+    constants, fit, (in_bytes, out_bytes) = card.constants, card.fit, _BYTES[dtype]
+    own = fit.gemm[name]
     a_s = b_s = card.cycles_s(1 / (constants["tile_load_bytes_per_cycle"] * own.load_share))
     c_s = card.cycles_s(1 / (constants["tile_store_bytes_per_cycle"] * own.store_share))
     if name in _NARROW:
-        a_s = b_s = card.cycles_s(1 / constants[f"{name}_bytes_per_cycle"])
+        a_s = b_s = card.cycles_s(1 / (constants[f"{name}_bytes_per_cycle"] * own.load_share))
         if name == "load2" and _alignment(k * in_bytes) >= 16:
-            a_s = b_s = a_s * traits.slower_odd_n
+            a_s = b_s = a_s * fit.alignment["odd n"].load_slowdown
     elif effects == Effects.MISALIGNMENT and dtype != "fp32":
         # Rows that start inside a 32-byte sector, or a 128-byte line, touch more of them.
-        a_s *= traits.slower_loads.get(_alignment(k * in_bytes), 1.0)
-        b_s *= traits.slower_loads.get(_alignment((k if layout == "nt" else n) * in_bytes), 1.0)
-        c_s *= traits.slower_stores.get(max(_alignment(n * out_bytes), 8), 1.0)
-    return a_s * in_bytes, b_s * in_bytes * product.stored_share, c_s * out_bytes
+        a_s *= _misalignment(k * in_bytes, fit).load_slowdown
+        b_s *= _misalignment((k if layout == "nt" else n) * in_bytes, fit).load_slowdown
+        c_s *= _misalignment(n * out_bytes, fit).store_slowdown
+    return a_s * in_bytes, b_s * in_bytes * gemm.stored_share, c_s * out_bytes
 
 
 def _fastest(
-    product: Gemm, card: Card, name: str, plans: Iterable[Plan], effects: Effects
+    gemm: Gemm, card: Card, name: str, plans: Iterable[Plan], effects: Effects
 ) -> tuple[Timing, Plan]:
-    m, n, k, dtype, _, batch, *_ = product
-    constants, own, sms = card.constants, card.traits.paths[name], card.sm_count
+    m, n, k, dtype, _, batch, *_ = gemm
+    constants, own, sms = card.constants, card.fit.gemm[name], card.sm_count
     (in_bytes, out_bytes), rate = _BYTES[dtype], constants[f"{dtype}_flops_per_s"]
-    read_bytes = batch * (m + n * product.stored_share) * k * in_bytes
+    read_bytes = batch * (m + n * gemm.stored_share) * k * in_bytes
     written_bytes = batch * m * n * out_bytes
     dram_s, power_s = card.dram_s(read_bytes, written_bytes), 2 * batch * m * n * k / rate
-    a_s, b_s, c_s = _element_times_s(product, card, name, effects)
+    a_s, b_s, c_s = _element_times_s(gemm, card, name, effects)
     math_s, tile_s = 2 * sms / (rate * own.math_share), card.cycles_s(own.tile_cycles)
     merge_s = constants["launch_s"] + card.cycles_s(own.merge_cycles)
     partial_s = 4 * batch * m * n * own.merge_passes / constants["l2_bytes_per_s"]
@@ -155,22 +161,20 @@ def _fastest(
     ending_s = merge_s if best.split > 1 else 0.0
     launch_s = card.start_s(read_bytes + written_bytes) + card.cycles_s(own.latency_cycles)
     work_s = max(best_s - ending_s, power_s)
-    family = _FAMILIES.get(name, "other matmul") if product.stored_share == 1 else "unmodelled"
+    family = _RANGES.get(name, "other matmul") if gemm.stored_share == 1 else "unmodelled"
     return Timing(family, launch_s + ending_s, work_s, dram_s > power_s), best
 
 
-def assumed_plan(product: Gemm, card: Card) -> Plan:
-    name = path(product, card)
-    return _fastest(
-        product, card, name, _plans(product, name, card.sm_count), Effects.MISALIGNMENT
-    )[1]
+def assumed_plan(gemm: Gemm, card: Card) -> Plan:
+    name = kernel_family(gemm, card)
+    return _fastest(gemm, card, name, _plans(gemm, name, card.sm_count), Effects.MISALIGNMENT)[1]
 
 
 @lru_cache(maxsize=4096)  # a page predicts the same products at every rerun
-def gemm_timing(product: Gemm, card: Card, effects: Effects) -> Timing:
+def gemm_timing(gemm: Gemm, card: Card, effects: Effects) -> Timing:
     """Short of misalignment, this is the same product in the kernel that aligned rows get."""
-    name = path(product, card, aligned=effects < Effects.MISALIGNMENT)
-    plans = _plans(product, name, card.sm_count)
+    name = kernel_family(gemm, card, aligned=effects < Effects.MISALIGNMENT)
+    plans = _plans(gemm, name, card.sm_count)
     if effects < Effects.WAVES:
-        plans = [_fastest(product, card, name, plans, Effects.WAVES)[1]]
-    return _fastest(product, card, name, plans, effects)[0]
+        plans = [_fastest(gemm, card, name, plans, Effects.WAVES)[1]]
+    return _fastest(gemm, card, name, plans, effects)[0]
