@@ -42,7 +42,7 @@ def waterfall_s(row: Row) -> dict[str, float]:
     if row.measurement and row.time_s:
         left_s = row.time_s - row.prediction.time_s
         if (
-            row.card
+            row.modelled
             and row.measurement.throttle
             and row.load == "burst"
             and row.cost.unit != "fp32"

@@ -7,7 +7,7 @@ from typing import Any
 
 from perfcore import units
 from perfcore.analysis import pricing
-from perfcore.costmodel.card import Card, Ceilings
+from perfcore.costmodel.card import Card
 from perfcore.costmodel.kernels import Cost
 from perfcore.costmodel.predict import Prediction, predict
 from perfcore.costmodel.roofline import roofline_s
@@ -25,9 +25,8 @@ def capacity_bytes(device: Device) -> int:  # OLD
     return device.capacity_bytes
 
 
-def why_unsupported(experiment: Experiment, case: Case) -> str | None:
-    lacking = case.device.lacks(case.params["dtype"]) if "dtype" in case.params else None
-    return lacking or experiment.unsupported(case)
+def why_unsupported(experiment: Experiment, case: Case) -> str | None:  # OLD
+    return experiment.why_unsupported(case)
 
 
 @dataclass
@@ -36,7 +35,7 @@ class Row:
     case: Case
     load: str
     cost: Cost
-    rates: Card
+    card: Card
     measured_as: str = "live"  # or recorded: what a measurement of it is
     status: str = "ok"
     reason: str | None = None
@@ -48,14 +47,6 @@ class Row:
     priced: tuple[Priced, ...] = ()  # the experiment's own terms, where it has some
 
     @property
-    def card(self) -> Card:  # OLD
-        return self.rates if self.modelled else None  # type: ignore[return-value]
-
-    @property
-    def ceilings(self) -> Ceilings | None:  # OLD
-        return self.rates.ceilings
-
-    @property
     def source(self) -> str:
         """Live or recorded only where it was really run, and otherwise predicted."""
         return self.measured_as if self.measurement else "predicted"
@@ -63,7 +54,7 @@ class Row:
     @property
     def modelled(self) -> bool:
         """Whether its kernels' own timing models predict it, with a 90% range and a waterfall."""
-        return self.rates.modelled and not self.by_terms
+        return self.card.modelled and not self.by_terms
 
     @property
     def by_terms(self) -> bool:
@@ -83,7 +74,8 @@ class Row:
     @property
     def capped(self) -> bool:
         """Whether the power limit is taken to hold its matmuls back."""
-        return self.load == "sustained" and self.experiment.variant(self.variant).reaches_cap
+        sustained = self.load == "sustained" or self.experiment.always_sustained
+        return sustained and self.experiment.variant(self.variant).reaches_cap
 
     @property
     def eager(self) -> bool:
@@ -97,19 +89,19 @@ class Row:
             return 0.0
         if self.priced and self.modelled:
             return total(self.priced).time_s / self.cost.launches
-        return self.rates.python_s(self.experiment.variant(self.variant).python_ratio)
+        return self.card.python_s(self.experiment.variant(self.variant).python_ratio)
 
     @property
     def plain(self) -> Prediction | None:
         """What the ceilings and launch cost alone predict."""
-        card = self.rates.at_ceilings
+        card = self.card.at_ceilings
         return predict(self.cost.kernels, card, python_s=card.python_s() if self.eager else 0.0)
 
     def timed(self) -> Prediction | None:
         """What the call would take, whether or not it fits."""
         if self.by_terms:
             return total(self.priced)
-        return predict(self.cost.kernels, self.rates, python_s=self.python_s, sustained=self.capped)
+        return predict(self.cost.kernels, self.card, python_s=self.python_s, sustained=self.capped)
 
     @property
     def key(self) -> ResultKey:
@@ -261,7 +253,7 @@ def predicted_row(
         row.roofline_s = roofline_s(
             cost.flops, cost.traffic_bytes, peak, sheet.bandwidth_bytes_per_s
         )
-    if reason := why_unsupported(experiment, case):
+    if reason := experiment.why_unsupported(case):
         row.status, row.reason = "unsupported", reason
         return row
     if not row.fits:

@@ -32,7 +32,14 @@ def serve(arguments: argparse.Namespace) -> None:
     launch.check_address(arguments.host, arguments.port)
     _load_plugins(arguments)  # to refuse a faulty one here; the server loads them for itself
     plugin_files.close()
-    launch.serve(arguments.host, arguments.port, arguments.token, arguments.trace, arguments.plugin)
+    launch.serve(
+        arguments.host,
+        arguments.port,
+        arguments.token,
+        arguments.trace,
+        arguments.plugin,
+        arguments.public_url,
+    )
 
 
 def list_experiments(arguments: argparse.Namespace) -> None:
@@ -62,7 +69,7 @@ def list_experiments(arguments: argparse.Namespace) -> None:
     print(json.dumps(listing, indent=1))
 
 
-def _points(arguments: argparse.Namespace, device: Device, load: str = "burst") -> list[Point]:
+def _points(arguments: argparse.Namespace, device: Device, sustained: bool = False) -> list[Point]:
     _load_plugins(arguments)
     experiment = registry.find(arguments.experiment)
     names = None if arguments.variants is None else arguments.variants.split(",")
@@ -70,6 +77,7 @@ def _points(arguments: argparse.Namespace, device: Device, load: str = "burst") 
     sets = parameter_sets(experiment, arguments, device)
     if arguments.out:
         files.check_destination(arguments.out)
+    load = "sustained" if sustained or experiment.always_sustained else "burst"
     return [Point(experiment.name, params, variants, load) for params in sets]
 
 
@@ -88,12 +96,11 @@ def predict(arguments: argparse.Namespace) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    load = "sustained" if arguments.sustained else "burst"
     if local.under_torchrun() and arguments.experiment.strip().lower() == RING.name:
-        ring_job.run(arguments, lambda device: _points(arguments, device, load))
+        ring_job.run(arguments, lambda device: _points(arguments, device, arguments.sustained))
         return
     device = local.find(arguments.device)
-    points = _points(arguments, device, load)
+    points = _points(arguments, device, arguments.sustained)
     source = sources.live(device)
     if points != [source.ceilings_point()]:
         jobs.measure_ceilings(source, arguments.json)

@@ -112,10 +112,6 @@ class Card:
         return self.ceilings.bandwidth_bytes_per_s
 
     @property
-    def dram_bytes_per_s(self) -> float:  # OLD
-        return self.read_bytes_per_s
-
-    @property
     def l2_bytes_per_s(self) -> float:
         return self.constants.get("l2_bytes_per_s", _ASSUMED_L2_RATIO * self.read_bytes_per_s)
 

@@ -73,13 +73,9 @@ class Cost:
 
     flops: float  # useful work, equal across variants; the kernels may execute more
     unit: str
-    steps: tuple[KernelCall, ...]
+    kernels: tuple[KernelCall, ...]
     input_bytes: int  # held before the call: operands, weights, cache, saved activations
     memory_bytes: int  # the call's peak beyond its inputs, output included
-
-    @property
-    def kernels(self) -> tuple[KernelCall, ...]:
-        return self.steps
 
     @property
     def traffic_bytes(self) -> int:

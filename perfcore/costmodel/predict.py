@@ -3,9 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from perfcore.costmodel.card import Card, Ceilings
+from perfcore.costmodel.card import Card
 from perfcore.costmodel.kernels import (
-    Cost,
     DecodeAttention,
     Effects,
     Elementwise,
@@ -130,13 +129,3 @@ def predict(
         spread = card.spreads["unmodelled"] if host_s > kernels_s else high_s / kernels_s
         low_s, high_s = time_s / spread, time_s * spread
     return Prediction(launch_s + (time_s - kernels_s), memory_s, compute_s, low_s, high_s)
-
-
-def predict_sustained(
-    cost: Cost, ceilings: Ceilings, card: Card | None
-) -> Prediction | None:  # OLD
-    from perfcore.hardware.device import Device
-
-    return predict(
-        cost.kernels, card or Card(Device("cuda", "", 0), None, ceilings), sustained=True
-    )

@@ -1,12 +1,6 @@
 """The roofline: the least time that arithmetic and memory traffic allow."""
 
 from perfcore.costmodel.card import Ceilings as Ceilings  # OLD
-from perfcore.costmodel.kernels import Cost as Cost  # OLD
-from perfcore.costmodel.kernels import KernelCall  # OLD
-from perfcore.costmodel.predict import Prediction as Prediction  # OLD
-from perfcore.dtypes import DTYPE_BYTES as DTYPE_BYTES  # OLD
-
-Step = KernelCall  # OLD
 
 
 def roofline_s(

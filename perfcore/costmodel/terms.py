@@ -15,9 +15,6 @@ _PROBED_SPREAD, _ASSUMED_SPREAD = 1.15, 2.0
 _ROUNDS = 30
 
 
-Rates = Card  # OLD
-
-
 class Term(NamedTuple):
     name: str  # completes "limited by ..."
     part: str  # of a prediction: launch, memory or compute

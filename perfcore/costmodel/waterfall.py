@@ -42,7 +42,7 @@ def modelled_causes_s(
         assert prediction is not None, "only a predicted case has a waterfall"
         return prediction
 
-    unpadded = replace(cost, steps=tuple(call for call in cost.kernels if not is_padding(call)))
+    unpadded = replace(cost, kernels=tuple(call for call in cost.kernels if not is_padding(call)))
     even, padded, whole = (
         predicted(unpadded, effects) for effects in (Effects.KERNEL, Effects.PADDING, Effects.WAVES)
     )

@@ -51,11 +51,11 @@ def _takeaway(results: Results) -> Takeaway:
         done_flops_per_s=row.cost.flops / time_s,
         intensity=str(_intensity(row)),
     )
-    peak = row.rates.flops_per_s.get("fp32")
+    peak = row.card.flops_per_s.get("fp32")
     if row.case.params["dtype"] == "fp64" or not peak:  # no fp64 peak is known
         return [found]
     said = "Its arithmetic is in fp32, which becomes the limit only at {ridge} FLOP/byte."
-    return [found.with_detail(said, ridge=ridge_flops_per_byte(peak, row.rates.read_bytes_per_s))]
+    return [found.with_detail(said, ridge=ridge_flops_per_byte(peak, row.card.read_bytes_per_s))]
 
 
 ELEMENTWISE = Experiment(

@@ -55,7 +55,7 @@ def _terms(case: Case, card: Card) -> list[Term]:
 
 
 def _cycles(row: Result, time_s: float) -> float:
-    return (time_s - row.rates.launch_s) * row.rates.clock_hz / _waits(row.case, row.rates)
+    return (time_s - row.card.launch_s) * row.card.clock_hz / _waits(row.case, row.card)
 
 
 def _unsupported(case: Case) -> str | None:
@@ -70,7 +70,7 @@ def _takeaway(results: Results) -> Takeaway:
     found: dict[str, Result] = {}
     for rows, wins in ((results.swept, ("DRAM",)), (results.focus.values(), _LEVELS)):
         for row in rows:
-            for level, share in _shares(row.case, row.rates).items():
+            for level, share in _shares(row.case, row.card).items():
                 if share == 1 and (level in wins or level not in found):
                     found[level] = row
     if not (levels := [level for level in _LEVELS if level in found]):

@@ -97,7 +97,7 @@ def _cost(case: Case) -> Cost:
         sizes["k"] = round_up(sizes["k"], PADDED_ROW_BYTES // DTYPE_BYTES[sizes["dtype"]])
     kernel = Gemm(**sizes, tile=(tiles.tile_m, tiles.tile_n), tma=_uses_tma(case))
     plain = product_cost(Gemm(**case.params))
-    cost = replace(plain, steps=(replace(plain.kernels[0], kernel=kernel),))
+    cost = replace(plain, kernels=(replace(plain.kernels[0], kernel=kernel),))
     return with_padding(cost, padded, PADDED_ROW_BYTES)
 
 

@@ -41,7 +41,7 @@ def _cost(case: Case) -> Cost:
     """Whatever they are stored as, the elements are multiplied in fp32."""
     size = case.params["size"]
     cost = matmul_cost(size, size, size, case.params["dtype"])
-    return replace(cost, unit="fp32", steps=(replace(cost.kernels[0], unit="fp32", kernel=None),))
+    return replace(cost, unit="fp32", kernels=(replace(cost.kernels[0], unit="fp32", kernel=None),))
 
 
 def _terms(case: Case, card: Card) -> list[Term]:

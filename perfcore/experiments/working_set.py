@@ -69,7 +69,7 @@ def _formula(case: Case) -> list[str]:
 def _takeaway(results: Results) -> Takeaway:
     if not (rows := results.along("read")):
         return []
-    card = rows[0].rates
+    card = rows[0].card
     origin, speeds = results.figures(rows, _BANDWIDTH)
     sizes = [row.case.params["size_bytes"] for row in rows]
     cached = speeds[: sum(l2_hit_share(size, card.l2_bytes) == 1 for size in sizes)]

@@ -146,4 +146,4 @@ def two_pass_backward_cost(shape: AttentionShape, backend: str) -> Cost:
             ("dK and dV", 4, 2 * query + 4 * key),
         )
     )
-    return replace(fused_cost(shape, row_values, backward=True), steps=steps)
+    return replace(fused_cost(shape, row_values, backward=True), kernels=steps)

@@ -56,7 +56,7 @@ def with_padding(cost: Cost, operands: Mapping[str, tuple[int, int]], padded_byt
             )
         )
         memory_bytes += rows * round_up(row_bytes, padded_bytes)
-    return replace(cost, steps=tuple(steps), memory_bytes=memory_bytes)
+    return replace(cost, kernels=tuple(steps), memory_bytes=memory_bytes)
 
 
 def alignment(*sizes: int) -> int:
