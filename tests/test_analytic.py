@@ -7,12 +7,12 @@ from hypothesis import strategies as st
 
 from perfcore.costmodel.card import Card, Ceilings
 from perfcore.costmodel.counts.attention import AttentionShape, fused_cost, naive_cost
-from perfcore.costmodel.counts.fusion import fusion_cost, pointwise_step
+from perfcore.costmodel.counts.fusion import elementwise_call, fusion_cost
 from perfcore.costmodel.counts.matmul import (
     Tiling,
     alignment,
+    matmul_call,
     matmul_cost,
-    matmul_step,
     wave_boundaries,
 )
 from perfcore.costmodel.kernels import Cost, KernelCall
@@ -34,7 +34,7 @@ def test_the_ridge_of_an_a100():
 
 @pytest.mark.parametrize(("dtype", "intensity"), [("fp32", 1 / 8), ("fp16", 1 / 4)])
 def test_the_intensity_of_relu(dtype, intensity):
-    relu = pointwise_step("relu", 1000, 2, dtype)
+    relu = elementwise_call("relu", 1000, 2, dtype)
     assert relu.flops / relu.traffic_bytes == intensity
 
 
@@ -147,7 +147,7 @@ def test_attention_memory_matches_peaks_measured_on_an_h100(variant, given, peak
 
 def test_kv_projections_turn_compute_bound_near_as_many_tokens_as_the_ridge():
     def intensity(tokens):
-        step = matmul_step("K, V", tokens, 2 * 8192, 8192, "bf16")
+        step = matmul_call("K, V", tokens, 2 * 8192, 8192, "bf16")
         return step.flops / step.traffic_bytes
 
     assert intensity(208) < 208 < intensity(220)

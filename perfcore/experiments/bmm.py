@@ -1,6 +1,6 @@
 """Batched matmul: many products of one shape in a single launch."""
 
-from perfcore.costmodel.counts.matmul import product_cost
+from perfcore.costmodel.counts.matmul import gemm_cost
 from perfcore.costmodel.kernels import Cost, Gemm
 from perfcore.dtypes import DTYPE_BYTES
 from perfcore.experiments.matmul import MATMUL
@@ -11,7 +11,7 @@ _MAX_SIZE = 2**16
 
 
 def _cost(case: Case) -> Cost:
-    return product_cost(Gemm(**case.params))
+    return gemm_cost(Gemm(**case.params))
 
 
 def _formula(case: Case) -> list[str]:

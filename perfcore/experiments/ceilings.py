@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from perfcore.costmodel.card import Ceilings
-from perfcore.costmodel.counts.fusion import pointwise_step
+from perfcore.costmodel.counts.fusion import elementwise_call
 from perfcore.costmodel.counts.matmul import matmul_cost
 from perfcore.costmodel.kernels import Cost
 from perfcore.dtypes import DTYPE_BYTES
@@ -20,7 +20,7 @@ def _cost(case: Case) -> Cost:
         size = case.params["size"]
         return matmul_cost(size, size, size, case.variant)
     elements = case.params["elements"] if case.variant == "copy" else 1
-    step = pointwise_step("negate", elements, 2, "fp32")
+    step = elementwise_call("negate", elements, 2, "fp32")
     return Cost(step.flops, "fp32", (step,), 8 * elements, 0)
 
 

@@ -6,8 +6,8 @@ from dataclasses import replace
 from perfcore.costmodel.counts.matmul import (
     Tiling,
     alignment,
+    gemm_cost,
     output_bytes_per_element,
-    product_cost,
     round_up,
     with_padding,
 )
@@ -90,13 +90,13 @@ def _padded_operands(case: Case) -> dict[str, tuple[int, int]]:
 
 def _cost(case: Case) -> Cost:
     if not (_is_ours(case) and case.device.is_gpu):
-        return product_cost(Gemm(**case.params))
+        return gemm_cost(Gemm(**case.params))
     tiles, padded = tiling(case), _padded_operands(case)
     sizes = dict(case.params)
     if "A" in padded:
         sizes["k"] = round_up(sizes["k"], PADDED_ROW_BYTES // DTYPE_BYTES[sizes["dtype"]])
     kernel = Gemm(**sizes, tile=(tiles.tile_m, tiles.tile_n), tma=_uses_tma(case))
-    plain = product_cost(Gemm(**case.params))
+    plain = gemm_cost(Gemm(**case.params))
     cost = replace(plain, kernels=(replace(plain.kernels[0], kernel=kernel),))
     return with_padding(cost, padded, PADDED_ROW_BYTES)
 

@@ -1,6 +1,6 @@
 """Profiler: small workloads whose whole torch.profiler trace is kept."""
 
-from perfcore.costmodel.counts.fusion import pointwise_step
+from perfcore.costmodel.counts.fusion import elementwise_call
 from perfcore.costmodel.counts.mlp import mlp_cost
 from perfcore.costmodel.kernels import Cost
 from perfcore.dtypes import DTYPE_BYTES
@@ -53,7 +53,10 @@ def _cost(case: Case) -> Cost:
         return other[0].cost(other[1])
     op, size, dtype = case.params["op"], case.params["size"], case.params["dtype"]
     if op == "add":
-        step, tensor_bytes = pointwise_step("add", size**2, 3, dtype), size**2 * DTYPE_BYTES[dtype]
+        step, tensor_bytes = (
+            elementwise_call("add", size**2, 3, dtype),
+            size**2 * DTYPE_BYTES[dtype],
+        )
         return Cost(step.flops, "fp32", (step,), 2 * tensor_bytes, tensor_bytes)
     return mlp_cost(size, size, MLP_LAYERS, dtype, backward=op == "mlp_backward")
 

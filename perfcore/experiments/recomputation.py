@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from perfcore import units
-from perfcore.costmodel.counts.fusion import pointwise_step
+from perfcore.costmodel.counts.fusion import elementwise_call
 from perfcore.costmodel.counts.mlp import checkpointed_mlp_cost
 from perfcore.costmodel.kernels import Cost
 from perfcore.dtypes import DTYPE_BYTES
@@ -29,7 +29,7 @@ _USEFUL_FLOPS = 6  # three sigmoids and their three gradients, counted as one ea
 
 def _sigmoids_cost(case: Case) -> Cost:
     count, dtype = case.params["elements"], case.params["dtype"]
-    steps = tuple(pointwise_step("sigmoids", count, n, dtype) for n in _PASSES[case.variant])
+    steps = tuple(elementwise_call("sigmoids", count, n, dtype) for n in _PASSES[case.variant])
     tensor_bytes = count * DTYPE_BYTES[dtype]
     live_bytes = _LIVE[case.variant] * tensor_bytes
     return Cost(_USEFUL_FLOPS * count, "fp32", steps, 2 * tensor_bytes, live_bytes)

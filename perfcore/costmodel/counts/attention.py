@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, replace
 
-from perfcore.costmodel.counts.fusion import builtin_softmax, pointwise_step
-from perfcore.costmodel.counts.matmul import product_step
+from perfcore.costmodel.counts.fusion import builtin_softmax, elementwise_call
+from perfcore.costmodel.counts.matmul import gemm_call
 from perfcore.costmodel.kernels import Cost, Elementwise, FusedAttention, Gemm, KernelCall
 from perfcore.dtypes import DTYPE_BYTES
 
@@ -74,14 +74,14 @@ def naive_cost(shape: AttentionShape, *, backward: bool) -> Cost:
     # Q·Kᵀ or dO·Vᵀ makes the scores. P·V, or dV, dQ and dK, consumes them.
     making = Gemm(seq, seq, head_dim, dtype, "nt", heads)
     consuming = Gemm(seq, head_dim, seq, dtype, "nn", heads)
-    steps = [
-        product_step("S × S product", making),
-        product_step("product with S × S", consuming, 3 if backward else 1),
-        pointwise_step("scale Q", shape.query_rows * head_dim, 2, dtype),
+    calls = [
+        gemm_call("S × S product", making),
+        gemm_call("product with S × S", consuming, 3 if backward else 1),
+        elementwise_call("scale Q", shape.query_rows * head_dim, 2, dtype),
     ]
     if shape.grouped:
         name = "sum groups" if backward else "repeat K, V"
-        steps.append(
+        calls.append(
             KernelCall(
                 name,
                 0,
@@ -91,18 +91,18 @@ def naive_cost(shape: AttentionShape, *, backward: bool) -> Cost:
             )
         )
     if shape.causal:
-        steps.append(on_scores("mask", 2, Elementwise("mask", score_elements)))
+        calls.append(on_scores("mask", 2, Elementwise("mask", score_elements)))
         if backward:
-            steps.append(on_scores("copy before masking", 2, Elementwise("copy", score_elements)))
+            calls.append(on_scores("copy before masking", 2, Elementwise("copy", score_elements)))
     if backward:
-        steps.append(on_scores("softmax gradient", 3, Elementwise("copy", score_elements), 2))
+        calls.append(on_scores("softmax gradient", 3, Elementwise("copy", score_elements), 2))
         input_bytes += scores + repeated + 3 * query  # saved probabilities, scaled Q, O and dO
         # Three score-sized gradients beside dV; or, for short sequences, one beside dQ, dK and dV.
         memory_bytes = max(3 * scores + query, scores + 3 * query, 4 * query)
     else:
-        steps.append(on_scores("softmax", 2, builtin_softmax(score_elements, seq)))
+        calls.append(on_scores("softmax", 2, builtin_softmax(score_elements, seq)))
         memory_bytes = 2 * scores + query + repeated
-    return Cost(shape.flops(backward=backward), dtype, tuple(steps), input_bytes, memory_bytes)
+    return Cost(shape.flops(backward=backward), dtype, tuple(calls), input_bytes, memory_bytes)
 
 
 def fused_cost(
@@ -118,21 +118,21 @@ def fused_cost(
         output_bytes = operand_bytes
     else:
         input_bytes, output_bytes = operand_bytes, shape.query_bytes
-    step = KernelCall(
+    call = KernelCall(
         "fused attention",
         flops,
         input_bytes + output_bytes,
         shape.dtype,
         kernel=shape.kernel(backend, backward=backward),
     )
-    return Cost(flops, shape.dtype, (step,), input_bytes, output_bytes + workspace_bytes)
+    return Cost(flops, shape.dtype, (call,), input_bytes, output_bytes + workspace_bytes)
 
 
 def two_pass_backward_cost(shape: AttentionShape, backend: str) -> Cost:
     """One kernel for dQ and one for dK and dV. Both recompute the scores: seven products in all."""
     product = shape.flops(backward=False) / 2
     query, key, row_values = shape.query_bytes, shape.key_bytes, 4 * shape.query_rows
-    steps = tuple(
+    calls = tuple(
         KernelCall(
             name,
             count * product,
@@ -146,4 +146,4 @@ def two_pass_backward_cost(shape: AttentionShape, backend: str) -> Cost:
             ("dK and dV", 4, 2 * query + 4 * key),
         )
     )
-    return replace(fused_cost(shape, row_values, backward=True), kernels=steps)
+    return replace(fused_cost(shape, row_values, backward=True), kernels=calls)

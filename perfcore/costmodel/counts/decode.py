@@ -42,11 +42,11 @@ def decode_attention_cost(
     read_bytes = shape.query_bytes + shape.cache_bytes + table_bytes
     partial_bytes = shape.partial_bytes(splits)
     written_bytes = partial_bytes or shape.query_bytes
-    steps = [
+    calls = [
         KernelCall("attend", shape.flops, read_bytes + written_bytes, shape.dtype, kernel=kernel)
     ]
     if splits > 1:
-        steps.append(
+        calls.append(
             KernelCall(
                 "merge",
                 0,
@@ -56,7 +56,7 @@ def decode_attention_cost(
         )
     unused = round_up(shape.context, page_size or 1) - shape.context
     input_bytes = read_bytes + shape.cache_bytes // shape.context * unused
-    return Cost(shape.flops, shape.dtype, (*steps,), input_bytes, shape.query_bytes + partial_bytes)
+    return Cost(shape.flops, shape.dtype, (*calls,), input_bytes, shape.query_bytes + partial_bytes)
 
 
 def quantized_weight_bytes(n: int, k: int, bits: int, group: int, dtype: str) -> int:
@@ -68,7 +68,7 @@ def linear_cost(tokens: int, n: int, k: int, dtype: str, weight_bytes: int, kern
     """x @ Wᵀ, however W is stored. The arithmetic is in x's dtype."""
     input_bytes = weight_bytes + tokens * k * DTYPE_BYTES[dtype]
     output_bytes = tokens * n * DTYPE_BYTES[dtype]
-    step = KernelCall(
+    call = KernelCall(
         "linear", 2 * tokens * n * k, input_bytes + output_bytes, dtype, kernel=kernel
     )
-    return Cost(step.flops, dtype, (step,), input_bytes, output_bytes)
+    return Cost(call.flops, dtype, (call,), input_bytes, output_bytes)

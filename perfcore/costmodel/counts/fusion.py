@@ -48,7 +48,9 @@ _KINDS |= dict.fromkeys(("subtract", "divide", "scale", "· weight"), "broadcast
 _OTHER_IN_FP32 = ("builtin rmsnorm", "triton softmax", "triton sincos")  # they time differently
 
 
-def pointwise_step(name: str, elements: int, passes: int, dtype: str, count: int = 1) -> KernelCall:
+def elementwise_call(
+    name: str, elements: int, passes: int, dtype: str, count: int = 1
+) -> KernelCall:
     """One FLOP per element, over `passes` tensors read or written."""
     traffic_bytes = passes * elements * DTYPE_BYTES[dtype]
     return KernelCall(name, elements, traffic_bytes, "fp32", count, Elementwise("copy", elements))
@@ -83,12 +85,12 @@ def fusion_cost(
     flops = sum(elements for _, passes in chain.passes if passes)
     if fused:
         kernel = _fused_kernel(op, maker, elements, width, dtype)
-        step = KernelCall(f"fused {op}", flops, 2 * tensor_bytes, kernel=kernel)
-        return Cost(flops, "fp32", (step,), tensor_bytes, tensor_bytes)
-    steps: list[KernelCall] = []
+        call = KernelCall(f"fused {op}", flops, 2 * tensor_bytes, kernel=kernel)
+        return Cost(flops, "fp32", (call,), tensor_bytes, tensor_bytes)
+    calls: list[KernelCall] = []
     for name, passes in chain.passes:
         count, kind = elements if passes else 0, _KINDS.get(name, "copy")
         kind = "copy" if kind == "broadcast" and width == elements else kind
-        kernel = Elementwise(kind, count, width if passes == 1 else 0, tensor_bytes if steps else 0)
-        steps.append(KernelCall(name, count, passes * tensor_bytes, kernel=kernel))
-    return Cost(flops, "fp32", (*steps,), tensor_bytes, chain.live_tensors * tensor_bytes)
+        kernel = Elementwise(kind, count, width if passes == 1 else 0, tensor_bytes if calls else 0)
+        calls.append(KernelCall(name, count, passes * tensor_bytes, kernel=kernel))
+    return Cost(flops, "fp32", (*calls,), tensor_bytes, chain.live_tensors * tensor_bytes)

@@ -20,43 +20,43 @@ def output_bytes_per_element(dtype: str) -> int:
     return DTYPE_BYTES[DTYPES[dtype].result]
 
 
-def product_step(name: str, product: Gemm, count: int = 1) -> KernelCall:
+def gemm_call(name: str, gemm: Gemm, count: int = 1) -> KernelCall:
     """A multiply and an add per (m, n, k); both operands read once, the result written once."""
-    m, n, k, dtype, _, batch, *_ = product
+    m, n, k, dtype, _, batch, *_ = gemm
     traffic_bytes = (m * k + k * n) * DTYPE_BYTES[dtype] + m * n * output_bytes_per_element(dtype)
-    return KernelCall(name, 2 * batch * m * n * k, batch * traffic_bytes, dtype, count, product)
+    return KernelCall(name, 2 * batch * m * n * k, batch * traffic_bytes, dtype, count, gemm)
 
 
-def matmul_step(name: str, m: int, n: int, k: int, dtype: str, count: int = 1) -> KernelCall:
-    return product_step(name, Gemm(m, n, k, dtype), count)
+def matmul_call(name: str, m: int, n: int, k: int, dtype: str, count: int = 1) -> KernelCall:
+    return gemm_call(name, Gemm(m, n, k, dtype), count)
 
 
-def product_cost(product: Gemm) -> Cost:
-    step = product_step("matmul", product)
-    output_bytes = product.batch * product.m * product.n * output_bytes_per_element(product.dtype)
+def gemm_cost(gemm: Gemm) -> Cost:
+    call = gemm_call("matmul", gemm)
+    output_bytes = gemm.batch * gemm.m * gemm.n * output_bytes_per_element(gemm.dtype)
     return Cost(
-        step.flops, step.unit, (step,), int(step.traffic_bytes) - output_bytes, output_bytes
+        call.flops, call.unit, (call,), int(call.traffic_bytes) - output_bytes, output_bytes
     )
 
 
 def matmul_cost(m: int, n: int, k: int, dtype: str) -> Cost:
-    return product_cost(Gemm(m, n, k, dtype))
+    return gemm_cost(Gemm(m, n, k, dtype))
 
 
 def with_padding(cost: Cost, operands: Mapping[str, tuple[int, int]], padded_bytes: int) -> Cost:
     """`cost` after copying operands, each (rows, columns), into rows of whole `padded_bytes`."""
     if not operands:
         return cost
-    steps, memory_bytes = list(cost.kernels), cost.memory_bytes
+    calls, memory_bytes = list(cost.kernels), cost.memory_bytes
     for name, (rows, cols) in operands.items():
         row_bytes = cols * DTYPE_BYTES[cost.unit]
-        steps.append(
+        calls.append(
             KernelCall(
                 f"pad {name}", 0, 2 * rows * row_bytes, kernel=Elementwise("pad", rows * cols)
             )
         )
         memory_bytes += rows * round_up(row_bytes, padded_bytes)
-    return replace(cost, kernels=tuple(steps), memory_bytes=memory_bytes)
+    return replace(cost, kernels=tuple(calls), memory_bytes=memory_bytes)
 
 
 def alignment(*sizes: int) -> int:

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from perfcore.costmodel.counts.fusion import pointwise_step
-from perfcore.costmodel.counts.matmul import ceil_div, matmul_step
+from perfcore.costmodel.counts.fusion import elementwise_call
+from perfcore.costmodel.counts.matmul import ceil_div, matmul_call
 from perfcore.costmodel.kernels import Cost
 from perfcore.dtypes import DTYPE_BYTES
 
@@ -12,22 +12,22 @@ def mlp_cost(batch: int, width: int, layers: int, dtype: str, *, backward: bool)
     """The forward pass, or forward and backward with gradients for the weights only."""
     activation = batch * width
     weights = layers * width * width
-    steps = [
-        matmul_step("linear", batch, width, width, dtype, layers),
-        pointwise_step("GeLU", activation, 2, dtype, layers),
+    calls = [
+        matmul_call("linear", batch, width, width, dtype, layers),
+        elementwise_call("GeLU", activation, 2, dtype, layers),
     ]
     live = 3 * activation
     if backward:
-        steps += [
-            pointwise_step("GeLU gradient", activation, 3, dtype, layers),
-            matmul_step("weight gradient", width, width, batch, dtype, layers),
-            matmul_step("input gradient", batch, width, width, dtype, layers - 1),
+        calls += [
+            elementwise_call("GeLU gradient", activation, 3, dtype, layers),
+            matmul_call("weight gradient", width, width, batch, dtype, layers),
+            matmul_call("input gradient", batch, width, width, dtype, layers - 1),
         ]
         live = max((2 * layers + 1) * activation + width * width, weights + 3 * activation)
-    flops = sum(step.flops * step.count for step in steps)
+    flops = sum(call.flops * call.count for call in calls)
     element_bytes = DTYPE_BYTES[dtype]
     input_bytes = (weights + 2 * activation) * element_bytes
-    return Cost(flops, dtype, tuple(steps), input_bytes, live * element_bytes)
+    return Cost(flops, dtype, tuple(calls), input_bytes, live * element_bytes)
 
 
 def checkpointed_mlp_cost(batch: int, width: int, layers: int, dtype: str, segment: int) -> Cost:
@@ -35,11 +35,11 @@ def checkpointed_mlp_cost(batch: int, width: int, layers: int, dtype: str, segme
     their input, and run forward again when their turn comes; with 0, every activation is kept."""
     activation, element_bytes = batch * width, DTYPE_BYTES[dtype]
     useful = [
-        matmul_step("linear", batch, width, width, dtype, layers),
-        pointwise_step("GeLU", activation, 2, dtype, layers),
-        pointwise_step("GeLU gradient", activation, 3, dtype, layers),
-        matmul_step("weight gradient", width, width, batch, dtype, layers),
-        matmul_step("input gradient", batch, width, width, dtype, layers),
+        matmul_call("linear", batch, width, width, dtype, layers),
+        elementwise_call("GeLU", activation, 2, dtype, layers),
+        elementwise_call("GeLU gradient", activation, 3, dtype, layers),
+        matmul_call("weight gradient", width, width, batch, dtype, layers),
+        matmul_call("input gradient", batch, width, width, dtype, layers),
     ]
     again = []
     if segment:  # the repeat stops once it has all that the backward pass needs: before a last GeLU
@@ -53,7 +53,7 @@ def checkpointed_mlp_cost(batch: int, width: int, layers: int, dtype: str, segme
         arriving, done = layer < layers - 1, (layers - 1 - layer) * width * width
         return done + max((kept + arriving + 2) * activation, (kept + 2) * activation + width**2)
 
-    flops = sum(step.flops * step.count for step in useful)
+    flops = sum(call.flops * call.count for call in useful)
     input_bytes = (layers * width * width + 2 * activation) * element_bytes
     peak_bytes = max(map(live, range(layers))) * element_bytes
     return Cost(flops, dtype, (*useful, *again), input_bytes, peak_bytes)
