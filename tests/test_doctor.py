@@ -1,5 +1,6 @@
 """`perfcore doctor`, with each fault made for real."""
 
+import argparse
 import json
 import os
 import shutil
@@ -12,10 +13,13 @@ from types import SimpleNamespace
 
 import fake_driver
 import pytest
+from page_helpers import visit
 
+from perfcore.cli import jobs
 from perfcore.cli.main import main
 from perfcore.errors import PerfcoreError
 from perfcore.hardware import local, toolchain
+from perfcore.hardware.torch_build import Obstacle
 from perfcore.health import doctor, setting_checks
 from perfcore.runner import lock, trials
 from perfcore.runner.process import Child
@@ -115,6 +119,15 @@ def test_a_shared_v100_with_a_build_for_cuda_13(tmp_path):
     assert found["torch on the GPU"]["cause"] == "old_card"
     assert (found["Compute mode"]["cause"], found["MPS"]["cause"]) == ("exclusive_process", "mps")
     assert found["Host memory limit"]["figures"] == {"limit_bytes": 900 * 2**20, "origin": "Slurm"}
+
+
+def test_the_shell_and_the_page_say_that_a_gpu_is_unused(look, monkeypatch, capsys):
+    unused = Obstacle("old_driver", "Tesla T4", "the driver is old", "Run `this`")
+    monkeypatch.setattr(local, "unused_gpu", lambda: unused)
+    assert local.cpu_notice() in [each.value for each in visit("health", unfold=False).warning]
+    for device, said in ((None, f"perfcore: {local.cpu_notice()}\n"), ("cpu", "")):
+        jobs.say_if_gpu_is_unused(argparse.Namespace(device=device))
+        assert capsys.readouterr().err == said
 
 
 def test_a_missing_nvrtc_is_said_without_the_loaders_search(monkeypatch):

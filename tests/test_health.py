@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from page_helpers import text, visit
+from page_helpers import press, text, visit
 
 from perfcore import sources
 from perfcore.cli.main import main
@@ -361,7 +361,7 @@ def test_the_page_checks_cancels_and_shows_the_doctor(pretend, monkeypatch):
     assert run.latest(gpu.source).finished.wait(30)
     release.set()
     assert run.latest(gpu.source).to_show is finished and "<h2>Sound</h2>" in shown(app.run())
-    assert "Sound, as recorded" in shown(visit("health", source="recorded-h200-sxm"))
+    assert "Sound, as recorded" in shown(press(visit("health", source="cpu"), "Recorded H200"))
 
 
 def test_the_overview_explains_a_missing_nvml(pretend, monkeypatch):

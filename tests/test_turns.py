@@ -145,6 +145,7 @@ def test_a_child_inherits_quotas_and_paths_but_no_math_settings(monkeypatch):
     removed += "CUBLAS_WORKSPACE_CONFIG TORCH_CUDNN_SDPA_PREFERRED TRITON_INTERPRET "
     removed += "TORCHDYNAMO_DISABLE TORCH_COMPILE_DISABLE TORCHINDUCTOR_MAX_AUTOTUNE"
     kept = "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE NCCL_ALGO TRITON_PTXAS_PATH TORCHINDUCTOR_CACHE_DIR"
+    kept += " TORCHINDUCTOR_VEC_ISA_OK"
     for name in (names := {*removed.split(), *kept.split()}):
         monkeypatch.setenv(name, "1")
     child = Child("stub_worker", {"PYTHONPATH": str(Path(__file__).parent)})

@@ -24,13 +24,7 @@ class Variable(NamedTuple):
 
 
 # These match a pattern below, but only describe the installation.
-_HARMLESS = (
-    "TORCHINDUCTOR_CACHE_DIR",
-    "TORCHINDUCTOR_VEC_ISA_OK",
-    "NCCL_VERSION",
-    "NCCL_HOME",
-    "NCCL_ROOT_DIR",
-)
+_HARMLESS = ("TORCHINDUCTOR_CACHE_DIR", "NCCL_VERSION", "NCCL_HOME", "NCCL_ROOT_DIR")
 # One compile at a time needs no pool of processes, which would take seconds to start.
 _OWN = {"TORCHINDUCTOR_COMPILE_THREADS": "1"}
 
@@ -83,8 +77,9 @@ RULES = (
     Rule("NCCL_* TORCH_NCCL_* GLOO_*", "configures the collectives for this network", kept=True),
     Rule("TRITON_PTXAS_*PATH", "chooses the assembler of Triton's kernels", kept=True),
     Rule(
-        "OMP_NUM_THREADS MKL_NUM_THREADS ATEN_CPU_CAPABILITY ONEDNN_MAX_CPU_ISA",
-        "limits the threads or instructions of timings on the CPU",
+        "OMP_NUM_THREADS MKL_NUM_THREADS ATEN_CPU_CAPABILITY ONEDNN_MAX_CPU_ISA "
+        "TORCHINDUCTOR_VEC_ISA_OK",
+        "sets the threads or instructions of timings on the CPU",
         kept=True,
     ),
     Rule(
@@ -96,7 +91,10 @@ RULES = (
 
 
 def _rule(name: str) -> Rule | None:
-    matching = (r for r in RULES if any(fnmatchcase(name, each) for each in r.patterns.split()))
+    """The last that matches, so that a kept name can be an exception to a pattern before it."""
+    matching = (
+        r for r in reversed(RULES) if any(fnmatchcase(name, each) for each in r.patterns.split())
+    )
     return None if name in _HARMLESS else next(matching, None)
 
 

@@ -81,7 +81,8 @@ def cpu_notice() -> str | None:
     """`unused_gpu` in words, for the top of a page and for the shell. Commands are in backticks."""
     if (found := unused_gpu()) is None:
         return None
-    return f"Measuring on the CPU, not on the {found.card}: {found.cause}. {found.remedy}."
+    opening = f"Live measurements run on the CPU, not on the {found.card}"
+    return f"{opening}: {found.cause}. {found.remedy}."
 
 
 @cache

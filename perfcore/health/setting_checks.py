@@ -22,7 +22,7 @@ _MODES = {
         "Compute mode",
         "The card is in exclusive-process mode. Timing, profiling and collectives take turns at "
         "its one context, which costs a few seconds at each change. Nothing can be measured while "
-        "another program holds it.",
+        "another program holds it, and a worker holds it until it has idled for PERFCORE_IDLE_S.",
     ),
     "mps": (
         "MPS",

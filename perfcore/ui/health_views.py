@@ -13,6 +13,7 @@ from perfcore.health.records import to_json
 from perfcore.health.report import Report, single
 from perfcore.results.recorded import recorded_gpus
 from perfcore.sources import LiveSource, Source
+from perfcore.ui.frame import source_picker
 from perfcore.ui.frame.layout import Page
 from perfcore.ui.streamlit_compat import DeltaGenerator
 
@@ -57,14 +58,13 @@ def _offer_recordings() -> None:
     with st.container(horizontal=True, vertical_alignment="center"):
         st.caption("To see what a healthy GPU's report looks like:", width="content")
         for gpu in recorded_gpus():
-            choice = {"source": f"recorded-{gpu}"}
             label = f"Recorded {gpu.partition('-')[0].upper()}"
             st.button(
                 label,
                 type="tertiary",
                 icon=":material/arrow_forward:",
-                on_click=st.session_state.update,
-                args=(choice,),
+                on_click=source_picker.choose,
+                args=(f"recorded-{gpu}",),
             )
 
 
