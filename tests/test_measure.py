@@ -7,7 +7,6 @@ import pytest
 import torch
 from helpers import point
 
-from perfcore.analysis.rows import why_unsupported
 from perfcore.experiments.registry import EXPERIMENTS
 from perfcore.experiments.spec import Case
 from perfcore.hardware import local
@@ -55,7 +54,7 @@ def test_every_variant_passes_its_check_on_awkward_shapes(experiment, given, dty
     variants = [
         name
         for name in declared.choose_variants()
-        if name != "compiled" and not why_unsupported(declared, Case(params, name, CPU))
+        if name != "compiled" and not declared.why_unsupported(Case(params, name, CPU))
     ]
     results = run(experiment, variants, **params)
     assert [(r.variant, r.reason) for r in results] == [(name, None) for name in variants]

@@ -15,6 +15,7 @@ from perfcore.results.recorded import recorded_gpus
 from perfcore.sources import LiveSource, Source
 from perfcore.ui.frame import source_picker
 from perfcore.ui.frame.layout import Page
+from perfcore.ui.frame.progress import show_progress
 from perfcore.ui.streamlit_compat import DeltaGenerator
 
 _POLL_S = 0.5
@@ -35,19 +36,6 @@ def _show_report(page: Page, report: Report, actions: DeltaGenerator) -> None:
         actions.download_button(label, build, f"{name}.{extension}", mime, on_click="ignore")
     st.html(html.verdict(report))
     page.section("Every check and timing", lambda: st.html(html.details(report)))
-
-
-def _show_progress(check: run.Run) -> None:
-    @st.fragment(run_every=_POLL_S)
-    def progress() -> None:
-        if check.finished.is_set():
-            st.rerun()
-        share, stage = check.progress
-        with st.container(border=True, horizontal=True, vertical_alignment="center"):
-            st.progress(share, f"Checking: {stage}")
-            st.button("Cancel", key="cancel check", on_click=check.cancel)
-
-    progress()
 
 
 def _start(source: LiveSource) -> None:
@@ -72,7 +60,7 @@ def _show_live(page: Page, source: LiveSource) -> None:
     check = run.latest(source)
     running = check is not None and not check.finished.is_set()
     if check and running:
-        _show_progress(check)
+        show_progress(check, "Checking", "cancel check")
     actions = st.container(border=check is None, horizontal=True, vertical_alignment="center")
     if check:
         if not running:
