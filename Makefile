@@ -8,7 +8,7 @@ PROCESSES ?= $(if $(wildcard /dev/nvidiactl),0,2)
 # cu130, cu128, cu126 or cpu. By default, the one that suits the driver and the cards.
 export TORCH_BUILD
 
-.PHONY: install run test lint FORCE
+.PHONY: install run test test-long lint FORCE
 
 install: .venv/.installed
 
@@ -17,6 +17,10 @@ run: .venv/.installed
 
 test: .venv/.installed-dev
 	$(BIN)/pytest --numprocesses $(PROCESSES) --dist loadfile $(ARGS)
+
+# Also the exhaustive grids, of which `make test` runs a sample.
+test-long:
+	PERFCORE_LONG_TESTS=1 $(MAKE) test
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

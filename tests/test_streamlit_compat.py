@@ -67,6 +67,21 @@ def test_a_released_upload_is_gone_from_the_session():
     assert (state["before"], state["after"], upload.getvalue()) == (1, 0, b"")
 
 
+def test_the_page_that_runs_and_what_asked_for_it():
+    def script():
+        import streamlit as st
+        from streamlit.runtime.scriptrunner import get_script_run_ctx
+
+        from perfcore.ui import streamlit_compat
+
+        st.session_state["page"] = streamlit_compat.current_page()
+        st.session_state["back"] = streamlit_compat.is_history_navigation()
+        st.session_state["expected"] = get_script_run_ctx().active_script_hash
+
+    state = AppTest.from_function(script).run(timeout=60).session_state
+    assert state["page"] == state["expected"] != "" and state["back"] is False
+
+
 def test_a_session_is_seen_to_connect_disconnect_and_expire(tmp_path, monkeypatch):
     """In a real runtime, whose frames are the ones that a browser would get."""
     script = "import streamlit as st\nfrom perfcore.ui import streamlit_compat as compat\n"

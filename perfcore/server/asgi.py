@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import importlib
 import logging
 import threading
 from collections.abc import AsyncIterator
@@ -12,12 +13,12 @@ import streamlit as st
 from starlette.middleware import Middleware
 
 from perfcore import sources
+from perfcore.hardware import local
 from perfcore.plugins import files
 from perfcore.server.guard import Guard, Policy
 from perfcore.server.pacing import Pacing
 from perfcore.server.public_url import SubPath
 from perfcore.ui import streamlit_compat
-from perfcore.ui.frame.shell import preload
 
 _EVERY_INTERFACE = ("", "0.0.0.0", "::")
 _TIDY_S = 30.0
@@ -53,6 +54,12 @@ def _greeting() -> str:
     return f"GPU Performance Explorer: {url}"
 
 
+def _preload() -> None:
+    """Do the first page's slow imports and driver queries before a browser asks for it."""
+    local.versions(local.find())
+    importlib.import_module("perfcore.ui.frame.experiment_page")
+
+
 async def _tidy() -> None:
     """Free what viewers have left behind: their uploads, results and trace processes."""
     while True:
@@ -68,7 +75,7 @@ async def lifespan(app: object) -> AsyncIterator[None]:
     except OSError as error:  # a full log or a closed pipe need not stop the server
         logging.getLogger(__name__).warning("%s (standard output: %s)", _greeting(), error.strerror)
     sources.results().most_cases = _MOST_CASES
-    threading.Thread(target=preload, daemon=True).start()
+    threading.Thread(target=_preload, daemon=True).start()
     # A collection after every redraw takes as long as the redraw, so `_tidy` does it instead.
     streamlit_compat.set_server_option("runner.postScriptGC", False)
     tidying = asyncio.create_task(_tidy())
