@@ -4,6 +4,7 @@ import asyncio
 import gc
 import importlib
 import logging
+import sys
 import threading
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -75,6 +76,8 @@ async def lifespan(app: object) -> AsyncIterator[None]:
     except OSError as error:  # a full log or a closed pipe need not stop the server
         logging.getLogger(__name__).warning("%s (standard output: %s)", _greeting(), error.strerror)
     sources.results().most_cases = _MOST_CASES
+    # The queue's thread waits this long for a redraw at each of a point's system calls.
+    sys.setswitchinterval(1e-3)
     threading.Thread(target=_preload, daemon=True).start()
     # A collection after every redraw takes as long as the redraw, so `_tidy` does it instead.
     streamlit_compat.set_server_option("runner.postScriptGC", False)
