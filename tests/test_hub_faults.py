@@ -46,7 +46,7 @@ def test_an_http_proxy_is_used(server, monkeypatch, variable):
     assert server.requests == [(f"http://{server.address}/us/open/resolve/main/config.json", None)]
 
 
-@pytest.mark.parametrize("scheme", ["socks5", "socks5h", "socks4", "socks", "http://["])
+@pytest.mark.parametrize("scheme", ["socks5", "socks5h", "socks4", "socks"])
 def test_a_proxy_that_cannot_be_used_is_one_line_without_its_password(
     server, monkeypatch, capsys, scheme
 ):

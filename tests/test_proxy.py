@@ -163,9 +163,12 @@ def test_the_form_upload_and_download_through_a_proxy_that_strips_the_path(site,
         assert cookie["path"] == PREFIX
 
         page.locator("input[type=file]").first.set_input_files(trace)
-        page.locator("[class*=st-key-][class*=-export] button").first.click()
+        page.get_by_role("tab").first.wait_for()  # the trace was read
+
+        page.goto(f"{site.url}?{PREDICTED}")
+        page.locator("[class*=st-key-table-export] button").first.click()
         with page.expect_download() as started:
-            page.get_by_role("button", name="JSON").first.click()
+            page.get_by_role("button", name="JSON", exact=True).click()
         assert json.loads(Path(started.value.path()).read_text())
     assert site.hosts_contacted() == []
 
@@ -175,7 +178,7 @@ def test_the_printed_link_through_a_proxy_that_keeps_the_path(site, page):
     with site.proxy(strips=False):
         page.goto(site.link.replace("/?", f"?{PREDICTED}&"))  # as typed, without the last slash
         assert page.url.startswith(f"{site.url}?") and "token" not in settings(page)
-        playwright.expect(page.get_by_role("button", name="Experiments")).to_be_visible()
+        playwright.expect(page.get_by_role("heading", name="Overview")).to_be_visible()
 
         page.goto(f"{site.url}training/?model=hub&{PREDICTED}")
         page.get_by_label("Hub name", exact=True).fill("us/open")

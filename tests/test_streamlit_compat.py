@@ -40,6 +40,7 @@ def test_no_other_module_imports_streamlits_internals():
     users = {
         path.relative_to(ROOT).as_posix()
         for path in (ROOT / "app.py", *ROOT.glob("pages/*.py"), *ROOT.glob("perfcore/**/*.py"))
+        if "streamlit" in path.read_text()
         for name in imported_modules(path)
         if name.partition(".")[0] == "streamlit" and name not in PUBLIC
     }
@@ -67,19 +68,19 @@ def test_a_released_upload_is_gone_from_the_session():
     assert (state["before"], state["after"], upload.getvalue()) == (1, 0, b"")
 
 
-def test_the_page_that_runs_and_what_asked_for_it():
-    def script():
-        import streamlit as st
-        from streamlit.runtime.scriptrunner import get_script_run_ctx
-
-        from perfcore.ui import streamlit_compat
-
-        st.session_state["page"] = streamlit_compat.current_page()
-        st.session_state["back"] = streamlit_compat.is_history_navigation()
-        st.session_state["expected"] = get_script_run_ctx().active_script_hash
-
-    state = AppTest.from_function(script).run(timeout=60).session_state
-    assert state["page"] == state["expected"] != "" and state["back"] is False
+def test_the_page_that_runs_and_what_asked_for_it(tmp_path):
+    (tmp_path / "app.py").write_text(
+        "import streamlit as st\nst.navigation(['first.py', 'second.py']).run()"
+    )
+    for name in ("first.py", "second.py"):
+        (tmp_path / name).write_text(
+            "import streamlit as st\nfrom perfcore.ui import streamlit_compat as compat\n"
+            "st.session_state['seen'] = compat.current_page(), compat.is_history_navigation()"
+        )
+    app = AppTest.from_file(tmp_path / "app.py", default_timeout=60)
+    first, again = (app.run().session_state["seen"] for _ in range(2))
+    second = app.switch_page("second.py").run().session_state["seen"]
+    assert first == again != second and first[1] is False
 
 
 def test_a_session_is_seen_to_connect_disconnect_and_expire(tmp_path, monkeypatch):
