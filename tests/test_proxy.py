@@ -166,7 +166,8 @@ def test_the_form_upload_and_download_through_a_proxy_that_strips_the_path(site,
         page.get_by_role("tab").first.wait_for()  # the trace was read
 
         page.goto(f"{site.url}?{PREDICTED}")
-        page.locator("[class*=st-key-table-export] button").first.click()
+        page.get_by_text("Every catalogued card").click()
+        page.locator("details[open]").get_by_role("button", name="Export").click()
         with page.expect_download() as started:
             page.get_by_role("button", name="JSON", exact=True).click()
         assert json.loads(Path(started.value.path()).read_text())
