@@ -16,7 +16,7 @@ _KEY = "address"
 # Both texts are percent-encoded, so neither can end its string.
 _COMPLETE = """<script>{{
 const wait = setInterval(() => {{
-  if (location.pathname === "{last_path}") return;
+  if (location.pathname.replace(/[/]$/, "") !== "{path}") return;
   clearInterval(wait);
   history.replaceState(history.state, "", location.pathname + "?{query}");
 }}, 20);
@@ -27,7 +27,8 @@ setTimeout(() => clearInterval(wait), 5000);
 @dataclass
 class _Visit:
     page: str | None = None
-    from_another_page: bool = False  # until its first write
+    by_click: bool = False  # opened from another page, and not changed since
+    written: Settings | None = None
     # A request can leave the browser before a write arrives, and then holds an older address.
     known: deque[Settings] = field(default_factory=lambda: deque(maxlen=20))
 
@@ -69,15 +70,18 @@ def write(*page_and_settings: Any) -> None:
         mark_as_read()
     visit = _visit()
     _remember(settings)
-    if settings != st.query_params.to_dict():
-        if visit.from_another_page and st.context.url:
-            # Streamlit can only add to the history, and opening this page has added its step.
-            last_path = quote(urlsplit(st.context.url).path or "/", "/%")
-            script = _COMPLETE.format(last_path=last_path, query=urlencode(settings))
-            st.sidebar.html(script, unsafe_allow_javascript=True)
-        else:
-            st.query_params.from_dict(settings)
-    visit.from_another_page = False
+    has_changed = visit.written not in (None, settings)
+    visit.written = settings
+    visit.by_click &= not has_changed
+    if not has_changed and settings == st.query_params.to_dict():
+        return
+    if visit.by_click and st.context.url:
+        # Streamlit can only add to the history, and opening this page has added its step.
+        path = quote(urlsplit(st.context.url).path, "/%")
+        script = _COMPLETE.format(path=path, query=urlencode(settings))
+        st.sidebar.html(script, unsafe_allow_javascript=True)
+    else:
+        st.query_params.from_dict(settings)
 
 
 # Until the pages with views of their own use `Tabs`.
