@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from perfcore import sources, units
-from perfcore.results import export, history, run_files
+from perfcore.results import history, run_files
 from perfcore.results.compare import Comparison
 from perfcore.results.store import Store
 
@@ -36,7 +36,7 @@ def main(path: Path) -> None:
     timed("list", lambda: history.in_store(store))
     contents = timed("load them all", lambda: history.load(store, "all-1"))
     timed("compare", lambda: Comparison(contents, contents))
-    data = export.to_json(contents.rows(), contents.provenance()).encode()
+    data = contents.exported("json").encode()
     timed(f"read their {units.size(len(data))} run file", lambda: run_files.parse(data, "run"))
     with path.open("r+b") as file:
         file.write(bytes(100))

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from typing import Any
 
 from tabulate import tabulate
@@ -40,6 +41,7 @@ def terminal_table(rows: Iterable[Mapping[str, Any]]) -> str:
     return tabulate(cells, "keys", disable_numparse=True)
 
 
+@lru_cache(maxsize=1024)  # most cells repeat the row above
 def to_csv(text: str) -> str:
     """A whole cell. Spreadsheets take what follows an apostrophe as text."""
     lines = (printable(line, None) for line in text.splitlines())
@@ -52,6 +54,7 @@ def from_csv(cell: str) -> str:
     return _FORMULA_GUARD.sub(r"\1", cell) if "'" in cell else cell
 
 
+@lru_cache(maxsize=1024)
 def to_markdown(text: str) -> str:
     return _MARKUP.sub(r"\\\g<0>", printable(text, None))
 

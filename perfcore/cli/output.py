@@ -8,7 +8,7 @@ from typing import Any
 
 from tabulate import tabulate
 
-from perfcore import units
+from perfcore import files, units
 from perfcore.analysis.advice import advise
 from perfcore.analysis.causes import assumed_tile, real_kernel, unit_cost, waterfall_s
 from perfcore.analysis.explain import explanation, range_text, tile_sentence
@@ -16,8 +16,6 @@ from perfcore.analysis.rows import Row
 from perfcore.escapes import printable, without_controls
 from perfcore.experiments import registry
 from perfcore.experiments.spec import Param
-from perfcore.files import check_destination as check_destination
-from perfcore.files import write as write
 from perfcore.hardware import catalogue
 from perfcore.plugins.outline import knows_bytes, limit_of, origin_lines, with_origins
 from perfcore.results import export
@@ -179,7 +177,7 @@ def save(
 ) -> None:
     """The file's name chooses the format."""
     flat = export.FLAT.get(export.ending(path))
-    write(path, flat(records, provenance) if flat else as_json())
+    files.write(path, flat(records, provenance) if flat else as_json())
 
 
 def emit(rows: Sequence[Row], source: Source, arguments: argparse.Namespace, kind: str) -> None:

@@ -98,15 +98,19 @@ def _added_columns(a: Contents, b: Contents) -> set[tuple[str, str]]:
     return added
 
 
+def _without(measurement: Measurement, ignored: set[tuple[str, str]]) -> Measurement:
+    name = measurement.experiment.lower()
+    params = {k: v for k, v in measurement.params.items() if (name, column_name(k)) not in ignored}
+    return replace(measurement, params=params)
+
+
 def _sides(
     run: Contents, experiments: Collection[str] | None, ignored: set[tuple[str, str]]
 ) -> dict[Case, Side]:
     repeats = defaultdict(list)
     for each in run.measurements:
-        name = each.experiment.lower()
-        if experiments is None or name in experiments:
-            params = {k: v for k, v in each.params.items() if (name, column_name(k)) not in ignored}
-            kept = each if len(params) == len(each.params) else replace(each, params=params)
+        if experiments is None or each.experiment.lower() in experiments:
+            kept = _without(each, ignored) if ignored else each
             repeats[case_of(kept)].append(kept)
     return {case: _side(found, run) for case, found in repeats.items()}
 
@@ -126,7 +130,9 @@ class Pair:
 
     @property
     def params(self) -> dict[str, Any]:
-        return next(iter(self.sides.values())).shown.params
+        side = self.a or self.b
+        assert side
+        return side.shown.params
 
     @property
     def where(self) -> str:

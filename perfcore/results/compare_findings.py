@@ -37,8 +37,8 @@ def cells(pair: Pair) -> dict[str, str]:
     noise = pair.change_noise
     return {
         "at": pair.where,
-        "A": units.duration(pair.a and pair.a.time_s),
-        "B": units.duration(pair.b and pair.b.time_s),
+        "A": units.duration(pair.a.time_s if pair.a else None),
+        "B": units.duration(pair.b.time_s if pair.b else None),
         "change": change_text(pair.change),
         "noise": change_text(noise).removeprefix("+"),  # rounded as the change is
         "verdict": verdict_text(pair.verdict),

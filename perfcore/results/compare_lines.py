@@ -26,27 +26,28 @@ def _sizes(pair: Pair) -> dict[str, float]:
     return {name: value for name, value in pair.params.items() if type(value) in (int, float)}
 
 
-def _axes(pairs: Sequence[Pair]) -> list[tuple[str, ...]]:
-    axes: dict[tuple[str, ...], None] = {}
-    for sizes in map(_sizes, pairs):
+def _axes(cases: Sequence[dict[str, float]]) -> list[tuple[str, ...]]:
+    """Each size, and each set of equal sizes, that takes enough values to make a line."""
+    axes: dict[tuple[str, ...], set[float]] = defaultdict(set)
+    for sizes in cases:
         for name, value in sizes.items():
-            axes[name,] = axes[tuple(other for other in sizes if sizes[other] == value)] = None
-    return list(axes)[:_MOST_AXES]
+            axes[name,].add(value)
+            axes[tuple([other for other in sizes if sizes[other] == value])].add(value)
+    return [axis for axis, values in axes.items() if len(values) >= _FEWEST_POINTS][:_MOST_AXES]
 
 
 def lines(pairs: Sequence[Pair]) -> list[Line]:
     """Of one variant of an experiment. Those with the most shared cases come first."""
-    timed = [pair for pair in pairs if any(side.time_s for side in pair.sides.values())]
-    groups = defaultdict(list)
-    for axis in _axes(timed):
-        for pair in timed:
-            sizes = _sizes(pair)
+    timed = [pair for pair in pairs if (pair.a and pair.a.time_s) or (pair.b and pair.b.time_s)]
+    cases, groups = list(map(_sizes, timed)), defaultdict(list)
+    for axis in _axes(cases):
+        for pair, sizes in zip(timed, cases, strict=True):
             if len(values := {sizes.get(name) for name in axis}) == 1 and None not in values:
-                rest = {name: value for name, value in pair.params.items() if name not in axis}
-                groups[axis, pair.settings_text(rest)].append((sizes[axis[0]], pair))
+                rest = tuple([item for item in pair.params.items() if item[0] not in axis])
+                groups[axis, rest, pair.case.load].append((sizes[axis[0]], pair))
     found = [
-        Line(axis, fixed, points)
-        for (axis, fixed), points in groups.items()
+        Line(axis, points[0][1].settings_text(dict(rest)), points)
+        for (axis, rest, _), points in groups.items()
         if len({x for x, _ in points}) >= _FEWEST_POINTS
     ]
     found.sort(key=lambda line: -sum(pair.change is not None for _, pair in line.points))

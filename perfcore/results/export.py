@@ -16,11 +16,13 @@ Provenance = Mapping[str, Any]
 
 
 def _text(value: object) -> str:
+    if value is None or isinstance(value, str):
+        return value or ""
     if isinstance(value, Mapping):
         return ", ".join(f"{key}={_text(item)}" for key, item in value.items())
     if isinstance(value, list | tuple):
         return "; ".join(map(_text, value))
-    return "" if value is None else str(value)
+    return str(value)
 
 
 def provenance_text(provenance: Provenance) -> dict[str, str]:

@@ -73,7 +73,10 @@ class Compared:
         self.overview = charts.overview(comparison)
         self.judged = lru_cache(4)(partial(_judged, comparison))
         self.sweeps = lru_cache(4)(partial(_sweeps, comparison))
-        self.judged(DEFAULT_THRESHOLD)  # here, where other viewers wait for it and do not repeat it
+        # The first view is made here, where other viewers wait for it and do not repeat it.
+        self.judged(DEFAULT_THRESHOLD)
+        if groups:
+            self.sweeps(self.most_changed)
 
 
 # Streamlit hashes no argument whose name starts with an underscore, and locks each key.
