@@ -1,8 +1,10 @@
 """Inference: predicted speed and memory of a model, and a simulation of serving it."""
 
-from perfcore.ui.frame.planning import Planning
-from perfcore.ui.frame.shell import one_line_errors
+from perfcore.ui.frame.layout import Page
+from perfcore.ui.frame.messages import one_line_errors
 from perfcore.ui.inference import batching, cards, latency, layers, paging, speculation, speed
+from perfcore.ui.model_picker import pick_model
+from perfcore.ui.model_plan import Plan
 
 VIEWS = {
     "speed": ("Speed", speed.show),
@@ -15,8 +17,9 @@ VIEWS = {
     "latency": ("Latency", latency.show),
 }
 
-plan = Planning("inference", "Inference", "How fast will this model answer, and how many at once?")
-view = plan.controls.tabs("view", {name: label for name, (label, _) in VIEWS.items()})
-plan.pick_model()
+page = Page("inference", "Inference", "How fast will this model answer, and how many at once?")
+page.predict_for_a_gpu()
+view = page.controls.tabs("view", {name: label for name, (label, _) in VIEWS.items()})
+plan = Plan(page, pick_model(page.controls))
 with one_line_errors():
     VIEWS[view][1](plan)

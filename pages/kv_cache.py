@@ -9,20 +9,24 @@ from perfcore.analysis.rows import Row
 from perfcore.experiments.kv_cache import KV_CACHE, sharing_schemes
 from perfcore.experiments.spec import Param
 from perfcore.experiments.sweeps import declared_sweep, doublings
-from perfcore.ui import kv_model, kv_views, why
+from perfcore.ui import why
 from perfcore.ui.charts.style import Axis
 from perfcore.ui.charts.sweep import TIME, sweep_chart
-from perfcore.ui.frame.page import Page
+from perfcore.ui.frame.controls import OWN_CHOICE
+from perfcore.ui.frame.experiment_page import ExperimentPage
 from perfcore.ui.frame.view import View
+from perfcore.ui.kv_cache import chosen_model, small_decoder
+from perfcore.ui.model_picker import pick_model
+from perfcore.ui.model_plan import Plan
 
 AXES = {"context": "Context", "batch": "Batch"}
 
-page = Page(
+page = ExperimentPage(
     KV_CACHE, "KV cache", "What does remembering keys and values save, and what does it fill?"
 )
-plan = page.pick_model("Our small decoder, timed", "When does this model's cache fill the card?")
-if plan:
-    kv_model.show(plan)
+if loaded := pick_model(page.controls, OWN_CHOICE, "Our small decoder, timed"):
+    page.predict_for_a_gpu("When does this model's cache fill the card?")
+    chosen_model.show(Plan(page, loaded))
     st.stop()
 controls = page.controls
 axis = controls.choice(Param("axis", "Sweep", "context", "What to vary", choices=(*AXES,)), AXES)
@@ -45,17 +49,17 @@ def throughput(row: Row) -> str:
 def draw(view: View) -> None:
     view.headline(lambda row, time_s: f"{units.duration(time_s)}/token", throughput)
     x_axis = Axis(AXES[axis], log=True, base=2)
-    left, right = st.columns(2)
-    with left:
-        view.chart(sweep_chart(view.swept, sweep, x_axis, replace(TIME, title="Time per token")))
-    with right:
-        view.chart(kv_views.cache_chart(view, sweep, x_axis, schemes))
+    view.chart(
+        sweep_chart(view.swept, sweep, x_axis, replace(TIME, title="Time per output token (TPOT)")),
+        view.swept,
+    )
     view.explanation()
+    view.section("Cache size", small_decoder.show_sizes, view, sweep, schemes)
+    view.section("Sharing keys and values", small_decoder.show_schemes, view, schemes)
+    view.section("Why, and what to change", why.show, view)
+    view.section("The same tokens, with and without the cache", small_decoder.show_tokens, view)
     view.formulas()
-    why.show(view)
-    kv_views.show_tokens(view)
-    kv_views.show_schemes(view, schemes)
-    view.results()
+    view.results(folded=True)
 
 
 others = [page.point(params, ["cached"]) for params in schemes.values() if params != sweep.focus]

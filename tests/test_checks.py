@@ -7,8 +7,8 @@ from dataclasses import replace
 import pytest
 import torch
 from helpers import point, predicted, settle
+from page_helpers import text, visit
 from random_configs import random_config
-from test_pages import text, visit
 
 from perfcore import sources, units
 from perfcore.analysis import checks
@@ -159,11 +159,11 @@ def test_the_training_page_checks_its_own_prediction(pretend, monkeypatch):
     monkeypatch.setattr(downloads, "table_menu", lambda title, *both: exports.update({title: both}))
     shown = figures(check(visit("training")))
     assert (shown["Step time, measured"], shown["Peak memory, measured"]) == ("250 ms", "20 GB")
-    records, provenance = exports["Measured against predicted"]
+    records, provenance, *_ = exports["Measured against predicted"]
     (record,) = records()
     assert units.duration(record["predicted_s"]) == shown["Step time, predicted"]
     assert units.size(record["predicted_peak_bytes"]) == shown["Peak memory, predicted"]
-    assert (provenance()["source"], record["extrapolated_s"]) == ("live", None)
+    assert (provenance()["source"], record.get("extrapolated_s")) == ("live", None)
     assert exports["Operators"][1]()["source"] == "predicted"
     assert "Step time, measured" in figures(visit("training"))  # another viewer, from the store
 
@@ -199,7 +199,7 @@ def test_the_inference_page_checks_both_phases_in_both_modes(pretend):
     assert list(zip(table["phase"], table["variant"], strict=True)) == [
         (phase, variant) for phase in ("prefill", "decode") for variant in ("graph", "eager")
     ]
-    assert units.duration(table["predicted (ms)"][2] / 1e3) == figures(app)["Between tokens"]
+    assert units.duration(table["predicted (ms)"][2] / 1e3) == figures(app)["TPOT"]
     assert "% of the datasheet's" in text(app)
     assert not card.source.measurements("generate")  # a viewer's own model is not stored
 

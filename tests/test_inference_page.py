@@ -5,9 +5,10 @@ from dataclasses import replace
 
 import pytest
 from inference_helpers import deploy
-from test_pages import subtitles, text, visit
+from page_helpers import charts, control, subtitles, text, visit
+from page_properties import Screen
 
-from perfcore import units
+from perfcore import sources, units
 from perfcore.llm.configs import load
 from perfcore.llm.inference.forward import decode
 from perfcore.ui.frame import downloads
@@ -37,8 +38,9 @@ def test_every_view_and_export_says_what_its_numbers_are(view, monkeypatch):
     kind = "predicted" if view in PREDICTED else "simulated"
     assert not app.error and not app.warning and len(app.metric) >= 3
     assert {subtitle.split()[0].lower() for subtitle in subtitles(app)} == {kind}
+    assert len(charts(inference(view=view, unfold=False))) == 1
     assert any("=" in block.value for block in app.text)
-    ((records, provenance),) = exports
+    records, provenance, *_ = exports[0]
     assert provenance()["source"] == kind
     assert len(json.loads(json.dumps(records(), allow_nan=False))) == len(app.dataframe[0].value)
 
@@ -54,11 +56,10 @@ def test_every_view_takes_windows_experts_latents_and_state(model, view):
 
 def test_controls_change_the_numbers_and_the_link():
     app = inference(batch=1)
-    app.segmented_control(key="inference.weights").set_value("int4").run()
+    control(app.button_group, "inference.weights").set_value("int4").run()
     step = deploy("llama-3.1-8b", weights="int4", calibrated=True).time(decode(1, 2048))
-    assert figures(app)["Between tokens"] == units.duration(step.time_s)
-    assert "**Decode** is limited by memory" in text(app)
-    app.segmented_control(key="inference.view").set_value("batching").run()
+    assert figures(app)["TPOT"] == units.duration(step.time_s)
+    control(app.button_group, "inference.view").set_value("batching").run()
     assert not app.warning and "Gain" in figures(app)
     assert {"view", "weights"} <= set(app.query_params) and "batch" not in app.query_params
 
@@ -88,7 +89,7 @@ def test_cards_that_do_not_divide_the_heads_are_refused():
 
 def test_a_model_that_does_not_fit_says_what_would():
     app = inference(model="llama-3.1-70b")
-    assert "does not fit" in warnings(app) and "2 cards" in warnings(app)
+    assert "2 cards" in warnings(app)
     assert figures(app)["Largest batch"] == "0"
     assert "at least **2 cards**" in text(inference(model="llama-3.1-70b", view="parallel"))
     assert "fits no card" in warnings(inference(model="deepseek-v3", view="cards"))
@@ -97,24 +98,22 @@ def test_a_model_that_does_not_fit_says_what_would():
     assert "Nothing can be served" in warnings(app) and not app.metric
 
 
-def test_each_kind_of_card_has_its_own_link():
-    table = inference(view="cards", cards=2).dataframe[0].value.set_index("card")["link (GB/s)"]
-    assert (table["H100 SXM"], table["RTX 4090"]) == (450, 32)
-
-
-def test_advice_is_given_only_where_it_would_help():
-    long = {"batch": 32, "context": 32768}
-    assert "a shorter context would help" in text(inference(**long))
-    assert "; an fp8 cache would help" in text(inference(model="mistral-7b-v0.1", **long))
-    assert "fp8 weights would" in text(inference(context=2048))
-    assert "fp8 weights would" not in text(inference(context=131072))
+def test_each_kind_of_card_is_exported_with_its_own_name_link_and_calibration(monkeypatch):
+    screen = Screen(monkeypatch).visit("inference", view="cards", cards=2, source="predicted-t4")
+    rows = {row["device"]: row for row in screen.export("Predictions by card", "csv")}
+    assert [float(rows[name]["link (GB/s)"]) for name in ("H100 SXM", "RTX 4090")] == [450, 32]
+    for key in ("h100-sxm", "h200-sxm", "t4"):
+        card = sources.predicted(key).card()
+        assert rows[card.device.name]["predictions"] == card.label
+    document = screen.export("Predictions by card")
+    assert document["gpu"] is document["calibration"] is None
 
 
 def test_slots_are_cut_to_what_memory_holds(monkeypatch):
     exports = []
     monkeypatch.setattr(downloads, "table_menu", lambda _, *parts: exports.append(parts))
     app = inference(view="batching", slots=256, prompt=20_000)
-    ((_, provenance),) = exports
+    provenance = exports[0][1]
     assert f"has {provenance()['settings']['slots']} slots instead of 256" in warnings(app)
 
 

@@ -31,8 +31,6 @@ MOST_REFUSALS = 4
     ("page", "view"), VIEWS, ids=["-".join([page, *view.values()]) for page, view in VIEWS]
 )
 def test_words_charts_and_exports_agree(page, view, monkeypatch):
-    if page in ("kv_cache", "training", "inference"):
-        pytest.skip("not yet on the shared frame")
     screen, faults = Screen(monkeypatch), []
     usual = screen.visit(page, source=SOURCES[0], **view).app
     assert not usual.error and screen.tables()

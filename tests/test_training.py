@@ -54,7 +54,7 @@ def test_the_trace_reaches_every_weight_and_every_product(family):
                 unused += shared.width
         assert traced == counts.parameters(model) - sinks - unused
         costs = forecast(loaded, setup).step.costs
-        forward = sum(cost.flops for (_, phase), cost in costs.items() if phase == "forward")
+        forward = sum(cost.flops for group, cost in costs.items() if group.phase == "forward")
         whole_squares = sum(block.flops_per_pair() * 16**2 for block in model.attentions)
         assert forward == 3 * (16 * counts.weight_flops_per_token(model) + whole_squares)
 
@@ -72,7 +72,7 @@ def test_the_peak_moves_from_the_gradients_to_the_logits():
 @pytest.mark.parametrize("checkpointing", [False, True])
 def test_the_largest_batch_fits_and_one_more_does_not(name, checkpointing):
     first = forecast(name, Setup(1, 1024, checkpointing=checkpointing))
-    at, beyond = (first.under(replace(first.setup, batch=first.largest_batch + n)) for n in (0, 1))
+    at, beyond = (first.under(batch=first.largest_batch + n) for n in (0, 1))
     assert at.fits and not beyond.fits
 
 
@@ -85,7 +85,7 @@ def test_a_model_that_outgrows_the_card_is_told_how_many_it_needs():
 
 def test_checkpointing_trades_time_for_memory():
     plain = forecast("llama-3.1-8b", Setup(2, 4096, "half"))
-    checkpointed = plain.under(replace(plain.setup, checkpointing=True))
+    checkpointed = plain.under(checkpointing=True)
     assert checkpointed.memory.total_bytes < plain.memory.total_bytes
     assert 1.15 < checkpointed.step.time_s / plain.step.time_s < 4 / 3
     assert checkpointed.step.useful_flops == plain.step.useful_flops

@@ -52,7 +52,7 @@ def model_bytes(params: Params) -> int:
 
 def cache_bytes(params: Params, **changed: int) -> int:
     at = params | changed
-    return cache_of(small_model(at)).kv_bytes(at["context"], at["batch"], at["dtype"])
+    return cache_of(small_model(at)).kv_bytes(at["context"], at["batch"], params["dtype"])
 
 
 def _grouped_heads(params: Params) -> int:

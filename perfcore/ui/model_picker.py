@@ -4,17 +4,19 @@ Names, notices and errors can quote what a viewer typed, so none is rendered as 
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import streamlit as st
 
 from perfcore.errors import PerfcoreError
-from perfcore.experiments.spec import Param
+from perfcore.experiments.spec import Param, with_labels
 from perfcore.experiments.sweeps import doublings
 from perfcore.llm.configs import hub, load, text
 from perfcore.llm.configs.fields import MAX_LAYERS, MAX_SIZE
 from perfcore.llm.configs.loaded import LoadedModel
+from perfcore.ui.frame import uploads
 from perfcore.ui.frame.controls import OWN_CHOICE, Controls
-from perfcore.ui.frame.shell import literal
+from perfcore.ui.frame.messages import as_text
 
 DEFAULT_PRESET = "llama-3.1-8b"
 
@@ -59,14 +61,21 @@ def _remembered(way: str, reader: Callable[[], LoadedModel] | None) -> Outcome:
 
 
 def _uploaded() -> Outcome:
-    file = st.sidebar.file_uploader(
-        "config.json", max_upload_size=text.MAX_BYTES // 10**6, key="picker.file"
-    )
-    if file is None or file.file_id == st.session_state.get("picker.file_id"):
-        return _remembered("upload", None)
-    st.session_state["picker.file_id"] = file.file_id
-    data, name = file.getvalue(), file.name[:_LONGEST_NAME]
-    return _remembered("upload", lambda: load.from_text(data, name))
+    state = st.session_state
+
+    def take(files: list[uploads.File]) -> None:
+        ((name, data),) = files
+        state["picker.upload.name"] = name = name[:_LONGEST_NAME]
+        state["picker.upload.request"] = lambda: load.from_text(data, name)
+
+    def remove() -> None:
+        for part in ("name", "request", "outcome"):
+            state.pop(f"picker.upload.{part}", None)
+
+    uploads.box("picker", "config.json", take, limit_bytes=text.MAX_BYTES)
+    if name := state.get("picker.upload.name"):
+        uploads.held("picker", {name: remove})
+    return _remembered("upload", None)
 
 
 def _submitted(way: str, field: Callable[[str], str | None], action: str) -> str | None:
@@ -88,9 +97,9 @@ def _pasted() -> Outcome:
     )
 
 
-@st.cache_data(ttl="1h", max_entries=32, show_spinner=False)
-def _public_config(name: str) -> bytes:
-    return hub.fetch_config(name, anonymous=True)
+@st.cache_resource(ttl="1h", max_entries=32, show_spinner=False)
+def _public_model(name: str) -> LoadedModel:
+    return load.from_text(hub.fetch_config(name, anonymous=True), name[:_LONGEST_NAME])
 
 
 def _fetched() -> Outcome:
@@ -100,8 +109,7 @@ def _fetched() -> Outcome:
 
     if (typed := _submitted("hub", field, "Fetch")) is None:
         return _remembered("hub", None)
-    name = typed.strip()
-    return _remembered("hub", lambda: load.from_text(_public_config(name), name[:_LONGEST_NAME]))
+    return _remembered("hub", lambda: _public_model(typed.strip()))
 
 
 def _sized(controls: Controls) -> Outcome:
@@ -110,8 +118,9 @@ def _sized(controls: Controls) -> Outcome:
     }
     try:
         return load.from_sizes(**sizes, tied=controls.flag(_TIED))
-    except PerfcoreError as error:
-        return str(error)
+    except PerfcoreError as error:  # which names the fields of a config.json
+        params = [replace(_SIZES[size][0], name=field) for size, field in load.FIELDS.items()]
+        return with_labels(error, params)
 
 
 def pick_model(
@@ -141,6 +150,6 @@ def pick_model(
         st.info("Give the model in the sidebar. A link carries only presets and sizes.")
         controls.stop()
     if isinstance(outcome, str):
-        st.error(f"{literal(outcome)} Change it in the sidebar.")
+        st.error(f"{as_text(outcome.removesuffix('.'))}. Change it in the sidebar.")
         controls.stop()
     return outcome

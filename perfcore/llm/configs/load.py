@@ -12,6 +12,15 @@ from perfcore.llm.configs import hub, text
 from perfcore.llm.configs.describe import describe
 from perfcore.llm.configs.loaded import LoadedModel
 
+FIELDS = {  # what a Llama config calls each size
+    "layers": "num_hidden_layers",
+    "width": "hidden_size",
+    "heads": "num_attention_heads",
+    "kv_heads": "num_key_value_heads",
+    "mlp_width": "intermediate_size",
+    "vocabulary": "vocab_size",
+}
+
 
 @cache
 def presets() -> Mapping[str, text.Config]:
@@ -66,26 +75,12 @@ def from_path(path: Path) -> LoadedModel:
 
 
 def from_sizes(
-    *,
-    layers: int,
-    width: int,
-    heads: int,
-    kv_heads: int,
-    mlp_width: int,
-    vocabulary: int,
-    head_dim: int | None = None,
-    tied: bool = False,
-    max_context: int = 131_072,
+    *, head_dim: int | None = None, tied: bool = False, max_context: int = 131_072, **sizes: int
 ) -> LoadedModel:
-    """A dense Llama-style model. The head size defaults to width / heads."""
+    """A dense Llama-style model with each of `FIELDS`. The head size defaults to width / heads."""
     config = {
         "model_type": "llama",
-        "num_hidden_layers": layers,
-        "hidden_size": width,
-        "num_attention_heads": heads,
-        "num_key_value_heads": kv_heads,
-        "intermediate_size": mlp_width,
-        "vocab_size": vocabulary,
+        **{field: sizes[name] for name, field in FIELDS.items()},
         "head_dim": head_dim,
         "tie_word_embeddings": tied,
         "max_position_embeddings": max_context,

@@ -1,5 +1,6 @@
 """Build a model with transformers' code and no memory, and count it. Runs in a child process."""
 
+import inspect
 import json
 import pickle
 import re
@@ -48,7 +49,7 @@ def _build(given: dict[str, Any]) -> Any:
     if not multimodal:
         spelled = {config.attribute_map.get(key, key) for key in given}
         for key in (config.attribute_map.get(size, size) for size in _SIZES):
-            if key in config.__dataclass_fields__ and key not in spelled:
+            if key in inspect.signature(type(config)).parameters and key not in spelled:
                 raise InputError(f"{key} is missing")
     with torch.device("meta"):
         return getattr(transformers, auto).from_config(
@@ -70,7 +71,8 @@ def _idle_parameters(weights: dict[str, torch.Tensor], config: Any) -> int | Non
     """Those of the experts that a token skips, where a layer stacks its experts in one tensor."""
     if not any(_EXPERT_NAME.search(name) for name in weights):
         return 0
-    stacks = [weight for name, weight in weights.items() if re.search(r"\.experts\.\w+$", name)]
+    named = (weight for name, weight in weights.items() if re.search(r"\.experts\.\w+$", name))
+    stacks = [weight for weight in named if weight.ndim > 1]
     per_token = next(filter(None, (getattr(config, key, None) for key in _PER_TOKEN)), None)
     if type(per_token) is not int or len({len(stack) for stack in stacks}) != 1:
         return None
@@ -81,7 +83,7 @@ def _idle_parameters(weights: dict[str, torch.Tensor], config: Any) -> int | Non
 
 def _probe_cache(model: Any, *, has_experts: bool) -> Cache | None:
     """Feed a few tokens and read the cache's shapes. None unless it is plain keys and values."""
-    if has_experts:
+    if has_experts and hasattr(model, "set_experts_implementation"):  # from transformers 5
         model.set_experts_implementation("batched_mm")  # the others need the router's values
     with torch.device("meta"), torch.no_grad():
         tokens = torch.zeros(1, _PROBE_TOKENS, dtype=torch.long)

@@ -23,6 +23,10 @@ class Memory(NamedTuple):
     def total_bytes(self) -> int:
         return sum(self)
 
+    @property
+    def state_bytes(self) -> int:
+        return self.weights + self.gradients + self.optimizer
+
 
 class Moment(NamedTuple):
     phase: str  # "forward" or "backward"

@@ -160,7 +160,7 @@ class Operators(Tape):
         size = self.weight_size if matrix.name.startswith("expert") else self.matmul_size
         weight = self.cast(self.weight(matrix.inputs * matrix.outputs * matrix.stored), size)
         x = self.cast(x, size)
-        self.operator = "logits matmul" if part == "logits" else "layer matmuls"
+        self.operator = "logits GEMM" if part == "logits" else "layer GEMMs"
         y = Tensor(self.seq * matrix.used * matrix.outputs, size, part)
         self.matmul(x, weight, y, (matrix.outputs, matrix.inputs), matrix.stored)
         if matrix.bias:  # added inside the product; its gradient is a sum over the tokens

@@ -49,12 +49,12 @@ class Style:
 
 @dataclass(frozen=True)
 class Setup:
-    batch: int  # sequences in one pass on one GPU
+    batch: int  # the micro-batch: sequences in one pass on one GPU
     seq: int
     precision: str = "autocast"
     attention: str = "fused"  # or "eager", which stores the scores
     checkpointing: bool = False  # of every layer
-    accumulation: int = 1  # passes per optimizer step
+    accumulation: int = 1  # gradient accumulation: micro-batches for each optimizer step
     gpus: int = 1
     sharding: str = "none"
     half_dtype: str = "bf16"

@@ -1,8 +1,9 @@
 """The time of a training step: every kernel, then the optimizer and the links."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from perfcore.costmodel.card import Card
 from perfcore.costmodel.counts.collectives import Exchange, Link, ring
@@ -13,6 +14,15 @@ from perfcore.llm.training.passes import segments
 from perfcore.llm.training.setup import Setup, Style
 
 PASSES = 3  # forward, then a gradient for each of a product's two operands
+GEMMS, ELEMENTWISE = "GEMMs and attention", "elementwise"
+
+
+class Group(NamedTuple):
+    """Kernels whose time is reported together."""
+
+    operator: str
+    phase: str  # forward, recompute, backward or update
+    kind: str  # GEMMS, ELEMENTWISE or "optimizer"
 
 
 def model_flops(model: Model, seq: int) -> int:
@@ -34,11 +44,9 @@ def _update_steps(model: Model, setup: Setup) -> list[KernelCall]:
     return steps
 
 
-def operator_steps(
-    model: Model, style: Style, setup: Setup
-) -> dict[tuple[str, str], list[KernelCall]]:
-    """The kernels of one step on one GPU, by operator and phase."""
-    steps: dict[tuple[str, str], list[KernelCall]] = {}
+def operator_steps(model: Model, style: Style, setup: Setup) -> dict[Group, list[KernelCall]]:
+    """The kernels of one step on one GPU."""
+    steps: dict[Group, list[KernelCall]] = {}
     for segment, repeats in Counter(segments(model, style, setup)).items():
         for kernel, count in segment.kernels.items():
             unit = "fp32" if kernel.fp32 or not kernel.flops else setup.half_dtype
@@ -51,8 +59,9 @@ def operator_steps(
                 count * repeats * setup.accumulation,
                 shape._replace(dtype=unit) if isinstance(shape, Gemm) else shape,
             )
-            steps.setdefault((kernel.operator, kernel.phase), []).append(step)
-    return steps | {("optimizer", "update"): _update_steps(model, setup)}
+            kind = GEMMS if kernel.flops else ELEMENTWISE
+            steps.setdefault(Group(kernel.operator, kernel.phase, kind), []).append(step)
+    return steps | {Group("optimizer", "update", "optimizer"): _update_steps(model, setup)}
 
 
 def exchange(model: Model, setup: Setup) -> Exchange:
@@ -73,8 +82,8 @@ def exchange(model: Model, setup: Setup) -> Exchange:
 
 @dataclass(frozen=True)
 class StepTime:
-    costs: Mapping[tuple[str, str], Cost]  # by operator and phase
-    times: Mapping[tuple[str, str], Prediction]
+    costs: Mapping[Group, Cost]
+    times: Mapping[Group, Prediction]
     host_s: float  # for Python to issue every kernel
     link_s: float  # for every transfer between GPUs
     useful_flops: int  # on one GPU
@@ -89,24 +98,23 @@ class StepTime:
         return max(self.kernels_s, self.host_s, self.link_s)
 
     @property
-    def limits_s(self) -> dict[str, float]:
-        """The kernels' time, split by what they wait for."""
-        return {
-            part: sum(prediction.parts_s[part] for prediction in self.times.values())
-            for part in ("compute", "memory", "launch")
-        }
-
-    @property
     def launches(self) -> int:
         return sum(cost.launches for cost in self.costs.values())
 
+    def _totals_s(self, field: str) -> dict[str, float]:
+        """Slowest first."""
+        totals: defaultdict[str, float] = defaultdict(float)
+        for group, prediction in self.times.items():
+            totals[getattr(group, field)] += prediction.time_s
+        return dict(sorted(totals.items(), key=lambda item: -item[1]))
+
     @property
     def operators_s(self) -> dict[str, float]:
-        """Slowest first."""
-        totals: dict[str, float] = {}
-        for (operator, _), prediction in self.times.items():
-            totals[operator] = totals.get(operator, 0) + prediction.time_s
-        return dict(sorted(totals.items(), key=lambda item: -item[1]))
+        return self._totals_s("operator")
+
+    @property
+    def kinds_s(self) -> dict[str, float]:
+        return self._totals_s("kind")
 
     def mfu(self, peak_flops_per_s: float) -> float:
         return self.useful_flops / self.time_s / peak_flops_per_s

@@ -1,107 +1,97 @@
 """Static against in-flight batching, as slots over time."""
 
-from functools import cache
+from collections.abc import Mapping
+from typing import Any
 
-import altair as alt
-import pandas as pd
-import streamlit as st
+import numpy as np
 
 from perfcore import units
+from perfcore.findings import Finding
 from perfcore.llm.serving.engine import POLICIES, Run
 from perfcore.llm.serving.step_times import PredictedTimes
-from perfcore.ui.charts import style as charts
-from perfcore.ui.charts.style import BLUE, ORANGE, Axis, Chart, Spec, marks
-from perfcore.ui.frame.blocks import Card, show_cards
-from perfcore.ui.frame.planning import Plan
-from perfcore.ui.inference import serving, wording
+from perfcore.ui.charts import plots
+from perfcore.ui.charts.style import BLUE, ORANGE, Axis, Chart
+from perfcore.ui.frame.layout import Metric
+from perfcore.ui.inference import serving, setup, summary
+from perfcore.ui.model_plan import Plan
 
 _REQUESTS_PER_SLOT = 8
-_MOST_DRAWN_SLOTS = 32
+_MOST_DRAWN_SLOTS = 16  # of each policy
+_LEAST_GAIN = 1.02
 
 
-@cache
-def _spec() -> Spec:
-    x = Axis("Time", unit="s").encode(alt.X, "x")
-    y = alt.Y("slot:O", title="Slot", axis=alt.Axis(labelOverlap=True, ticks=False))
-    colour = charts.colour_by("phase", ["prefill", "decode"], [ORANGE, BLUE])
-    shade = alt.Opacity("shade:Q", scale=None)
-    return charts.to_spec(
-        [
-            marks("span")
-            .mark_bar(height=alt.RelativeBandSize(0.8))
-            .encode(x, y, colour, shade, x2="x2:Q", tooltip=alt.Tooltip("tip:N")),
-            marks("prefill")  # its outline keeps it visible when it is under a pixel wide
-            .mark_bar(height=alt.RelativeBandSize(0.8), fill=ORANGE, stroke=ORANGE, strokeWidth=1)
-            .encode(x, y, x2="x2:Q", tooltip=alt.Tooltip("tip:N")),
-            marks("end").mark_rule(opacity=0).encode(x),  # both pictures share one time axis
-        ],
-        height=320,
-    )
-
-
-def _picture(policy: str, run: Run, end_s: float) -> Chart:
-    rows: list[dict[str, object]] = [{"kind": "end", "x": end_s}]
-    turns = [0] * run.slots
-    for index, slot in enumerate(run.slot.tolist()):
-        if slot >= _MOST_DRAWN_SLOTS:
-            continue
-        turns[slot] += 1
-        tip = (
-            f"request {index + 1}: {run.requests.prompt_tokens[index]:,} tokens in, "
-            f"{run.requests.output_tokens[index]:,} out"
-        )
-        common = {"kind": "span", "slot": slot + 1, "tip": tip}
-        start_s, first_s, last_s = run.start_s[index], run.first_token_s[index], run.finish_s[index]
-        shade = 0.85 if turns[slot] % 2 else 0.55
-        rows.append(common | {"phase": "decode", "x": first_s, "x2": last_s, "shade": shade})
-        rows.append(common | {"kind": "prefill", "x": start_s, "x2": first_s})
+def _picture(runs: Mapping[str, Run]) -> Chart:
+    marks = []
+    for policy, run in runs.items():
+        for slot in range(min(run.slots, _MOST_DRAWN_SLOTS)):
+            for turn, index in enumerate(np.flatnonzero(run.slot == slot)):
+                tip = (
+                    f"request {index + 1}: {run.requests.prompt_tokens[index]:,} tokens in, "
+                    f"{run.requests.output_tokens[index]:,} out"
+                )
+                row, first_s = f"{policy} {slot + 1}", run.first_token_s[index]
+                shade = 0.55 if turn % 2 else 0.85
+                marks += [
+                    plots.span("decode", row, first_s, run.finish_s[index], tip, opacity=shade),
+                    plots.span("prefill", row, run.start_s[index], first_s, tip),
+                ]
     key = "One bar a request; gaps are idle."
     key += f" First {_MOST_DRAWN_SLOTS} slots." if run.slots > _MOST_DRAWN_SLOTS else ""
-    return Chart(f"{policy.capitalize()} batching", key, _spec(), pd.DataFrame(rows))
+    axes = Axis("Time", unit="s"), Axis("Slot", names=True)
+    colours = {"prefill": ORANGE, "decode": BLUE}
+    return plots.curves("Slots over time", key, axes, colours, marks, 370)
 
 
-def _verdict(static: Run, in_flight: Run) -> str:
-    gain = in_flight.tokens_per_s / static.tokens_per_s
-    if gain < 1.02:
-        return (
-            "In-flight batching gains nothing here. It needs several slots, answers of unequal "
-            f"length, and time spent decoding; prompts take {units.percent(static.prefill_share)}."
+def _record(policy: str, run: Run, static: Run) -> dict[str, Any]:
+    return {
+        "batching": policy,
+        "tokens_per_s": run.tokens_per_s,
+        "gain_ratio": run.tokens_per_s / static.tokens_per_s,
+        "duration_s": run.duration_s,
+        "busy_share": run.occupancy,
+        "idle_share": 1 - run.occupancy,
+        "prefill_share": run.prefill_share,
+    }
+
+
+def _finding(static: Mapping[str, Any], in_flight: Mapping[str, Any]) -> Finding:
+    if in_flight["gain_ratio"] < _LEAST_GAIN:
+        return Finding("In-flight batching", "no gain").with_detail(
+            "{subject} gains nothing here. It needs several slots, answers of unequal length, and "
+            "time spent decoding; prefill takes {prefill_share}.",
+            **static,
         )
-    return (
-        "A static batch waits for its longest answer, which leaves its slots idle for "
-        f"**{units.percent(1 - static.occupancy)}** of the time. Refilling each slot at once cuts "
-        f"that to **{units.percent(1 - in_flight.occupancy)}**. Feeding prompts, one at "
-        f"a time, then takes {units.percent(in_flight.prefill_share)} of the run."
+    return Finding("A static batch", "idle slots", static["idle_share"]).with_detail(
+        "{subject} waits for its longest answer, which leaves its slots idle for "
+        "**{static_share}** of the time. Refilling each slot at once cuts that to "
+        "**{idle_share}**. Prefill, one prompt at a time, then takes {prefill_share} of the run.",
+        static_share=static["idle_share"],
+        **in_flight,
     )
 
 
 def show(plan: Plan) -> None:
     scene = serving.open_scene(plan, serving.choose_scene(plan, default_slots=8))
-    serving.simulating(plan, scene.deployment)
     times = PredictedTimes(scene.deployment)
     count = _REQUESTS_PER_SLOT * scene.slots
     runs = {policy: scene.server(times, policy).run(count) for policy in POLICIES}
-    static, in_flight = runs.values()
-    cards = [
-        Card(
-            f"**{policy.capitalize()}**",
-            wording.token_rate(run.tokens_per_s),
-            [f"simulated; slots {units.percent(run.occupancy)} busy"],
+    static, in_flight = (_record(policy, run, runs["static"]) for policy, run in runs.items())
+    metrics = [
+        Metric(
+            f"**{record['batching'].capitalize()}**",
+            summary.token_rate(record["tokens_per_s"]),
+            [f"simulated; slots {units.percent(record['busy_share'])} busy"],
         )
-        for policy, run in runs.items()
+        for record in (static, in_flight)
     ]
-    gain = f"{in_flight.tokens_per_s / static.tokens_per_s:.2f}×"
-    lengths = f"{units.duration(in_flight.duration_s)} against {units.duration(static.duration_s)}"
-    show_cards([*cards, Card("**Gain**", gain, [f"simulated; {lengths}"])])
-    end_s = max(run.duration_s for run in runs.values())
-    for (policy, run), column in zip(runs.items(), st.columns(2), strict=True):
-        with column:
-            plan.chart(_picture(policy, run, end_s))
-    st.markdown(_verdict(static, in_flight))
-    serving.caption(
-        plan, scene.deployment, f"{count:,} requests that are all waiting at the start."
-    )
-    plan.formulas(
+    lengths = " against ".join(units.duration(one["duration_s"]) for one in (in_flight, static))
+    gain = Metric("**Gain**", units.times(in_flight["gain_ratio"]), [f"simulated; {lengths}"])
+    plan.page.headline([*metrics, gain])
+    plan.page.chart(_picture(runs))
+    plan.page.takeaway(_finding(static, in_flight).text)
+    setup.show_basis(plan, scene.deployment, f"All {count:,} requests are waiting at the start.")
+    plan.table("Static against in-flight", [static, in_flight])
+    plan.page.formulas(
         [
             *scene.formulas(times),
             *(
@@ -114,7 +104,7 @@ def show(plan: Plan) -> None:
     )
     plan.table(
         "Simulated requests",
-        [
+        lambda: [
             {
                 "batching": policy,
                 "request": index + 1,

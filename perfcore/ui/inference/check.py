@@ -5,30 +5,29 @@ from collections.abc import Sequence
 from perfcore import units
 from perfcore.analysis.checks import Check
 from perfcore.experiments.generate import GENERATE
-from perfcore.experiments.linear import BITS
-from perfcore.ui import checking
-from perfcore.ui.frame.blocks import Card
-from perfcore.ui.frame.planning import Plan
-from perfcore.ui.inference.summary import Outlook
+from perfcore.llm.inference.static_batch import StaticBatch
+from perfcore.ui import model_check
+from perfcore.ui.frame.layout import Metric
+from perfcore.ui.model_plan import Plan
 
-_PHASES = {"prefill": "First token", "decode": "Between tokens"}
+_PHASES = {"prefill": "TTFT", "decode": "TPOT"}
 
 
-def _bandwidth_card(plan: Plan, decoding: Check) -> Card:
+def _bandwidth(plan: Plan, decoding: Check) -> Metric:
     time_s = decoding.row.time_s
     rate = time_s and decoding.row.cost.traffic_bytes / time_s
     lines = ["weights and cache; no embedding table"]
-    if rate and plan.sheet:
-        share = units.percent(rate / plan.sheet.bandwidth_bytes_per_s)
+    if rate and plan.card.sheet:
+        share = units.percent(rate / plan.card.sheet.bandwidth_bytes_per_s)
         lines.insert(0, f"{share} of the datasheet's")
-    return Card("**Decode bandwidth**, measured", units.bandwidth(rate), lines)
+    return Metric("**Decode bandwidth**, measured", units.bandwidth(rate), lines)
 
 
-def show(plan: Plan, outlook: Outlook) -> None:
-    def cards(found: Sequence[Check]) -> list[Card]:
+def show(plan: Plan, served: StaticBatch) -> None:
+    def metrics(found: Sequence[Check]) -> list[Metric]:
         named = {(check.phase, check.row.variant): check for check in found}
         times = [
-            checking.figure_card(
+            model_check.figure_metric(
                 label,
                 named[phase, "graph"].time_s,
                 units.duration,
@@ -36,12 +35,12 @@ def show(plan: Plan, outlook: Outlook) -> None:
             )
             for phase, label in _PHASES.items()
         ]
-        return [*times, _bandwidth_card(plan, named["decode", "graph"])]
+        return [*times, _bandwidth(plan, named["decode", "graph"])]
 
-    deployment = outlook.deployment
-    load = {"batch": outlook.batch, "context": outlook.context, "weights": deployment.weights}
+    deployment = served.deployment
+    load = {"batch": served.batch, "context": served.context, "weights": deployment.weights}
     what = "Runs our own decoder with random weights, from a CUDA graph and in eager mode."
-    if deployment.weights in BITS:
+    if deployment.weights.startswith("int"):
         what += " Its prediction is for our integer kernels, which are slower than those above."
     refusal = ""
     if deployment.ranks > 1:
@@ -49,4 +48,6 @@ def show(plan: Plan, outlook: Outlook) -> None:
     elif deployment.cache != "bf16":
         refusal = f"An {deployment.cache} cache is predicted only: choose bf16 to check."
     settings = [load | {"phase": phase} for phase in _PHASES]
-    checking.show(plan, GENERATE, settings, what, cards, refusal)
+    plan.page.section(
+        model_check.TITLE, model_check.show, plan, GENERATE, settings, what, metrics, refusal
+    )

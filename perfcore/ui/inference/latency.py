@@ -8,20 +8,22 @@ import streamlit as st
 
 from perfcore import units
 from perfcore.experiments.spec import Param
+from perfcore.findings import Finding
 from perfcore.llm.serving.engine import POLICIES, Run
 from perfcore.llm.serving.load import CURVE_LOADS, MAX_REQUESTS, WARM_UP_SHARE, percentiles_s
 from perfcore.llm.serving.step_times import PredictedTimes, StepTimes
 from perfcore.ui.charts import plots
 from perfcore.ui.charts.style import Axis, Chart
-from perfcore.ui.frame.blocks import Card, show_cards
-from perfcore.ui.frame.planning import Plan
-from perfcore.ui.inference import serving
+from perfcore.ui.frame.layout import Metric
+from perfcore.ui.inference import serving, setup
 from perfcore.ui.inference.serving import POLICY_COLOURS, Scene
+from perfcore.ui.model_plan import Plan
 
 _LOAD = Param("load", "Load, %", 50, "The request rate, as a share of in-flight capacity", 200)
-_LATENCIES = {"first": "First token", "between": "Between", "last": "Last token"}
-_TITLES = {"first": "Time to first token", "between": "Time between tokens", "last": "Whole answer"}
-_LATENCY = Param("latency", "Latency", "first", "What the percentiles are of", choices=(*_TITLES,))
+_LATENCIES = {"first": "TTFT", "between": "TPOT", "last": "End-to-end"}
+_FIELDS = {"first": "ttft", "between": "tpot", "last": "end_to_end"}
+_MEANINGS = {"first": setup.TTFT, "between": setup.TPOT, "last": "From arrival to the last token"}
+_LATENCY = Param("latency", "Latency", "first", "What the percentiles are of", choices=(*_FIELDS,))
 _LEAST_REQUESTS = 1000
 _REQUESTS_PER_SLOT = 20
 _QUEUE_MOMENTS = 150
@@ -30,9 +32,9 @@ Record = dict[str, Any]
 
 
 def _record(policy: str, run: Run, rate_per_s: float) -> Record:
-    record: Record = {"batching": policy, "requests_per_second": float(f"{rate_per_s:.4g}")}
+    record: Record = {"batching": policy, "requests_per_s": rate_per_s}
     latencies = (run.to_first_token_s, run.between_tokens_s, run.to_last_token_s)
-    for name, latencies_s in zip(_LATENCIES, latencies, strict=True):
+    for name, latencies_s in zip(_FIELDS.values(), latencies, strict=True):
         record |= {f"{name}_p{rank}_s": s for rank, s in percentiles_s(latencies_s).items()}
     return record
 
@@ -57,14 +59,14 @@ def _latency_chart(
     rows = [
         plots.point(
             record["batching"],
-            record["requests_per_second"],
+            record["requests_per_s"],
             record[column],
             f"{record['batching']}, p{rank}: {units.duration(record[column])}",
             kind,
         )
         for rank, kind in ((50, "line"), (99, "dotted"))
         for record in records
-        if (column := f"{latency}_p{rank}_s") in record
+        if (column := f"{_FIELDS[latency]}_p{rank}_s") in record
     ]
     most = max(capacities.values())
     rows += [
@@ -74,7 +76,9 @@ def _latency_chart(
     rows += [plots.limit(policy, rate) for policy, rate in capacities.items()]
     axes = Axis("Requests per second"), Axis("", log=True, unit="s")
     key = "Solid: median. Dotted: 99th percentile. Upright: capacity."
-    return plots.curves(_TITLES[latency], key, axes, POLICY_COLOURS, rows)
+    return plots.curves(
+        f"{_LATENCIES[latency]} against request rate", key, axes, POLICY_COLOURS, rows, 340
+    )
 
 
 def _queue_chart(runs: Mapping[str, Run], rate_per_s: float) -> Chart:
@@ -88,26 +92,37 @@ def _queue_chart(runs: Mapping[str, Run], rate_per_s: float) -> Chart:
     return plots.curves("Waiting for a slot", key, axes, POLICY_COLOURS, rows)
 
 
-def _card(record: Record, latency: str, stable: bool) -> Card:
-    label = f"**{record['batching'].capitalize()}**, {_TITLES[latency].lower()}"
+def _metric(record: Record, latency: str, stable: bool) -> Metric:
+    label = f"**{record['batching'].capitalize()}**, {_LATENCIES[latency]}"
     if not stable:
-        return Card(label, "unstable", ["simulated; the queue only grows"])
-    median, tail = (units.duration(record.get(f"{latency}_p{rank}_s")) for rank in (50, 99))
-    return Card(label, median, [f"simulated median; 99th percentile {tail}"])
-
-
-def _verdict(policy: str, rate_per_s: float, capacity_per_s: float) -> str:
-    text = (
-        f"- **{policy.capitalize()}** batching sustains {units.number(capacity_per_s)} requests/s"
+        return Metric(label, "unstable", ["simulated; the queue only grows"])
+    median, tail = (
+        units.duration(record.get(f"{_FIELDS[latency]}_p{rank}_s")) for rank in (50, 99)
     )
-    if rate_per_s > capacity_per_s:
-        growth = units.number(rate_per_s - capacity_per_s)
-        return f"{text}, so its queue is **unstable** and grows by {growth} a second."
-    if rate_per_s == capacity_per_s:
-        return f"{text}. With nothing to spare, its queue is **unstable**."
-    load = rate_per_s / capacity_per_s
-    caveat = " This close to the limit, a longer run would show longer waits." * (load > 0.9)
-    return f"{text}, so it runs at {units.percent(load)} of its capacity.{caveat}"
+    return Metric(label, median, [f"simulated median; 99th percentile {tail}"], _MEANINGS[latency])
+
+
+def _load(policy: str, rate_per_s: float, capacity_per_s: float) -> Record:
+    return {
+        "batching": policy,
+        "requests_per_s": rate_per_s,
+        "capacity_per_s": capacity_per_s,
+        "load_share": rate_per_s / capacity_per_s,
+        "queue_growth_per_s": max(0.0, rate_per_s - capacity_per_s),
+    }
+
+
+def _finding(load: Record) -> Finding:
+    subject, share = f"**{load['batching'].capitalize()}** batching", load["load_share"]
+    if share > 1:
+        verdict = "its queue is **unstable** and grows by {queue_growth_per_s} a second."
+    elif share == 1:
+        verdict = "it has nothing to spare, and its queue is **unstable**."
+    else:
+        verdict = "it runs at {load_share} of its capacity."
+        verdict += " This close to the limit, a longer run would show longer waits." * (share > 0.9)
+    finding = Finding(subject, "stable" if share < 1 else "unstable", share, figures=load)
+    return finding.with_detail(f"{{subject}} sustains {{capacity_per_s}} requests/s, so {verdict}")
 
 
 def show(plan: Plan) -> None:
@@ -115,7 +130,6 @@ def show(plan: Plan) -> None:
     percent = plan.controls.number(_LOAD, range(10, 131, 10))
     latency = plan.controls.choice(_LATENCY, _LATENCIES)
     scene = serving.open_scene(plan, scene)
-    serving.simulating(plan, scene.deployment)
     times = PredictedTimes(scene.deployment)
     count = min(MAX_REQUESTS, max(_LEAST_REQUESTS, _REQUESTS_PER_SLOT * scene.slots))
     capacities, records = _curves(repr(scene), count, scene, times)
@@ -126,30 +140,29 @@ def show(plan: Plan) -> None:
     # An unstable queue's percentiles depend only on how long the run is, so none are shown.
     records = sorted(
         [*records, *(chosen[policy] for policy in stable)],
-        key=lambda record: (record["batching"], record["requests_per_second"]),
+        key=lambda record: (record["batching"], record["requests_per_s"]),
     )
     capacity = f"simulated in-flight capacity {units.number(capacities['in-flight'])}/s"
-    show_cards(
+    plan.page.headline(
         [
-            Card("**Request rate**", f"{units.number(rate_per_s)}/s", [capacity]),
-            *(_card(chosen[policy], latency, policy in stable) for policy in POLICIES),
+            Metric("**Request rate**", f"{units.number(rate_per_s)}/s", [capacity]),
+            *(_metric(chosen[policy], latency, policy in stable) for policy in POLICIES),
         ]
     )
-    left, right = st.columns(2)
-    with left:
-        plan.chart(_latency_chart(records, latency, capacities, rate_per_s))
-    with right:
-        plan.chart(_queue_chart(runs, rate_per_s))
-    st.markdown("\n".join(_verdict(name, rate_per_s, most) for name, most in capacities.items()))
-    serving.caption(plan, scene.deployment, f"{count:,} requests at each rate, arriving at random.")
-    plan.formulas(
+    page, loads = plan.page, [_load(name, rate_per_s, most) for name, most in capacities.items()]
+    page.chart(_latency_chart(records, latency, capacities, rate_per_s))
+    page.takeaway(*(_finding(load).text for load in loads))
+    setup.show_basis(plan, scene.deployment, f"At each rate, {count:,} requests arrive at random.")
+    page.section("The queue over time", lambda: page.chart(_queue_chart(runs, rate_per_s)))
+    plan.table("Load and capacity", loads)
+    plan.table("Simulated latency", records)
+    plan.page.formulas(
         [
             *scene.formulas(times),
             "capacity = requests admitted a second from an endless queue = "
             + ", ".join(f"{units.number(most)} {name}" for name, most in capacities.items()),
             f"rate = {percent}% of in-flight capacity = {units.number(rate_per_s)}/s, Poisson",
-            "first token = waiting + prefill; between tokens = a request's mean, stalls included",
+            "TTFT = waiting + prefill; TPOT = a request's mean, stalls included",
             f"percentiles leave out the first {units.percent(WARM_UP_SHARE)} of the requests",
         ]
     )
-    plan.table("Simulated latency", records)

@@ -1,41 +1,35 @@
-"""Each kind of kernel on the roofline, and where a pass spends its time."""
+"""Where a pass spends its time, and each kind of kernel on the roofline."""
 
-from functools import cache
 from typing import Any
-
-import altair as alt
-import pandas as pd
-import streamlit as st
 
 from perfcore import units
 from perfcore.experiments.spec import Param
 from perfcore.llm.inference.deployment import Deployment, PassTime
 from perfcore.ui.charts import plots
-from perfcore.ui.charts import style as charts
-from perfcore.ui.charts.roofline import roofs
-from perfcore.ui.charts.style import BLUE, DASH, GREY, ORANGE, Axis, Chart, Spec, marks
-from perfcore.ui.frame.planning import Plan
-from perfcore.ui.inference import summary
+from perfcore.ui.charts.roofline import Roof, roofline, share_size
+from perfcore.ui.charts.style import BLUE, ORANGE, Axis, Chart
+from perfcore.ui.inference import setup, summary
+from perfcore.ui.model_plan import Plan
 
 _PHASES = {"decode": BLUE, "prefill": ORANGE}
 _PHASE = Param("phase", "Phase", "decode", "The pass whose time is split", choices=(*_PHASES,))
-_MOST_BARS = 10
+_MOST_BARS = 9
 
 
-def _records(deployment: Deployment, phase: str, timed: PassTime) -> list[dict[str, Any]]:
+def _records(deployment: Deployment, timed: PassTime) -> list[dict[str, Any]]:
     """The longest first."""
     records: list[dict[str, Any]] = []
     for step in timed.cost.kernels:
         prediction = deployment.predict(step)
         records.append(
             {
-                "phase": phase,
+                "phase": timed.forward.phase,
                 "kernel": step.name,
                 "launches": step.count,
                 "predicted_s": prediction.time_s,
                 "share": prediction.time_s / timed.time_s,
                 "limit": prediction.limit,
-                "flops_per_byte": round(step.flops / step.traffic_bytes, 3),
+                "intensity_flops_per_byte": step.flops / step.traffic_bytes,
                 "rate_flops_per_s": step.count * step.flops / prediction.time_s,
                 "moved_bytes": step.count * step.traffic_bytes,
                 "unit": step.unit if step.flops else None,
@@ -44,89 +38,50 @@ def _records(deployment: Deployment, phase: str, timed: PassTime) -> list[dict[s
     return sorted(records, key=lambda record: -record["predicted_s"])
 
 
-@cache
-def _roofline_spec() -> Spec:
-    x = Axis("FLOP per byte", log=True).encode(alt.X, "x")
-    y = Axis("FLOP/s", log=True, unit="").encode(alt.Y, "y")
-    colour = charts.colour_by("phase", list(_PHASES), list(_PHASES.values()))
-    size = alt.Size("share:Q", scale=alt.Scale(domain=[0, 1], range=[30, 900]), legend=None)
-    return charts.to_spec(
-        [
-            marks("roof")
-            .mark_line(color=GREY, strokeDash=DASH, strokeWidth=1.5)
-            .encode(x, y, detail="label:N"),
-            marks("kernel")
-            .mark_point(fill="transparent", strokeWidth=2, opacity=0.9)
-            .encode(x, y, colour, size, tooltip=alt.Tooltip("tip:N")),
-            marks("longest").mark_text(dy=24).encode(x, y, colour, text="kernel:N"),
-            marks("attention")
-            .mark_text(align="right", dx=-6, dy=-12)
-            .encode(x, y, colour, text="kernel:N"),
-        ],
-        height=350,
-    )
-
-
 def _roofline(deployment: Deployment, records: list[dict[str, Any]]) -> Chart:
-    products = [record for record in records if record["flops_per_byte"]]
-    rows = [
-        {
-            "kind": "kernel",
-            "phase": record["phase"],
-            "kernel": record["kernel"],
-            "x": record["flops_per_byte"],
-            "y": record["rate_flops_per_s"],
-            "share": record["share"],
-            "tip": f"{record['kernel']}: {units.duration(record['predicted_s'])} in "
-            f"{record['launches']:,} launches, limited by {record['limit']}",
-        }
-        for record in products
-    ]
-    labels: dict[tuple[str, str], dict[str, Any]] = {}
-    for row in rows:  # in each phase, the longest attention and the longest of the rest
-        kind = "attention" if row["kernel"].partition(",")[0] == "attention" else "longest"
-        labels.setdefault((row["phase"], kind), row | {"kind": kind})
-    rows += labels.values()
-    roof = deployment.card.sheet or deployment.card.ceilings
-    peaks = {record["unit"]: roof.peak_flops_per_s[record["unit"]] for record in products}
-    reach = [1, 10_000, *(row["x"] for row in rows)]
-    rows += roofs("roof", peaks, roof.bandwidth_bytes_per_s, "", (min(reach), max(reach)))
-    key = f"Rings: kernels, sized by time. Dashed: the peaks of {', '.join(sorted(peaks))}."
-    return Chart("Layers on the roofline", key, _roofline_spec(), pd.DataFrame(rows))
+    marks, labels = [], {}
+    for record in (record for record in records if record["unit"]):
+        phase, name = record["phase"], record["kernel"]
+        at = record["intensity_flops_per_byte"], record["rate_flops_per_s"]
+        tip = f"{name}: {units.duration(record['predicted_s'])}, limited by {record['limit']}"
+        marks.append(plots.point(phase, *at, tip, "ring", size=share_size(record["share"])))
+        # In each phase, the longest attention and the longest of the rest are named.
+        attends = name.partition(",")[0] == "attention"
+        if (phase, attends) not in labels:
+            labels[phase, attends] = plots.label(*at, name, phase, "left" if attends else "below")
+    top = deployment.card.sheet or deployment.card.ceilings
+    assert top is not None, "a card that has predictions has one or the other"
+    peaks = {r["unit"]: top.peak_flops_per_s[r["unit"]] for r in records if r["unit"]}
+    name = "dense datasheet" if deployment.card.sheet else "measured ceilings"
+    roofs, key = [Roof(name, peaks, top.bandwidth_bytes_per_s)], "Rings: kernels, sized by time."
+    return roofline("Kernels on the roofline", key, roofs, _PHASES, [*marks, *labels.values()])
 
 
-def _time_chart(deployment: Deployment, phase: str, timed: PassTime) -> Chart:
-    groups = sorted(
-        ((step.name, deployment.predict(step)) for step in timed.cost.kernels),
-        key=lambda group: -group[1].time_s,
-    )
-    if len(groups) > _MOST_BARS:
-        shown = dict(groups[: _MOST_BARS - 1])
-        rest = [step for step in timed.cost.kernels if step.name not in shown]
-        groups = [*shown.items(), (f"{len(rest)} others", deployment.predict(*rest))]
-    split_s = {name: one.parts_s for name, one in groups}
+def _time_chart(deployment: Deployment, timed: PassTime) -> Chart:
+    kernels = sorted(timed.cost.kernels, key=lambda step: -deployment.predict(step).time_s)
+    shown = kernels if len(kernels) <= _MOST_BARS else kernels[: _MOST_BARS - 1]
+    split_s = {step.name: deployment.predict(step).parts_s for step in shown}
+    if rest := kernels[len(shown) :]:
+        split_s[f"{len(rest)} others"] = deployment.predict(*rest).parts_s
     if timed.link_s:
         split_s["collectives"] = {"link": timed.link_s}
-    rows = [
+    marks = [
         mark
         for name, parts in split_s.items()
         for mark in summary.time_bar(name, parts, units.percent(sum(parts.values()) / timed.time_s))
     ]
-    key = "Summed over all layers."
-    return plots.bars(f"Time in {phase}", key, Axis("", unit="s"), plots.PART_COLOURS, rows)
+    shares = [f"{k} {units.percent(s / timed.time_s)}" for k, s in timed.parts_s.items() if s]
+    title, key = f"Time in {timed.forward.phase}", f"Over all layers: {', '.join(shares)}."
+    return plots.bars(title, key, Axis("", unit="s"), plots.PART_COLOURS, marks, 18)
 
 
 def show(plan: Plan) -> None:
-    outlook = summary.choose_outlook(plan)
-    phase = plan.controls.choice(_PHASE)
-    summary.open_view(plan, outlook)
-    deployment, passes = outlook.deployment, {"decode": outlook.following, "prefill": outlook.first}
-    records = [row for name, timed in passes.items() for row in _records(deployment, name, timed)]
-    left, right = st.columns(2)
-    with left:
-        plan.chart(_roofline(deployment, records))
-    with right:
-        plan.chart(_time_chart(deployment, phase, passes[phase]))
-    summary.show_limits(plan, outlook)
-    plan.formulas(outlook.formulas())
+    served, page = setup.choose_batch(plan), plan.page
+    phase, deployment = plan.controls.choice(_PHASE), served.deployment
+    summary.open_view(plan, served)
+    page.chart(_time_chart(deployment, served.phase(phase)))
+    summary.show_limits(plan, served)
+    records = [record for name in _PHASES for record in _records(deployment, served.phase(name))]
+    page.section("Kernels on the roofline", lambda: page.chart(_roofline(deployment, records)))
     plan.table("Predictions by kernel", records)
+    summary.show_details(plan, served)

@@ -1,21 +1,21 @@
 """Contiguous against paged cache, and a shared prefix, with the memory that each wastes."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-
-import streamlit as st
+from typing import Any
 
 from perfcore import units
 from perfcore.experiments.spec import Param
+from perfcore.findings import Finding
 from perfcore.llm.serving import paging
 from perfcore.llm.serving.paging import SCHEMES, Holding
 from perfcore.llm.serving.step_times import PredictedTimes
 from perfcore.llm.serving.traffic import Floats
 from perfcore.ui.charts import plots
 from perfcore.ui.charts.style import BLUE, GREEN, ORANGE, PURPLE, RED, Axis, Chart
-from perfcore.ui.frame.blocks import Card, show_cards
-from perfcore.ui.frame.planning import Plan
+from perfcore.ui.frame.layout import Metric
 from perfcore.ui.inference import serving, setup
+from perfcore.ui.model_plan import Plan
 
 _PAGE = Param("page_tokens", "Page, tokens", 16, "Tokens in a page", 65_536)
 _PARTS = {"needed": GREEN, "copies of the prefix": ORANGE, "empty": RED}
@@ -27,10 +27,6 @@ _LEAST_REQUESTS = 200
 def _means_bytes(holding: Holding) -> dict[str, float]:
     series = (holding.needed_bytes, holding.repeated_bytes, holding.empty_bytes)
     return {name: float(part.mean()) for name, part in zip(_PARTS, series, strict=True)}
-
-
-def _empty(holding: Holding) -> str:
-    return units.percent(float(holding.empty_bytes.sum() / holding.total_bytes.sum()))
 
 
 def _waste_chart(held: Mapping[str, Holding]) -> Chart:
@@ -52,33 +48,47 @@ def _history_chart(held: Mapping[str, Holding], at_s: Floats) -> Chart:
     return plots.curves("Cache memory over time", "", axes, _SCHEME_COLOURS, rows, 318)
 
 
-def _verdict(held: Mapping[str, Holding], longest: int, page: int, prefix: int) -> str:
-    contiguous, paged, shared = (_means_bytes(holding) for holding in held.values())
-    text = (
-        f"Reserving {longest:,} tokens for every request leaves "
-        f"**{units.size(contiguous['empty'])}** empty; pages of {page:,} leave "
-        f"**{units.size(paged['empty'])}**."
+def _record(scheme: str, holding: Holding, requests_that_fit: int) -> dict[str, Any]:
+    means = {f"{name.split()[0]}_bytes": size for name, size in _means_bytes(holding).items()}
+    return {"scheme": scheme, **means} | {
+        "peak_bytes": float(holding.total_bytes.max()),
+        "wasted_share": holding.wasted_share,
+        "empty_share": float(holding.empty_bytes.sum() / holding.total_bytes.sum()),
+        "requests_that_fit": requests_that_fit,
+    }
+
+
+def _finding(records: Sequence[Mapping[str, Any]], longest: int, page: int, prefix: int) -> Finding:
+    contiguous, paged, shared = records
+    finding = Finding(
+        "A contiguous cache", "fragmentation", contiguous["wasted_share"]
+    ).with_detail(
+        "Reserving {longest:token} for every request leaves **{contiguous_bytes}** empty; pages of "
+        "{page} leave **{paged_bytes}**.",
+        longest=longest,
+        page=page,
+        contiguous_bytes=contiguous["empty_bytes"],
+        paged_bytes=paged["empty_bytes"],
     )
-    if saved_bytes := paged["copies of the prefix"] - shared["copies of the prefix"]:
-        return f"{text} Storing the prefix once saves **{units.size(saved_bytes)}** more."
-    if prefix:
-        text += (
-            " Sharing the prefix saves nothing: that needs a prefix of a page or more, a layer "
-            "without a window, and two slots."
+    if paged["copies_bytes"] > shared["copies_bytes"]:
+        return finding.with_detail(
+            "Sharing the prefix cuts its copies from **{before_bytes}** to **{after_bytes}**.",
+            before_bytes=paged["copies_bytes"],
+            after_bytes=shared["copies_bytes"],
         )
-    return text
+    why = "that needs a prefix of a page or more, a layer without a window, and two slots"
+    return finding.with_detail(f"Sharing the prefix saves nothing: {why}.") if prefix else finding
 
 
 def show(plan: Plan) -> None:
     scene = serving.choose_scene(plan, default_slots=32)
-    usual = min(512, setup.context_limit(plan) // 4)
+    usual = min(512, plan.context_limit(serving.MAX_TOKENS) // 4)
     prefix, page = plan.controls.numbers(
         Param("prefix", "Shared prefix", usual, "Tokens", serving.MAX_TOKENS, low=0), _PAGE
     )
     traffic = replace(scene.traffic, prefix_tokens=prefix)
     scene = serving.open_scene(plan, replace(scene, traffic=traffic))
     deployment, memory, longest = scene.deployment, scene.deployment.memory, traffic.longest_tokens
-    serving.simulating(plan, deployment)
     times = PredictedTimes(deployment)
     count = max(_LEAST_REQUESTS, _REQUESTS_PER_SLOT * scene.slots)
     run = scene.server(times, "in-flight").run(count)
@@ -89,38 +99,38 @@ def show(plan: Plan) -> None:
     )
     mean_sequences = float((tokens > 0).sum(axis=1).mean())
     room_bytes = memory.cache_room_bytes(memory.largest_batch(longest), longest)
-    fitting = {name: one.sequences_in(room_bytes, mean_sequences) for name, one in held.items()}
-    show_cards(
+    reused = paging.reusable_tokens(memory.cache, prefix, page)
+    prefills = (times, times, PredictedTimes(deployment, reused))
+    records: list[dict[str, Any]] = [
+        _record(scheme, holding, holding.sequences_in(room_bytes, mean_sequences))
+        | {"mean_prefill_s": prefill.prefill_s(prefix + traffic.prompt_tokens)}
+        for (scheme, holding), prefill in zip(held.items(), prefills, strict=True)
+    ]
+    plan.page.headline(
         [
-            Card(
-                f"**{scheme.capitalize()}**",
-                f"{units.percent(holding.wasted_share)} wasted",
-                [f"simulated; {_empty(holding)} empty; {fitting[scheme]:,} requests fit"],
+            Metric(
+                f"**{record['scheme'].capitalize()}**",
+                f"{units.percent(record['wasted_share'])} wasted",
+                [
+                    f"simulated; {units.percent(record['empty_share'])} empty",
+                    f"{record['requests_that_fit']:,} requests fit",
+                ],
                 "Waste is empty space and further copies of the shared prefix",
             )
-            for scheme, holding in held.items()
+            for record in records
         ]
     )
-    left, right = st.columns(2)
-    with left:
-        plan.chart(_waste_chart(held))
-    with right:
-        plan.chart(_history_chart(held, at_s))
-    verdict = _verdict(held, longest, page, prefix)
-    if reused := paging.reusable_tokens(memory.cache, prefix, page):
-        prompt = prefix + traffic.prompt_tokens
-        sooner_s = PredictedTimes(deployment, reused).prefill_s(prompt)
-        verdict += (
-            f" It need not be fed again either, so a mean prompt takes a predicted "
-            f"{units.duration(sooner_s)} instead of {units.duration(times.prefill_s(prompt))}."
-        )
-    st.markdown(verdict)
-    serving.caption(
-        plan,
-        deployment,
-        f"{count:,} requests under in-flight batching, the same run for each scheme.",
-    )
-    plan.formulas(
+    plan.page.chart(_waste_chart(held))
+    finding = _finding(records, longest, page, prefix)
+    if reused:
+        before_s, after_s = (record["mean_prefill_s"] for record in records[1:])
+        finding = finding.with_change("skip the shared prefix in each prefill", before_s, after_s)
+    plan.page.takeaway(finding.text)
+    what = f"Each scheme holds the same {count:,} requests, under in-flight batching."
+    setup.show_basis(plan, deployment, what)
+    plan.page.section("Cache memory over time", lambda: plan.page.chart(_history_chart(held, at_s)))
+    plan.table("Simulated cache memory", records)
+    plan.page.formulas(
         [
             *scene.formulas(times),
             f"contiguous = requests · the cache of {longest:,} tokens, "
@@ -131,17 +141,4 @@ def show(plan: Plan) -> None:
             "wasted = 1 − needed / allocated, where the prefix is needed once",
             f"room = {units.size(room_bytes)} free / a request's mean allocation",
         ]
-    )
-    plan.table(
-        "Simulated cache memory",
-        [
-            {"scheme": scheme}
-            | {f"{name.split()[0]}_bytes": size for name, size in _means_bytes(holding).items()}
-            | {
-                "peak_bytes": float(holding.total_bytes.max()),
-                "wasted_share": holding.wasted_share,
-                "requests_that_fit": fitting[scheme],
-            }
-            for scheme, holding in held.items()
-        ],
     )

@@ -1,4 +1,4 @@
-"""What the simulated views share: the traffic's controls, and their label."""
+"""What the simulated views share: the traffic's controls."""
 
 from dataclasses import dataclass, replace
 
@@ -8,28 +8,20 @@ from perfcore import units
 from perfcore.experiments.spec import Param
 from perfcore.experiments.sweeps import doublings
 from perfcore.llm.inference.deployment import Deployment
+from perfcore.llm.inference.findings import misfit
+from perfcore.llm.inference.static_batch import StaticBatch
 from perfcore.llm.serving.load import MAX_SLOTS, Server
 from perfcore.llm.serving.step_times import StepTimes
 from perfcore.llm.serving.traffic import Traffic
 from perfcore.ui.charts.style import BLUE, PURPLE
-from perfcore.ui.frame.planning import Plan
-from perfcore.ui.inference import setup, wording
+from perfcore.ui.inference import setup
+from perfcore.ui.model_plan import Plan
 
 MAX_TOKENS = 2**20
 POLICY_COLOURS = {"static": PURPLE, "in-flight": BLUE}
 SEED = Param("seed", "Seed", 0, "The same seed gives the same result", 2**32 - 1, low=0)
 
 _SPREAD = Param("spread", "Spread, ±%", 80, "Lengths vary evenly by this much", 99, low=0)
-
-
-def simulating(plan: Plan, deployment: Deployment) -> None:
-    """From here on, every chart and export says that it is simulated."""
-    plan.kind, plan.label = "simulated", f"Simulated for {wording.hardware(deployment)}"
-
-
-def caption(plan: Plan, deployment: Deployment, what: str) -> None:
-    link = f" {wording.link_basis(deployment)}" if deployment.ranks > 1 else ""
-    st.caption(f"A simulation of {what} Step times are predicted from {plan.rates}.{link}")
 
 
 @dataclass(frozen=True)
@@ -57,7 +49,7 @@ def choose_scene(plan: Plan, default_slots: int) -> Scene:
     deployment, controls = setup.choose_deployment(plan), plan.controls
     slots = Param("slots", "Slots", default_slots, "The most requests served at once", MAX_SLOTS)
     chosen = controls.number(slots, doublings(1, MAX_SLOTS))
-    usual = max(1, min(512, setup.context_limit(plan) // 8))
+    usual = max(1, min(512, plan.context_limit(MAX_TOKENS) // 8))
     prompt, output = controls.numbers(
         Param("prompt", "Mean prompt", usual, "Tokens", MAX_TOKENS),
         Param("output", "Mean answer", max(1, usual // 2), "Tokens", MAX_TOKENS),
@@ -69,10 +61,10 @@ def choose_scene(plan: Plan, default_slots: int) -> Scene:
 def open_scene(plan: Plan, scene: Scene) -> Scene:
     """After the last control. No request is ever evicted, so every slot must hold the longest."""
     deployment, longest = scene.deployment, scene.traffic.longest_tokens
-    setup.ready(plan, deployment, longest)
-    if problem := wording.misfit(deployment, 1, longest):
+    setup.ready(plan, deployment, longest, "simulated")
+    if problem := misfit(StaticBatch(deployment, 1, longest)):
         st.warning(
-            f"Nothing can be served, since one request may reach {longest:,} tokens. {problem}"
+            f"Nothing can be served, since one request may reach {longest:,} tokens. {problem.text}"
         )
         st.stop()
     if deployment.memory.fits(scene.slots, longest):

@@ -2,6 +2,7 @@
 
 import streamlit as st
 
+from perfcore import units
 from perfcore.costmodel.counts.collectives import ASSUMED_HOP_S, Link
 from perfcore.errors import InputError
 from perfcore.experiments.spec import Param
@@ -10,10 +11,13 @@ from perfcore.llm.configs.fields import MAX_CONTEXT
 from perfcore.llm.inference.deployment import Deployment
 from perfcore.llm.inference.precision import CACHE_DTYPES, WEIGHT_FORMATS
 from perfcore.llm.inference.sharding import MAX_RANKS, possible_ranks
+from perfcore.llm.inference.static_batch import StaticBatch
 from perfcore.ui.frame.controls import Fractional
-from perfcore.ui.frame.planning import Plan
-from perfcore.ui.frame.shell import literal
-from perfcore.ui.inference import wording
+from perfcore.ui.frame.messages import as_text
+from perfcore.ui.model_plan import Plan
+
+TTFT = "Time to first token: from a request's arrival until its prompt has been prefilled"
+TPOT = "Time per output token: the mean time from one token of an answer to the next"
 
 _WEIGHTS = Param(
     "weights",
@@ -30,13 +34,6 @@ _HOP = Fractional(
 _BATCH = Param("batch", "Batch", 8, "Sequences served together", 65_536)
 
 
-def _link(plan: Plan, shown: bool) -> Link:
-    gb_per_s, hop_us = plan.link.default, _HOP.default
-    if shown:
-        gb_per_s, hop_us = plan.controls.numbers(plan.link, _HOP)
-    return Link(gb_per_s * 1e9, hop_us * 1e-6)
-
-
 def choose_deployment(plan: Plan, *, link_from_ranks: int | None = 2) -> Deployment:
     """The link can be set from `link_from_ranks` cards on or, with None, not at all."""
     model, controls = plan.layers(), plan.controls
@@ -45,39 +42,44 @@ def choose_deployment(plan: Plan, *, link_from_ranks: int | None = 2) -> Deploym
     ranks = controls.number(_CARDS, possible)
     if ranks not in possible:
         choices = ", ".join(map(str, possible))
-        raise InputError(f"this model's heads do not divide among {ranks} cards; choose {choices}")
-    link = _link(plan, shown=link_from_ranks is not None and ranks >= link_from_ranks)
-    return Deployment(model, plan.source.card(), link, weights, cache, ranks)
-
-
-def context_limit(plan: Plan) -> int:
-    return (plan.loaded and plan.loaded.max_context) or MAX_CONTEXT
+        raise InputError(f"This model's heads do not divide among {ranks} cards; choose {choices}")
+    gb_per_s, hop_us = plan.link.default, _HOP.default
+    if link_from_ranks is not None and ranks >= link_from_ranks:
+        gb_per_s, hop_us = controls.numbers(plan.link, _HOP)
+    return Deployment(model, plan.card, Link(gb_per_s * 1e9, hop_us * 1e-6), weights, cache, ranks)
 
 
 def context_stops(plan: Plan) -> list[int]:
-    last = min(context_limit(plan), 2**20)
+    last = min(plan.context_limit(MAX_CONTEXT), 2**20)
     return sorted({*doublings(min(16, last), last), last})
 
 
-def choose_load(plan: Plan) -> tuple[int, int]:
-    """Batch and context."""
+def choose_batch(plan: Plan, *, link_from_ranks: int | None = 2) -> StaticBatch:
+    deployment = choose_deployment(plan, link_from_ranks=link_from_ranks)
     meaning = "Tokens in each sequence: the prompt, and what each new token attends to"
-    context = Param("context", "Context", min(2048, context_limit(plan)), meaning, MAX_CONTEXT)
+    context = Param("context", "Context", min(2048, plan.context_limit(2048)), meaning, MAX_CONTEXT)
     batch = plan.controls.number(_BATCH, doublings(1, 1024))
-    return batch, plan.controls.number(context, context_stops(plan))
+    return StaticBatch(deployment, batch, plan.controls.number(context, context_stops(plan)))
 
 
-def ready(plan: Plan, deployment: Deployment, context: int) -> None:
+def ready(plan: Plan, deployment: Deployment, context: int, kind: str = "predicted") -> None:
     """After the last control: the model's line, and whatever stands in for what was asked."""
-    plan.ready()
+    plan.ready(deployment.ranks, context, kind)
+    for clause in deployment.precision.substitutions:
+        st.warning(f"{as_text(plan.card.device.name)} {clause}.")
+
+
+def link_basis(deployment: Deployment) -> str:
+    link = deployment.link
+    return (
+        "Tensor parallelism is predicted only, on an assumed link of "
+        f"{units.bandwidth(link.bandwidth_bytes_per_s)} one way and "
+        f"{units.number(link.latency_s * 1e6)} µs a hop: set yours in the sidebar."
+    )
+
+
+def show_basis(plan: Plan, deployment: Deployment, what: str = "") -> None:
+    text = f"{what} {plan.basis} They are for fused kernels in a CUDA graph, with no host time."
     if deployment.ranks > 1:
-        plan.label = f"Predicted only, for {wording.hardware(deployment)}"
-    name = literal(deployment.card.device.name)
-    notes = [f"{name} {clause}." for clause in deployment.precision.substitutions]
-    if context > context_limit(plan):
-        notes.append(
-            f"A sequence of {context:,} tokens is beyond the model's "
-            f"{context_limit(plan):,} positions."
-        )
-    if notes:
-        st.warning(" ".join(notes))
+        text += f" Work and memory are per card. {link_basis(deployment)}"
+    st.caption(text)

@@ -2,11 +2,13 @@
 
 from dataclasses import replace
 from functools import cache, lru_cache
+from typing import Any
 
 import streamlit as st
 
 from perfcore import units
 from perfcore.experiments.spec import Param
+from perfcore.findings import Finding
 from perfcore.llm.configs import load
 from perfcore.llm.inference.deployment import Deployment
 from perfcore.llm.inference.sharding import possible_ranks
@@ -15,16 +17,16 @@ from perfcore.llm.serving import speculation
 from perfcore.llm.serving.speculation import MAX_DRAFT_TOKENS, ROUNDS, Round
 from perfcore.ui.charts import plots
 from perfcore.ui.charts.style import BLUE, GREEN, ORANGE, PURPLE, Axis, Chart
-from perfcore.ui.frame.blocks import Card, show_cards
-from perfcore.ui.frame.planning import Plan
-from perfcore.ui.inference import serving, setup, summary, wording
+from perfcore.ui.frame.layout import Metric
+from perfcore.ui.inference import formulas, serving, setup, summary
+from perfcore.ui.model_plan import Plan
 
 _OWN = "own"
 _OWN_SHARE = 16  # of the layers, one in this many
 _ACCEPTANCE = Param("acceptance", "Acceptance, %", 80, "Chance that a token is kept", 100, low=0)
 _DRAFTED = Param("drafted", "Draft length", 4, "Tokens drafted each round", MAX_DRAFT_TOKENS)
 _COLOURS = (PURPLE, GREEN, ORANGE)
-_SPEEDUP = Axis("Speed-up, ×")
+_SPEEDUP, _ACCEPTED = Axis("Speed-up, ×"), Axis("Acceptance, %")
 
 _simulated_tokens = lru_cache(maxsize=256)(speculation.simulated_tokens)
 
@@ -62,7 +64,7 @@ def _speedups(rounds: list[Round], percent: int, seed: int) -> list[float]:
 def _chart(title: str, axis: Axis, curves: dict[str, dict[int, float]], at: int) -> Chart:
     """The first curve is the chosen one."""
     rows = [
-        plots.point(name, x, y, f"{name}: {y:.2f}×", "dotted" if index else "line")
+        plots.point(name, x, y, f"{name}: {units.times(y)}", "dotted" if index else "line")
         for index, (name, curve) in enumerate(curves.items())
         for x, y in curve.items()
     ]
@@ -70,28 +72,29 @@ def _chart(title: str, axis: Axis, curves: dict[str, dict[int, float]], at: int)
     rows += [plots.point("", x, 1, "plain decoding", "bound") for x in ends]
     colours = dict(zip(curves, (BLUE, *_COLOURS), strict=False))
     key = "Solid: as chosen. Grey: plain decoding."
-    return plots.curves(title, key, (axis, _SPEEDUP), colours, [plots.selected(at), *rows])
+    return plots.curves(title, key, (axis, _SPEEDUP), colours, [plots.selected(at), *rows], 340)
 
 
-def _verdict(rounds: list[Round], speedups: list[float], drafted: int) -> str:
-    plain, chosen = rounds[0], rounds[drafted]
-    best = max(range(len(speedups)), key=speedups.__getitem__)
-    advice = f"The best draft length is **{best}**, at {speedups[best]:.2f}×."
-    return (
-        f"Checking {drafted + 1} tokens, limited by {chosen.check.limit}, costs "
-        f"{chosen.check.time_s / plain.time_s:.2f} plain steps, and drafting {drafted} costs "
-        f"{drafted * chosen.draft_step_s / plain.time_s:.2f}. "
-        + (advice if best else "**No draft length pays** at this acceptance rate.")
+def _finding(records: list[dict[str, Any]], drafted: int) -> Finding:
+    best = max(records, key=lambda record: record["speedup_ratio"])
+    finding = Finding("Speculation", "speculation", figures=records[drafted]).with_detail(
+        "A round takes {draft_s} to draft {drafted:token} and {verify_s} to verify them, against "
+        "{plain_s} for a plain decode step.",
+        plain_s=records[0]["tpot_s"],
     )
+    if not best["drafted"]:
+        return finding.with_detail("**No draft length pays** at this acceptance rate.")
+    detail = "The best draft length is **{best}**, at {best_ratio}."
+    return finding.with_detail(detail, best=best["drafted"], best_ratio=best["speedup_ratio"])
 
 
 def show(plan: Plan) -> None:
-    outlook, controls = summary.choose_outlook(plan), plan.controls
-    target, batch, context = outlook.deployment, outlook.batch, outlook.context
+    served, controls = setup.choose_batch(plan), plan.controls
+    target, batch, context = served.deployment, served.batch, served.context
     draft = _choose_draft(plan, target)
     percent = controls.number(_ACCEPTANCE, range(0, 101, 5))
     drafted, seed = controls.numbers(_DRAFTED, serving.SEED)
-    setup.ready(plan, target, context)
+    setup.ready(plan, target, context, "simulated")
     extra = draft.memory.footprint(batch, context)
     extra_bytes = extra.weight_bytes + extra.cache_bytes + extra.state_bytes
     needed_bytes = target.memory.footprint(batch, context).total_bytes + extra_bytes
@@ -103,24 +106,39 @@ def show(plan: Plan) -> None:
             "The times are those of a card with room enough."
         )
 
-    serving.simulating(plan, target)
     rounds = speculation.rounds(target, draft, batch, context)
     tokens, speedups = _simulated_tokens(percent / 100, seed), _speedups(rounds, percent, seed)
     expected = [speculation.expected_tokens(percent / 100, one.drafted) for one in rounds]
-    plain, chosen = rounds[0], rounds[drafted]
-    rate = wording.token_rate(batch * tokens[drafted] / chosen.time_s)
-    show_cards(
+    records = [
+        {
+            "drafted": one.drafted,
+            "tokens_simulated": round(tokens[one.drafted], 4),
+            "tokens_by_formula": round(expected[one.drafted], 4),
+            "draft_s": one.drafted * one.draft_step_s,
+            "verify_s": one.check.time_s,
+            "verify_limit": one.check.limit,
+            "round_s": one.time_s,
+            "tpot_s": one.time_s / tokens[one.drafted],
+            "tokens_per_s": batch * tokens[one.drafted] / one.time_s,
+            "speedup_ratio": speedups[one.drafted],
+        }
+        for one in rounds
+    ]
+    page, plain, chosen, row = plan.page, rounds[0], rounds[drafted], records[drafted]
+    rate = summary.token_rate(row["tokens_per_s"])
+    page.headline(
         [
-            Card("**Speed-up**", f"{speedups[drafted]:.2f}×", [f"simulated; {rate}"]),
-            Card(
-                "**Between tokens**",
-                units.duration(chosen.time_s / tokens[drafted]),
+            Metric("**Speed-up**", units.times(row["speedup_ratio"]), [f"simulated; {rate}"]),
+            Metric(
+                "**TPOT**",
+                units.duration(row["tpot_s"]),
                 [f"simulated; {units.duration(plain.time_s)} without a draft"],
+                setup.TPOT,
             ),
-            Card(
+            Metric(
                 "**Tokens a round**",
-                f"{tokens[drafted]:.2f}",
-                [f"simulated; the formula gives {expected[drafted]:.2f}"],
+                units.number(row["tokens_simulated"]),
+                [f"simulated; the formula gives {units.number(row['tokens_by_formula'])}"],
             ),
         ]
     )
@@ -129,44 +147,24 @@ def show(plan: Plan) -> None:
     by_acceptance = {
         f"{k} drafted": {p: curve[k] for p, curve in by_rate.items()} for k in (drafted, 1, 4, 8)
     }
-    left, right = st.columns(2)
-    with left:
-        plan.chart(_chart("Against draft length", Axis("Tokens drafted"), by_length, drafted))
-    with right:
-        plan.chart(_chart("Against acceptance", Axis("Acceptance, %"), by_acceptance, percent))
-    st.markdown(_verdict(rounds, speedups, drafted))
+    page.chart(_chart("Speed-up against draft length", Axis("Tokens drafted"), by_length, drafted))
+    page.takeaway(_finding(records, drafted).text)
     rollback = " Rolling back recurrent state is not charged." * bool(target.model.recurrences)
-    serving.caption(
-        plan,
-        target,
-        f"{ROUNDS:,} rounds. The acceptance rate is your assumption: it depends on both models' "
-        f"weights and on the text.{rollback}",
-    )
-    plan.formulas(
+    assumed = "The acceptance rate is your assumption: it depends on both models and on the text."
+    setup.show_basis(plan, target, f"{ROUNDS:,} rounds are simulated. {assumed}{rollback}")
+    title = "Speed-up against acceptance"
+    page.section(title, lambda: page.chart(_chart(title, _ACCEPTED, by_acceptance, percent)))
+    plan.table("Simulated rounds", records)
+    plan.page.formulas(
         [
             f"tokens a round = (1 − a^(k+1)) / (1 − a), or k + 1 at a = 1; with a = "
             f"{percent / 100:g} and k = {drafted}, {expected[drafted]:.3f}",
             f"round = {drafted} · {units.duration(chosen.draft_step_s)} to draft + "
-            f"{units.duration(chosen.check.time_s)} to check = {units.duration(chosen.time_s)}",
+            f"{units.duration(chosen.check.time_s)} to verify = {units.duration(chosen.time_s)}",
             f"speed-up = {tokens[drafted]:.3f} simulated tokens · {units.duration(plain.time_s)} "
             f"a plain step / round = {speedups[drafted]:.2f}",
             f"the draft model holds {units.size(extra_bytes)}",
             "",
-            *wording.time_formulas(target, chosen.check),
+            *formulas.of_pass(target, chosen.check),
         ]
-    )
-    plan.table(
-        "Simulated rounds",
-        [
-            {
-                "drafted": one.drafted,
-                "tokens_simulated": round(tokens[one.drafted], 4),
-                "tokens_by_formula": round(expected[one.drafted], 4),
-                "round_s": one.time_s,
-                "check_s": one.check.time_s,
-                "check_limit": one.check.limit,
-                "speedup": round(speedups[one.drafted], 3),
-            }
-            for one in rounds
-        ],
     )

@@ -1,94 +1,72 @@
-"""Time to the first token, time between tokens and throughput, against batch or context."""
+"""TTFT, TPOT and throughput against batch or context."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
-
-import streamlit as st
 
 from perfcore import units
 from perfcore.experiments.spec import Param
 from perfcore.experiments.sweeps import doublings
+from perfcore.llm.inference.static_batch import StaticBatch
 from perfcore.ui.charts import plots
 from perfcore.ui.charts.style import BLUE, GREEN, GREY, ORANGE, PURPLE, Axis, Chart
-from perfcore.ui.frame.planning import Plan
-from perfcore.ui.inference import check, setup, summary, wording
-from perfcore.ui.inference.summary import Outlook
+from perfcore.ui.inference import check, setup, summary
+from perfcore.ui.model_plan import Plan
 
 _AXES = {"batch": "Batch", "context": "Context"}
-_AXIS = Param("axis", "Sweep", "batch", "What the charts vary", choices=(*_AXES,))
+_AXIS = Param("axis", "Sweep", "batch", "What the chart varies", choices=(*_AXES,))
+_FIGURES = {"tpot": "TPOT", "ttft": "TTFT", "throughput": "Throughput"}
+_FIGURE = Param("chart", "Chart", "tpot", "What the chart shows", choices=(*_FIGURES,))
 _HELD = {"weights": BLUE, "cache": ORANGE, "state": GREEN, "activations": PURPLE, "runtime": GREY}
-
-Figure = Callable[[Outlook], tuple[float, float | None]]  # the prediction, and the roofline
-
-
-def _throughput(outlook: Outlook) -> tuple[float, float | None]:
-    timed = outlook.following
-    return timed.tokens_per_s, timed.roofline_s and outlook.batch / timed.roofline_s
-
-
-_FIGURES: dict[str, tuple[Figure, str, Callable[[float], str]]] = {
-    "Time to first token": (lambda o: (o.first.time_s, o.first.roofline_s), "s", units.duration),
-    "Time between tokens": (
-        lambda o: (o.following.time_s, o.following.roofline_s),
-        "s",
-        units.duration,
-    ),
-    "Tokens per second": (_throughput, "", wording.token_rate),
-}
 
 
 def _sweep_chart(
-    title: str, axis: str, swept: Mapping[int, Outlook], extras: list[plots.Mark]
+    figure: str, axis: str, swept: Mapping[int, StaticBatch], at: int, largest: int
 ) -> Chart:
-    figure, unit, text = _FIGURES[title]
-    rows = list(extras)
-    for x, outlook in swept.items():
-        predicted, roofline = figure(outlook)
-        rows.append(plots.point("predicted", x, predicted, f"{axis} {x:,}: {text(predicted)}"))
-        if roofline:
-            rows.append(plots.point("", x, roofline, f"roofline: {text(roofline)}", "bound"))
-    axes = Axis(_AXES[axis], log=True, base=2), Axis("", log=True, unit=unit)
-    key = "Dashed: roofline." if roofline else ""
-    return plots.curves(title, key, axes, {"predicted": BLUE}, rows, height=280)
+    is_rate, marks = figure == "throughput", [plots.selected(at)]
+    if largest < max(swept):
+        marks.append(plots.shaded(max(largest, min(swept)), max(swept), "does not fit"))
+    for x, served in swept.items():
+        timed = served.prefill if figure == "ttft" else served.decode
+        for series, time_s in (("predicted", timed.time_s), ("roofline", timed.roofline_s)):
+            if time_s:
+                y = served.batch / time_s if is_rate else time_s
+                text = summary.token_rate(y) if is_rate else units.duration(y)
+                kind = "line" if series == "predicted" else "bound"
+                marks.append(plots.point(series, x, y, f"{series}, {axis} {x:,}: {text}", kind))
+    y_axis = Axis("Tokens/s" if is_rate else "", log=True, unit="" if is_rate else "s")
+    axes = Axis(_AXES[axis], log=True, base=2), y_axis
+    key = "Dashed: roofline." if timed.roofline_s else ""
+    title = f"{_FIGURES[figure]} against {axis}"
+    return plots.curves(title, key, axes, {"predicted": BLUE}, marks, height=310)
 
 
-def _memory_chart(outlook: Outlook) -> Chart:
-    memory = outlook.deployment.memory
-    held = memory.footprint(outlook.batch, outlook.context)
+def _memory_chart(served: StaticBatch) -> Chart:
+    held, capacity_bytes = served.footprint, served.deployment.memory.capacity_bytes
     sizes = (held.weight_bytes, held.cache_bytes, held.state_bytes, held.activation_bytes)
     parts = dict(zip(_HELD, (*sizes, held.runtime_bytes), strict=True))
     tips = {name: units.size(size) for name, size in parts.items()}
-    rows = plots.stack("needed", parts, tips, units.size(held.total_bytes))
-    capacity = units.size(memory.capacity_bytes)
-    rows += plots.stack("the card", {"card": memory.capacity_bytes}, {"card": capacity}, capacity)
+    marks = plots.stack("needed", parts, tips, units.size(held.total_bytes))
+    capacity = units.size(capacity_bytes)
+    marks += plots.stack("the card", {"card": capacity_bytes}, {"card": capacity}, capacity)
     colours = _HELD | {"card": "#8a909944"}
-    return plots.bars("Memory of one card", "", Axis("", unit="B"), colours, rows, 24)
+    return plots.bars("Peak memory of one card", "", Axis("", unit="B"), colours, marks, 24)
 
 
 def show(plan: Plan) -> None:
-    outlook = summary.choose_outlook(plan)
-    axis = plan.controls.choice(_AXIS, _AXES)
-    summary.open_view(plan, outlook)
-
-    memory, batch, context = outlook.deployment.memory, outlook.batch, outlook.context
+    served, page = setup.choose_batch(plan), plan.page
+    figure, axis = plan.controls.choice(_FIGURE, _FIGURES), plan.controls.choice(_AXIS, _AXES)
+    summary.open_view(plan, served)
+    memory, batch, context = served.deployment.memory, served.batch, served.context
     if axis == "batch":
-        at, stops, largest = batch, doublings(1, 1024), memory.largest_batch(context)
+        at, largest = batch, memory.largest_batch(context)
+        swept = {x: replace(served, batch=x) for x in sorted({at, *doublings(1, 1024)})}
     else:
-        at, stops = context, setup.context_stops(plan)
-        largest = memory.largest_context(batch, max(at, stops[-1]))
-    values = sorted({at, *stops})
-    extras = [plots.selected(at)]
-    if largest < values[-1]:
-        extras.append(plots.shaded(max(largest, values[0]), values[-1], "does not fit"))
-    swept = {
-        x: replace(outlook, batch=x) if axis == "batch" else replace(outlook, context=x)
-        for x in values
-    }
-    for title, column in zip(_FIGURES, st.columns(len(_FIGURES)), strict=True):
-        with column:
-            plan.chart(_sweep_chart(title, axis, swept, extras))
-    summary.show_limits(plan, outlook)
-    plan.chart(_memory_chart(outlook))
-    plan.formulas(outlook.formulas())
-    check.show(plan, outlook)
-    plan.table(f"Predictions by {axis}", [{axis: x} | one.record() for x, one in swept.items()])
+        at, stops = context, sorted({context, *setup.context_stops(plan)})
+        largest = memory.largest_context(batch, stops[-1])
+        swept = {x: replace(served, context=x) for x in stops}
+    page.chart(_sweep_chart(figure, axis, swept, at, largest))
+    summary.show_limits(plan, served)
+    check.show(plan, served)
+    page.section("Peak memory", lambda: page.chart(_memory_chart(served)))
+    plan.table(f"Predictions by {axis}", lambda: [{axis: x} | s.record() for x, s in swept.items()])
+    summary.show_details(plan, served)

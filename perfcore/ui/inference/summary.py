@@ -1,104 +1,82 @@
-"""What the predicted views share: the two phases at the chosen load, as cards and as records."""
+"""What the views of a static batch share: the headline, and the blocks beneath the chart."""
 
-from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import streamlit as st
 
 from perfcore import units
-from perfcore.llm.inference.deployment import Deployment, PassTime
-from perfcore.llm.inference.forward import decode, prefill
+from perfcore.findings import words
+from perfcore.llm.configs.fields import MAX_CONTEXT
+from perfcore.llm.inference import findings
+from perfcore.llm.inference.deployment import PassTime
+from perfcore.llm.inference.static_batch import StaticBatch
 from perfcore.ui.charts import plots
-from perfcore.ui.frame.blocks import Card, show_cards
-from perfcore.ui.frame.planning import Plan
-from perfcore.ui.inference import setup, wording
+from perfcore.ui.frame.layout import Metric
+from perfcore.ui.inference import formulas, setup
+from perfcore.ui.model_plan import Plan
+
+PHASES = {"decode": "TPOT", "prefill": "TTFT"}
 
 
-@dataclass(frozen=True)
-class Outlook:
-    deployment: Deployment
-    batch: int
-    context: int
-
-    @cached_property
-    def first(self) -> PassTime:
-        return self.deployment.time(prefill(self.batch, self.context))
-
-    @cached_property
-    def following(self) -> PassTime:
-        return self.deployment.time(decode(self.batch, self.context))
-
-    @cached_property
-    def fits(self) -> bool:
-        return self.deployment.memory.fits(self.batch, self.context)
-
-    def record(self) -> dict[str, Any]:
-        held = self.deployment.memory.footprint(self.batch, self.context)
-        return {
-            "fits": "yes" if self.fits else "no",
-            "first_token_s": self.first.time_s,
-            "between_tokens_s": self.following.time_s,
-            "tokens_per_second": float(f"{self.following.tokens_per_s:.5g}"),
-            "decode_limit": self.following.limit,
-            "memory_bytes": held.total_bytes,
-            "first_token_roofline_s": self.first.roofline_s,
-            "between_tokens_roofline_s": self.following.roofline_s,
-        }
-
-    def formulas(self) -> list[str]:
-        return [
-            *wording.time_formulas(self.deployment, self.first),
-            *wording.time_formulas(self.deployment, self.following),
-            *wording.memory_formulas(self.deployment, self.batch, self.context),
-        ]
-
-
-def choose_outlook(plan: Plan, *, link_from_ranks: int | None = 2) -> Outlook:
-    deployment = setup.choose_deployment(plan, link_from_ranks=link_from_ranks)
-    return Outlook(deployment, *setup.choose_load(plan))
+def token_rate(tokens_per_s: float) -> str:
+    return f"{units.number(tokens_per_s)} tokens/s"
 
 
 def time_bar(row: str, parts_s: dict[str, float], label: str) -> list[plots.Mark]:
     return plots.stack(row, parts_s, {k: units.duration(s) for k, s in parts_s.items()}, label)
 
 
-def open_view(plan: Plan, outlook: Outlook) -> None:
-    """After the last control: notices, and the headline numbers."""
-    deployment, batch, context = outlook.deployment, outlook.batch, outlook.context
-    setup.ready(plan, deployment, context)
-    if problem := wording.misfit(deployment, batch, context):
-        st.warning(f"{problem} The times are those of a card with room enough.")
-    first, following, memory = outlook.first, outlook.following, deployment.memory
-    limit = setup.context_limit(plan)
-    longest = memory.largest_context(batch, limit)
+def record(plan: Plan, served: StaticBatch) -> dict[str, Any]:
+    memory, limit = served.deployment.memory, plan.context_limit(MAX_CONTEXT)
+    return served.record() | {
+        "largest_batch_at_this_context": memory.largest_batch(served.context),
+        "longest_context_at_this_batch": memory.largest_context(served.batch, limit),
+    }
 
-    def timed(label: str, one: PassTime, meaning: str) -> Card:
-        lines = [f"predicted; roofline {units.duration(one.roofline_s)}"]
-        return Card(f"**{label}**", units.duration(one.time_s), lines, meaning)
 
-    show_cards(
+def open_view(plan: Plan, served: StaticBatch) -> None:
+    """After the last control: notices, and the headline."""
+    setup.ready(plan, served.deployment, served.context)
+    if problem := findings.misfit(served):
+        st.warning(f"{problem.text} The times are those of a card with room enough.")
+    row, decode = record(plan, served), served.decode
+    longest = row["longest_context_at_this_batch"]
+    why = "the model's limit" if longest == plan.context_limit(MAX_CONTEXT) else "predicted"
+
+    def timed(label: str, one: PassTime, meaning: str) -> Metric:
+        lines = ["predicted", f"roofline {units.duration(one.roofline_s)}"]
+        return Metric(f"**{label}**", units.duration(one.time_s), lines, meaning)
+
+    plan.page.headline(
         [
-            timed("First token", first, "Until every prompt of the batch has been fed"),
-            timed("Between tokens", following, "One decode step of the whole batch"),
-            Card(
-                "**Throughput**",
-                wording.token_rate(following.tokens_per_s),
-                [f"predicted; {units.number(1 / following.time_s)} for each sequence"],
-                "While decoding",
+            timed("TTFT", served.prefill, f"{setup.TTFT}. Here, the prefill of the whole batch."),
+            timed("TPOT", decode, f"{setup.TPOT}. Here, one decode step of the whole batch."),
+            Metric(
+                "**Tokens/s**",
+                units.number(decode.tokens_per_s),
+                ["predicted", f"{units.number(1 / decode.time_s)} a sequence"],
+                "The throughput of the whole batch while it decodes",
             ),
-            Card(
+            Metric(
                 "**Largest batch**",
-                f"{memory.largest_batch(context):,}",
-                [f"predicted; longest context {longest:,}"],
-                "The batch that fits at this context, and the context that fits at this batch"
-                + (", which is the model's own limit" if longest == limit else ""),
+                f"{row['largest_batch_at_this_context']:,}",
+                ["predicted", f"at context {served.context:,}"],
             ),
+            Metric("**Longest context**", f"{longest:,}", [why, f"at batch {served.batch:,}"]),
         ]
     )
 
 
-def show_limits(plan: Plan, outlook: Outlook) -> None:
-    phases = (outlook.following, outlook.first)
-    st.markdown("\n".join(f"- {wording.limit(outlook.deployment, one)}" for one in phases))
-    st.caption(wording.basis(outlook.deployment, plan.rates))
+def show_limits(plan: Plan, served: StaticBatch) -> None:
+    plan.page.takeaway(*(words(findings.limit(served, phase), bold=True) for phase in PHASES))
+    setup.show_basis(plan, served.deployment)
+
+
+def show_details(plan: Plan, served: StaticBatch) -> None:
+    changes = {"as set": served} | served.alternatives
+    plan.table(
+        "What a change would do",
+        lambda: [{"change": name} | record(plan, other) for name, other in changes.items()],
+    )
+    plan.table("Decode and prefill", [findings.phase_figures(served, phase) for phase in PHASES])
+    plan.page.formulas(formulas.of_batch(served))

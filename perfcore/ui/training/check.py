@@ -8,18 +8,18 @@ from perfcore import units
 from perfcore.analysis.checks import Check
 from perfcore.experiments.train_step import SETTINGS, TRAIN_STEP, setup_of
 from perfcore.llm.training.setup import Setup
-from perfcore.ui import checking
-from perfcore.ui.frame.blocks import Card
-from perfcore.ui.frame.planning import Plan
+from perfcore.ui import model_check
+from perfcore.ui.frame.layout import Metric
+from perfcore.ui.model_plan import Plan
 
 
-def _cards(found: Sequence[Check]) -> list[Card]:
+def _metrics(found: Sequence[Check]) -> list[Metric]:
     (check,) = found
     tokens, time_s = setup_of(check.row.case.params).tokens_per_step, check.row.time_s
     rate = f"{units.number(tokens / time_s)} tokens/s" if time_s else ""
     return [
-        checking.figure_card("Peak memory", check.memory_bytes, units.size, ""),
-        checking.figure_card("Step time", check.time_s, units.duration, rate),
+        model_check.figure_metric("Peak memory", check.memory_bytes, units.size, ""),
+        model_check.figure_metric("Step time", check.time_s, units.duration, rate),
     ]
 
 
@@ -30,4 +30,6 @@ def show(plan: Plan, setup: Setup) -> None:
         what += " It checks one GPU's batch, unsharded: several GPUs are predicted only."
     missing = importlib.util.find_spec("transformers") is None
     refusal = "It needs the transformers package: `pip install transformers`." if missing else ""
-    checking.show(plan, TRAIN_STEP, [settings], what, _cards, refusal)
+    plan.page.section(
+        model_check.TITLE, model_check.show, plan, TRAIN_STEP, [settings], what, _metrics, refusal
+    )

@@ -6,22 +6,26 @@ from typing import Any
 import streamlit as st
 
 from perfcore import units
+from perfcore.costmodel.counts.collectives import ASSUMED_HOP_S
 from perfcore.errors import InputError
 from perfcore.experiments.spec import Param
 from perfcore.experiments.sweeps import doublings
 from perfcore.experiments.train_step import SETTINGS, TRAIN_STEP
+from perfcore.findings import words
+from perfcore.llm.blocks import Experts
 from perfcore.llm.configs.loaded import LoadedModel
-from perfcore.llm.configs.style import style_of
-from perfcore.llm.training.forecast import Forecast
+from perfcore.llm.configs.style import is_checked, style_of
+from perfcore.llm.training import findings
+from perfcore.llm.training.forecast import Forecast, half_dtype, peak_flops_per_s
 from perfcore.llm.training.setup import SHARDINGS, Setup
-from perfcore.ui.frame.blocks import Card
-from perfcore.ui.frame.planning import Plan
-from perfcore.ui.training.step_charts import PARTS
+from perfcore.ui.frame.layout import Metric
+from perfcore.ui.model_plan import Plan
+from perfcore.ui.training import check, step_charts
+from perfcore.ui.training.formulas import formulas
 
 GPUS = Param("gpus", "GPUs", 1, "Each takes a batch of its own", 2**20)
-NODE_GPUS = 8  # in a usual server
-ALTERNATIVE_COLUMNS = {"tokens a second": st.column_config.NumberColumn("tokens/s", format="%,d")}
-OPERATOR_COLUMNS = {"flops": st.column_config.NumberColumn("FLOPs", format="scientific")}
+_NODE_GPUS = 8  # in a usual server
+_CHARTS = {"time": step_charts.time_chart, "memory": step_charts.memory_chart}
 
 _BATCH, _SEQ, _PRECISION, _ATTENTION, _CHECKPOINTING, _ACCUMULATION = map(
     TRAIN_STEP.param, SETTINGS
@@ -38,7 +42,7 @@ _SHARDING = Param(
 )
 
 
-def forecast_from_controls(plan: Plan, loaded: LoadedModel) -> Forecast:
+def _forecast(plan: Plan, loaded: LoadedModel) -> Forecast:
     model, controls = plan.layers(), plan.controls
     limit = loaded.max_context or _SEQ.high
     batch = controls.number(_BATCH, doublings(1, 256))
@@ -52,109 +56,180 @@ def forecast_from_controls(plan: Plan, loaded: LoadedModel) -> Forecast:
         controls.choice(_PRECISION, _PRECISION_LABELS),
         controls.choice(_ATTENTION),
         controls.flag(_CHECKPOINTING),
-        half_dtype=plan.half_dtype,
+        half_dtype=half_dtype(plan.card),
     )
     gpus, accumulation = controls.numbers(GPUS, _ACCUMULATION)
     setup, link = replace(setup, gpus=gpus, accumulation=accumulation), plan.link.default
     if gpus > 1:
         setup = replace(setup, sharding=controls.choice(_SHARDING, _SHARDING_LABELS))
         link = controls.number(plan.link, (16, 32, 50, 100, 150, 300, 450, 900))
-    plan.ready()
-    if setup.matmul_dtype not in plan.ceilings.peak_flops_per_s:
-        raise InputError(f"no {setup.matmul_dtype} rate is known for {plan.device.name}")
-    if seq > limit:
-        st.warning(f"The sequence is beyond the model's {limit:,} positions.")
-    return Forecast(model, style_of(loaded), setup, plan.source.card(), link * 1e9)
+    if setup.matmul_dtype not in plan.card.flops_per_s:
+        raise InputError(f"no {setup.matmul_dtype} rate is known for {plan.card.device.name}")
+    return Forecast(model, style_of(loaded), setup, plan.card, link * 1e9)
 
 
-def cards(forecast: Forecast, plan: Plan, *, checked: bool) -> list[Card]:
-    setup, step = forecast.setup, forecast.step
-    peak_flops_per_s = plan.peak_flops_per_s(setup.matmul_dtype)
-    room = (
-        f"{'fits in' if forecast.fits else ':red[**over**] the'} {units.size(plan.capacity_bytes)}"
-    )
+def _record(forecast: Forecast) -> dict[str, Any]:
+    step, peak_bytes = forecast.step, forecast.memory.total_bytes
+    return {
+        "peak_memory_bytes": peak_bytes,
+        "fits": "yes" if forecast.fits else "no",
+        "excess_bytes": None if forecast.fits else peak_bytes - forecast.capacity_bytes,
+        "largest_batch": forecast.largest_batch,
+        "step_s": step.time_s,
+        "kernels_s": step.kernels_s,
+        "tokens_per_s": forecast.tokens_per_s,
+        "mfu_share": forecast.mfu,
+    }
+
+
+def _headline(forecast: Forecast, *, checked: bool) -> list[Metric]:
+    setup, usable = forecast.setup, units.size(forecast.capacity_bytes)
+    room = f"{'fits in' if forecast.fits else ':red[**over**] the'} {usable} usable"
     return [
-        Card(
+        Metric(
             "**Peak memory**, predicted",
             units.size(forecast.memory.total_bytes),
-            [f"{room} usable", "" if checked else ":orange[approximate for this model]"],
-            "Tensors on one GPU. The allocator's fragmentation comes on top.",
+            [room, "" if checked else ":orange[approximate for this model]"],
+            "The most that tensors hold on one GPU at any moment. Fragmentation comes on top.",
         ),
-        Card(
+        Metric(
             "**Largest batch**, predicted",
             f"{forecast.largest_batch:,}",
             [f"of {units.count(setup.seq, 'token')}, on each GPU"],
         ),
-        Card(
+        Metric(
             "**Step time**, predicted",
-            units.duration(step.time_s),
+            units.duration(forecast.step.time_s),
             [f"{units.number(forecast.tokens_per_s)} tokens/s"],
-            f"From {plan.rates}. Loading data is not counted.",
+            "Its GEMMs (matrix multiplications), its other kernels and the optimizer's update. "
+            "Loading data is not counted.",
         ),
-        Card(
+        Metric(
             "**MFU**, predicted",
-            units.percent(step.mfu(peak_flops_per_s)),
-            [f"of {units.rate(peak_flops_per_s)}"],
-            "The model's own FLOPs, without recomputation, as a share of the card's peak.",
+            units.percent(forecast.mfu),
+            [f"of {units.rate(peak_flops_per_s(forecast.card, setup.matmul_dtype))}"],
+            "Model FLOPs utilization: the model's own FLOPs, without recomputation, as a share of "
+            "the card's peak.",
         ),
     ]
 
 
-def _changes(setup: Setup) -> dict[str, Setup]:
-    other_attention = "eager" if setup.attention == "fused" else "fused"
+def _alternatives(now: Forecast) -> list[dict[str, Any]]:
+    setup, gpus = now.setup, now.setup.gpus if now.setup.gpus > 1 else _NODE_GPUS
+    attention = "eager" if setup.attention == "fused" else "fused"
+    checkpointing = "no checkpointing" if setup.checkpointing else "checkpointing"
     changes = {
-        "as set": setup,
-        f"checkpointing {'off' if setup.checkpointing else 'on'}": replace(
-            setup, checkpointing=not setup.checkpointing
-        ),
-        f"{other_attention} attention": replace(setup, attention=other_attention),
+        "as set": now,
+        **now.remedies,
+        checkpointing: now.under(checkpointing=not setup.checkpointing),
+        f"{attention} attention": now.under(attention=attention),
     }
     for name, label in _PRECISION_LABELS.items():
-        changes[f"precision: {label}"] = replace(setup, precision=name)
-    gpus = setup.gpus if setup.gpus > 1 else NODE_GPUS
+        changes[f"{label.lower()} precision"] = now.under(precision=name)
     for name, label in _SHARDING_LABELS.items():
-        changes[f"{gpus:,} GPUs, sharding: {label}"] = replace(setup, gpus=gpus, sharding=name)
-    return {name: other for name, other in changes.items() if other is setup or other != setup}
-
-
-def alternatives(forecast: Forecast) -> list[dict[str, Any]]:
-    others = {
-        name: forecast if setup is forecast.setup else forecast.under(setup)
-        for name, setup in _changes(forecast.setup).items()
-        if setup.matmul_dtype in forecast.card.flops_per_s
-    }
+        changes[f"{gpus:,} GPUs, sharding: {label}"] = now.under(gpus=gpus, sharding=name)
     return [
-        {
-            "change": name,
-            "peak_bytes": other.memory.total_bytes,
-            "fits": "yes" if other.fits else "no",
-            "largest_batch": other.largest_batch,
-            "step_s": other.step.time_s,
-            "tokens_a_second": round(other.tokens_per_s),
-        }
-        for name, other in others.items()
+        {"change": name} | _record(other)
+        for name, other in changes.items()
+        if (other is now or other.setup != setup)
+        and other.setup.matmul_dtype in now.card.flops_per_s
     ]
 
 
-def parts(forecast: Forecast) -> list[dict[str, Any]]:
+def _parts(forecast: Forecast) -> list[dict[str, Any]]:
+    memory = forecast.memory
+    parts = dict(zip(step_charts.PARTS, memory, strict=True))
+    parts["weights, gradients and optimizer together"] = memory.state_bytes
     return [
-        {"part": part, "at_the_peak_bytes": size, "share": size / forecast.memory.total_bytes}
-        for part, size in zip(PARTS, forecast.memory, strict=True)
+        {"part": part, "at_the_peak_bytes": size, "share": size / memory.total_bytes}
+        for part, size in parts.items()
     ]
 
 
-def operators(forecast: Forecast) -> list[dict[str, Any]]:
+def _operators(forecast: Forecast) -> list[dict[str, Any]]:
+    """The totals of each kind of kernel, and then the slowest first."""
     step = forecast.step
-    return [
-        {
-            "operator": operator,
-            "phase": phase,
-            "launches": step.costs[operator, phase].launches,
-            "flops": float(step.costs[operator, phase].flops) or None,
-            "moved_bytes": step.costs[operator, phase].traffic_bytes,
+    totals = [
+        {"operator": "all", "phase": "all", "kind": kind, "predicted_s": time_s}
+        | {"share": time_s / step.kernels_s}
+        for kind, time_s in step.kinds_s.items()
+    ]
+    return totals + [
+        group._asdict()
+        | {
             "predicted_s": prediction.time_s,
             "share": prediction.time_s / step.kernels_s,
+            "launches": step.costs[group].launches,
+            "work_flops": float(step.costs[group].flops) or None,
+            "moved_bytes": step.costs[group].traffic_bytes,
             "limit": prediction.limit,
         }
-        for (operator, phase), prediction in sorted(step.times.items(), key=lambda i: -i[1].time_s)
+        for group, prediction in sorted(step.times.items(), key=lambda item: -item[1].time_s)
     ]
+
+
+def _link_basis(forecast: Forecast) -> str:
+    return (
+        "Several GPUs are predicted only, on an assumed link of "
+        f"{units.bandwidth(forecast.link_bytes_per_s)} one way and "
+        f"{units.duration(ASSUMED_HOP_S)} a hop, whose transfers overlap the kernels."
+    )
+
+
+def _caveats(forecast: Forecast, *, checked: bool) -> list[str]:
+    model, setup, notes = forecast.model, forecast.setup, []
+    if not forecast.fits:
+        notes.append("They are those of a card with room enough.")
+    if setup.matmul_dtype == "fp16":
+        notes.append("This card lacks bf16, so fp16 stands in; its loss scaling is not counted.")
+    if not checked:
+        notes.append(
+            "Activations and time are approximate for this model: they follow the general "
+            "pattern of its blocks rather than every operator in its code."
+        )
+    if model.recurrences:
+        notes.append(
+            "Recurrent layers are taken to run on fused kernels; plain PyTorch needs more."
+        )
+    has_experts = any(isinstance(layer.mlp, Experts) for layer in model.layers)
+    if has_experts and setup.running.weight_bytes > setup.running.matmul_bytes:
+        notes.append("Autocast passes over transformers' grouped experts, so they run in fp32.")
+    if setup.attention == "fused":
+        if forecast.style.caps_scores or any(getattr(a, "sinks", False) for a in model.attentions):
+            notes.append(
+                "transformers cannot run this family on SDPA. Without FlashAttention installed, "
+                "choose eager attention."
+            )
+        if setup.precision == "fp32":
+            notes.append("In fp32, SDPA may have no fused kernel, and then stores scores as eager.")
+    if setup.gpus > 1:
+        notes.append(_link_basis(forecast))
+    if setup.gpus > _NODE_GPUS:
+        notes.append("Between servers the network is the link: set its rate in the sidebar.")
+    return notes
+
+
+def show(plan: Plan) -> None:
+    assert plan.loaded is not None, "a step needs a model"
+    forecast, page, checked = _forecast(plan, plan.loaded), plan.page, is_checked(plan.loaded)
+    usual = "time" if forecast.fits else "memory"
+    chart = plan.controls.choice(Param("chart", "Chart", usual, "", choices=(*_CHARTS,)))
+    plan.ready(forecast.setup.gpus, forecast.setup.seq)
+    page.headline(_headline(forecast, checked=checked))
+    page.chart(_CHARTS[chart](forecast))
+    memory = words(findings.fit(forecast), findings.largest_part(forecast))
+    page.takeaway(memory, words(findings.limit(forecast), bold=True))
+    st.caption(" ".join([plan.basis, *_caveats(forecast, checked=checked)]))
+    check.show(plan, forecast.setup)
+
+    def show_alternatives() -> None:
+        page.table("What a change would do", _alternatives(forecast), time_unit="ms", titled=False)
+        st.caption(_link_basis(forecast))
+
+    page.section("What a change would do", show_alternatives)
+    page.section(
+        "Memory through the step", lambda: page.chart(step_charts.timeline_chart(forecast))
+    )
+    plan.table("Memory at the peak", _parts(forecast))
+    plan.table("Operators", lambda: _operators(forecast))
+    page.formulas(formulas(forecast))

@@ -1,138 +1,82 @@
-"""A step's charts: its peak memory by batch, its time by operator, and its memory as it runs."""
+"""A step's charts: its time by operator, its peak memory by batch, and its memory as it runs."""
 
-from functools import cache
 from typing import Any
-
-import altair as alt
-import pandas as pd
 
 from perfcore import units
 from perfcore.experiments.sweeps import doublings
+from perfcore.llm.training.findings import place
 from perfcore.llm.training.forecast import Forecast
 from perfcore.llm.training.memory import Memory, Moment
-from perfcore.ui.charts import style as charts
-from perfcore.ui.charts.style import (
-    BLUE,
-    GREEN,
-    GREY,
-    ORANGE,
-    PURPLE,
-    RED,
-    Axis,
-    Chart,
-    Spec,
-    marks,
-)
+from perfcore.llm.training.timing import ELEMENTWISE, GEMMS
+from perfcore.ui.charts import plots
+from perfcore.ui.charts.style import BLUE, GOLD, GREEN, ORANGE, PURPLE, Axis, Chart
 
-PARTS = ("weights", "gradients", "optimizer", "autocast copies", "activations", "logits")
-_PART_COLOURS = (BLUE, "#e377c2", PURPLE, "#c9a227", ORANGE, GREEN)
-_PHASES = {"forward": BLUE, "recompute": ORANGE, "backward": GREEN, "update": PURPLE}
-_HEIGHT = 370
+PARTS = {
+    "weights": BLUE,
+    "gradients": "#e377c2",
+    "optimizer": PURPLE,
+    "autocast copies": GOLD,
+    "activations": ORANGE,
+    "logits": GREEN,
+}
+_KINDS = {GEMMS: ORANGE, ELEMENTWISE: BLUE, "optimizer": PURPLE}
 _MOST_BARS = 8
 _MOST_MOMENTS = 400
 
 
-def place(forecast: Forecast, moment: Moment) -> str:
-    """Such as "the backward pass of layer 3"."""
-    ends = {0: "the embedding", len(forecast.model.layers) + 1: "the loss"}
-    return f"the {moment.phase} pass of {ends.get(moment.segment, f'layer {moment.segment}')}"
+def time_chart(forecast: Forecast) -> Chart:
+    step, marks = forecast.step, []
+    for operator, total_s in step.operators_s.items():
+        start_s = 0.0
+        own = [(group, one) for group, one in step.times.items() if group.operator == operator]
+        for group, one in sorted(own, key=lambda item: list(_KINDS).index(item[0].kind)):
+            tip = f"{group.phase}: {units.duration(one.time_s)}"
+            marks.append(plots.span(group.kind, operator, start_s, start_s + one.time_s, tip))
+            start_s += one.time_s
+        marks.append(plots.label(total_s, operator, units.percent(total_s / step.kernels_s)))
+    shares = (f"{kind} {units.percent(s / step.kernels_s)}" for kind, s in step.kinds_s.items())
+    key = f"Of the kernels' {units.duration(step.kernels_s)}: {', '.join(shares)}."
+    return plots.bars("Time by operator", key, Axis("", unit="s"), _KINDS, marks, 20)
 
 
-def _stack(memory: Memory, x: float, at: str) -> list[dict[str, Any]]:
-    label = f"{at}: {units.size(memory.total_bytes)}"
-    return [
-        {"kind": "part", "x": x, "y": float(size_bytes), "part": part, "order": order}
-        | {"size": units.size(size_bytes), "total": label}
-        for order, (part, size_bytes) in enumerate(zip(PARTS, memory, strict=True))
-    ]
+def _column(memory: Memory, x: float, at: str, kind: str, **look: Any) -> list[plots.Mark]:
+    parts = dict(zip(PARTS, map(float, memory), strict=True))
+    total = units.size(memory.total_bytes)
+    tips = {name: f"{name}: {units.size(size)} of {total}, {at}" for name, size in parts.items()}
+    return plots.column(x, parts, tips, kind, **look)
 
 
-def _capacity(forecast: Forecast) -> dict[str, Any]:
-    return {"kind": "limit", "y": forecast.capacity_bytes}
-
-
-def _capacity_key(forecast: Forecast) -> str:
-    return f"Red: the card's usable {units.size(forecast.capacity_bytes)}."
-
-
-@cache
-def _memory_spec(by_batch: bool) -> Spec:
-    y = Axis("Memory on one GPU", unit="B").encode(alt.Y, "y")
-    legend = alt.Legend(orient="bottom", columns=3 if by_batch else 6, offset=6, symbolOpacity=1)
-    parts = marks("part").encode(
-        y,
-        charts.colour_by("part", PARTS, _PART_COLOURS).legend(legend),
-        alt.Order("order:Q"),
-        tooltip=["part:N", "size:N", "total:N"],
+def _memory_chart(
+    forecast: Forecast, title: str, key: str, x: Axis, marks: list[plots.Mark]
+) -> Chart:
+    usable = plots.capacity(
+        forecast.capacity_bytes, f"{units.size(forecast.capacity_bytes)} usable"
     )
-    if by_batch:
-        x = alt.X("x:O", title="Batch on one GPU", axis=alt.Axis(labelAngle=0))
-        faded = alt.Opacity("opacity:Q", scale=None, legend=None)
-        layers = [parts.mark_bar().encode(x, faded)]
-    else:
-        ends = "datum.value == 0 ? 'start' : datum.value == 0.5 ? 'loss' : 'end'"
-        axis = alt.Axis(values=[0, 0.5, 1], labelExpr=ends)
-        x = alt.X("x:Q", title="Forward through the layers, then backward", axis=axis)
-        layers = [parts.mark_area(interpolate="step").encode(x)]
-    limit = marks("limit").mark_rule(color=RED, strokeWidth=2).encode(y)
-    return charts.to_spec([*layers, limit], _HEIGHT)
+    axes = x, Axis("Memory on one GPU", unit="B")
+    return plots.curves(title, key, axes, PARTS, [*marks, usable], 350)
 
 
 def memory_chart(forecast: Forecast) -> Chart:
     """Up to the first batch that does not fit."""
-    chosen, largest = forecast.setup.batch, forecast.largest_batch
+    chosen, largest, marks = forecast.setup.batch, forecast.largest_batch, []
     powers = doublings(1, max(2 * largest, chosen, 4))[-_MOST_BARS:]
-    records = [_capacity(forecast)]
     for batch in sorted({*powers, chosen, max(largest, 1)}):
-        stack = _stack(forecast.timeline.peak(batch).memory(batch), batch, f"batch {batch:,}")
-        records += [part | {"opacity": 1 if batch == chosen else 0.5} for part in stack]
-    key = f"Solid: your batch. {_capacity_key(forecast)}"
-    return Chart("Peak memory", key, _memory_spec(True), pd.DataFrame(records))
+        memory, opacity = forecast.timeline.peak(batch).memory(batch), 1 if batch == chosen else 0.5
+        marks += _column(memory, batch, f"at batch {batch:,}", "column", opacity=opacity)
+    axis = Axis("Batch on one GPU", names=True)
+    return _memory_chart(forecast, "Peak memory", "Solid: your batch.", axis, marks)
 
 
 def timeline_chart(forecast: Forecast) -> Chart:
-    batch = forecast.setup.batch
+    batch, marks = forecast.setup.batch, []
     highest: dict[tuple[str, int], Moment] = {}
     layers_per_mark = 1 + 2 * len(forecast.model.layers) // _MOST_MOMENTS
     for moment in forecast.timeline.moments:
         slot = (moment.phase, moment.segment // layers_per_mark)
         highest[slot] = max(highest.get(slot, moment), moment, key=lambda m: m.total_bytes(batch))
-    records = [_capacity(forecast)]
     for index, moment in enumerate(highest.values()):
-        records += _stack(moment.memory(batch), index / (len(highest) - 1), place(forecast, moment))
-    key = f"The most held within each layer. {_capacity_key(forecast)}"
-    return Chart("Memory through the step", key, _memory_spec(False), pd.DataFrame(records))
-
-
-@cache
-def _time_spec(phases: tuple[str, ...]) -> Spec:
-    bars = alt.Chart().encode(
-        Axis("Time in one step", unit="s").encode(alt.X, "time_s"),
-        alt.Y("operator:N", title=None, sort=None, axis=alt.Axis(labelLimit=160)),
-        charts.colour_by("phase", phases, [_PHASES[phase] for phase in phases]),
-        alt.Order("order:Q"),
-        tooltip=["operator:N", "phase:N", "time:N", "limit:N"],
-    )
-    total = alt.Chart().mark_text(color=GREY, align="left", dx=4)
-    labels = total.encode(alt.X("total_s:Q"), alt.Y("operator:N", sort=None), text="share:N")
-    room = alt.Chart().transform_calculate(end="1.1 * datum.total_s").mark_rule(opacity=0)
-    layers = [bars.mark_bar(), labels.transform_filter("datum.share"), room.encode(x="end:Q")]
-    return charts.to_spec(layers, _HEIGHT)
-
-
-def time_chart(forecast: Forecast) -> Chart:
-    step = forecast.step
-    records = []
-    for operator, total_s in step.operators_s.items():
-        share = units.percent(total_s / step.kernels_s)
-        for order, phase in enumerate(_PHASES):
-            if prediction := step.times.get((operator, phase)):
-                records.append(
-                    {"operator": operator, "phase": phase, "order": order, "share": share}
-                    | {"time_s": prediction.time_s, "total_s": total_s, "limit": prediction.limit}
-                    | {"time": units.duration(prediction.time_s)}
-                )
-                share = ""
-    phases = tuple(name for name in _PHASES if any(r["phase"] == name for r in records))
-    key = "Kernels only, summed over all layers."
-    return Chart("Time by operator", key, _time_spec(phases), pd.DataFrame(records))
+        at = f"in {place(forecast, moment)}"
+        marks += _column(moment.memory(batch), index / (len(highest) - 1), at, "area")
+    axis = Axis("Forward, then backward", ticks={0: "start", 0.5: "loss", 1: "end"})
+    key = "The most held within each layer."
+    return _memory_chart(forecast, "Memory through the step", key, axis, marks)

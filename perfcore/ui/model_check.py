@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import streamlit as st
 
@@ -14,15 +15,13 @@ from perfcore.experiments.spec import Experiment
 from perfcore.experiments.whole_model import model_text
 from perfcore.hardware import local
 from perfcore.llm.configs.load import presets
-from perfcore.results.export import Provenance
 from perfcore.results.types import Measurement, Params, Point
 from perfcore.runner.queue import Job
 from perfcore.sources import LiveSource, measuring_time_s
-from perfcore.ui.frame import blocks, tables
-from perfcore.ui.frame.blocks import Card
-from perfcore.ui.frame.measuring import Measuring
-from perfcore.ui.frame.planning import Plan
-from perfcore.ui.frame.shell import literal, one_line_errors
+from perfcore.ui.frame.jobs import Jobs
+from perfcore.ui.frame.layout import Metric
+from perfcore.ui.frame.messages import as_text, literal, one_line_errors
+from perfcore.ui.model_plan import Plan
 
 TITLE = "Check on this GPU"
 
@@ -30,7 +29,9 @@ _POLL_S = 0.5
 _KEPT_JOBS = 100
 
 
-def figure_card(label: str, figure: Figure, text: Callable[[float | None], str], more: str) -> Card:
+def figure_metric(
+    label: str, figure: Figure, text: Callable[[float | None], str], more: str
+) -> Metric:
     """`more` is a further line."""
     lines = [f"predicted {text(figure.predicted)}", more]
     if figure.error is not None:
@@ -38,7 +39,7 @@ def figure_card(label: str, figure: Figure, text: Callable[[float | None], str],
     if figure.extrapolated is not None:
         lines.append(f":orange[all layers: {text(figure.extrapolated)}, extrapolated]")
     fewer = "" if figure.whole is None else " on fewer layers"
-    return Card(f"**{label}**, measured{fewer}", text(figure.measured), lines)
+    return Metric(f"**{label}**, measured{fewer}", text(figure.measured), lines)
 
 
 def _why_no_card(plan: Plan) -> str:
@@ -61,7 +62,7 @@ def _fewer_layers(points: Sequence[Point], depth: int) -> str:
     return f":orange[Only the first {' and '.join(cuts)} can be run], so the rest is extrapolated."
 
 
-def _jobs(source: LiveSource) -> deque[Job]:
+def _history(source: LiveSource) -> deque[Job]:
     """This viewer's checks, which are the only record of those of their own models."""
     key = f"checks on {source.device.uuid}"
     jobs: deque[Job] = st.session_state.setdefault(key, deque(maxlen=_KEPT_JOBS))
@@ -70,7 +71,7 @@ def _jobs(source: LiveSource) -> deque[Job]:
 
 def _with_results(source: LiveSource, points: Sequence[Point]) -> list[Check]:
     rows = source.rows(points)
-    results = (result for job in _jobs(source) for result in list(job.results))
+    results = (result for job in _history(source) for result in list(job.results))
     own = {r.key: r for r in results if isinstance(r, Measurement)}
     for row in rows:
         if row.key in own:
@@ -78,11 +79,8 @@ def _with_results(source: LiveSource, points: Sequence[Point]) -> list[Check]:
     return checks.beside_whole(rows, source.predict)
 
 
-def _show_results(plan: Plan, found: Sequence[Check], cards: Sequence[Card]) -> None:
-    def provenance() -> Provenance:
-        return {**plan.provenance(), "source": "live"}
-
-    blocks.show_cards(cards)
+def _show_results(plan: Plan, found: Sequence[Check], metrics: Sequence[Metric]) -> None:
+    plan.page.headline(metrics)
     lines = []
     for check in found:
         row, lead = check.row, f"**{check.phase.capitalize()}**: " if check.phase else ""
@@ -92,8 +90,8 @@ def _show_results(plan: Plan, found: Sequence[Check], cards: Sequence[Card]) -> 
             lines.append(f"- {lead}{' '.join(explanation([row]))}{reason}{shared}")
     st.markdown("\n".join(lines))
     records = [check.record() for check in found if check.row.measurement]
-    shown = tables.frame(records, "ms", "GB")
-    blocks.show_table("Measured against predicted", shown, lambda: records, provenance)
+    live = replace(plan.page.origin, kind="live")
+    plan.page.table("Measured against predicted", records, origin=live, time_unit="ms")
 
 
 def show(
@@ -101,55 +99,54 @@ def show(
     experiment: Experiment,
     settings: Sequence[Params],
     what: str,
-    cards: Callable[[Sequence[Check]], list[Card]],
+    metrics: Callable[[Sequence[Check]], list[Metric]],
     refusal: str = "",
 ) -> None:
     """`settings` are the points to run, without the model. `what` says what running them does."""
     assert plan.loaded is not None, "pick a model first"
-    source, name = plan.source, plan.controls.values["model"]
+    source, name = plan.page.source, plan.controls.values["model"]
     # The store is common to all viewers, so a model that one of them brought stays out of it.
     is_preset = name in presets()
     model = name if is_preset else model_text(plan.loaded)
     try:
         points = [
-            checks.plan_point(experiment, each | {"model": model}, plan.device, source.predict)
+            checks.plan_point(experiment, each | {"model": model}, plan.card.device, source.predict)
             for each in ([] if refusal else settings)
         ]
     except InputError as error:
-        refusal = f"It cannot be checked: {literal(str(error))}"
+        refusal = f"It cannot be checked: {as_text(str(error))}."
     top = st.container(horizontal=True, vertical_alignment="center")
-    top.subheader(TITLE, anchor=False, width="content")
     if refusal or not isinstance(source, LiveSource):
         top.button("Run it", disabled=True)
         st.caption(refusal or f"{what} {_why_no_card(plan)}")
         return
     top.empty()  # a fragment may write only to a container that is already in use
     st.caption(f"{what} {_fewer_layers(points, len(plan.layers().layers))}")
-    measuring, jobs = Measuring(source, points), _jobs(source)
+    jobs, history = Jobs(source, points), _history(source)
 
     def start() -> None:
-        measuring.measure_now(source.rows(points), keep=is_preset)
-        jobs.extend(filter(None, [measuring.job]))
+        jobs.measure_now(source.rows(points), keep=is_preset)
+        history.extend(filter(None, [jobs.job]))
 
-    polling = any(job.running for job in jobs)
+    polling = any(job.running for job in history)
 
     @st.fragment(run_every=_POLL_S if polling else None)
     @one_line_errors()
     def results() -> None:
-        if polling != any(job.running for job in jobs):
+        if polling != any(job.running for job in history):
             st.rerun()  # only a full run starts or stops the polling
         found = _with_results(source, points)
         done = any(check.row.measurement for check in found)
         if polling:
             with top:
-                measuring.progress(f"{jobs[-1].done} of {jobs[-1].total} done")
+                jobs.progress(f"{history[-1].done} of {history[-1].total} done")
         else:
             took = units.duration(round(sum(measuring_time_s(check.row) for check in found)))
             label = "Run it again" if done else f"Run it (about {took})"
             top.button(label, key="check", type="secondary" if done else "primary", on_click=start)
-        if jobs and jobs[-1] is measuring.job:
-            measuring.troubles()
+        if history and history[-1] is jobs.job:
+            jobs.troubles()
         if done:
-            _show_results(plan, found, cards(found))
+            _show_results(plan, found, metrics(found))
 
     results()

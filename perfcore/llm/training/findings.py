@@ -1,0 +1,106 @@
+"""Whether a training step fits, what would make it, and what its time goes into."""
+
+from perfcore.findings import Finding
+from perfcore.llm.model import parameters
+from perfcore.llm.training.forecast import Forecast
+from perfcore.llm.training.memory import Moment
+from perfcore.llm.training.timing import ELEMENTWISE, GEMMS
+
+_TIGHT_SHARE = 0.9  # of the card, above which a fit is not to be relied on
+_WORTH_FUSING_SHARE = 0.1  # of the kernels' time
+
+
+def place(forecast: Forecast, moment: Moment) -> str:
+    """Such as "the backward pass of layer 3"."""
+    ends = {0: "the embedding", len(forecast.model.layers) + 1: "the loss"}
+    return f"the {moment.phase} pass of {ends.get(moment.segment, f'layer {moment.segment}')}"
+
+
+def _state_advice(forecast: Forecast) -> str:
+    setup = forecast.setup
+    if setup.shards("weights") == 1:
+        sharding = "FSDP" if setup.gpus > 1 else "sharding over more GPUs"
+        narrower = " or 16-bit precision" if setup.precision != "half" else ""
+        return f"which {sharding}{narrower} would shrink"
+    shard_bytes = parameters(forecast.model) * setup.stored.state_bytes / setup.gpus
+    if 2 * shard_bytes < forecast.memory.state_bytes:
+        return "mostly the layers gathered for use, which more GPUs would not divide"
+    return "which more GPUs would divide further"
+
+
+def largest_part(forecast: Forecast) -> Finding:
+    memory, setup = forecast.memory, forecast.setup
+    parts = {
+        "state": memory.state_bytes,
+        "activations": memory.activations,
+        "logits": memory.logits,
+    }
+    part = max(parts, key=parts.__getitem__)
+    if part == "state":
+        text = f"weights, gradients and optimizer state, {_state_advice(forecast)}"
+    elif part == "logits":
+        text = "logits, which a loss computed in chunks would not hold all at once"
+    elif setup.attention == "eager":
+        text = "activations, among them scores that fused attention would not store"
+    elif setup.checkpointing:
+        text = "activations, which only fewer tokens in a micro-batch would shrink"
+    else:
+        text = "activations, which checkpointing would trade for time"
+    share = parts[part] / memory.total_bytes
+    finding = Finding("The peak", part, share)
+    return finding.with_detail(f"{{part_share}} of the peak is {text}.", part_share=share)
+
+
+def fit(forecast: Forecast) -> Finding:
+    peak_bytes, usable_bytes = forecast.memory.total_bytes, forecast.capacity_bytes
+    figures = {"peak_bytes": peak_bytes, "usable_bytes": usable_bytes}
+    if forecast.fits:
+        tight = peak_bytes > _TIGHT_SHARE * usable_bytes
+        verdict = "only just fits**, and fragmentation may undo that." if tight else "fits.**"
+        early = "" if forecast.memory.gradients else ", before any weight has a gradient"
+        return Finding(
+            "The step", "only just fits" if tight else "fits", figures=figures
+        ).with_detail(
+            f"**It {verdict} Memory peaks in {{place}}{early}.",
+            place=place(forecast, forecast.peak),
+        )
+    finding = Finding("The step", "does not fit", figures=figures).with_detail(
+        "**It does not fit**, by {excess_bytes}.", excess_bytes=peak_bytes - usable_bytes
+    )
+    if not forecast.remedies:
+        return finding.with_change("use a shorter sequence, or split the layers over GPUs")
+    return finding.with_change(
+        "to fit it, use {remedies}", remedies="; or ".join(forecast.remedies)
+    )
+
+
+def limit(forecast: Forecast) -> Finding:
+    step = forecast.step
+    figures = {"kernels_s": step.kernels_s, "step_s": step.time_s, "launches": step.launches}
+    if step.link_s == step.time_s:
+        finding = Finding("The step", "link", figures=figures)
+        finding = finding.with_detail("Transfers take {step_s}, and the kernels {kernels_s}.")
+        return finding.with_change("put more tokens in each micro-batch to hide them")
+    if step.host_s == step.time_s:
+        finding = Finding("The step", "host", figures=figures).with_detail(
+            "Python takes {step_s} to issue {launches:kernel}, which run in {kernels_s}."
+        )
+        return finding.with_change("use a larger batch, which is free until they take as long")
+    shares = {kind: time_s / step.kernels_s for kind, time_s in step.kinds_s.items()}
+    kind = max(shares, key=shares.__getitem__)
+    finding = Finding("The step", kind, shares[kind]).with_detail(
+        "**GEMMs and attention take {gemm_share} of the step**, elementwise kernels "
+        "{elementwise_share}, and the optimizer {optimizer_share}.",
+        gemm_share=shares[GEMMS],
+        elementwise_share=shares[ELEMENTWISE],
+        optimizer_share=shares["optimizer"],
+    )
+    if kind == "optimizer":
+        return finding.with_change(
+            "use a larger batch or gradient accumulation to update less often"
+        )
+    if kind == GEMMS and forecast.setup.matmul_dtype == "fp32":
+        return finding.with_change("use autocast, which runs GEMMs on the tensor cores")
+    if shares[ELEMENTWISE] > _WORTH_FUSING_SHARE:
+        return finding.with_change("try `torch.compile`, which fuses elementwise kernels")
+    return finding

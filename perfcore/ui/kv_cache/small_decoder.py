@@ -1,0 +1,73 @@
+"""The KV cache page for the small decoder: cache size against the card, and the decoded tokens."""
+
+from collections.abc import Mapping
+
+import streamlit as st
+
+from perfcore import units
+from perfcore.experiments.kv_cache import cache_bytes, model_bytes, most_that_fits
+from perfcore.experiments.sweeps import Sweep, doublings
+from perfcore.results.types import Params
+from perfcore.ui.charts import plots
+from perfcore.ui.charts.style import GOLD, RED, TEAL, Axis
+from perfcore.ui.frame.view import View
+
+_COLOURS = (RED, GOLD, TEAL)
+
+
+def show_sizes(view: View, sweep: Sweep, schemes: Mapping[str, Params]) -> None:
+    axis, device = sweep.names[0], view.source.device
+    full = {name: most_that_fits(params, axis, device) for name, params in schemes.items()}
+    marks = [plots.selected(sweep.position(sweep.focus))]
+    if (free_bytes := device.capacity_bytes - model_bytes(sweep.focus)) > 0:
+        marks.append(plots.level(free_bytes, f"{units.size(free_bytes)} free beside the weights"))
+    for name, params in schemes.items():
+        for value in doublings(sweep.span[0], 2 * max(*full.values(), sweep.span[1])):
+            size_bytes = cache_bytes(params, **{axis: value})
+            marks.append(plots.point(name, value, size_bytes, f"{name}: {units.size(size_bytes)}"))
+        if most := full[name]:
+            tip = f"{name} fills the memory at {axis} {most:,}"
+            marks.append(plots.cross(most, cache_bytes(params, **{axis: most}), tip, name))
+    axes = Axis(axis.capitalize(), log=True, unit=""), Axis("KV cache", log=True, unit="B")
+    colours, origin = dict(zip(schemes, _COLOURS, strict=False)), f"Computed for {device.name}"
+    key = "×: the memory is full."
+    view.chart(plots.curves("Cache size", key, axes, colours, marks, 390, origin=origin))
+
+
+def show_schemes(view: View, schemes: Mapping[str, Params]) -> None:
+    records = []
+    for name, params in schemes.items():
+        row = next((r for r in view.rows if r.case[:2] == (params, "cached")), None)
+        records.append(
+            {
+                "scheme": name,
+                "kv_heads": params["kv_heads"],
+                "bytes_per_token": cache_bytes(params, context=1, batch=1),
+                "cache_bytes": cache_bytes(params),
+                "longest_context_at_this_batch": most_that_fits(
+                    params, "context", view.source.device
+                ),
+                "largest_batch_at_this_context": most_that_fits(
+                    params, "batch", view.source.device
+                ),
+                "source": row and row.source,
+                "predicted_s": row and row.predicted_s,
+                "measured_s": row and row.time_s,
+            }
+        )
+    view.table("Sharing keys and values", records, titled=False)
+
+
+def show_tokens(view: View) -> None:
+    details = next((r.measurement.details for r in view.swept if r.measurement and r.time_s), None)
+    if not details:
+        st.caption("The tokens come with a measurement, and these settings have none yet.")
+        return
+    cached, uncached = details["tokens_cached"], details["tokens_uncached"]
+    same = sum(a == b for a, b in zip(cached, uncached, strict=True))
+    st.markdown(
+        f"Greedy decoding in fp32 with this decoder's random weights gave **the same token at "
+        f"{same} of {len(cached)} steps** with and without the cache."
+    )
+    lines = {"with cache": cached, "without": uncached}
+    st.text("\n".join(f"{k:11}" + "".join(f"{t:5}" for t in v) for k, v in lines.items()))
