@@ -80,9 +80,8 @@ def draw(view: View) -> None:
     )
     x_axis = Axis("M = N = K" if axis == "square" else AXES[axis])
     waves = tiles.boundaries(sweep, tiles.tiles_of(view.source, sweep.focus, tiled))
-    view.chart(
-        sweep_chart(view.swept, sweep, x_axis, RATE, bands=tiles.ALIGNMENT, boundaries=waves)
-    )
+    chart = sweep_chart(view.swept, sweep, x_axis, RATE, bands=tiles.ALIGNMENT, boundaries=waves)
+    view.chart(chart)
     view.explanation()
     view.section("Why, and what to change", why.show, view)
     pictured = view.source if card == "this" else predicted(card)

@@ -30,11 +30,6 @@ def _paragraph(text: str, indent: str = "") -> str:
     )
 
 
-def _heading(report: Report) -> str:
-    parts = [report.file, report.rank is not None and f"rank {report.rank}", report.device]
-    return printable(", ".join(part for part in parts if isinstance(part, str)), None)
-
-
 def _notices(notices: Sequence[str]) -> str:
     return "\n".join(_paragraph(f"Notice: {notice}") for notice in notices)
 
@@ -73,7 +68,9 @@ class Printer:
     def one_table(self, name: str, records: list[Record], report: Report) -> str:
         note = report.roofline_note if name in ("roofline", "shapes") else ""
         table = self._table(name, records, len(records)) or f"{name}: no rows"
-        return "\n\n".join(filter(None, [_heading(report), _notices(report.notices), note, table]))
+        return "\n\n".join(
+            filter(None, [printable(report.heading, None), _notices(report.notices), note, table])
+        )
 
     def _finding(self, finding: Opportunity) -> str:
         lines = [f"{finding.title}: about {units.duration(finding.gain_s)} to gain (estimated)"]
@@ -92,7 +89,7 @@ class Printer:
         whole = [{k: v for k, v in row.items() if k != "file"} for row in report.ranks]
         on_gpu = any(row["wall_s"] is not None for row in whole)
         sections = [
-            _heading(report),
+            printable(report.heading, None),
             _notices(report.notices),
             kernels and _paragraph(words(report.verdict, report.summary.totals)),
             on_gpu and self._table("Whole trace", whole, len(whole)),

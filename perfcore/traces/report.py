@@ -46,6 +46,11 @@ class Report:
     notices: list[str]
 
     @property
+    def heading(self) -> str:
+        rank = None if self.rank is None else f"rank {self.rank}"
+        return ", ".join(filter(None, (self.file, rank, self.device)))
+
+    @property
     def evidence(self) -> list[Record]:
         return [
             {"finding": finding.kind, **asdict(case)}

@@ -18,6 +18,7 @@ _AXES = Axis("Arithmetic intensity (FLOP per byte)", log=True), Axis("FLOP/s", l
 _MOST_POINTS = 4000
 _USUAL_INTENSITIES = 0.2, 5000.0  # always in view, so that a slider leaves the axis where it is
 _MARGIN = 4  # how far the roofs reach past the points and the ridges
+_LABEL_SHARE = 1 / 15  # a label's height, of the plot's
 _ABOVE = 1.1  # how far above the slope a point must lie for a cache to be the reason
 
 
@@ -28,14 +29,12 @@ class Roof(NamedTuple):
     kind: str = "roofline"  # dashed; a "ceiling" is solid, and a "dotted" one is only a slope
 
 
-def _peak_labels(peaks: Mapping[str, float], x: float) -> list[Mark]:
-    """One label for roofs that are too close to tell apart."""
-    labels: list[Mark] = []
-    for name, peak in sorted(peaks.items(), key=lambda item: item[1]):
-        if labels and peak < 1.3 * labels[-1]["y"]:
-            labels[-1]["label"] += f", {name}"
-        else:
-            labels.append(plots.label(x, peak, name))
+def _peak_labels(peaks: Mapping[str, float], x: float, lowest: float) -> list[Mark]:
+    """Equal peaks share a label. A label moves up where it would cover the one below it."""
+    labels, y = [], 0.0
+    for peak in sorted({*peaks.values()}):
+        y = max(peak, y * (max(peaks.values()) / lowest) ** _LABEL_SHARE)
+        labels.append(plots.label(x, y, ", ".join(name for name in peaks if peaks[name] == peak)))
     return labels
 
 
@@ -58,13 +57,15 @@ def roofline(
     ]
     reach = [ridge for *_, ridge in corners] + [mark["x"] for mark in marks if mark["x"]] or [1]
     first, last = min(reach) / _MARGIN, max(reach) * _MARGIN
-    lines = [
+    lines: list[Mark] = [
         {"kind": roof.kind, "group": name, "opacity": 1.0 if dtype in ("", name) else 0.3}
         | {"x": x, "y": attainable_flops_per_s(x, peak, roof.bandwidth_bytes_per_s)}
         for roof, name, peak, ridge in corners
         for x in (first, ridge, last)[: 2 if roof.kind == "dotted" else 3]
     ]
-    lines += _peak_labels(roofs[0].peak_flops_per_s, last) if roofs else []
+    if lines:
+        lowest = min(mark["y"] for mark in (*lines, *marks) if mark.get("y"))
+        lines += _peak_labels(roofs[0].peak_flops_per_s, last, lowest)
     looks = {"roofline": "Dashed", "ceiling": "Solid", "dotted": "Dotted"}
     key = " ".join([key, *(f"{looks[roof.kind]}: {roof.name}." for roof in roofs)]).strip()
     marks = [*lines, *marks]

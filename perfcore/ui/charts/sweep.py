@@ -102,7 +102,7 @@ def sweep_chart(
     bands: Bands | None = None,
     boundaries: Mapping[int, str] | None = None,
     colours: Mapping[str, str] | None = None,
-    height: int = 390,
+    height: int = 410,
 ) -> Chart:
     """The lines join the sweep's own sizes and the selected one. Any other size is predicted by a
     hollow point, since joining misaligned sizes to their neighbours would draw a saw."""

@@ -113,6 +113,8 @@ def show(view: TraceView) -> None:
 
     if several:
         view.page.section("Ranks", breakdown, "Ranks", report.ranks, report.ranks, "trace")
+    elif report.kernels:
+        view.table("Totals", report.ranks, hidden=("trace",), folded=True)
     if report.steps:
         view.page.section("Steps", breakdown, "Steps", steps, report.steps, "step")
     elif report.ops:

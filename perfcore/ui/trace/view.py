@@ -7,6 +7,7 @@ from urllib.parse import urlencode
 
 import streamlit as st
 
+from perfcore import units
 from perfcore.analysis import links
 from perfcore.hardware import catalogue, local
 from perfcore.traces import document
@@ -47,11 +48,8 @@ class TraceView:
         self.page, self.report, self._settings = page, report, settings
 
     def _origin(self, **settings: Any) -> Origin:
-        report = self.report
-        parts = (report.file[:60], report.rank is not None and f"rank {report.rank}", report.device)
-        label = "From the trace " + ", ".join(part for part in parts if isinstance(part, str))
-        settings |= self._settings
-        return Origin("trace", label, partial(document.provenance, report, **settings))
+        record = partial(document.provenance, self.report, **settings, **self._settings)
+        return Origin("trace", f"From the trace {units.clipped(self.report.heading, 110)}", record)
 
     def url(self, experiment: Mapping[str, Any] | None) -> str | None:
         """Live on this machine's GPU. Without one, a large shape can only be predicted."""
