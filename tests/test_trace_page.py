@@ -10,6 +10,7 @@ import page_helpers
 import psutil
 import pytest
 from page_helpers import APP, charts, control
+from page_properties import Screen
 from trace_helpers import back_to_back, document, event, kernel, shapes
 
 from perfcore.errors import PerfcoreError
@@ -67,7 +68,8 @@ def markdown(app):
     return " ".join(element.value for kind in kinds for element in kind)
 
 
-def test_every_tab_draws_and_names_from_the_trace_stay_text():
+def test_every_tab_agrees_with_its_exports_and_names_stay_text(monkeypatch):
+    screen = Screen(monkeypatch)
     app = upload(visit(), (f"{HOSTILE}.json".replace("/", ""), SLOW))
     control(app.selectbox, "trace.gpu.box").set_value("h100-sxm").run()
     upload(app, ("before.json", document(back_to_back(("aten::mm", None, "k", 900)))), box=1)
@@ -76,6 +78,10 @@ def test_every_tab_draws_and_names_from_the_trace_stay_text():
     for name, titles in zip(TABS, [*drawn, {"Largest changes by operator"}], strict=True):
         assert "example.invalid" not in markdown(tab(app, name))
         assert charts(app).keys() == titles and (app.dataframe or name == "Timeline")
+        screen.app = app
+        assert screen.faults() == []
+        screen.drawn.metrics.clear()
+        screen.drawn.takeaways.clear()
     assert "job" not in app.session_state  # nothing is measured
 
 

@@ -58,7 +58,7 @@ def takeaway(profile: Profile) -> Finding:
     if report.summary.limit == "host" and report.verdict:
         found = found.with_detail(
             "The GPU's gaps, {host_share} of the timeline, are Python's launches under the "
-            "profiler. The time and limit above are without them, as the call is replayed from a CUDA graph.",
+            "profiler. The time and limit above are those of a CUDA graph, which has no gaps.",
             **report.verdict.figures,
         )
     return found
