@@ -103,6 +103,8 @@ def show(view: TraceView) -> None:
     _takeaway(view)
     if report.ops:
         view.table("Operators", operator_records(report))
+    if gains := [{"finding": f.title, "gain_s": f.gain_s} for f in report.findings]:
+        view.table("Estimated gains", gains, folded=True)
     if report.gaps:
         _gaps(view)
 
