@@ -107,7 +107,7 @@ class Kernels:
         """Of a residual stream of that many elements, with the sums that precede them."""
         width, size = self.model.width, self.precision.element_bytes
         if self.backend == "torch":
-            kernel = Elementwise("builtin rmsnorm", stream, width, stream * size, cold=True)
+            kernel = Elementwise("builtin rmsnorm", stream, width, stream * size)  # just summed
             norm = KernelCall("norm", 0, (2 * stream + width) * size, kernel=kernel)
             return {
                 norm: self._norm_count,
