@@ -48,7 +48,7 @@ def test_nvml_reports_on_the_card(gpu):
 
 
 def test_ceilings_are_plausible_against_the_datasheet(gpu):
-    ceilings = gpu.ceilings()
+    ceilings = gpu.card().ceilings
     assert ceilings.origin == "measured"
     assert ceilings.launch_s < ceilings.eager_launch_s
     if gpu.sheet:

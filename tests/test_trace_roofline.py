@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from helpers import predicted
 from pytest import approx
 from torch.utils.flop_counter import FlopCounterMode
 from trace_helpers import FP32, H100, back_to_back, by_name, document, launch, report_of, shapes
@@ -140,3 +141,21 @@ def test_a_sum_whose_kernel_is_missing_is_not_covered():
     events = launch("aten::sum", 0, 5, 1, "Memset", shapes([MB]), category="gpu_memset")
     (row,) = report_of(events).roofline.uncovered
     assert "no kernel" in row["reason"]
+
+
+@pytest.mark.parametrize("gpu", ["h100-sxm", "a100-sxm-80gb"])
+def test_an_operator_in_a_trace_costs_what_its_experiment_does(gpu):
+    mm = row_of(
+        "aten::mm", shapes([3000, 1000], [1000, 50257], strides=[[1000, 1], [1, 1000]]), gpu=gpu
+    )
+    theirs = predicted("matmul", "torch", gpu, m=3000, n=50257, k=1000)
+    assert mm["predicted_s"] == theirs.predicted_s
+    fused = row_of("aten::_cudnn_attention_forward", shapes(*QKV, *[""] * 7, "True"), gpu=gpu)
+    theirs = predicted("attention", "cudnn", gpu, **fused["experiment"]["params"])
+    assert fused["predicted_s"] == theirs.predicted_s
+
+
+def test_attentions_bias_is_traffic():
+    qkv, bias = [[4, 16, 2048, 64]] * 3, [4, 16, 2048, 2048]
+    row = row_of("aten::_scaled_dot_product_efficient_attention", shapes(*qkv, bias))
+    assert row["traffic_bytes"] == 603_979_776

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from functools import partial
 
 from perfcore import units
-from perfcore.analysis.rows import capacity_bytes
 from perfcore.experiments.spec import Case, Experiment, needs_triton
 from perfcore.findings import Finding
 from perfcore.plugins.outline import NO_UNIT, CountedCost, Outline
@@ -23,10 +22,10 @@ def _unsupported(cost_of: _Cost, reference: str, case: Case) -> str | None:
     # The check copies the inputs, and runs the reference on another copy of twice the width.
     wide_bytes = 2 * cost_of(case._replace(variant=reference)).footprint_bytes
     checking_bytes = cost.footprint_bytes + cost.input_bytes + wide_bytes
-    if not device.is_gpu and cost.footprint_bytes <= capacity_bytes(device) < checking_bytes:
+    if not device.is_gpu and cost.footprint_bytes <= device.capacity_bytes < checking_bytes:
         return (
             f"checking it against the reference would need {units.size(checking_bytes)}, and "
-            f"{units.size(capacity_bytes(device))} can be used"
+            f"{units.size(device.capacity_bytes)} can be used"
         )
     return None
 

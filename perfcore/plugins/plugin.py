@@ -44,7 +44,7 @@ class Plugin:
         self.snapshot, self.printed = snapshot, ""
         self.outlines: Sequence[Outline] = ()
         self.experiments: dict[str, Experiment] = {}
-        self._child = Child("perfcore.plugins.counter", {"TRITON_INTERPRET": "0"})
+        self._child = Child("perfcore.plugins.counter")
         self._thread = ThreadPoolExecutor(max_workers=1)  # long-lived, as `Child` needs
         self._idle = threading.Timer(0, self.rest)
         self._running = ""  # the variant that the child is following

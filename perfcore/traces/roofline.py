@@ -6,8 +6,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from perfcore.costmodel.aten.call import Work
+from perfcore.costmodel.card import Card
+from perfcore.costmodel.predict import predict
 from perfcore.costmodel.roofline import roofline_s
 from perfcore.hardware.catalogue import Datasheet
+from perfcore.results import cards
 from perfcore.traces import tables
 from perfcore.traces.model import Record, Trace
 from perfcore.traces.work import Group, Groups, Trait
@@ -51,10 +54,14 @@ def _above_the_roof(group: Group, work: Work, sheet: Datasheet, peak: float) -> 
     return "Winograd or FFT" if Trait.FEWER_MULTIPLIES in group.traits else "unexplained"
 
 
-def _row(group: Group, work: Work, sheet: Datasheet | None) -> Record:
+def _row(group: Group, work: Work, card: Card | None) -> Record:
+    sheet = card.sheet if card else None
     unit, time_s = unit_of(group, work, sheet), group.time_s
     row: Record = {"name": group.name, "shapes": group.shapes, "calls": group.calls}
-    row |= dict.fromkeys(("recoverable_s", "self_gpu_s", "roofline_s", "roof_share", "limit"))
+    row |= dict.fromkeys(("recoverable_s", "self_gpu_s", "predicted_s", "roofline_s"))
+    row |= dict.fromkeys(("roof_share", "limit"))
+    if card and (prediction := predict([work.kernel_call(group.name, unit)], card)):
+        row["predicted_s"] = prediction.time_s * group.calls
     above = None
     if sheet:
         peak = sheet.peak_flops_per_s[unit]
@@ -111,13 +118,14 @@ def _merged(groups: list[Group]) -> list[Group]:
 def roofline(trace: Trace, groups: Groups, sheet: Datasheet | None) -> Roofline:
     """Without a card there are rates but no bounds, and rows go by their time."""
     rows, left_s = [], defaultdict[tuple[str, str], float](float)
+    card = cards.catalogued(sheet) if sheet else None
     left_calls: Counter[tuple[str, str]] = Counter()
     for group in _merged(groups.all):
         if obstacle := _obstacle(group, sheet):
             left_s[group.name, obstacle] += group.time_s
             left_calls[group.name, obstacle] += group.calls
         elif group.work:
-            rows.append(_row(group, group.work, sheet))
+            rows.append(_row(group, group.work, card))
     for loose in tables.without_operator(trace):
         key = loose["name"], "it has no operator, and so no shapes"
         left_s[key], left_calls[key] = loose["self_gpu_s"], loose["calls"]
