@@ -2,6 +2,7 @@
 
 import ast
 import importlib.util
+import random
 import re
 import sys
 import textwrap
@@ -15,12 +16,16 @@ from topic_helpers import takeaway
 
 from perfcore import sources
 from perfcore.cli.main import main
+from perfcore.errors import InputError
 from perfcore.experiments import registry
 from perfcore.experiments.attention import longest_sequence
+from perfcore.experiments.sweeps import opening_points
+from perfcore.findings import words
 from perfcore.hardware import local
 from perfcore.measure.point import measure
 from perfcore.results import recorded
 from perfcore.results.types import result_key
+from perfcore.ui.frame.tables import result_records
 
 ROOT = Path(__file__).parents[1]
 H100 = sources.predicted("h100-sxm")
@@ -112,3 +117,36 @@ def test_the_fp32_peak_is_not_cited_for_fp64(dtype, cited):
 def test_integer_weights_that_lose_say_why(tokens, formats):
     found = takeaway(sources.RecordedSource("h100-sxm"), "precision", m=tokens)
     assert [each.figures["formats"] for each in found if each.cause == "widening"] == formats
+
+
+def random_settings(experiment, chance):
+    given = {}
+    for param in chance.sample(experiment.params, min(2, len(experiment.params))):
+        if param.is_number:
+            given[param.name] = min(max(param.low, 2 ** chance.randint(0, 30) + 1), param.high)
+        else:
+            given[param.name] = chance.choice(param.choices or (True, False))
+    return given
+
+
+@pytest.mark.parametrize("name", [n for n, each in registry.EXPERIMENTS.items() if each.page])
+def test_at_random_settings_a_takeaway_has_words_and_a_true_origin(name):
+    experiment, chance = registry.find(name), random.Random(name)
+    for source in (sources.RecordedSource("h100-sxm"), sources.predicted("t4")) * 3:
+        try:
+            found = takeaway(source, name, **random_settings(experiment, chance))
+        except InputError:  # such as KV heads that do not divide the heads
+            continue
+        assert not re.search(r"[{}]|\b(nan|inf|None)\b", words(*found))
+        assert source.kind == "recorded" or "recorded" not in {each.origin for each in found}
+
+
+@pytest.mark.parametrize("name", [n for n, each in registry.EXPERIMENTS.items() if each.page])
+def test_a_takeaways_times_and_readings_are_the_tables(name):
+    source = sources.RecordedSource("h100-sxm")
+    rows = source.rows(opening_points(registry.find(name), source.device))
+    cells = [cell for record in result_records(rows) for cell in record.values()]
+    for found in takeaway(source, name):
+        for figure, value in found.figures.items():
+            if figure.endswith(("_s", "_cycles", "error")) or found.cause == "peak":
+                assert value in cells, figure
