@@ -3,8 +3,7 @@
 import pytest
 from helpers import predicted
 
-from perfcore.analysis.explain import caveats, explain, explanation, formula
-from perfcore.hardware import catalogue
+from perfcore.analysis.explain import caveats, explain, explanation, formula, slowest_kernel
 from perfcore.results.types import Measurement
 from perfcore.ui.why import check_outcome
 
@@ -86,6 +85,14 @@ def test_the_passes_over_the_scores_are_those_of_the_cost(direction, causal):
     assert figures["passes"] == row.cost.traffic_bytes // figures["score_bytes"]
 
 
+def test_the_slowest_kernel_of_a_chain_is_named():
+    row = predicted("attention", "naive")
+    figures = slowest_kernel(row).figures
+    assert figures["name"] == "softmax" and 0.4 < figures["time_s"] / row.predicted_s < 1
+    assert figures["moved_bytes_per_s"] * figures["time_s"] == pytest.approx(2 * 2**31)
+    assert slowest_kernel(predicted("attention", "flash")) is None
+
+
 def test_a_check_blames_only_the_side_that_gave_no_time():
     before, after = square(1793), timed(square(1856), 1)
     assert check_outcome(before, after) is None  # the change alone has been measured
@@ -97,7 +104,7 @@ def test_a_check_blames_only_the_side_that_gave_no_time():
 
 
 def test_the_formula_holds_the_rows_numbers():
-    text = "\n".join(formula(square(4096), catalogue.by_key("a100-sxm-40gb"), None))
+    text = "\n".join(formula(square(4096)))
     assert "2 · 4096 · 4096 · 4096" in text
     assert "max(137 GFLOP / 312 TFLOP/s, 101 MB / 1,555 GB/s) = 441 µs" in text
 

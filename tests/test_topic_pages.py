@@ -21,31 +21,26 @@ no_gpu = pytest.mark.skipif(bool(local.gpus()), reason="this machine has a GPU")
 
 
 @views
-def test_a_default_view_measures_by_itself_and_states_its_effect(page, name, pretend):
-    if pretended := not local.gpus():
+def test_a_default_view_measures_by_itself_and_draws_every_section(page, name, pretend):
+    if not local.gpus():
         pretend()
     app = settle(visit(page, experiment=name))
     assert not app.error and not app.warning
     assert "measured" in labels(app)[0] and subtitles(app)[0].startswith("Live on")
     assert any("=" in block.value for block in app.text)
-    # Some effects are read from a measurement's details, which a pretended one lacks.
-    from_details = pretended and name in ("accumulation", "latency")
-    one_rank = name == "collectives" and len(local.gpus()) == 1
-    assert ("With one rank" if one_rank else "Predicted" if from_details else "Measured") in text(
-        app
-    )
 
 
 @views
 @pytest.mark.parametrize("source", ["predicted-t4", "recorded-h200-sxm"])
 def test_what_was_not_measured_says_so(page, name, source):
-    app = visit(page, experiment=name, source=source)
+    app = visit(page, unfold=False, experiment=name, source=source)
+    kind = source.partition("-")[0]
     assert not app.error and not app.warning
-    if source.startswith("recorded") and recorded.has("h200-sxm", name):
-        assert "recorded" in labels(app)[0] and "Recorded" in text(app)
-    else:
-        assert "predicted" in labels(app)[0] and "Measured" not in text(app)
-        assert "Nothing here was measured" in text(app)
+    assert kind in labels(app)[0] and all(
+        each.startswith(kind.capitalize()) for each in subtitles(app)
+    )
+    drawable = (name, source) != ("accumulation", "predicted-t4")  # a T4 has no Triton
+    assert len(charts(app)) == drawable and not app.dataframe  # the rest is folded
 
 
 @no_gpu

@@ -10,6 +10,7 @@ from perfcore.experiments.registry import EXPERIMENTS
 from perfcore.experiments.sweeps import opening_points
 from perfcore.findings import words
 
+COMPUTED = ("longest sequence", "scores")  # from shapes, on any source
 TOPICS = {name: each for name, each in EXPERIMENTS.items() if each.page}
 
 pytestmark = [
@@ -44,4 +45,4 @@ def test_the_effect_is_stated_from_recorded_figures(gpu, name):
     if name == "collectives":  # the recorded machines had one GPU each
         assert [each.cause for each in found] == ["one rank"]
     else:
-        assert {each.origin for each in found if each.cause != "longest sequence"} == {"recorded"}
+        assert {each.origin for each in found if each.cause not in COMPUTED} == {"recorded"}

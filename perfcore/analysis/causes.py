@@ -13,6 +13,13 @@ from perfcore.costmodel.waterfall import CAUSES, is_padding, modelled_causes_s
 # cuBLAS is column-major, so these two families name the tile's N first.
 _N_FIRST = re.compile(r"nvjet_\w*?(\d+)x(\d+)_\d+x\d+|cutlass\w*?gemm_\w*?(\d+)x(\d+)_")
 _M_FIRST = re.compile(r"tilesize(\d+)x(\d+)x")
+# The waterfall's keys are a stored format. In words they have the field's names.
+_NAMES = {
+    "launch": "launch overhead",
+    "kernel limits": "kernel inefficiency",
+    "tile padding": "tile quantization",
+    "partial wave": "wave quantization",
+}
 
 
 class RealKernel(NamedTuple):
@@ -60,6 +67,10 @@ def unit_cost(priced: Priced) -> str:
     if term.unit == "byte":
         return f"{units.size(term.amount)} at {units.bandwidth(1 / each_s)} ({origin})"
     return f"{units.count(round(term.amount), term.unit)} · {units.duration(each_s)} ({origin})"
+
+
+def cause_name(cause: str) -> str:
+    return _NAMES.get(cause, cause)
 
 
 def meaning(row: Row, cause: str) -> str:

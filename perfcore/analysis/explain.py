@@ -7,18 +7,18 @@ from dataclasses import replace
 from perfcore import units
 from perfcore.analysis.causes import (
     assumed_tile,
+    cause_name,
     product_of,
     real_kernel,
     unit_cost,
     waterfall_s,
 )
 from perfcore.analysis.rows import Row
-from perfcore.costmodel.card import Ceilings
 from perfcore.costmodel.counts.matmul import Tiling
-from perfcore.costmodel.predict import Prediction
+from perfcore.costmodel.kernels import KernelCall
+from perfcore.costmodel.predict import Prediction, predict
 from perfcore.costmodel.terms import unprobed
 from perfcore.findings import LIMITS, Finding, merged_words
-from perfcore.hardware.catalogue import Datasheet
 
 _AGREEMENT = 0.10  # a measurement this close to its prediction needs no further cause
 _THROTTLED_SHARE = 0.05
@@ -58,9 +58,8 @@ def _tile_finding(row: Row, shares: Mapping[str, float]) -> Finding | None:
 
 def _largest_term(row: Row) -> Finding:
     term = max(row.priced, key=lambda each: each.time_s)
-    said = "The largest part of {subject}'s predicted time is {term}, at {term_share}."
-    share = term.time_s / sum(each.time_s for each in row.priced)
-    found = row.case.finding(term.term.name, said, term=term.term.name, term_share=share)
+    said = "The largest part of the predicted time of {subject} is {term}."
+    found = row.case.finding(term.term.name, said, term=term.term.name)
     own = row.experiment.diagnose(row.case, term.term.name, None)
     return found.with_detail(own.detail, **own.figures) if own else found
 
@@ -103,7 +102,7 @@ def _limit(row: Row, causes_s: Mapping[str, float]) -> Finding:
 def explain(row: Row) -> Finding:
     """What limits this result and what to change."""
     if row.status == "out_of_memory":
-        said = "The prediction is {need_bytes} with the inputs"
+        said = "With the inputs, the predicted need is {need_bytes}"
         said += ", so other processes or fragmentation took the rest." if row.fits else "."
         found = row.case.finding("capacity", said, need_bytes=row.cost.footprint_bytes)
         return found if row.measurement else replace(found, origin="predicted")
@@ -186,6 +185,25 @@ def explanation(
     return merged_words([*map(verdict, rows), *doubts], bold=bold)
 
 
+def slowest_kernel(row: Row) -> Finding | None:
+    """In a chain of kernels, the one that the model gives the most time."""
+    calls: dict[str, list[KernelCall]] = {}
+    for call in row.cost.kernels:
+        calls.setdefault(call.name, []).append(call)
+    if not row.modelled or len(calls) < 2:
+        return None
+    priced = {name: predict(same, row.card, sustained=row.capped) for name, same in calls.items()}
+    times_s = {name: each.time_s for name, each in priced.items() if each}
+    name = max(times_s, key=times_s.__getitem__)
+    moved_bytes = sum(call.count * call.traffic_bytes for call in calls[name])
+    return Finding(row.variant, "slowest kernel", origin="predicted").with_detail(
+        "The slowest part of {subject} is its {name}, which takes {time_s} at {moved_bytes_per_s}.",
+        name=name,
+        time_s=times_s[name],
+        moved_bytes_per_s=moved_bytes / times_s[name],
+    )
+
+
 def tile_sentence(row: Row) -> str:
     """The tile that the prediction is for and, once it is profiled, whether that one ran."""
     product, plan, real = product_of(row), assumed_tile(row), real_kernel(row)
@@ -219,9 +237,9 @@ def _term_lines(row: Row) -> list[str]:
     ]
 
 
-def formula(row: Row, sheet: Datasheet | None, ceilings: Ceilings | None) -> list[str]:
+def formula(row: Row, *_: object) -> list[str]:
     """The row's FLOPs, bytes, roofline and prediction with the numbers put in."""
-    cost = row.cost
+    cost, sheet, ceilings = row.cost, row.card.sheet, row.card.ceilings
     flops, traffic = units.work(cost.flops), units.size(cost.traffic_bytes)
     if not row.experiment.on_roofline:
         return [*row.experiment.formula(row.case), "", *_term_lines(row)]
@@ -248,7 +266,8 @@ def formula(row: Row, sheet: Datasheet | None, ceilings: Ceilings | None) -> lis
         if row.time_s:  # these two come from the measurement
             del causes_s["unexplained"]
             causes_s["throttling"] *= row.load == "sustained"
-        terms = [f"{units.duration(s)} {cause}" for cause, s in causes_s.items() if abs(s) > 1e-9]
+        notable_s = {cause_name(cause): s for cause, s in causes_s.items() if abs(s) > 1e-9}
+        terms = [f"{units.duration(s)} {name}" for name, s in notable_s.items()]
         total = " + ".join(terms).replace("+ -", "− ")
         lines += [
             f"prediction = {total} = {units.duration(prediction.time_s)}",

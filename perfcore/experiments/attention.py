@@ -100,10 +100,10 @@ def _diagnose(case: Case, limit: str, gap: float | None) -> Finding | None:
             "useful, and the exponentials take turns with them.",
         )
     if limit == "compute" and gap is not None and gap > _NEAR_CEILING:
-        said = "The ceiling is a plain GEMM's; here softmax's exponentials take turns with products"
-        older = case.variant == "flash" and case.device.capability >= (9, 0)
-        ending = ", and this backend predates the card's matrix instructions." if older else "."
-        return case.finding(limit, said + ending)
+        if case.variant == "flash" and case.device.capability >= (9, 0):
+            return case.finding(limit, "This backend predates the card's matrix instructions.")
+        said = "Softmax's exponentials take turns with the products, which a plain GEMM is spared."
+        return case.finding(limit, said)
     return None
 
 

@@ -14,7 +14,6 @@ from perfcore.analysis.explain import explanation
 from perfcore.analysis.rows import Row
 from perfcore.errors import PerfcoreError
 from perfcore.experiments import registry
-from perfcore.experiments.readings import Reading
 from perfcore.experiments.results import Results
 from perfcore.experiments.spec import Case, Experiment, Param, no_terms
 from perfcore.experiments.sweeps import Sweep, declared_sweep
@@ -32,7 +31,6 @@ from perfcore.ui.frame.tabs import Tabs
 from perfcore.ui.frame.view import View, bytes_moved
 
 _CHARTS = {"bars": None, "time": TIME, "rate": RATE, "bandwidth": BANDWIDTH, "memory": MEMORY}
-_HEIGHT = 380  # of a chart, with which the takeaway is on the first screen
 _MOST_CARDS = 5
 _LONGEST_KERNEL_NAME = 200
 
@@ -71,16 +69,13 @@ def _swept_name(page: ExperimentPage) -> str | None:
     return page.controls.choice(choice, labels, menu=len("".join(labels.values())) > 24)
 
 
-def _headline_reading(row: Row) -> Reading | None:
-    """Where a time is only a means to a bandwidth or a latency, that is the headline."""
-    return next((reading for reading in row.experiment.readings if reading.of_time), None)
-
-
 def _figure(row: Row, time_s: float) -> str:
-    if (reading := _headline_reading(row)) and reading.of_time:
-        taken = reading.measured(row) if time_s == row.time_s else None
-        if value := taken or reading.of_time(row, time_s):
-            return reading.shown(value)
+    """Where a time is only a means to a bandwidth or a latency, that is the headline."""
+    for reading in row.experiment.readings:
+        if reading.of_time:
+            taken = reading.measured(row) if time_s == row.time_s else None
+            if value := taken or reading.of_time(row, time_s):
+                return reading.shown(value)
     return units.duration(time_s)
 
 
@@ -88,17 +83,14 @@ def _note(row: Row) -> str:
     time_s = row.time_s or row.predicted_s or 0
     lines = [row.experiment.note(row)] if row.experiment.note else []
     for reading in row.experiment.readings:
-        taken, expected = reading.measured(row), reading.predicted(row)
+        value = reading.measured(row) if row.time_s else reading.predicted(row)
         if reading.of_time:
             if _figure(row, time_s) != units.duration(time_s):  # one rank has no bandwidth
                 lines.append(f"{units.duration(time_s)} a call")
-        elif taken is not None:
-            lines.append(f"{reading.noun} {reading.shown(taken)}".strip())
-            lines.append(f"predicted {reading.shown(expected)}" if expected else "")
-        elif expected is not None:
-            lines.append(
-                "predicted " * bool(row.time_s) + f"{reading.noun} {reading.shown(expected)}"
-            )
+        elif value is not None:
+            lines.append(f"{reading.noun} {reading.shown(value)}".strip())
+        elif expected := reading.predicted(row):  # a CPU reports no peak memory
+            lines.append(f"predicted {reading.noun} {reading.shown(expected)}")
     if not lines and row.experiment.on_roofline:
         lines = [bytes_moved(row)] if knows_bytes(row) else []
         noun = "kernel" if row.case.device.is_gpu else "operator"
@@ -180,10 +172,7 @@ def _show_charts(view: View, sweep: Sweep | None, metrics: Sequence[Metric | Non
         with column:
             if metric and sweep:
                 axis = sweep_axis(view.focus[0].experiment, sweep)
-                chart = sweep_chart(
-                    view.swept, sweep, axis, metric, colours=colours, height=_HEIGHT
-                )
-                view.chart(chart)
+                view.chart(sweep_chart(view.swept, sweep, axis, metric, colours=colours))
             else:
                 view.chart(bar_chart(view.focus, colours=colours), view.focus)
 

@@ -7,23 +7,17 @@ import streamlit as st
 from perfcore import units
 from perfcore.analysis import causes
 from perfcore.analysis.advice import Advice, advise
-from perfcore.analysis.explain import tile_sentence
+from perfcore.analysis.explain import slowest_kernel, tile_sentence
 from perfcore.analysis.rows import Row
 from perfcore.findings import Finding, faster
 from perfcore.results.types import Point
 from perfcore.ui.charts import plots
 from perfcore.ui.charts.style import BLUE, GREEN, GREY, ORANGE, PURPLE, Axis, Chart
+from perfcore.ui.frame.messages import as_text
 from perfcore.ui.frame.view import View
 
 _COLOURS = {"bound": GREY, "adds": ORANGE, "saves": GREEN, "unexplained": PURPLE, "total": BLUE}
 _NEGLIGIBLE_SHARE = 0.0005
-# The waterfall's keys are a stored format. On screen they have the field's names.
-_NAMES = {
-    "launch": "launch overhead",
-    "kernel limits": "kernel inefficiency",
-    "tile padding": "tile quantization",
-    "partial wave": "wave quantization",
-}
 
 
 def _waterfall(row: Row, total: str) -> Chart:
@@ -35,7 +29,7 @@ def _waterfall(row: Row, total: str) -> Chart:
             kind = "saves" if time_s < 0 else "adds" if steps or row.by_terms else "bound"
             sign = "−" if time_s < 0 else "+" if steps else ""
             label = f"{sign}{units.duration(abs(time_s))} ({units.percent(abs(time_s) / total_s)})"
-            series, name = cause if cause in _COLOURS else kind, _NAMES.get(cause, cause)
+            series, name = cause if cause in _COLOURS else kind, causes.cause_name(cause)
             steps.append(plots.Step(name, series, time_s, label, causes.meaning(row, cause)))
     steps.append(plots.Step(total, "total", total_s, units.duration(total_s), "All of the above"))
     title, key = f"Where the time of {row.variant} goes", "Point at a cause for its meaning."
@@ -131,4 +125,6 @@ def show(view: View) -> None:
             st.caption("Tiles, waves and advice need a calibrated or catalogued GPU.")
         elif row.experiment.advises and not advice:
             st.caption("No nearby shape, dtype or variant is predicted to be 10% faster.")
+        if slowest := slowest_kernel(row):
+            st.markdown(as_text(slowest.text))
         _show_tile(view, row)
