@@ -89,7 +89,7 @@ def test_make_keeps_the_pins_where_no_driver_answers(make):
     "versions",
     [
         pins(PINNED),
-        {"transformers": "4.57.6", "huggingface-hub": "0.36.2", "numpy": "1.26.4"},
+        {"transformers": "4.57.6", "huggingface-hub": "0.36.2", "numpy": "2.0.2"},
         {"transformers": "5.17.0", "huggingface-hub": "1.33.0", "starlette": "0.52.1"},
         {"torch": "2.11.0", "triton": "3.6.0", "pandas": "3.0.0"},
     ],
