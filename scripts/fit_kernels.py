@@ -37,15 +37,16 @@ UNSEEN = "h100-sxm"  # whose recorded accuracy cases are kept out of the fit, to
 STAGES = (("fusion",), ("matmul", "bmm", "precision", "linear"), ("attention", "decode"))
 _SWEEP_WEIGHT = 0.5  # the recordings' sweeps repeat similar shapes, where random cases do not
 _MOST_FROM_A_SWEEP = 400
-_PULL = 0.08  # towards the start, which only decides what the timings leave open
+_PULL = 0.05  # towards the start, which only decides what the timings leave open
 _LEAST_GAIN = 0.03  # in summed log errors: what a number must gain over its default to be kept
 _UNMODELLED_SPREAD = 1.6  # a guess, for kernels that have no model of their own
 
 Key = tuple[str, str, str]  # a table, an entry and its field
 
-# By the ending of a name, first match: (the start, the least possible, the most possible).
+# By the ending of "table field", first match: (the start, the least possible, the most possible).
 _FREE = (1e-300, 1e300)
 _STARTS = {
+    "elementwise latency_cycles": (500, *_FREE),  # about one more trip to L2 and back
     "token_cycles": (10, *_FREE),
     "mask_cycles": (0.01, *_FREE),
     ("element_cycles", "score_cycles"): (0.2, *_FREE),
@@ -66,10 +67,13 @@ _HELD: dict[Key, float] = {
     # A copy is what the launch cost is measured with, so it has no cost of its own.
     ("elementwise", "copy", "latency_cycles"): 0,
     ("elementwise", "copy", "element_cycles"): 0,
-    # These are timed only in chains. Both use wide loads and few instructions, as a copy does.
+    # These are timed only in chains. A broadcast's cost is its index arithmetic, where the other
+    # two run few instructions, as a copy does.
+    ("elementwise", "broadcast", "bandwidth_share"): 1,
     ("elementwise", "exp", "latency_cycles"): 0,
     ("elementwise", "row sum", "element_cycles"): 0,
-    ("elementwise", "row sum", "bandwidth_share"): 1,
+    # This one always merges, so its latency includes the merge's.
+    ("decode", "flash", "merge_cycles"): 0,
     # Narrow loads feed the older matrix instruction, which reaches about this share of Hopper's.
     ("gemm", "load4", "math_share"): 0.65,
     ("gemm", "load2", "math_share"): 0.65,
@@ -110,7 +114,8 @@ def timings(gpu: str) -> Iterator[Timed]:
                 yield Timed(gpu, name, cost, row["time_s"], weight)
 
 
-def _neutral(name: str) -> tuple[float, float, float]:
+def _neutral(key: Key) -> tuple[float, float, float]:
+    name = f"{key[0]} {key[2]}"
     return next(value for ending, value in _STARTS.items() if name.endswith(ending))
 
 
@@ -134,7 +139,7 @@ class _Watched(dict[str, Any]):
     def __missing__(self, entry: str) -> Any:
         self._read.add((self._table, entry))
         kind = fits.TABLES[self._table]
-        return kind(*(_neutral(name)[0] for name in kind._fields))
+        return kind(*(_neutral((self._table, entry, name))[0] for name in kind._fields))
 
 
 def keys_of(timed: Timed, card: Card) -> list[Key]:
@@ -174,10 +179,10 @@ def fit_numbers(
             {key: values[key] for key in free},
             {key: users[key] for key in free},
             _PULL,
-            lambda key: _neutral(key[2])[1:],
+            lambda key: _neutral(key)[1:],
         )
 
-    values = {key: _neutral(key[2])[0] for key in sorted(users)}
+    values = {key: _neutral(key)[0] for key in sorted(users)}
     values = improved(values, [key for key in values if not key[2].endswith(_FREED_LAST)])
     values, kept = improved(values, list(values)), []
     for key in values:
