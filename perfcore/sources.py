@@ -76,7 +76,7 @@ class Source:
 
     def _ceilings(self, measured: Sequence[Measurement]) -> Ceilings | None:
         """Measured on this device; else recorded on the same model; else its datasheet's."""
-        usual = ceilings_experiment.from_datasheet(self.sheet) if self.sheet else None
+        usual = Ceilings.stated(self.sheet) if self.sheet else None
         if self.sheet and (recording := recorded.load(self.sheet.key, CEILINGS.name)):
             standard = self._standard(recording.measurements)
             usual = ceilings_experiment.from_measurements(standard, self.device, "recorded")

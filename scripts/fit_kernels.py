@@ -74,6 +74,9 @@ _HELD: dict[Key, float] = {
     ("elementwise", "row sum", "element_cycles"): 0,
     # This one always merges, so its latency includes the merge's.
     ("decode", "flash", "merge_cycles"): 0,
+    # On Hopper only tf32 runs these, and loads limit it. Their arithmetic is taken to be as fast as
+    # that of cuBLAS's other kernels.
+    ("gemm", "fixed", "math_share"): 1.05,
     # Narrow loads feed the older matrix instruction, which reaches about this share of Hopper's.
     ("gemm", "load4", "math_share"): 0.65,
     ("gemm", "load2", "math_share"): 0.65,
@@ -114,12 +117,12 @@ def timings(gpu: str) -> Iterator[Timed]:
                 yield Timed(gpu, name, cost, row["time_s"], weight)
 
 
-def _neutral(key: Key) -> tuple[float, float, float]:
+def neutral(key: Key) -> tuple[float, float, float]:
     name = f"{key[0]} {key[2]}"
     return next(value for ending, value in _STARTS.items() if name.endswith(ending))
 
 
-def _blank_card(gpu: str) -> Card:
+def blank_card(gpu: str) -> Card:
     calibration = json.loads((calibrations.SHIPPED / f"{gpu}.json").read_text("utf-8"))
     device, constants = msgspec.convert(calibration["device"], Device), calibration["constants"]
     empty: dict[str, Any] = {table: {} for table in fits.TABLES}
@@ -139,7 +142,7 @@ class _Watched(dict[str, Any]):
     def __missing__(self, entry: str) -> Any:
         self._read.add((self._table, entry))
         kind = fits.TABLES[self._table]
-        return kind(*(_neutral((self._table, entry, name))[0] for name in kind._fields))
+        return kind(*(neutral((self._table, entry, name))[0] for name in kind._fields))
 
 
 def keys_of(timed: Timed, card: Card) -> list[Key]:
@@ -179,10 +182,10 @@ def fit_numbers(
             {key: values[key] for key in free},
             {key: users[key] for key in free},
             _PULL,
-            lambda key: _neutral(key)[1:],
+            lambda key: neutral(key)[1:],
         )
 
-    values = {key: _neutral(key)[0] for key in sorted(users)}
+    values = {key: neutral(key)[0] for key in sorted(users)}
     values = improved(values, [key for key in values if not key[2].endswith(_FREED_LAST)])
     values, kept = improved(values, list(values)), []
     for key in values:
@@ -194,8 +197,10 @@ def fit_numbers(
     return {key: float(f"{value:.3g}") for key, value in improved(values, kept).items()}
 
 
-def fit_architecture(cards: Mapping[str, Card], timed: Sequence[Timed]) -> dict[str, Card]:
-    values, users = dict(_HELD), defaultdict(list)
+def fit_architecture(
+    cards: Mapping[str, Card], timed: Sequence[Timed], held: Mapping[Key, float]
+) -> dict[str, Card]:
+    values, users = dict(held), defaultdict(list)
     for names in STAGES:
         free = set()
         for index, each in enumerate(timed):
@@ -204,8 +209,9 @@ def fit_architecture(cards: Mapping[str, Card], timed: Sequence[Timed]) -> dict[
                 # An elementwise kernel is fitted again where it turns up at other sizes.
                 if key not in values or (key[0] == "elementwise" and key[1] != "copy"):
                     free.add(key)
-        free -= _HELD.keys()
-        values |= fit_numbers(cards, timed, {key: users[key] for key in free}, values)
+        free -= held.keys()
+        if free:
+            values |= fit_numbers(cards, timed, {key: users[key] for key in free}, values)
     return with_values(cards, values)
 
 
@@ -235,7 +241,7 @@ def as_toml(card: Card, spreads: Mapping[str, float], count: int) -> str:
 def main() -> None:
     for architecture, gpus in ARCHITECTURES.items():
         timed = [each for gpu in gpus for each in timings(gpu)]
-        cards = fit_architecture({gpu: _blank_card(gpu) for gpu in gpus}, timed)
+        cards = fit_architecture({gpu: blank_card(gpu) for gpu in gpus}, timed, _HELD)
         text = as_toml(cards[gpus[0]], _spreads(cards, timed), len(timed))
         files.write(fits.FOLDER / f"{architecture}.toml", text)
 

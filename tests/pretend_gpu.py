@@ -34,6 +34,7 @@ class PretendGpu:
             FIT.spreads,
         )
         self.changes, self.before = {}, lambda job: None
+        self.failing = ()  # the variants whose results are wrong
         self.versions = {"torch": "2.11.0"}
         self._noise = random.Random(0)
         sources.shut_down()
@@ -55,6 +56,8 @@ class PretendGpu:
         return [replace(self._measure(*case, point.load), **self.changes) for case in cases]
 
     def _measure(self, name, variant, params, load):
+        if variant in self.failing:
+            return Measurement(name, variant, params, load, "wrong_result", "it differs from fp32")
         experiment = registry.find(name)
         cost = experiment.cost(Case(params, variant, self.device))
         eager = experiment.variant(variant).timing != "graph"

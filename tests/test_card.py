@@ -57,7 +57,9 @@ def test_one_failed_ceiling_blocks_no_other(pretend, name, failing):
     gpu = pretend(name)
     card, source = measure_ceilings(gpu, [failing]), gpu.source
     assert source.has_ceilings and card.ceilings.origin == "measured"
-    assert set(card.ceilings.peak_flops_per_s) == {"fp32", "tf32", "fp16", "bf16", "fp8"} - {failing}
+    assert set(card.ceilings.peak_flops_per_s) == {"fp32", "tf32", "fp16", "bf16", "fp8"} - {
+        failing
+    }
     assert [note.split()[1] for note in card.notes if "ceiling" in note] == [failing]
     assert [row.variant for row in source.lacking_ceilings()] == [failing]
     for case in [("matmul", "torch"), ("fusion", "eager"), ("attention", "naive")]:

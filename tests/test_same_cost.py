@@ -58,7 +58,9 @@ def test_default_attention_is_the_backend_that_torch_picks(write, gpu, backend):
     heads = tensors(*[(4, 16, 4096, 128)] * 3)
     loaded(write(one(heads, "lambda *qkv: F.scaled_dot_product_attention(*qkv)")))
     theirs = predicted("attention", backend, gpu)
-    assert predicted("mine", "plain", gpu).predicted_s == pytest.approx(theirs.predicted_s, rel=0.01)
+    assert predicted("mine", "plain", gpu).predicted_s == pytest.approx(
+        theirs.predicted_s, rel=0.01
+    )
 
 
 @gpus

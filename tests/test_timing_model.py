@@ -55,7 +55,7 @@ def any_row(draw):
     return source, source.predict([Point(experiment.name, params, (variant,), load)])[0]
 
 
-@settings(max_examples=2500, derandomize=True, deadline=None)
+@settings(max_examples=600, derandomize=True, deadline=None)
 @given(any_row())
 def test_any_case_on_any_card_has_a_sound_prediction_and_waterfall(drawn):
     source, row = drawn

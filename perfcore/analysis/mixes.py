@@ -105,17 +105,17 @@ def decode(rng: Random) -> Params:
     return shape | {"context": context, "batch": _size(rng, 1, min(128, 2**19 // context))}
 
 
+_OTHER_DTYPES = [dtype for dtype in DTYPES if dtype != "bf16"]
 _MATMULS: list[tuple[Mix, int]] = [(llm, 45), (aligned, 45), (ragged, 45)]
-_MATMULS += [
-    (partial(products, dtype=dtype, layout="nt"), 8) for dtype in DTYPES if dtype != "bf16"
-]
+_MATMULS += [(partial(products, dtype=dtype, layout="nt"), 8) for dtype in _OTHER_DTYPES]
 
 
 def _probes() -> Iterator[tuple[str, Params, tuple[str, ...]]]:
     rng = Random("calibration")
     for mix, count in _MATMULS:
         yield from (("matmul", mix(rng), ("torch",)) for _ in range(count))
-    for dtype, size in (("fp32", 3072), ("tf32", 6144), ("fp16", 6144), ("fp8", 8192)):
+    for dtype in _OTHER_DTYPES:  # one that is large enough to show the rate
+        size = {"fp32": 3072, "fp8": 8192}.get(dtype, 6144)
         yield "matmul", dict.fromkeys("mnk", size) | {"dtype": dtype}, ("torch",)
     for power in range(10, 29, 2):  # 3 · 2ⁿ, so that users' usual sizes stay unseen
         yield "fusion", {"elements": 3 * 2**power}, ("eager", "builtin", "copy")

@@ -52,6 +52,10 @@ class Ceilings:
     eager_launch_s: float = _ASSUMED_EAGER_LAUNCH_S  # per operator called from Python
     origin: str = "datasheet"  # or "measured", or "recorded"
 
+    @staticmethod
+    def stated(sheet: Datasheet) -> "Ceilings":
+        return Ceilings(sheet.bandwidth_bytes_per_s, sheet.peak_flops_per_s)
+
 
 @dataclass(frozen=True, eq=False)
 class Card:

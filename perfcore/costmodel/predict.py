@@ -50,12 +50,12 @@ class Prediction:
 def can_price(call: KernelCall, card: Card) -> bool:
     """Whether the card has the rates that this kernel needs.
 
-    An elementwise kernel is memory-bound, so it can do without the fp32 rate.
+    One that is elementwise, or has no arithmetic, is memory-bound and needs no fp32 rate.
     """
     if not (card.modelled or card.ceilings):
         return False
-    is_elementwise = isinstance(call.kernel, Elementwise) and call.unit == "fp32"
-    return call.unit in card.flops_per_s or is_elementwise
+    memory_bound = isinstance(call.kernel, Elementwise) or not call.flops
+    return call.unit in card.flops_per_s or (memory_bound and call.unit == "fp32")
 
 
 def _compute_s(call: KernelCall, card: Card) -> float:

@@ -43,7 +43,7 @@ def rescaled(
         for direction in ("forward", "backward"):
             share = min(new[f"flash_{direction}_share"] * sm_ratio / rate_ratio, _MMA_SHARE)
             new |= {f"{backend}_{direction}_share": share for backend in BACKENDS}
-    return replace(card, constants=new, fit=origin.fit)
+    return replace(card, constants=new, spreads=origin.fit.spreads, fit=origin.fit)
 
 
 def scaled(origin: Card, card: Card, *, by_ceilings: bool) -> Card:

@@ -10,7 +10,6 @@ from perfcore.costmodel.counts.matmul import matmul_cost
 from perfcore.costmodel.kernels import Cost
 from perfcore.dtypes import DTYPE_BYTES
 from perfcore.experiments.spec import Case, Experiment, Param, Variant
-from perfcore.hardware.catalogue import Datasheet
 from perfcore.hardware.device import Device
 from perfcore.results.types import Measurement
 
@@ -84,7 +83,3 @@ def failure_note(failed: Measurement) -> str:
     """Names a ceiling that gave no time, and what takes its place."""
     outcome = "it is left out" if failed.variant in DTYPE_BYTES else "a usual value stands in"
     return f"The {failed.variant} ceiling gave no time ({failed.reason}), so {outcome}."
-
-
-def from_datasheet(sheet: Datasheet) -> Ceilings:
-    return Ceilings(sheet.bandwidth_bytes_per_s, sheet.peak_flops_per_s)

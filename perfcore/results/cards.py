@@ -67,8 +67,7 @@ def with_calibration(
 @lru_cache
 def _catalogued(key: str) -> Card:
     sheet = by_key(key)
-    ceilings = Ceilings(sheet.bandwidth_bytes_per_s, sheet.peak_flops_per_s)
-    card = with_ceilings(sheet.as_device(), sheet, ceilings)
+    card = with_ceilings(sheet.as_device(), sheet, Ceilings.stated(sheet))
     return with_calibration(card, for_model(key), {}, by_ceilings=False)
 
 
