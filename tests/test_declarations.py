@@ -91,6 +91,8 @@ def test_attention_states_the_longest_sequence_that_fits():
     assert (fits.subject, fits.figures["tokens"]) == ("naive", 17_980)
     assert (scores.figures["level"], scores.figures["passes"]) == ("DRAM", 4)
     assert takeaway(H100, "attention", seq=65536)[0] == fits  # also where naive does not fit
+    nothing_fits = takeaway(H100, "attention", batch=4096, heads=256, head_dim=256)[0]
+    assert 0 < nothing_fits.figures["tokens"] <= nothing_fits.figures["most"] < 256
 
 
 @pytest.mark.parametrize("given", [{"causal": True}, {"direction": "backward"}, {"batch": 64}])

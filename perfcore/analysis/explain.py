@@ -104,8 +104,7 @@ def explain(row: Row) -> Finding:
     if row.status == "out_of_memory":
         said = "With the inputs, the predicted need is {need_bytes}"
         said += ", so other processes or fragmentation took the rest." if row.fits else "."
-        found = row.case.finding("capacity", said, need_bytes=row.cost.footprint_bytes)
-        return found if row.measurement else replace(found, origin="predicted")
+        return row.case.finding("capacity", said, need_bytes=row.cost.footprint_bytes)
     if row.status != "ok":
         said = "There is no result for {subject}: {status}."
         return row.case.finding("none", said, status=row.status.replace("_", " "))

@@ -17,7 +17,7 @@ from perfcore.costmodel.counts.attention_workspace import (
 from perfcore.costmodel.kernels import Cost
 from perfcore.dtypes import STORAGE_DTYPES
 from perfcore.experiments.cases import Result
-from perfcore.experiments.results import Results, effect
+from perfcore.experiments.results import Results
 from perfcore.experiments.spec import (
     DTYPE,
     Case,
@@ -118,9 +118,7 @@ def longest_sequence(case: Case) -> int:
 
 
 def _takeaway(results: Results) -> Takeaway:
-    """The limits come from the sweep, so that they are also stated where nothing fits."""
-    rows = {row.variant: row for row in (*results.swept, *results.focus.values())}
-    longest = {name: longest_sequence(row.case) for name, row in rows.items()}
+    longest = {name: longest_sequence(case) for name, case in results.cases.items()}
     if not longest:
         return []
     first = min(longest, key=longest.__getitem__)
@@ -131,9 +129,9 @@ def _takeaway(results: Results) -> Takeaway:
     if longest[last] > longest[first]:
         said += ", and " + "at least " * (longest[last] == limit) + "{most} for {best}"
     figures = {"tokens": longest[first], "most": longest[last], "best": last}
-    fits = effect(rows[first], "longest sequence", "predicted", said + ".", **figures)
-    naive = results.focus.get("naive")
-    return [fits, results.ranking(), _scores(naive.case) if naive else None]
+    fits = Finding(first, "longest sequence", origin="predicted").with_detail(said + ".", **figures)
+    naive = results.cases.get("naive")
+    return [fits, results.ranking(), _scores(naive) if naive else None]
 
 
 def _note(row: Result) -> str:

@@ -31,12 +31,14 @@ class Results:
 
     def __init__(
         self,
-        focus: Iterable[Result],
+        focus: Sequence[Result],
         swept: Iterable[Result] = (),
         also: Iterable[Result] = (),
         axis: str = "",
         measured: str = "measured",  # or "recorded"
     ) -> None:
+        # The selected cases that the device can run, given memory enough.
+        self.cases = {r.variant: r.case for r in focus if r.status in ("ok", "out_of_memory")}
         focus, swept, self.also = (
             [row for row in rows if row.status == "ok" and row.predicted_s]
             for rows in (focus, swept, also)
