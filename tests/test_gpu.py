@@ -21,9 +21,7 @@ pytestmark = pytest.mark.gpu
 
 @pytest.fixture(scope="module")
 def gpu():
-    source = sources.live(local.find("cuda:0"))
-    measured(source, "ceilings")
-    return source
+    return sources.live(local.find("cuda:0"))
 
 
 def statuses(rows):
@@ -47,7 +45,9 @@ def test_nvml_reports_on_the_card(gpu):
     assert state.memory_used_bytes > 0
 
 
+@pytest.mark.alone
 def test_ceilings_are_plausible_against_the_datasheet(gpu):
+    measured(gpu, "ceilings")
     ceilings = gpu.card().ceilings
     assert ceilings.origin == "measured"
     assert ceilings.launch_s < ceilings.eager_launch_s
@@ -149,6 +149,7 @@ def test_running_out_of_memory_costs_that_variant_only(gpu):
     assert rows["flash"].time_s > 0
 
 
+@pytest.mark.alone
 def test_what_is_predicted_to_fit_does_fit(gpu):
     # Four score-sized tensors of 64 heads, filling nine tenths of the card.
     seq = int((0.9 * gpu.device.memory_bytes / (4 * 64 * 2)) ** 0.5) // 64 * 64
@@ -173,6 +174,7 @@ def test_profiles_agree_with_key_averages(gpu, op):
     assert disagreements(trace, profile.key_averages) == []
 
 
+@pytest.mark.alone
 def test_a_result_that_shared_the_gpu_is_marked_and_not_reused(gpu):
     script = (
         "import torch\n"

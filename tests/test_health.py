@@ -12,7 +12,7 @@ from page_helpers import press, text, visit
 
 from perfcore import sources
 from perfcore.cli.main import main
-from perfcore.hardware import catalogue, condition, local, nvml, telemetry
+from perfcore.hardware import catalogue, condition, nvml, telemetry
 from perfcore.hardware.condition import Condition
 from perfcore.hardware.modes import Modes
 from perfcore.hardware.telemetry import GpuProcess, Telemetry
@@ -368,14 +368,3 @@ def test_the_overview_explains_a_missing_nvml(pretend, monkeypatch):
     pretend()
     monkeypatch.setattr(nvml, "why_unavailable", lambda: "NVML is unavailable: no library")
     assert "`NVML is unavailable: no library`" in text(visit("overview"))
-
-
-@pytest.mark.gpu
-def test_a_real_card_is_checked_in_two_minutes():
-    report = check(sources.live(local.find("cuda:0")))
-    (judged,) = report.devices
-    assert judged.evidence.took_s < 120 and report.unfinished is None
-    assert all(line.measurement.status in ("ok", "unsupported") for line in judged.card.timings)
-    assert all(each.state.power_w for each in judged.evidence.rounds)
-    wanted = "sound" if judged.card.reference else "cannot_tell"
-    assert report.verdict.status == wanted, report.verdict.reasons

@@ -15,7 +15,7 @@ from perfcore.kernels.quantize import QuantizedWeight
 from perfcore.kernels.rmsnorm import rmsnorm
 from perfcore.kernels.softmax import softmax
 
-pytestmark = pytest.mark.gpu
+pytestmark = [pytest.mark.gpu, pytest.mark.alone]
 paths = pytest.mark.parametrize("tma", [True, False])
 
 

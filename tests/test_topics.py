@@ -19,7 +19,7 @@ from perfcore.costmodel.counts.access import blocks_touched, thread_intensity
 from perfcore.costmodel.terms import Term, solve, total
 from perfcore.experiments.columnar import break_even
 from perfcore.experiments.registry import EXPERIMENTS
-from perfcore.experiments.spec import Case
+from perfcore.experiments.spec import Case, no_terms
 from perfcore.experiments.sweeps import opening_points
 from perfcore.hardware import local, power
 from perfcore.kernels._running_sum import running_sum
@@ -303,6 +303,7 @@ def test_a_meter_without_nvml_reads_nothing():
 
 
 @pytest.mark.gpu
+@pytest.mark.alone
 def test_on_a_card_sustained_load_is_metered():
     source = sources.live(local.find("cuda:0"))
     points = [replace(point("power", source.device), load="sustained")]
@@ -313,7 +314,13 @@ def test_on_a_card_sustained_load_is_metered():
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("name", TOPICS)
+@pytest.mark.parametrize(
+    "name",  # a probe that shared the card is not used
+    [
+        pytest.param(name, marks=[] if each.terms is no_terms else pytest.mark.alone)
+        for name, each in TOPICS.items()
+    ],
+)
 def test_on_a_card_each_default_is_checked_timed_and_read(name):
     source = sources.live(local.find("cuda:0"))
     rows = [row for row in measured(source, name).values() if row.measurable]

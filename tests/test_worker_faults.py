@@ -176,6 +176,7 @@ def test_a_real_device_side_assert_costs_its_variant_only(tmp_path, lane):
 
 
 @pytest.mark.gpu
+@pytest.mark.alone
 def test_an_idle_worker_gives_its_context_back(tmp_path, monkeypatch):
     monkeypatch.setenv("PERFCORE_IDLE_S", "3")
     source = faulty_source(local.find(), tmp_path)

@@ -70,10 +70,6 @@ def limit_of(row: Row) -> Finding:
     return row.case.finding("no peak", said + ": no peak is known for its data type.")
 
 
-def verdict(row: Row) -> str:  # OLD
-    return limit_of(row).text
-
-
 def origin_lines(rows: Sequence[Row]) -> list[tuple[str, str]]:
     """What each count is of, and where it came from. Nothing for a built-in experiment."""
     lines: dict[tuple[str, str], dict[str, None]] = {}
