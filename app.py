@@ -18,7 +18,7 @@ def main() -> None:
             st.Page("pages/attention.py", title="Attention"),
             st.Page("pages/kv_cache.py", title="KV cache"),
         ],
-        "More": [
+        "Topics": [
             st.Page("pages/decode.py", title="Decode"),
             st.Page("pages/linear.py", title="Int8 and int4"),
             st.Page("pages/precision.py", title="Precision"),
@@ -43,7 +43,7 @@ def main() -> None:
     for title in registry.pages():
         if title not in titles:  # a declaration may name a page that has no file
             path = title.lower().replace(" ", "_")
-            pages["More"].append(st.Page(partial(show_page, title), title=title, url_path=path))
+            pages["Topics"].append(st.Page(partial(show_page, title), title=title, url_path=path))
     st.navigation(pages, position="top").run()
 
 

@@ -28,6 +28,7 @@ from perfcore.hardware import local
 from perfcore.results.types import Measurement
 from perfcore.runner.queue import Job
 from perfcore.runner.turns import TIMING
+from perfcore.ui import streamlit_compat
 from perfcore.ui.frame import layout
 from perfcore.ui.frame.experiment_page import POLL_S
 
@@ -117,6 +118,7 @@ def _moves(app: AppTest) -> Iterator[Figure]:
 
 
 def _figures() -> Iterator[Figure]:
+    streamlit_compat.set_server_option("runner.postScriptGC", False)  # as the server does
     app = AppTest.from_file(str(_APP), default_timeout=60)
     started_s = time.perf_counter()
     while (job := _run(app)).running:  # the Overview starts the worker and measures the ceilings

@@ -6,6 +6,11 @@ from pathlib import Path
 from streamlit.dataframe_util import convert_arrow_bytes_to_pandas_df
 from streamlit.testing.v1 import AppTest
 
+from perfcore.ui import streamlit_compat
+
+# As the server does: a collection after every run takes longer than the run.
+streamlit_compat.set_server_option("runner.postScriptGC", False)
+
 APP = str(Path(__file__).parents[1] / "app.py")
 
 

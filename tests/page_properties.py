@@ -144,9 +144,16 @@ class Screen:
     def tables(self):
         return {table.proto.alt: table.value for table in self.app.dataframe if table.proto.alt}
 
-    def faults(self):
+    def faults(self, *, sentences=True):
         records = [row for title in self.tables() for row in self.export(title)["rows"]]
-        return [*self._word_faults(records), *self._line_faults(), *self._export_faults()]
+        checks = [self._headline_faults(records), self._line_faults(), self._export_faults()]
+        checks += [self._layout_faults(), self._sentence_faults(records) if sentences else ()]
+        return [fault for check in checks for fault in check]
+
+    def _layout_faults(self):
+        folded = {id(c) for section in self.app.expander for c in section.get("vega_lite_chart")}
+        if (count := len(self.app.get("vega_lite_chart")) - len(folded)) > 1:
+            yield f"{count} charts stand outside the folded sections"
 
     def _selected(self, records):
         """The table's rows at the selected point, and their work over their roofline's time."""
@@ -164,12 +171,14 @@ class Screen:
                     if reading.of_time
                 }
 
-    def _word_faults(self, records):
-        """A headline's figures are in a table. A sentence may also quote a formula or the card."""
+    def _headline_faults(self, records):
         selected = list(self._selected(records)) if self.drawn.view else records
         for metric in self.drawn.metrics:
             for written in _unmatched(metric.figure, selected):
                 yield f"the headline's {written} ({metric.label}) is in no table"
+
+    def _sentence_faults(self, records):
+        """A sentence may also quote a formula or the card."""
         formulas = " ".join(block.value for block in self.app.text)
         endings = {unit: ending for ending, unit in _ENDINGS.items()}
         quoted = [{endings[unit]: value} for _, value, _, unit in quantities(formulas)]

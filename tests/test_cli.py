@@ -186,7 +186,5 @@ def test_extra_columns_can_be_skipped(cli, tmp_path):
 
 
 def test_neither_the_command_line_nor_the_pages_import_torch():
-    script = (
-        "import sys, perfcore.cli.main, perfcore.ui.frame.page; sys.exit('torch' in sys.modules)"
-    )
+    script = "import sys, perfcore.cli.main, perfcore.ui.why; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0

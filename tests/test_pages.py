@@ -3,6 +3,7 @@
 import pytest
 from helpers import settle
 from page_helpers import charts, control, enter, labels, press, subtitles, text, visit
+from page_properties import Screen
 
 from perfcore import sources
 from perfcore.hardware import local
@@ -14,21 +15,22 @@ TINY_SWEEP = {"start": 32, "stop": 64, "step": 32, "size": 64, "variants": "torc
 
 
 @pytest.mark.parametrize("page", PAGES)
-def test_a_page_measures_by_itself(page):
+def test_a_page_measures_by_itself(page, monkeypatch):
     # torch.compile has its own test; here it would only add half a minute.
-    app = settle(visit(page, **({"variants": "eager,builtin"} if page == "fusion" else {})))
+    query = {"fusion": {"variants": "eager,builtin"}, "matmul": TINY_SWEEP}.get(page, {})
+    settle(visit(page, unfold=False, **query))
+    screen = Screen(monkeypatch).visit(page, **query)
+    app = screen.app
     assert not app.error and not app.warning
     assert "measured" in labels(app)[0]
     assert subtitles(app)[0].startswith("Live on")
-    assert "limited by" in text(app)
-    assert any("=" in block.value for block in app.text)
-    assert len(app.dataframe[0].value) > 0
+    assert screen.tables() and screen.faults(sentences=False) == []  # they vary with the noise
 
 
 @pytest.mark.parametrize("gpu", recorded_gpus())
 @pytest.mark.parametrize("page", PAGES)
 def test_a_recording_fills_the_default_view_and_never_passes_for_live(page, gpu):
-    app = visit(page, source=f"recorded-{gpu}")
+    app = visit(page, unfold=False, source=f"recorded-{gpu}")
     assert not app.error and not app.warning
     assert "recorded" in labels(app)[0]
     assert not any("measured" in label for label in labels(app))
@@ -37,29 +39,13 @@ def test_a_recording_fills_the_default_view_and_never_passes_for_live(page, gpu)
 
 
 @pytest.mark.parametrize("page", PAGES)
-def test_a_card_without_bf16_opens_on_fp16(page):
-    app = visit(page, source="predicted-t4")
+def test_a_catalogued_card_is_predicted_only_and_without_bf16_opens_on_fp16(page):
+    app = visit(page, unfold=False, source="predicted-t4")
     assert not app.error
     assert "fp16" in [control.value for control in app.segmented_control]
-
-
-@pytest.mark.parametrize("page", PAGES)
-def test_a_catalogued_card_is_predicted_only(page):
-    app = visit(page, source="predicted-a100-sxm-40gb")
-    assert not app.error
     assert not any("measured" in label or "recorded" in label for label in labels(app))
-    assert subtitles(app)[0] == "Predicted for A100 SXM 40 GB"
-
-
-def test_slider_box_and_url_stay_together():
-    app = visit("matmul", source="predicted-h100-sxm")
-    enter(app, "matmul.size", 1793)
-    assert control(app.select_slider, "matmul.size.slider").value == 1793
-    assert app.query_params == {"size": "1793", "source": "predicted-h100-sxm"}
-    assert "misaligned rows" in text(app)
-    control(app.select_slider, "matmul.size.slider").set_value(4096).run()
-    assert control(app.text_input, "matmul.size").value == "4096"
-    assert "size" not in app.query_params
+    # No variant of Decode runs on a card this old.
+    assert app.info if page == "decode" else subtitles(app)[0] == "Predicted for T4"
 
 
 def test_a_preset_follows_the_source_until_a_setting_is_changed():
@@ -72,19 +58,19 @@ def test_a_preset_follows_the_source_until_a_setting_is_changed():
     assert [control(app.text_input, f"matmul.{name}").value for name in "mk"] == ["16", "64"]
 
 
-def marks(app, kind, chart=0):
-    data = list(charts(app).values())[chart]
+def marks(app, title, kind):
+    data = charts(app)[title]
     return data[data.kind == kind]
 
 
 @pytest.mark.parametrize(("tile", "cliff"), [("128x256", 2049), ("128x128", 1409)])
 def test_a_chosen_tile_moves_the_boundary_and_both_drop_there(tile, cliff):
-    app = visit("matmul", source="recorded-h200-sxm")
-    next(button for button in app.button if button.label == "Wave cliffs").click().run()
+    app = press(visit("matmul", unfold=False, source="recorded-h200-sxm"), "Wave cliffs")
     control(app.selectbox, "matmul.tile").set_value(f"triton_{tile}").run()
-    assert marks(app, "boundary").x.min() == cliff
+    assert marks(app, "Arithmetic rate", "boundary").x.min() == cliff
     for kind in ("predicted", "measured"):
-        rates = marks(app, kind).query(f"variant == 'triton_{tile}'").set_index("x").y
+        ours = marks(app, "Arithmetic rate", kind).query(f"series == 'triton_{tile}'")
+        rates = ours.set_index("x").y
         assert rates[cliff + 31] < 0.75 * rates[cliff - 1]
 
 
@@ -97,7 +83,7 @@ def test_the_online_softmax_agrees_with_the_ordinary_one_at_every_step():
 
 
 def test_fused_attentions_intensity_grows_and_naives_levels_off():
-    lines = marks(visit("attention", source="predicted-h100-sxm"), "line", chart=3)
+    lines = marks(visit("attention", source="predicted-h100-sxm"), "Arithmetic intensity", "line")
     intensity = lines.set_index(["series", "x"]).y
     assert intensity["fused", 4096] == 4096 / 2  # 4·S²·d FLOPs over 4·S·d elements of 2 bytes
     assert intensity["naive", 65536] == pytest.approx(128 / 2, rel=0.01)  # over 4·S² elements
@@ -107,7 +93,7 @@ def test_results_are_reused_until_asked_for_again():
     first = settle(visit("matmul", **TINY_SWEEP))
     second = visit("matmul", **TINY_SWEEP)
     assert second.session_state["job"].total == 0
-    assert second.dataframe[0].value.equals(first.dataframe[0].value)
+    assert second.dataframe[-1].value.equals(first.dataframe[-1].value)
     next(b for b in second.button if b.label == "The selected point").click()
     assert len(settle(second).session_state["job"].results) == 1
 
@@ -127,7 +113,7 @@ def test_a_slow_sweep_waits_for_its_button_and_can_be_cancelled():
 def test_running_out_of_memory_is_a_result():
     app = visit("attention", source="predicted-h100-sxm", seq=32768)
     assert app.metric[0].value == "out of memory"
-    assert "**naive** will not fit" in text(app)
+    assert set(marks(app, "Peak memory", "cross").series) == {"naive"}
     assert not app.error
 
 

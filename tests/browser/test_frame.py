@@ -2,6 +2,7 @@
 
 import csv
 import json
+import os
 import re
 
 import pytest
@@ -90,7 +91,7 @@ def test_one_press_of_back_undoes_one_change(page):
     at(page, "/training", **model, **h100)
     choose(page, "Source", "Recorded: H200 SXM")
     at(page, "/training", **model, **h200)
-    go_to(page, "Memory", "More")
+    go_to(page, "Memory", "Topics")
     at(page, "/memory", **h200)
     page.get_by_role("radio", name="Tiling").click()
     at(page, "/memory", experiment="tiling", **h200)
@@ -117,3 +118,22 @@ def test_the_example_plugin(page):
     type_in(page, "rows", "4k")
     at(page, "/your_code", rows="4000", source="predicted-h100-sxm")
     expect(page.get_by_text("98.3 MB moved")).to_be_visible()
+
+
+def test_the_takeaway_is_on_the_first_screen(page):
+    """Sections follow the takeaway, so the first of them marks its end."""
+    titles = dict.fromkeys(("Fusion", "Attention", "KV cache", "Matmul"))
+    if os.environ.get("PERFCORE_LONG_TESTS"):
+        topics = "Decode, Int8 and int4, Precision, Memory, Execution, Transfers, Collectives"
+        titles |= dict.fromkeys(topics.split(", "), "Topics")
+        titles |= dict.fromkeys(("Training", "Inference", "Runs"), "Your work")
+        titles |= dict.fromkeys(("Overview", "Accuracy"), "Your GPU")
+    visit(page, "/profiler?source=recorded-h100-sxm")
+    ends = {}
+    for title, menu in titles.items():
+        go_to(page, title, menu)
+        expect(page.get_by_role("heading", level=1)).to_have_text(title)
+        settled(page)
+        expect(page.locator(".vega-embed .marks")).to_have_count(1)
+        ends[title] = page.get_by_test_id("stExpander").first.bounding_box()["y"]
+    assert {title: y for title, y in ends.items() if y > page.viewport_size["height"]} == {}

@@ -2,7 +2,6 @@
 
 from collections import deque
 from dataclasses import dataclass, field
-from typing import Any
 from urllib.parse import quote, urlencode, urlsplit
 
 import streamlit as st
@@ -64,10 +63,7 @@ def _remember(settings: Settings) -> None:
         known.append(settings)
 
 
-def write(*page_and_settings: Any) -> None:
-    settings: Settings = page_and_settings[-1]
-    if len(page_and_settings) > 1:
-        mark_as_read()
+def write(settings: Settings) -> None:
     visit = _visit()
     _remember(settings)
     has_changed = visit.written not in (None, settings)
@@ -82,16 +78,3 @@ def write(*page_and_settings: Any) -> None:
         st.sidebar.html(script, unsafe_allow_javascript=True)
     else:
         st.query_params.from_dict(settings)
-
-
-# Until the pages with views of their own use `Tabs`.
-def is_new_page(page: str) -> bool:
-    return has_just_arrived()
-
-
-def was_navigated() -> bool:
-    return link() is not None
-
-
-def discard() -> None:
-    pass

@@ -50,8 +50,8 @@ def table_menu(
     title: str,
     records: Callable[[], Records],
     provenance: Callable[[], Provenance],
-    as_shown: Callable[[], Records] | None = None,
-    complete: Mapping[str, Callable[[], Records]] | None = None,
+    as_shown: Callable[[], Records],
+    complete: Mapping[str, Callable[[], Records]],
 ) -> None:
     """JSON has the `records`, in base units. CSV and Markdown have them `as_shown`.
 
@@ -64,8 +64,8 @@ def table_menu(
 
     with _menu(f"table-export {title}"):
         for extension in _TABLE_FORMATS:
-            offer("", title, extension, records if extension == "json" else as_shown or records)
-        for name, rows in (complete or {}).items():
+            offer("", title, extension, records if extension == "json" else as_shown)
+        for name, rows in complete.items():
             for extension in ("json", "csv"):
                 offer(f"{name}, ", f"{title} {name}", extension, rows)
 

@@ -98,13 +98,15 @@ class ExperimentPage(Page):
     def point(self, params: Params, variants: Sequence[str] | None = None) -> Point:
         return Point(self.experiment.name, params, tuple(variants or self._variants), self._load)
 
-    def _has_recorded(self, points: Sequence[Point]) -> bool:
-        known = self.source.measurements
-        return any(
-            result_key(variant, point.params, point.load) in known(point.experiment)
-            for point in points
-            for variant in point.variants
-        )
+    def _cite_prediction_unless_recorded(self, point: Point) -> None:
+        known = self.source.measurements(point.experiment)
+        keys = (result_key(variant, point.params, point.load) for variant in point.variants)
+        if not any(key in known for key in keys):
+            self.cite(self.source_origin("predicted"))
+            self.note(
+                "The recording does not hold these settings, so they are only predicted,",
+                f"from {self.source.card().label}.",
+            )
 
     def _notice_edits(self) -> None:
         """The same points of an edited plugin are a new request."""
@@ -151,15 +153,13 @@ class ExperimentPage(Page):
             view = View(self, points, sweep, jobs)
             if jobs:
                 jobs.bar(view.requested, self.actions)
-            elif self.origin.kind == "recorded" and not any(row.measurement for row in view.focus):
-                self.actions.caption(
-                    "Not in the recording, so only predicted.", text_alignment="right"
-                )
-            draw(view)
+            if view.rows and all(row.status == "unsupported" for row in view.rows):
+                view.refusal()
+            else:
+                draw(view)
 
-        if self.source.kind == "recorded" and not self._has_recorded(points):
-            self.cite(self.source_origin("predicted"))
-            self.note("The recording does not hold these settings, so nothing here was measured.")
+        if self.source.kind == "recorded":
+            self._cite_prediction_unless_recorded(points[0])
         results()
         if jobs and awaited and jobs.wait_for_first_result():
             st.rerun()  # sooner than the next poll

@@ -154,6 +154,8 @@ class Jobs:
             st.button(
                 label, type="primary", key="measure", on_click=self._on_measure, args=(False,)
             )
+        if not any(row.measurable for row in rows):
+            return
         if len(self._points) == 1 or not self._by_itself:
             st.button("Measure again", on_click=self._on_measure, args=(True,))
             return

@@ -10,6 +10,7 @@ page.takeaway(words(step.finding))
 page.table("Operators", step.operators, folded=True)
 """
 
+import re
 import textwrap
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -48,6 +49,7 @@ _STYLE = """<style>
 .st-key-prose-small { font-size: 0.85rem; opacity: 0.8; }
 [data-testid=stMetricValue] { font-size: clamp(1.05rem, 1.7vw, 1.6rem); }
 [data-testid=stMetricValue] *, [data-testid=stMetricLabel] * { white-space: normal; }
+[data-testid=stMetricLabel] p { display: block; word-break: normal; overflow-wrap: normal; }
 [data-testid=stAlert] code { white-space: pre-wrap; }
 </style>"""
 
@@ -79,12 +81,6 @@ def source_label(source: sources.Source, kind: str | None = None) -> str:
     return f"{kind.capitalize()} {'on' if kind in ('live', 'recorded') else 'for'} {name}"
 
 
-def set_up_page() -> None:
-    # The browser would fetch a Material icon from Google, here or on an `st.Page`.
-    st.set_page_config(page_icon="📈", layout="wide", initial_sidebar_state=320)
-    st.html(_STYLE)
-
-
 class Page:
     """`name` is that of its settings and exports. Without `has_source`, `cite` another origin."""
 
@@ -98,8 +94,9 @@ class Page:
         tabs: Tabs | None = None,
         has_source: bool = True,
     ) -> None:
-        set_up_page()
-        st.set_page_config(page_title=f"{title} · GPU Performance Explorer")
+        # The browser would fetch a Material icon from Google, here or on an `st.Page`.
+        st.set_page_config(f"{title} · GPU Performance Explorer", "📈", "wide", 320)
+        st.html(_STYLE)
         self.name, self._question = name, question
         with st.container(gap="xsmall"):  # always there, so that a warning moves no widget
             if notice := local.cpu_notice():
@@ -229,12 +226,23 @@ class Page:
             draw()
 
 
+def _lines(key: str) -> list[str]:
+    """Broken between sentences, where they are short enough."""
+    lines: list[str] = []
+    for sentence in re.split(r"(?<=\.) ", key):
+        if lines and len(lines[-1]) + len(sentence) < _SUBTITLE_CHARACTERS:
+            lines[-1] += f" {sentence}"
+        else:
+            lines += textwrap.wrap(sentence, _SUBTITLE_CHARACTERS)
+    return lines
+
+
 def show_chart(chart: Chart, origin: Origin, **selecting: Any) -> None:
     if chart.empty:
         with st.container(border=True, height=chart.spec["height"], vertical_alignment="center"):
             st.caption(f"{chart.title}: nothing to draw.", text_alignment="center")
         return
-    subtitle = [chart.origin or origin.label, *textwrap.wrap(chart.key, _SUBTITLE_CHARACTERS)]
+    subtitle = [chart.origin or origin.label, *_lines(chart.key)]
     title = {"text": chart.title, "subtitle": subtitle, "anchor": "start", "offset": 8}
     spec = {**chart.spec, "title": {**title, "subtitleColor": GREY}}
     with st.container(gap=None, key=f"chart {chart.title}"):

@@ -64,11 +64,6 @@ def _columns(records: Records, time_unit: str, size_unit: str) -> list[_Column]:
     return columns
 
 
-def frame(records: Records, time_unit: str = "µs", size_unit: str = "MB") -> pd.DataFrame:
-    columns = _columns(records, time_unit, size_unit)
-    return pd.DataFrame({c.heading: [c.shown(record) for record in records] for c in columns})
-
-
 def result_records(rows: Sequence[Row]) -> list[dict[str, Any]]:
     mixed = len({row.experiment.name for row in rows}) > 1
     first = rows[0].case.params if rows else {}
@@ -117,10 +112,6 @@ def result_records(rows: Sequence[Row]) -> list[dict[str, Any]]:
         }
 
     return [record(row) for row in rows]
-
-
-def results_frame(rows: Sequence[Row]) -> pd.DataFrame:
-    return frame(result_records(rows))
 
 
 def _sort_by_selection(key: str) -> None:
@@ -195,7 +186,7 @@ def show(
             lambda: [{c.field: row.get(c.field) for c in columns} for row in rows],
             provenance,
             lambda: shown,
-            complete,
+            complete or {},
         )
     st.dataframe(
         pd.DataFrame(shown),

@@ -11,6 +11,7 @@ from perfcore.analysis.explain import explanation, formula, range_text
 from perfcore.analysis.rows import Row
 from perfcore.costmodel.terms import unprobed
 from perfcore.experiments.sweeps import Sweep
+from perfcore.findings import listed
 from perfcore.plugins.outline import NO_UNIT, limit_of, with_origins
 from perfcore.results.export import Records
 from perfcore.results.types import Point
@@ -19,8 +20,7 @@ from perfcore.ui.frame import tables
 from perfcore.ui.frame.experiment_controls import prose
 from perfcore.ui.frame.jobs import Jobs
 from perfcore.ui.frame.layout import Metric, Origin, Page
-from perfcore.ui.frame.layout import source_label as source_label
-from perfcore.ui.frame.messages import literal
+from perfcore.ui.frame.messages import labelled, literal
 
 _MOST_REASONS = 4
 _MOST_CARDS = 4
@@ -40,7 +40,6 @@ class View:
         self, page: Page, points: Sequence[Point], sweep: Sweep | None, jobs: Jobs | None = None
     ) -> None:
         self.page, self.source, self.jobs = page, page.source, jobs
-        self.measuring = jobs  # until its callers say `jobs`
         self.section = page.section
         source, selected = page.source, points[0]
         self.card = source.card()
@@ -131,21 +130,34 @@ class View:
         self.limits()
         self.reasons()
 
-    def reasons(self) -> None:
-        """Why a result is missing, or not to be trusted."""
-        missing = {
+    def _missing(self) -> list[tuple[str, str]]:
+        """A status and a line for each reason. Variants that have the same one share it."""
+        latest = {
             (row.variant, row.status): row
             for row in (*self.rows, *self.focus)
             if row.status not in ("ok", "out_of_memory")
         }
-        for number, row in enumerate(missing.values()):
+        alike: dict[tuple[str, str, str], list[str]] = {}
+        for number, row in enumerate(latest.values()):
             where = "" if any(row is other for other in self.focus) else " at some points"
-            if where and number >= _MOST_REASONS:
-                continue
-            text = f"**{row.variant}**, {row.status.replace('_', ' ')}{where}: "
-            (st.caption if row.status == "unsupported" else st.warning)(
-                text + literal(row.reason or "")
-            )
+            if not where or number < _MOST_REASONS:
+                reason = labelled((row.reason or "").removesuffix("."))
+                alike.setdefault((row.status, where, reason), []).append(f"**{row.variant}**")
+        return [
+            (status, f"{listed(names)}, {status.replace('_', ' ')}{where}: {reason}.")
+            for (status, where, reason), names in alike.items()
+        ]
+
+    def refusal(self) -> None:
+        """In place of the results, where every row is unsupported."""
+        lines = "\n".join(f"- {line}" for _, line in self._missing())
+        st.info(f"None of the chosen variants runs with these settings.\n\n{lines}")
+        self.results(folded=True)
+
+    def reasons(self) -> None:
+        """Why a result is missing, or not to be trusted."""
+        for status, line in self._missing():
+            (st.caption if status == "unsupported" else st.warning)(line)
         if shared := sum(bool(row.measurement and row.measurement.contended) for row in self.rows):
             st.warning(
                 f"Another process was computing on the GPU during {units.count(shared, 'timing')} "
@@ -157,10 +169,7 @@ class View:
 
     def formulas(self) -> None:
         rows = [r for r in self.focus if r.status != "unsupported" and r.cost.unit != NO_UNIT]
-        texts = [
-            "\n".join([f"# {row.variant}", *formula(row, self.card.sheet, self.card.ceilings)])
-            for row in rows
-        ]
+        texts = ["\n".join([f"# {row.variant}", *formula(row)]) for row in rows]
         if texts:
             self.page.formulas(["\n\n".join(texts)])
 
