@@ -112,9 +112,6 @@ class Source:
         self._resolved = resolved = inputs, replace(card, notes=notes)
         return resolved[1]
 
-    def ceilings(self) -> Ceilings | None:  # OLD
-        return self.card().ceilings
-
     def basis(self) -> Any:  # OLD
         from types import SimpleNamespace
 

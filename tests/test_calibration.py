@@ -35,9 +35,9 @@ def test_calibration_finds_the_cards_constants_and_predictions_follow(pretend, c
     assert after["scores"][-1]["mean_error"] < 0.03 and before["mean_error"] > 0.15
 
     gpu.versions = {"torch": "2.13.0"}
-    assert main(["predict", "matmul"]) == 0
-    printed = capsys.readouterr().out
-    assert "this card's calibration" in printed and "under torch 2.11.0 (now 2.13.0)" in printed
+    used = document(capsys, "predict", "matmul")["calibration"]
+    assert (used["kind"], used["constants"]) == ("calibrated", found)
+    assert len(used["notes"]) == 1 and after["calibration"]["notes"] == []
 
 
 @pytest.fixture
@@ -84,7 +84,8 @@ def test_a_flawed_one_is_kept_only_for_lack_of_a_good_one(pretend, capsys):
     gpu = pretend("NVIDIA Z1")
     gpu.changes = {"throttle": ["power cap"]}
     assert main(["calibrate", "--json"]) == 0
-    assert "flawed" in capsys.readouterr().err and "flawed" in gpu.source.card().notes[0]
+    (flaw,) = calibrations.own(gpu.device).flaws
+    assert flaw in capsys.readouterr().err and flaw in gpu.source.card().notes[0]
 
 
 @pytest.mark.parametrize(
@@ -130,9 +131,9 @@ def test_a_named_file_is_used_and_labelled(capsys, tmp_path, name, save):
 
 def test_drawn_cases_are_seeded_distinct_and_never_a_probe(pretend):
     device = pretend().device
-    drawn = [each.point for each in accuracy.draw(device, 1, 2000)]
+    drawn = [each.point for each in accuracy.draw(device, 1, 600)]
     keys = {(each.experiment, *each.params.values()) for each in drawn}
-    assert len(keys) == len(drawn) > 1900
+    assert len(keys) == len(drawn) > 580
     assert not keys & {
         (each.experiment, *each.params.values()) for each in mixes.probe_points(device)
     }

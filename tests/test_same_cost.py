@@ -5,6 +5,7 @@ import pytest
 from helpers import point, predicted
 from inference_helpers import deploy
 from plugin_helpers import in_process, loaded, one, write
+from trace_helpers import back_to_back, report_of, shapes
 
 from perfcore import sources
 from perfcore.costmodel.kernels import Gemm
@@ -61,6 +62,14 @@ def test_default_attention_is_the_backend_that_torch_picks(write, gpu, backend):
     assert predicted("mine", "plain", gpu).predicted_s == pytest.approx(
         theirs.predicted_s, rel=0.01
     )
+
+
+@gpus
+def test_a_trace_and_the_matmul_experiment(gpu):
+    operands = shapes([1793, 768], [768, 4096], strides=[[768, 1], [1, 768]])
+    (row,) = report_of(back_to_back(("aten::mm", operands, "gemm", 50)), gpu=gpu).roofline.rows
+    theirs = predicted("matmul", "torch", gpu, m=1793, n=4096, k=768)
+    assert row["predicted_s"] == pytest.approx(theirs.predicted_s)
 
 
 @gpus

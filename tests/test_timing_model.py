@@ -71,7 +71,7 @@ def test_any_case_on_any_card_has_a_sound_prediction_and_waterfall(drawn):
     elif row.roofline_s and row.experiment.name != "working_set":
         assert prediction.time_s > 0.99 * row.roofline_s  # a card's clock can pass its datasheet's
     assert all(advice.speedup >= 1.1 for advice in advise(row, source.predict))
-    assert formula(row, source.sheet, source.card().ceilings)
+    assert formula(row)
 
 
 def largest_cause(row):

@@ -13,20 +13,11 @@ from perfcore.costmodel.predict import Prediction, predict
 from perfcore.costmodel.roofline import roofline_s
 from perfcore.costmodel.terms import Priced, total
 from perfcore.experiments.spec import Case, Experiment, no_terms
-from perfcore.hardware.device import Device
 from perfcore.results.types import Measurement, Point, Profile, ResultKey, result_key
 
 LONGEST_CALL_S = {"cuda": 10.0, "cpu": 2.0}
 _OWN_FIELDS = ("experiment", "variant", "params", "status", "reason")
 _MEASURED_FIELDS = [field.name for field in fields(Measurement) if field.name not in _OWN_FIELDS]
-
-
-def capacity_bytes(device: Device) -> int:  # OLD
-    return device.capacity_bytes
-
-
-def why_unsupported(experiment: Experiment, case: Case) -> str | None:  # OLD
-    return experiment.why_unsupported(case)
 
 
 @dataclass

@@ -73,6 +73,10 @@ class Run:
         rows += source.predict([probes.sustained_point(device)], to_measure=True)
         self._measure("probes", rows)
 
+        flaws, (in_use, _) = probes.flaws([*peaks, *rows]), source.calibration()
+        if flaws and in_use and not in_use.flaws and source.card().kind != "uncalibrated":
+            raise PerfcoreError("; ".join(flaws))  # a good one is never replaced by a flawed one
+
         self._phase, state = "fitting", telemetry.read(device)
         clock_mhz = state.max_sm_clock_mhz if state else None
         card = probes.fit(rows, card, clock_mhz and 1e6 * clock_mhz)
@@ -92,7 +96,7 @@ class Run:
             dict(source.versions),
             datetime.now(UTC).isoformat(timespec="seconds"),
             round(time.monotonic() - started, 1),
-            probes.flaws([*peaks, *rows]),
+            flaws,
             {name: float(f"{value:.4g}") for name, value in card.constants.items()},
             {name: round(spread, 3) for name, spread in card.spreads.items()},
             timed,
@@ -103,10 +107,6 @@ class Run:
             calibration = self._calibrate()
             if self._cancelled:
                 raise _InterruptedError
-            in_use, _ = self._source.calibration()
-            good = in_use and not in_use.flaws and self._source.card().kind != "uncalibrated"
-            if calibration.flaws and good:
-                raise PerfcoreError("; ".join(calibration.flaws))
             calibrations.save(calibration)
             self.calibration = calibration
         except Exception as error:

@@ -5,9 +5,7 @@ import secrets
 import sys
 from collections.abc import Sequence
 
-from tabulate import tabulate
-
-from perfcore import files, sources, units
+from perfcore import escapes, files, sources, units
 from perfcore.analysis import accuracy as scoring
 from perfcore.analysis.rows import Row
 from perfcore.cli import jobs, output
@@ -33,8 +31,10 @@ def _report(rows: _Rows, source: sources.Source, origin: str) -> str:
         return cells
 
     parts = [f"{origin}\n{output.basis_lines(source)}"]
-    parts.append(tabulate(list(map(shown, _scores(rows, source))), "keys", disable_numparse=True))
-    parts.append("the worst cases\n" + tabulate(list(map(shown, scoring.worst(rows, 5))), "keys"))
+    parts.append(escapes.terminal_table(list(map(shown, _scores(rows, source)))))
+    parts.append(
+        "the worst cases\n" + escapes.terminal_table(list(map(shown, scoring.worst(rows, 5))))
+    )
     if left_out := [row for _, row in rows if row.measurable and not scoring.is_scored(row)]:
         why = left_out[0].reason or "another process was computing on the GPU"
         parts.append(f"{units.count(len(left_out), 'timing')} left out, the first because: {why}")

@@ -3,9 +3,7 @@
 import argparse
 import sys
 
-from tabulate import tabulate
-
-from perfcore import files, sources
+from perfcore import escapes, files, sources
 from perfcore.calibration import run as calibrating
 from perfcore.cli import jobs
 from perfcore.errors import PerfcoreError
@@ -36,7 +34,7 @@ def calibrate(arguments: argparse.Namespace) -> None:
         sys.stdout.write(made.to_json())
     else:
         print(f"calibrated {made.device.name} in {made.took_s:.0f} s\n")
-        print(tabulate(calibrations.constant_records(made.card), "keys", disable_numparse=True))
+        print(escapes.terminal_table(calibrations.constant_records(made.card)))
         print(f"\nstored in {calibrations.own_path(made.device)}")
     for flaw in made.flaws:
         print(f"perfcore: kept for lack of a good one, but flawed: {flaw}", file=sys.stderr)

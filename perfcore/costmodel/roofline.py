@@ -1,7 +1,5 @@
 """The roofline: the least time that arithmetic and memory traffic allow."""
 
-from perfcore.costmodel.card import Ceilings as Ceilings  # OLD
-
 
 def roofline_s(
     flops: float, traffic_bytes: float, peak_flops_per_s: float, bandwidth_bytes_per_s: float
