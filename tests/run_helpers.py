@@ -1,6 +1,8 @@
 """Runs for the tests of history and comparison."""
 
 import json
+import resource
+from contextlib import contextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
 
@@ -33,3 +35,13 @@ def run_file(*results, **about):
 
 def run_of(*results, **about):
     return run_files.parse(run_file(*results, **about), "run.json")
+
+
+@contextmanager
+def file_size_limit(size_bytes):
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size_bytes, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)

@@ -1,12 +1,11 @@
 import gzip
 import os
-import resource
 import stat
 import subprocess
 import sys
-from contextlib import contextmanager
 
 import pytest
+from run_helpers import file_size_limit
 
 from perfcore import files
 from perfcore.errors import InputError, PerfcoreError
@@ -35,16 +34,6 @@ def test_the_limit_holds_for_what_a_gzip_unpacks_to():
     assert files.text_of(gzip.compress(b"x" * 1000), 1000) == "x" * 1000
     with pytest.raises(InputError):
         files.text_of(gzip.compress(b"x" * 1001), 1000)
-
-
-@contextmanager
-def file_size_limit(size_bytes):
-    before = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (size_bytes, before[1]))
-    try:
-        yield
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, before)
 
 
 @pytest.fixture(params=["replaced", "overwritten"])

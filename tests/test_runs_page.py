@@ -78,6 +78,14 @@ def test_viewers_share_a_comparison_but_never_each_others_uploads(store, monkeyp
     assert control(apps[0].selectbox, "runs.b").value == "h200-sxm" and not apps[0].warning
 
 
+def test_the_noise_beside_a_fall_in_time_is_a_fall_too(store):
+    app = visit(view="list")
+    upload(app, a=run_file(timed(timing="host")), b=run_file(timed(1, 0.79)))
+    control(app.segmented_control, "runs.view").set_value("compare").run()
+    (row,) = app.dataframe[0].value.to_dict("records")
+    assert (row["verdict"], row["change (%)"], row["noise (%)"]) == ("faster", -21, 20)
+
+
 def test_a_link_cannot_name_a_file_on_the_server(store, tmp_path):
     (path := tmp_path / "secret.json").write_bytes(run_file(timed()))
     app = visit(view="list", a=str(path))

@@ -2,18 +2,17 @@
 
 import os
 import random
-import resource
 import shutil
 import sqlite3
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 from helpers import finish, point
-from run_helpers import SCOPE, add, timed
+from run_helpers import SCOPE, add, file_size_limit, timed
 
 from perfcore.cli.main import main
 from perfcore.errors import PerfcoreError
@@ -50,16 +49,6 @@ def overwrite(path, offset, data):
     with path.open("r+b") as file:
         file.seek(offset)
         file.write(data)
-
-
-@contextmanager
-def file_size_limit(size_bytes):
-    before = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (size_bytes, before[1]))
-    try:
-        yield
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, before)
 
 
 @pytest.fixture

@@ -10,12 +10,13 @@ from tabulate import tabulate
 
 from perfcore import files, units
 from perfcore.analysis.advice import advise
-from perfcore.analysis.causes import assumed_tile, real_kernel, unit_cost, waterfall_s
-from perfcore.analysis.explain import explanation, range_text, tile_sentence
+from perfcore.analysis.causes import assumed_tile, cause_name, real_kernel, unit_cost, waterfall_s
+from perfcore.analysis.explain import explanation, range_text, slowest_kernel, tile_sentence
 from perfcore.analysis.rows import Row
 from perfcore.escapes import printable, without_controls
 from perfcore.experiments import registry
 from perfcore.experiments.spec import Param
+from perfcore.findings import words
 from perfcore.hardware import catalogue
 from perfcore.plugins.outline import knows_bytes, limit_of, origin_lines, with_origins
 from perfcore.results import export
@@ -93,14 +94,15 @@ def _operator_table(row: Row) -> str:
 
 
 def basis_lines(source: Source) -> str:
-    basis = source.basis()
-    return "\n".join([f"predictions use {basis.label}", *basis.notes])
+    card = source.card()
+    return "\n".join([f"predictions use {card.label}", *card.notes])
 
 
 def _why(row: Row, source: Source) -> str:
     """The row's waterfall on one line, then its tile and what to change."""
-    terms = (f"{name} {units.duration(s)}" for name, s in waterfall_s(row).items() if abs(s) > 1e-9)
-    lines = [f"{row.variant}: {', '.join(terms)}", tile_sentence(row)]
+    causes_s = {cause_name(name): s for name, s in waterfall_s(row).items() if abs(s) > 1e-9}
+    terms = ", ".join(f"{name} {units.duration(time_s)}" for name, time_s in causes_s.items())
+    lines = [f"{row.variant}: {terms}", words(slowest_kernel(row)), tile_sentence(row)]
     lines += [f"{each.term.name}: {unit_cost(each)}" for each in row.priced if each.time_s]
     if row.modelled and row.prediction:
         lines.insert(1, f"The prediction's 90% range is {range_text(row.prediction)}.")

@@ -38,7 +38,7 @@ class _Scanner:
         self._text, self._position = "".join([held, *more]), 0
         values = sum(map(self._text.count, ",[{")) if len(held) > 2**20 else 0
         if len(held) > _MOST_CHARS or values > _MOST_VALUES:
-            raise self._broken(0, "a value is too large for a run")
+            raise InputError(f"the value at line {self._lines_before + 1} is too large for a run")
         return bool(more)
 
     def _broken(self, position: int, cause: str) -> InputError:

@@ -9,6 +9,7 @@ from perfcore import files
 from perfcore.errors import InputError, quoted
 
 MAX_BYTES = 5_000_000
+_MOST_MARKS = 500_000  # few enough that the server can parse an upload without stalling
 
 Config = dict[str, Any]
 
@@ -75,6 +76,8 @@ def parse(data: bytes | str) -> Config:
     )
     if text.lstrip().startswith("<"):
         raise InputError("it is a web page or XML; save the raw config.json instead")
+    if sum(map(text.count, ",[{'#")) > _MOST_MARKS:
+        raise InputError("not a config.json: it holds hundreds of thousands of values")
     if not text.strip():
         raise InputError("the config is empty")
     try:

@@ -31,6 +31,10 @@ class Judged(NamedTuple):
     table: list[dict[str, Any]]
 
 
+def _percent(share: float | None) -> float | None:
+    return share and round(100 * share, 3)
+
+
 def _judged(unjudged: Comparison, threshold: float) -> Judged:
     comparison = unjudged.at_threshold(threshold)
     names = {name: varying(pairs) for name, pairs in comparison.by_experiment.items()}
@@ -42,8 +46,8 @@ def _judged(unjudged: Comparison, threshold: float) -> Judged:
             "verdict": "regression"
             if pair.verdict == "slower" and comparison.is_regression(pair)
             else compare_findings.verdict_text(pair.verdict),
-            "change_share": pair.change,
-            "noise_share": pair.change_noise,
+            "change (%)": _percent(pair.change),
+            "noise (%)": _percent(pair.change_noise),
             "A_s": pair.a and pair.a.time_s,
             "B_s": pair.b and pair.b.time_s,
             "at": case_text(pair, names[pair.case.experiment]) or None,

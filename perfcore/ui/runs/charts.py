@@ -26,7 +26,8 @@ def _ratio_axis(ratios: Sequence[float]) -> Axis:
     """On a log scale, so that twice as fast is as far from 1 as twice as slow."""
     span = max([1, *ratios]) / min([1, *ratios])
     if span > 3:
-        ticks = [step * 10.0**power for power in range(-6, 7) for step in (1, 2, 5)]
+        steps = (1, 2, 5) if span > 20 else (1, 1.5, 2, 3, 5, 7)
+        ticks = [step * 10.0**power for power in range(-6, 7) for step in steps]
     else:
         step = 0.1 if span > 1.4 else 0.05 if span > 1.15 else 0.01
         ticks = [round(1 + step * count, 2) for count in range(-20, 21) if step * count > -1]
@@ -58,8 +59,9 @@ def overview(comparison: Comparison) -> Chart:
     timed = _largest_first([pair for pair in comparison.pairs if pair.change is not None])
     shown = timed[: _MOST_MARKS // 2] + _thinned(timed[_MOST_MARKS // 2 :])
     drawn = list(dict.fromkeys(pair.case.experiment for pair in shown))[:_MOST_EXPERIMENTS]
+    size = 22 if len(shown) > 200 else 55
     marks = [
-        _point(pair, verdict_text(pair.verdict), _ratio(pair), name, jitter=jitter, size=22)
+        _point(pair, verdict_text(pair.verdict), _ratio(pair), name, jitter=jitter, size=size)
         for name in filter(drawn.__contains__, comparison.by_experiment)
         for index, pair in enumerate(shown)
         if pair.case.experiment == name
@@ -69,7 +71,8 @@ def overview(comparison: Comparison) -> Chart:
     if len(marks) < len(timed):
         key += f"; {len(marks):,} of {len(timed):,} are drawn, with the largest changes"
     axis = _ratio_axis([mark["x"] for mark in marks])
-    return plots.bars("Every case", key, axis, _VERDICTS, [*marks, plots.limit("", 1)], 15)
+    row_height = 15 if len(drawn) > 12 else 180 // max(len(drawn), 2)
+    return plots.bars("Every case", key, axis, _VERDICTS, [*marks, plots.limit("", 1)], row_height)
 
 
 def along(line: Line) -> list[Chart]:
