@@ -155,12 +155,13 @@ def test_a_closed_pipe_does_not_turn_a_regression_into_a_pass(files):
 
 
 @pytest.mark.gpu
+@pytest.mark.alone
 def test_a_repeat_on_the_card_is_within_noise(files, capsys):
     for name in ("a.json", "b.json"):
         assert main(["run", "matmul", "m=512:4096:256", "--variants", "torch", "--out", name]) == 0
     capsys.readouterr()
-    assert status("a.json b.json --json") == 0
-    assert json.loads(capsys.readouterr().out)["counts"]["within_noise"] >= 14
+    code, printed = status("a.json b.json --json"), capsys.readouterr().out
+    assert code == 0 and json.loads(printed)["counts"]["within_noise"] >= 14, printed
 
 
 @pytest.mark.parametrize(
