@@ -57,7 +57,7 @@ def draw(view: View) -> None:
     view.table("Ceilings against the datasheet", ceilings.records(card, intensity), folded=True)
     if rows:
         view.results(rows, "Every result so far", folded=True)
-    sheets = Origin("datasheet", "Datasheets", lambda: page.origin.provenance() | NO_DEVICE)
+    sheets = Origin("datasheet", "Datasheets", lambda: {**page.origin.provenance(), **NO_DEVICE})
     page.table("Every catalogued card", ceilings.catalogue_records, origin=sheets, folded=True)
     if roof:
         page.formulas(ceilings.formulas(roof, dtype, intensity))

@@ -1,11 +1,11 @@
-"""The shared charts, drawn by Vega-Lite itself, and the Matmul page's use of them."""
+"""The shared charts, drawn by Vega-Lite itself, and their use on Matmul and Overview."""
 
 import json
 import re
 
 import pytest
-import vl_convert
 from page_helpers import charts, text, visit
+from page_properties import Screen
 
 from perfcore import units
 from perfcore.analysis.causes import assumed_tile
@@ -18,6 +18,8 @@ from perfcore.ui.charts.roofline import Roof, roofline, variant_roofline
 from perfcore.ui.charts.style import BLUE, RED, Axis
 from perfcore.ui.charts.sweep import MEMORY, RATE, sweep_chart
 from perfcore.ui.matmul import tiles
+
+vl_convert = pytest.importorskip("vl_convert")
 
 NAME = "a\"b'\\ + datum.x]"  # it would end a string in an expression
 COLOURS = {NAME: BLUE, "other": RED}
@@ -135,3 +137,13 @@ def test_a_split_tile_takes_an_sm_for_each_part():
     figures = tiles.finding(found).figures
     assert found.split > 1 and figures["waves"] == 1
     assert figures["busy"] == found.split * figures["tiles"]
+
+
+def test_the_catalogue_is_exported_without_the_source_s_device_or_calibration(monkeypatch):
+    screen = Screen(monkeypatch).visit("overview", source="recorded-h200-sxm")
+    rows = {row["gpu"]: row for row in screen.export("Every catalogued card", "csv")}
+    assert (rows["t4"]["device"], rows["t4"]["source"]) == (
+        predicted("t4").device.name,
+        "datasheet",
+    )
+    assert screen.export("Every catalogued card")["calibration"] is None

@@ -20,7 +20,9 @@ _USUAL_GAPS = 5
 _USUAL_CASES = 3
 _WIDEST_CELL = 60
 _WIDTH = 100
-_ROOFLINE_COLUMNS = "name shapes calls recoverable_s self_gpu_s roof_share limit rate_flops_per_s"
+_ROOFLINE_COLUMNS = (
+    "name shapes calls recoverable_s self_gpu_s predicted_s roof_share limit rate_flops_per_s"
+)
 _LEFT_TO_FILES = ("experiment", "window_s")
 
 

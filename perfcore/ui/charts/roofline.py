@@ -146,30 +146,3 @@ def variant_roofline(
         keys.append("Above the slope, a cache serves the bytes.")
     title = f"Roofline, with the {unit} arithmetic peak"
     return roofline(title, " ".join(keys), roofs, colours, marks)
-
-
-def roofs(
-    kind: str, peaks: Mapping[str, float], bandwidth: float, dtype: str, span: tuple[float, float]
-) -> list[dict[str, Any]]:
-    return [
-        {
-            "kind": kind,
-            "label": name,
-            "weight": 1.0 if name == dtype else 0.3,
-            "x": x,
-            "y": attainable_flops_per_s(x, peak, bandwidth),
-        }
-        for name, peak in peaks.items()
-        for x in (span[0], ridge_flops_per_byte(peak, bandwidth), span[1])
-    ]
-
-
-def roof_labels(peaks: Mapping[str, float], x: float) -> list[dict[str, Any]]:
-    """One label for roofs that are too close to tell apart."""
-    labels: list[dict[str, Any]] = []
-    for name, peak in sorted(peaks.items(), key=lambda item: item[1]):
-        if labels and peak < 1.3 * labels[-1]["y"]:
-            labels[-1]["label"] += f", {name}"
-        else:
-            labels.append({"kind": "label", "label": name, "x": x, "y": peak})
-    return labels

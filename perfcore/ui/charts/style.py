@@ -1,10 +1,9 @@
 """What all charts share: colours, axes, and the chart itself."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import altair as alt
 import pandas as pd
 
 from perfcore import units
@@ -20,13 +19,6 @@ WIDE_PALETTE = (GOLD, *PALETTE, TEAL, BROWN, GREY, "#e377c2", "#7fb800")
 SHAPES: tuple[str, ...] = ("circle", "diamond", "square", "triangle-up", "triangle-down", "cross")
 SHAPES += ("triangle-left", "triangle-right")
 DASH = [6, 4]
-CELL: Spec = {
-    "width": alt.RelativeBandSize(0.92),
-    "height": alt.RelativeBandSize(0.85),
-}  # of a grid
-LEGEND = alt.Legend(
-    orient="bottom", titleOrient="left", symbolOpacity=1, symbolSize=70, offset=6, padding=0
-)
 
 # Ours is always orange, a second one of ours red, the library's blue, and the slow way purple.
 _VARIANT_COLOURS = {
@@ -63,60 +55,12 @@ class Axis:
     span: tuple[float, float] | None = None  # its two ends, where the marks should not set them
     pixels: int = 0  # a fixed width for its labels, so that charts line up
 
-    def encode(self, channel: Callable[..., Any], field: str, *, zero: bool = True) -> Any:
-        labels: dict[str, Any] = {"format": self.labels}
-        if self.unit is not None:
-            labels = {"labelExpr": f"format(datum.value, '~s') + '{self.unit}'"}
-        if self.log:
-            whole = channel is alt.Y  # rounding out to whole powers leaves at least two labels
-            scale = alt.Scale(type="log", base=self.base, nice=whole, padding=0 if whole else 14)
-            labels["values"] = [float(self.base) ** power for power in range(-9, 41)]
-            if not whole:  # drop a label that the chart's edge would cut
-                labels["labelBound"] = 12
-        else:
-            scale = alt.Scale(zero=zero, nice=zero, padding=alt.Undefined if zero else 10)
-            labels["tickCount"] = 8
-        axis = alt.Axis(labelOverlap=True, labelSeparation=8, labelFlush=False, **labels)
-        return channel(f"{field}:Q", title=self.title, scale=scale, axis=axis)
-
-
-def marks(kind: str) -> alt.Chart:
-    """The rows of the chart's one data frame whose `kind` column says so."""
-    return alt.Chart().transform_filter(alt.datum.kind == kind)
-
-
-def colour_by(
-    field: str, names: Sequence[str], colours: Sequence[str], title: str | None = None
-) -> alt.Color:
-    scale = alt.Scale(domain=list(names), range=list(colours))
-    legend = LEGEND
-    return alt.Color(f"{field}:N", scale=scale, legend=legend, title=title)
-
 
 def variant_colours(variants: Sequence[str]) -> dict[str, str]:
     return {
         name: _VARIANT_COLOURS.get(name, ORANGE if name.startswith("triton") else BLUE)
         for name in variants
     }
-
-
-def variant_colour(variants: Sequence[str]) -> alt.Color:
-    colours = [
-        _VARIANT_COLOURS.get(name, ORANGE if name.startswith("triton") else BLUE)
-        for name in variants
-    ]
-    return colour_by("variant", variants, colours)
-
-
-def to_spec(layers: Sequence[Any], height: int) -> Spec:
-    spec: Spec = alt.layer(*layers, data=alt.NamedData("rows"), height=height).to_dict(
-        validate=False
-    )
-    del spec["data"], spec["config"]
-    return spec
-
-
-ROW_TOOLTIP = [f"{name}:N" for name in ("variant", "at", "measured", "predicted", "roofline")]
 
 
 def row_tooltip(row: Row, at: str) -> dict[str, str]:
