@@ -236,7 +236,7 @@ def _term_lines(row: Row) -> list[str]:
     ]
 
 
-def formula(row: Row, *_: object) -> list[str]:
+def formula(row: Row) -> list[str]:
     """The row's FLOPs, bytes, roofline and prediction with the numbers put in."""
     cost, sheet, ceilings = row.cost, row.card.sheet, row.card.ceilings
     flops, traffic = units.work(cost.flops), units.size(cost.traffic_bytes)

@@ -9,8 +9,7 @@ from perfcore import units
 from perfcore.costmodel.card import Card
 from perfcore.costmodel.kernels import Cost
 from perfcore.costmodel.terms import Term
-from perfcore.dtypes import BY_TORCH_NAME, DTYPE_BYTES
-from perfcore.dtypes import STORAGE_DTYPES as STORAGE_DTYPES
+from perfcore.dtypes import BY_TORCH_NAME, DTYPE_BYTES, STORAGE_DTYPES
 from perfcore.errors import InputError, quoted
 from perfcore.experiments.cases import Case as Case
 from perfcore.experiments.cases import Result

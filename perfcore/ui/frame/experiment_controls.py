@@ -4,15 +4,15 @@ from dataclasses import replace
 
 import streamlit as st
 
+from perfcore.dtypes import STORAGE_DTYPES
 from perfcore.errors import InputError
 from perfcore.experiments.registry import PluginName
-from perfcore.experiments.spec import STORAGE_DTYPES, Experiment, Param
+from perfcore.experiments.spec import Experiment, Param
 from perfcore.experiments.sweeps import doublings, powers_around
 from perfcore.hardware.device import Device
 from perfcore.results.types import Params
 from perfcore.ui.frame.controls import Controls
-from perfcore.ui.frame.messages import as_text as as_text
-from perfcore.ui.frame.messages import one_line_errors
+from perfcore.ui.frame.messages import as_text, one_line_errors
 
 _SEGMENTS_LETTERS = 24  # what fits across the sidebar
 
