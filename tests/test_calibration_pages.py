@@ -3,20 +3,12 @@
 They run on the real card where there is one, and otherwise on a pretend one.
 """
 
-import pytest
 from helpers import settle
 from test_pages import labels, text, visit
 
-from perfcore import sources
 from perfcore.calibration import run as calibrate
-from perfcore.hardware import local
 
 VOCABULARY = {"axis": "n", "m": 8192, "n": 50257, "k": 768, "start": 50240, "stop": 50240}
-
-
-@pytest.fixture
-def source(pretend):
-    return sources.live(local.find()) if local.gpus() else pretend().source
 
 
 def press(app, label):
