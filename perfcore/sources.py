@@ -112,14 +112,6 @@ class Source:
         self._resolved = resolved = inputs, replace(card, notes=notes)
         return resolved[1]
 
-    def basis(self) -> Any:  # OLD
-        from types import SimpleNamespace
-
-        card = self.card()
-        return SimpleNamespace(
-            kind=card.kind, label=card.label, notes=card.notes, card=card if card.modelled else None
-        )
-
     def _probes(self, experiment: str) -> Mapping[ResultKey, Measurement]:
         """What an experiment's own terms are priced from: here, or else the model's recording."""
         if registry.find(experiment).terms is no_terms:
