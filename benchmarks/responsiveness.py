@@ -32,7 +32,7 @@ from perfcore.ui import streamlit_compat
 from perfcore.ui.frame import layout
 from perfcore.ui.frame.experiment_page import POLL_S
 
-_APP = Path(__file__).parents[1] / "app.py"
+_APP = Path(__file__).resolve().parents[1] / "app.py"
 _PAGES = ("matmul", "attention", "kv_cache", "decode", "linear", "fusion")  # the compiler last
 _MOVES = (32, -32, 3, 24, -7, 40)  # of the Matmul page's size
 _PREDICTION_S, _SELECTED_POINT_S, _WHOLE_CHART_S = 0.2, 0.5, 8.0

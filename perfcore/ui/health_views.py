@@ -15,10 +15,8 @@ from perfcore.results.recorded import recorded_gpus
 from perfcore.sources import LiveSource, Source
 from perfcore.ui.frame import source_picker
 from perfcore.ui.frame.layout import Page
-from perfcore.ui.frame.progress import show_progress
+from perfcore.ui.frame.progress import redraw_while, show_progress
 from perfcore.ui.streamlit_compat import DeltaGenerator
-
-_POLL_S = 0.5
 
 # An examination takes seconds, so viewers share the last one of each device.
 _examiner = ThreadPoolExecutor(max_workers=1)
@@ -106,18 +104,14 @@ def show_doctor(source: Source) -> None:
     device = source.device if source.kind == "live" and source.device.is_gpu else local.find()
     _examine(device)
     examination = _examinations[device]
-    waiting = not examination.done()
 
-    @st.fragment(run_every=_POLL_S if waiting else None)
     def findings() -> None:
-        if waiting and examination.done():
-            st.rerun()
-        if waiting:
+        if not examination.done():
             st.caption("Trying the driver, the libraries and the compilers…")
         else:
             st.html(html.checks_table(examination.result()))
 
     with st.container(horizontal=True, vertical_alignment="center"):
         st.caption("What measuring needs, as `perfcore doctor` checks it.", width="stretch")
-        st.button("Look again", on_click=_examine, args=(device, True), disabled=waiting)
-    findings()
+        st.button("Look again", on_click=_examine, args=(device, True))
+    redraw_while(lambda: not examination.done(), findings)

@@ -16,6 +16,7 @@ from perfcore.ui.frame.experiment_controls import ExperimentControls
 from perfcore.ui.frame.jobs import Jobs
 from perfcore.ui.frame.layout import Page
 from perfcore.ui.frame.messages import literal, one_line_errors
+from perfcore.ui.frame.progress import redraw_while
 from perfcore.ui.frame.tabs import Tabs
 from perfcore.ui.frame.view import View
 
@@ -142,14 +143,8 @@ class ExperimentPage(Page):
             jobs = Jobs(self.source, points, by_itself=by_itself)
             self._notice_edits()
             jobs.start_what_is_cheap()
-        polling = jobs is not None and jobs.running
-        awaited = jobs is not None and jobs.has_just_started
 
-        @st.fragment(run_every=(POLL_S if self.on_gpu else _CPU_POLL_S) if polling else None)
-        @one_line_errors()
         def results() -> None:
-            if jobs and jobs.running != polling:
-                st.rerun()  # only a full run starts or stops the polling
             view = View(self, points, sweep, jobs)
             if jobs:
                 jobs.bar(view.requested, self.actions)
@@ -160,6 +155,7 @@ class ExperimentPage(Page):
 
         if self.source.kind == "recorded":
             self._cite_prediction_unless_recorded(points[0])
-        results()
-        if jobs and awaited and jobs.wait_for_first_result():
+        poll_s = POLL_S if self.on_gpu else _CPU_POLL_S
+        redraw_while(lambda: jobs is not None and jobs.running, results, poll_s)
+        if jobs and jobs.has_just_started and jobs.wait_for_first_result():
             st.rerun()  # sooner than the next poll
