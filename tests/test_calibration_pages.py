@@ -3,10 +3,12 @@
 They run on the real card where there is one, and otherwise on a pretend one.
 """
 
-from helpers import settle
+from helpers import point, settle
 from test_pages import labels, text, visit
 
+from perfcore.analysis.causes import real_kernel
 from perfcore.calibration import run as calibrate
+from perfcore.ui.why import check_outcome
 
 VOCABULARY = {"axis": "n", "m": 8192, "n": 50257, "k": 768, "start": 50240, "stop": 50240}
 
@@ -27,10 +29,13 @@ def test_the_first_launch_offers_to_calibrate(source):
 
 def test_advice_is_checked_and_the_real_kernel_found(source):
     app = settle(visit("matmul", **VOCABULARY, variants="torch"))
-    assert "Pad N from 50257 to 50304: predicted" in text(app)
-    assert "Measured:" not in text(app) and "The kernel that ran" not in text(app)
-    assert "× faster**, from" in text(press(app, "Check it"))
-    assert "The kernel that ran has a tile of" in text(press(app, "Find the real kernel"))
+    points = [point("matmul", source.device, ["torch"], m=8192, n=n, k=768) for n in (50257, 50304)]
+    before, after = source.rows(points)
+    assert check_outcome(before, after) is None and real_kernel(before) is None
+    press(press(app, "Check it"), "Find the real kernel")
+    before, after = source.rows(points)
+    assert check_outcome(before, after).cause == "checked" and after.time_s < before.time_s / 2
+    assert real_kernel(before).tile and app.button("check pad").label == "Check it again"
 
 
 def test_accuracy_waits_for_its_button_and_draws_new_cases(source):
