@@ -12,9 +12,9 @@ from helpers import finish
 
 from perfcore import sources
 from perfcore.hardware import condition, local, modes, nvml, telemetry
+from perfcore.processes.child import Child
 from perfcore.results.types import Measurement
 from perfcore.runner.lock import device_lock
-from perfcore.runner.process import Child
 
 
 def build(folder):

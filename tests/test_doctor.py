@@ -21,8 +21,8 @@ from perfcore.errors import PerfcoreError
 from perfcore.hardware import local, toolchain
 from perfcore.hardware.torch_build import Obstacle
 from perfcore.health import doctor, setting_checks
+from perfcore.processes.child import Child
 from perfcore.runner import lock, trials
-from perfcore.runner.process import Child
 
 pytestmark = pytest.mark.skipif(not shutil.which("g++"), reason="needs gcc and g++")
 

@@ -13,10 +13,9 @@ from helpers import finish, point
 
 from perfcore.errors import PerfcoreError
 from perfcore.hardware import local
+from perfcore.processes.child import Child, ChildDiedError
 from perfcore.results.store import Store
-from perfcore.runner import process
 from perfcore.runner.lock import device_lock
-from perfcore.runner.process import Child, ChildDiedError
 from perfcore.sources import LiveSource
 
 CPU = replace(local.cpu(), uuid="CPU-test-runner")
@@ -100,7 +99,7 @@ def test_a_hung_worker_is_replaced(sleeper, monkeypatch):
     child = Child("sleeper", sleeper)
     child.start()
     with monkeypatch.context() as patch:
-        patch.setattr(process, "_SILENCE_LIMIT_S", 0.3)
+        patch.setattr("perfcore.processes.child._SILENCE_LIMIT_S", 0.3)
         with pytest.raises(ChildDiedError, match="hung"):
             child.call("nap", 60)
     assert child.call("nap", 0) == "awake"
@@ -114,7 +113,7 @@ def test_a_worker_that_cannot_start_says_why():
 
 def test_a_busy_worker_dies_with_its_killed_parent(sleeper):
     script = (
-        "from perfcore.runner.process import Child\n"
+        "from perfcore.processes.child import Child\n"
         f"Child('sleeper', {sleeper}).call('nap', 60, on_stage=lambda s: print(s, flush=True))"
     )
     with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as parent:

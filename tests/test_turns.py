@@ -20,10 +20,10 @@ from perfcore import sources
 from perfcore.cli import jobs
 from perfcore.errors import InputError, PerfcoreError
 from perfcore.hardware import host, local, modes
+from perfcore.processes.child import Child
 from perfcore.results.database import StoreError
 from perfcore.results.store import Store
 from perfcore.runner import limits, queue
-from perfcore.runner.process import Child
 from perfcore.runner.turns import PROFILING, TIMING, Job, RoundRobin
 
 CPU = replace(local.cpu(), uuid=f"CPU-test-turns-{os.getuid()}")

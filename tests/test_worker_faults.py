@@ -16,11 +16,11 @@ from test_runner import wait_until
 
 from perfcore.hardware import local, telemetry
 from perfcore.hardware.device import Device
+from perfcore.processes.child import Child
 from perfcore.results.store import Store
 from perfcore.results.types import Point
 from perfcore.runner import queue
 from perfcore.runner.lock import device_lock
-from perfcore.runner.process import Child
 from perfcore.runner.turns import TIMING
 from perfcore.sources import LiveSource
 

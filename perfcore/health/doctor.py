@@ -15,9 +15,9 @@ from perfcore.hardware import driver, local, modes, nvml, toolchain, torch_build
 from perfcore.hardware.device import Device
 from perfcore.health import setting_checks
 from perfcore.health.check import Check, answer, sentence
+from perfcore.processes.child import Child
 from perfcore.results import store
 from perfcore.runner.lock import device_lock
-from perfcore.runner.process import Child
 
 _OLDEST = {"torch": (2, 11), "Triton": (3, 6)}
 _FULL_BYTES, _LOW_BYTES = 50e6, 1e9

@@ -17,7 +17,7 @@ from perfcore.errors import PerfcoreError
 from perfcore.health import report
 from perfcore.health.evidence import Evidence
 from perfcore.health.run import Run
-from perfcore.runner.process import Child
+from perfcore.processes.child import Child
 
 _POLL_S = 0.25
 # After the deadline rank 0 waits one step for late results, the others two steps for rank 0,

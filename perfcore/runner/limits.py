@@ -1,7 +1,4 @@
-"""What a worker refuses, and how long it may work or idle. A URL can carry any value."""
-
-import math
-import os
+"""What a worker refuses, and how long a point may take. A URL can carry any value."""
 
 from perfcore import units
 from perfcore.errors import InputError, quoted
@@ -9,47 +6,21 @@ from perfcore.experiments import registry
 from perfcore.experiments.spec import Case
 from perfcore.hardware import host
 from perfcore.hardware.device import Device
+from perfcore.processes import time_limits
 from perfcore.results.types import LOADS, Point
 
 HOST_SHARE = 0.75  # of the host's memory, which a worker may hold whatever was predicted
 
 _FAR_BEYOND = 1.25  # times the free memory; predictions of peak memory are closer than that
-_POINT_S = 300.0
 _SETUP_MARGIN = 3  # times the set-up that a variant declares as typical
-_IDLE_S = 300.0
-_RANK_S = 30.0
-_LONGEST_SETTING_S = 10**6
+idle_s = time_limits.idle_s  # OLD
 
 
-def _setting_s(name: str, default_s: float) -> float:
-    text = os.environ.get(name, "").strip()
-    try:
-        value_s = float(text or default_s)
-    except ValueError:
-        value_s = math.nan
-    if not 0 < value_s <= _LONGEST_SETTING_S:
-        raise InputError(
-            f"{name} must be a number of seconds above 0 and up to {_LONGEST_SETTING_S}, "
-            f"got {quoted(text)}"
-        )
-    return value_s
-
-
-def idle_s() -> float:
-    """How long a worker keeps its process, and so its CUDA context, without work."""
-    return _setting_s("PERFCORE_IDLE_S", _IDLE_S)
-
-
-def rank_s() -> float:
-    """How long the ranks of a collective may be silent."""
-    return _setting_s("PERFCORE_RANK_LIMIT_S", _RANK_S)
-
-
-def point_s(point: Point | None = None) -> float:
+def point_s(point: Point) -> float:
     """The wall time that a point may take, compiling included."""
-    variants = map(registry.find(point.experiment).variant, point.variants) if point else ()
+    variants = map(registry.find(point.experiment).variant, point.variants)
     setup_s = sum(variant.setup_s for variant in variants)
-    return _setting_s("PERFCORE_POINT_LIMIT_S", _POINT_S) + _SETUP_MARGIN * setup_s
+    return time_limits.point_s() + _SETUP_MARGIN * setup_s
 
 
 def validate(point: Point, device: Device) -> None:

@@ -12,12 +12,13 @@ from perfcore.errors import InputError, PerfcoreError, first_line
 from perfcore.experiments import registry
 from perfcore.hardware import local, modes
 from perfcore.hardware.device import Device
+from perfcore.processes import time_limits
+from perfcore.processes.child import Child, ChildDiedError
 from perfcore.results.store import Store
 from perfcore.results.types import Measurement, Point, Profile
 from perfcore.runner import limits
 from perfcore.runner.faults import Attempt
 from perfcore.runner.lock import device_lock, processes_ahead
-from perfcore.runner.process import Child, ChildDiedError
 from perfcore.runner.turns import PROFILING, TIMING, WARM_UP, Job, RoundRobin, Turn, place_text
 
 __all__ = ["Job", "Queue"]
@@ -51,8 +52,8 @@ class Queue:
 
     def __init__(self, device: Device, store: Store) -> None:
         self._device, self._store = device, store
-        self._idle_s = limits.idle_s()
-        limits.point_s()  # refuse a bad setting now
+        self._idle_s = time_limits.idle_s()
+        time_limits.point_s()  # refuse a bad setting now
         self._changed, self._line = threading.Condition(), RoundRobin()
         self._closed = self._warmed = False
         self._workers = {lane: Child(_WORKER) for lane in (TIMING, PROFILING)}

@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 from perfcore.errors import PerfcoreError
 from perfcore.hardware import local
 from perfcore.hardware.device import Device
+from perfcore.processes import time_limits
+from perfcore.processes.child import Child
 from perfcore.results.types import Measurement, Point
-from perfcore.runner import limits
 from perfcore.runner.faults import unmeasured
 from perfcore.runner.lock import device_lock
-from perfcore.runner.process import Child
 
 _RANK = "perfcore.runner.ring_rank"
 _LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
@@ -45,7 +45,7 @@ class Ring:
         meeting: str,
         environment: Mapping[str, str] | None = None,
     ) -> None:
-        self.size, self._silence_s, self._why_ended = size, limits.rank_s(), ""
+        self.size, self._silence_s, self._why_ended = size, time_limits.rank_s(), ""
         self._ranks = {
             number: _Rank(device, Child(_RANK, environment), ThreadPoolExecutor(1))
             for number, device in devices.items()

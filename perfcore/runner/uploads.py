@@ -6,10 +6,10 @@ from collections.abc import Callable
 
 from perfcore import units
 from perfcore.experiments import registry
+from perfcore.processes.child import Child
 from perfcore.results import run_files
 from perfcore.results.run_tables import Declared
 from perfcore.results.runs import Contents
-from perfcore.runner.process import Child
 
 _MOST_MEMORY_BYTES = 2 * 10**9
 readers = threading.Semaphore(2)  # of any kind of upload; reading takes memory and processors

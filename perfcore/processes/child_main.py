@@ -1,4 +1,4 @@
-"""The main loop of a child process: `python -m perfcore.runner.child FD PARENT_PID MODULE`.
+"""The main loop of a child process: `python -m perfcore.processes.child_main FD PARENT_PID MODULE`.
 
 It calls `MODULE.function(report, *arguments)` for each request on the socket.
 """
