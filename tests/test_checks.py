@@ -161,8 +161,8 @@ def test_the_training_page_checks_its_own_prediction(pretend, monkeypatch):
     assert (shown["Step time, measured"], shown["Peak memory, measured"]) == ("250 ms", "20 GB")
     records, provenance, *_ = exports["Measured against predicted"]
     (record,) = records()
-    assert units.duration(record["predicted_s"]) == shown["Step time, predicted"]
-    assert units.size(record["predicted_peak_bytes"]) == shown["Peak memory, predicted"]
+    assert units.duration(record["predicted_s"]) == shown["Step time"]
+    assert units.size(record["predicted_peak_bytes"]) == shown["Peak memory"]
     assert (provenance()["source"], record.get("extrapolated_s")) == ("live", None)
     assert exports["Operators"][1]()["source"] == "predicted"
     assert "Step time, measured" in figures(visit("training"))  # another viewer, from the store

@@ -59,7 +59,7 @@ def gpt2(**changes):
 def test_the_default_step_fits_and_is_labelled_predicted():
     app = visit("training")
     assert not app.error and not app.warning
-    assert all("predicted" in metric.label for metric in app.metric)
+    assert sum(line.value.startswith("predicted") for line in app.caption) == len(app.metric)
     assert set(subtitles(app)) == {"Predicted for H100 SXM"}
     assert list(charts(visit("training", unfold=False))) == ["Time by operator"]
 

@@ -48,7 +48,7 @@ def largest_part(forecast: Forecast) -> Finding:
         text = "activations, which checkpointing would trade for time"
     share = parts[part] / memory.total_bytes
     finding = Finding("The peak", part, share)
-    return finding.with_detail(f"{{part_share}} of the peak is {text}.", part_share=share)
+    return finding.with_detail(f"Of the peak, {{part_share}} is {text}.", part_share=share)
 
 
 def fit(forecast: Forecast) -> Finding:

@@ -58,7 +58,8 @@ def _forecast(plan: Plan, loaded: LoadedModel) -> Forecast:
         controls.flag(_CHECKPOINTING),
         half_dtype=half_dtype(plan.card),
     )
-    gpus, accumulation = controls.numbers(GPUS, _ACCUMULATION)
+    accumulation = controls.number(_ACCUMULATION, doublings(1, 64))
+    gpus = controls.number(GPUS, doublings(1, 1024))
     setup, link = replace(setup, gpus=gpus, accumulation=accumulation), plan.link.default
     if gpus > 1:
         setup = replace(setup, sharding=controls.choice(_SHARDING, _SHARDING_LABELS))
@@ -87,27 +88,27 @@ def _headline(forecast: Forecast, *, checked: bool) -> list[Metric]:
     room = f"{'fits in' if forecast.fits else ':red[**over**] the'} {usable} usable"
     return [
         Metric(
-            "**Peak memory**, predicted",
+            "**Peak memory**",
             units.size(forecast.memory.total_bytes),
-            [room, "" if checked else ":orange[approximate for this model]"],
+            ["predicted", room, "" if checked else ":orange[approximate for this model]"],
             "The most that tensors hold on one GPU at any moment. Fragmentation comes on top.",
         ),
         Metric(
-            "**Largest batch**, predicted",
+            "**Largest batch**",
             f"{forecast.largest_batch:,}",
-            [f"of {units.count(setup.seq, 'token')}, on each GPU"],
+            ["predicted", f"of {units.count(setup.seq, 'token')}, on each GPU"],
         ),
         Metric(
-            "**Step time**, predicted",
+            "**Step time**",
             units.duration(forecast.step.time_s),
-            [f"{units.number(forecast.tokens_per_s)} tokens/s"],
+            ["predicted", f"{units.number(forecast.tokens_per_s)} tokens/s"],
             "Its GEMMs (matrix multiplications), its other kernels and the optimizer's update. "
             "Loading data is not counted.",
         ),
         Metric(
-            "**MFU**, predicted",
+            "**MFU**",
             units.percent(forecast.mfu),
-            [f"of {units.rate(peak_flops_per_s(forecast.card, setup.matmul_dtype))}"],
+            ["predicted", f"of {units.rate(peak_flops_per_s(forecast.card, setup.matmul_dtype))}"],
             "Model FLOPs utilization: the model's own FLOPs, without recomputation, as a share of "
             "the card's peak.",
         ),

@@ -35,7 +35,7 @@ def time_chart(forecast: Forecast) -> Chart:
             start_s += one.time_s
         marks.append(plots.label(total_s, operator, units.percent(total_s / step.kernels_s)))
     shares = (f"{kind} {units.percent(s / step.kernels_s)}" for kind, s in step.kinds_s.items())
-    key = f"Of the kernels' {units.duration(step.kernels_s)}: {', '.join(shares)}."
+    key = f"Kernels only: {', '.join(shares)}."
     return plots.bars("Time by operator", key, Axis("", unit="s"), _KINDS, marks, 20)
 
 
@@ -49,11 +49,9 @@ def _column(memory: Memory, x: float, at: str, kind: str, **look: Any) -> list[p
 def _memory_chart(
     forecast: Forecast, title: str, key: str, x: Axis, marks: list[plots.Mark]
 ) -> Chart:
-    usable = plots.capacity(
-        forecast.capacity_bytes, f"{units.size(forecast.capacity_bytes)} usable"
-    )
+    key += f" Red: the card's usable {units.size(forecast.capacity_bytes)}."
     axes = x, Axis("Memory on one GPU", unit="B")
-    return plots.curves(title, key, axes, PARTS, [*marks, usable], 350)
+    return plots.curves(title, key, axes, PARTS, [*marks, plots.capacity(forecast.capacity_bytes)], 350)
 
 
 def memory_chart(forecast: Forecast) -> Chart:
