@@ -16,7 +16,7 @@ from perfcore.measure.point import measure
 from perfcore.measure.profiler import profile
 from perfcore.traces.profiles import disagreements
 from perfcore.traces.reader import read_text
-from perfcore.workloads import kv_cache
+from perfcore.workloads import generate
 from perfcore.workloads.decoder import Decoder
 from perfcore.workloads.matmul import Matmul
 
@@ -114,9 +114,9 @@ def test_a_cache_that_loses_its_past_is_caught(monkeypatch):
         return honest(self, qkv, layer, cache)
 
     monkeypatch.setattr(Decoder, "_attention", forgetful)
-    kv_cache._decode_both_ways.cache_clear()
+    generate._decode_both_ways.cache_clear()
     (result,) = run("kv_cache", ["cached"], context=4)
-    kv_cache._decode_both_ways.cache_clear()
+    generate._decode_both_ways.cache_clear()
     assert (result.status, "other tokens" in result.reason) == ("wrong_result", True)
 
 

@@ -13,7 +13,7 @@ from perfcore.llm.configs import load
 from perfcore.llm.configs.describe import describe
 from perfcore.llm.configs.families import families
 from perfcore.llm.configs.style import is_checked, style_of
-from perfcore.llm.training.budget import Run, largest_model
+from perfcore.llm.training.budget import Run
 from perfcore.llm.training.forecast import Forecast
 from perfcore.llm.training.passes import segments
 from perfcore.llm.training.setup import SHARDINGS, Setup
@@ -30,7 +30,7 @@ def forecast(model, setup, capacity_bytes=80 * 10**9):
 
 
 def test_70b_on_15t_tokens_takes_143_9_days():
-    run = Run(70e9, 15e12, 1024, H100.sheet.peak_flops_per_s["bf16"], 0.5, 2.0)
+    run = Run(70e9, 15e12, 1024, H100.sheet.peak_flops_per_s["bf16"], 0.5, 2.0, 70e9, 80e9, 16)
     assert run.flops == pytest.approx(6.3e24)
     assert round(run.days, 1) == 143.9
     assert run.cost == pytest.approx(2 * 1024 * 24 * run.days)
@@ -38,7 +38,7 @@ def test_70b_on_15t_tokens_takes_143_9_days():
 
 
 def test_eight_80_gb_cards_hold_40b():
-    assert largest_model(8, 80e9, Setup(1, 1).stored.state_bytes) == 40e9
+    assert Run(1, 1, 8, 1, 1, 1, 1, 80e9, Setup(1, 1).stored.state_bytes).largest_model == 40e9
 
 
 @pytest.mark.parametrize("family", families())

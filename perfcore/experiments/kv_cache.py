@@ -21,7 +21,7 @@ from perfcore.experiments.sweeps import doublings
 from perfcore.findings import Finding
 from perfcore.hardware.device import Device
 from perfcore.llm.blocks import GroupedAttention, Mlp
-from perfcore.llm.inference.forward import decode, prefill
+from perfcore.llm.inference.forward import ForwardPass, decode, prefill
 from perfcore.llm.inference.memory import pass_bytes, pass_cost, weight_bytes
 from perfcore.llm.inference.precision import Precision
 from perfcore.llm.inference.steps import Kernels
@@ -33,26 +33,28 @@ _VOCABULARY = 4096
 _MLP_RATIO = 4
 
 
-def small_model(params: Params) -> Model:
+def kernels_of(params: Params, sm_count: int = 0) -> Kernels:
     """A pre-norm decoder with a GeLU MLP. The causal mask alone tells tokens their order."""
-    width = params["heads"] * params["head_dim"]
+    width, dtype = params["heads"] * params["head_dim"], params["dtype"]
     attention = GroupedAttention(width, params["heads"], params["kv_heads"], params["head_dim"])
     layer = Layer(attention, Mlp(width, _MLP_RATIO * width, gated=False))
-    return Model(width, _VOCABULARY, (layer,) * params["layers"], tied=False)
+    model = Model(width, _VOCABULARY, (layer,) * params["layers"], tied=False)
+    return Kernels(model, Precision(cache=dtype, dtype=dtype), sm_count, "torch")
 
 
-def _kernels(params: Params, sm_count: int = 0) -> Kernels:
-    precision = Precision(cache=params["dtype"], dtype=params["dtype"])
-    return Kernels(small_model(params), precision, sm_count, "torch")
+def forward_of(case: Case) -> ForwardPass:
+    """Without a cache, every token is a whole prefill."""
+    phase = prefill if case.variant == "uncached" else decode
+    return phase(case.params["batch"], case.params["context"])
 
 
 def model_bytes(params: Params) -> int:
-    return weight_bytes(_kernels(params))
+    return weight_bytes(kernels_of(params))
 
 
 def cache_bytes(params: Params, **changed: int) -> int:
     at = params | changed
-    return cache_of(small_model(at)).kv_bytes(at["context"], at["batch"], params["dtype"])
+    return cache_of(kernels_of(at).model).kv_bytes(at["context"], at["batch"], params["dtype"])
 
 
 def _grouped_heads(params: Params) -> int:
@@ -69,18 +71,15 @@ def sharing_schemes(params: Params) -> dict[str, Params]:
 
 
 def _cost(case: Case) -> Cost:
-    """The useful work is the cached step's. Without a cache, every token is a whole prefill."""
-    params, variant, device = case
-    kernels, sizes = _kernels(params, device.sm_count), (params["batch"], params["context"])
-    cached = pass_cost(kernels, decode(*sizes))
-    if variant == "uncached":
-        return replace(pass_cost(kernels, prefill(*sizes)), flops=cached.flops)
-    return cached
+    """The useful work is the cached step's."""
+    kernels = kernels_of(case.params, case.device.sm_count)
+    useful = pass_cost(kernels, forward_of(case._replace(variant="cached")))
+    return replace(pass_cost(kernels, forward_of(case)), flops=useful.flops)
 
 
 def most_that_fits(params: Params, axis: str, device: Device) -> int:
     """The largest context or batch that a cached step has memory for, with the other held."""
-    kernels, usable_bytes = _kernels(params, device.sm_count), device.capacity_bytes
+    kernels, usable_bytes = kernels_of(params, device.sm_count), device.capacity_bytes
 
     def footprint_bytes(value: int) -> int:
         at = params | {axis: value}
@@ -124,6 +123,7 @@ def _formula(case: Case) -> list[str]:
         f"{cache_bytes(params, context=1, batch=1):,} B",
         f"cache = that · {params['context']:,} tokens · batch {params['batch']} = "
         f"{units.size(cache_bytes(params))}",
+        f"weights = the layers, the embedding and the logits = {units.size(model_bytes(params))}",
         "FLOPs = batch · (2 · matrix weights + 4 · layers · context · width)",
     ]
 
@@ -159,8 +159,8 @@ KV_CACHE: Experiment = Experiment(
     ),
     cost=_cost,
     formula=_formula,
-    workload="kv_cache:Decode",
-    code=("workloads/kv_cache.py", "workloads/decoder.py"),
+    workload="generate:KvCache",
+    code=("workloads/generate.py", "workloads/decoder.py"),
     unsupported=lambda case: (
         needs_storage_dtype(case.params["dtype"])
         or (

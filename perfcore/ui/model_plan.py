@@ -8,10 +8,11 @@ import streamlit as st
 from perfcore import units
 from perfcore.costmodel.card import Card
 from perfcore.experiments.spec import Param
+from perfcore.findings import Finding
 from perfcore.llm.configs.loaded import LoadedModel
 from perfcore.llm.model import Model
 from perfcore.results.export import Provenance, Records
-from perfcore.ui.frame.layout import Origin, Page
+from perfcore.ui.frame.layout import Metric, Origin, Page
 from perfcore.ui.frame.messages import literal, show_notices
 
 
@@ -22,6 +23,16 @@ def parameter_count(count: float) -> str:
         (1, ""),
     )
     return units.number(count / scale) + suffix
+
+
+def filled(template: str, figures: Mapping[str, Any]) -> str:
+    """With each {name} formatted by its unit, as in a finding."""
+    return Finding("", "figures", detail=template, figures=figures).text
+
+
+def of_record(metric: Metric, record: Mapping[str, Any]) -> Metric:
+    lines = [filled(line, record) for line in metric.lines]
+    return metric._replace(figure=filled(metric.figure, record), lines=lines)
 
 
 def kernel_formula(card: Card, dtypes: Iterable[str]) -> str:
@@ -86,6 +97,10 @@ class Plan:
             return self._provenance() | ({} if on_this_card else other)
 
         self.page.cite(Origin(kind, f"{kind.capitalize()} for {hardware}", record))
+
+    def headline(self, record: Mapping[str, Any], *metrics: Metric) -> None:
+        """The metrics' texts name fields of a table's record, so the two cannot differ."""
+        self.page.headline([of_record(metric, record) for metric in metrics])
 
     def table(
         self,

@@ -1,37 +1,53 @@
-"""One pass of the decoder on our kernels: whole prompts, or one token against a full cache."""
+"""One pass of the decoder: on our kernels for `generate`, and on PyTorch's for `kv_cache`."""
+
+from functools import lru_cache
+from typing import Any
 
 import torch
 
-from perfcore.experiments.generate import GENERATE, forward_of, kernels_of
+from perfcore.experiments import generate, kv_cache
 from perfcore.experiments.spec import Case
-from perfcore.workloads.base import Call, Comparison, Tensors, Workload
-from perfcore.workloads.decoder import FusedDecoder, ReferenceDecoder, Weights, random_weights
+from perfcore.llm.inference.forward import ForwardPass
+from perfcore.llm.inference.steps import Kernels
+from perfcore.workloads.base import Call, Comparison, Tensors, Workload, WrongResultError
+from perfcore.workloads.decoder import (
+    Decoder,
+    FusedDecoder,
+    ReferenceDecoder,
+    random_weights,
+)
 from perfcore.workloads.whole_model import refuse_what_cannot_fit
 
+_PROMPT_TOKENS = 16
+_GENERATED_TOKENS = 16
 
-class Generate(Workload):
+
+class _Pass(Workload):
     """A decode step reads a cache of random values, which takes as long as a prefilled one."""
 
     tolerance_factor = 5.0
 
-    def __init__(self, case: Case) -> None:
+    def __init__(self, case: Case, kernels: Kernels, forward: ForwardPass) -> None:
         super().__init__(case)
-        refuse_what_cannot_fit(GENERATE, case)
-        self._weights: dict[torch.Tensor, Weights] = {}  # by the tokens of their set of inputs
+        self._kernels, self._forward, self._fused = kernels, forward, kernels.backend != "torch"
+        self._cached = self._fused or forward.decoding
+        self._decoders: dict[torch.Tensor, Decoder] = {}  # by the tokens of their set of inputs
 
     def inputs(self) -> Tensors:
-        """Tokens, the cache, each sequence's length, and the weights."""
-        kernels, forward = kernels_of(self.case), forward_of(self.params)
-        model, batch, context = kernels.model, forward.batch, forward.context
-        tokens = torch.randint(model.vocabulary, (batch, forward.query_len), device=self.device)
+        """The new tokens, the cache (empty if there is none), and the weights."""
+        model, batch, context = self._kernels.model, self._forward.batch, self._forward.context
+        tokens = torch.randint(
+            model.vocabulary, (batch, self._forward.query_len), device=self.device
+        )
+        weights = random_weights(model, self._kernels.precision, self.device, context * self._fused)
         lengths = torch.full((batch,), context, device=self.device)
-        weights = random_weights(model, kernels.precision, self.device, context)
-        self._weights[tokens] = weights
-        return tokens, weights.new_cache(batch, context).normal_(), lengths, *weights.matrices()
+        self._decoders[tokens] = FusedDecoder(weights, lengths) if self._fused else Decoder(weights)
+        cache = weights.new_cache(batch, context * self._cached).normal_()
+        return tokens, cache, *weights.matrices()
 
     def bind(self, inputs: Tensors) -> Call:
-        tokens, cache, lengths = inputs[:3]
-        decoder = FusedDecoder(self._weights[tokens], lengths)
+        tokens, cache = inputs[0], inputs[1] if self._cached else None
+        decoder = self._decoders[tokens]
 
         def step() -> Tensors:
             logits = decoder.logits(tokens, cache)
@@ -42,5 +58,37 @@ class Generate(Workload):
     def compare(self, inputs: Tensors, output: Tensors) -> list[Comparison]:
         """The last sequence's last token, after what the cache now holds of the others."""
         tokens, cache = inputs[:2]
-        reference = ReferenceDecoder(self._weights[tokens], torch.float32)
-        return [Comparison(output[0][-1:], reference.logits(tokens[-1:, -1:], cache[:, :, -1:]), 1)]
+        reference = ReferenceDecoder(self._decoders[tokens].weights, self.reference_dtype)
+        last = (tokens[-1:, -1:], cache[:, :, -1:]) if self._cached else (tokens[-1:], None)
+        return [Comparison(output[0][-1:], reference.logits(*last), 1.0)]
+
+
+class Generate(_Pass):
+    def __init__(self, case: Case) -> None:
+        super().__init__(case, generate.kernels_of(case), generate.forward_of(case.params))
+        refuse_what_cannot_fit(generate.GENERATE, case)
+
+
+@lru_cache(maxsize=64)
+def _decode_both_ways(kernels: Kernels, device: torch.device) -> dict[str, list[int]]:
+    """In fp32, where rounding is too small to flip a near tie between two tokens."""
+    weights = random_weights(kernels.model, kernels.precision, device)
+    decoder = ReferenceDecoder(weights, torch.float32)
+    prompt = torch.arange(_PROMPT_TOKENS, device=device)[None]
+    return {
+        name: decoder.generate(prompt, _GENERATED_TOKENS, cached=cached)[0].tolist()
+        for name, cached in (("tokens_cached", True), ("tokens_uncached", False))
+    }
+
+
+class KvCache(_Pass):
+    """With the proof that the cache changes no token."""
+
+    def __init__(self, case: Case) -> None:
+        super().__init__(case, kv_cache.kernels_of(case.params), kv_cache.forward_of(case))
+        self._tokens = _decode_both_ways(self._kernels, self.device)  # before inputs take memory
+
+    def details(self) -> dict[str, Any]:
+        if self._tokens["tokens_cached"] != self._tokens["tokens_uncached"]:
+            raise WrongResultError("decoding in fp32 gave other tokens with the cache than without")
+        return dict(self._tokens)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-FLOPS_PER_PARAMETER = 6  # per token: a multiply-add forward, and two backward
+_FLOPS_PER_PARAMETER = 6  # per token: a multiply-add forward, and two backward
 HOUR_S = 3600
 DAY_S = 24 * HOUR_S
 
@@ -15,10 +15,13 @@ class Run:
     peak_flops_per_s: float  # of one GPU
     mfu: float  # the share of that peak spent on the FLOPs below
     price_per_gpu_hour: float
+    stored_parameters: float  # idle experts included
+    memory_bytes: float  # of one GPU
+    bytes_per_parameter: int  # of weights, gradients and optimizer state
 
     @property
     def flops(self) -> float:
-        return FLOPS_PER_PARAMETER * self.parameters * self.tokens
+        return _FLOPS_PER_PARAMETER * self.parameters * self.tokens
 
     @property
     def time_s(self) -> float:
@@ -36,7 +39,18 @@ class Run:
     def cost(self) -> float:
         return self.gpu_hours * self.price_per_gpu_hour
 
+    @property
+    def largest_model(self) -> float:
+        """The parameters whose sharded state fills the cards, with no room for activations."""
+        return self.gpus * self.memory_bytes / self.bytes_per_parameter
 
-def largest_model(gpus: int, memory_bytes: float, bytes_per_parameter: float) -> float:
-    """The parameters whose fully sharded state fills the cards, with no room for activations."""
-    return gpus * memory_bytes / bytes_per_parameter
+    def record(self) -> dict[str, float]:
+        return {
+            "gpus": self.gpus,
+            "days": self.days,
+            "gpu_hours": self.gpu_hours,
+            "cost_dollars": self.cost,
+            "largest_model_parameters": self.largest_model,
+            "state_bytes": self.stored_parameters * self.bytes_per_parameter,
+            "all_memory_bytes": self.gpus * self.memory_bytes,
+        }

@@ -5,15 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from perfcore import units
 from perfcore.findings import Finding
 from perfcore.llm.serving.engine import POLICIES, Run
 from perfcore.llm.serving.step_times import PredictedTimes
 from perfcore.ui.charts import plots
 from perfcore.ui.charts.style import BLUE, ORANGE, Axis, Chart
 from perfcore.ui.frame.layout import Metric
-from perfcore.ui.inference import serving, setup, summary
-from perfcore.ui.model_plan import Plan
+from perfcore.ui.inference import serving, setup
+from perfcore.ui.model_plan import Plan, of_record
 
 _REQUESTS_PER_SLOT = 8
 _MOST_DRAWN_SLOTS = 16  # of each policy
@@ -47,6 +46,7 @@ def _record(policy: str, run: Run, static: Run) -> dict[str, Any]:
         "batching": policy,
         "tokens_per_s": run.tokens_per_s,
         "gain_ratio": run.tokens_per_s / static.tokens_per_s,
+        "tokens": run.tokens,
         "duration_s": run.duration_s,
         "busy_share": run.occupancy,
         "idle_share": 1 - run.occupancy,
@@ -76,32 +76,19 @@ def show(plan: Plan) -> None:
     count = _REQUESTS_PER_SLOT * scene.slots
     runs = {policy: scene.server(times, policy).run(count) for policy in POLICIES}
     static, in_flight = (_record(policy, run, runs["static"]) for policy, run in runs.items())
-    metrics = [
-        Metric(
-            f"**{record['batching'].capitalize()}**",
-            summary.token_rate(record["tokens_per_s"]),
-            [f"simulated; slots {units.percent(record['busy_share'])} busy"],
-        )
-        for record in (static, in_flight)
-    ]
-    lengths = " against ".join(units.duration(one["duration_s"]) for one in (in_flight, static))
-    gain = Metric("**Gain**", units.times(in_flight["gain_ratio"]), [f"simulated; {lengths}"])
-    plan.page.headline([*metrics, gain])
+    rate = Metric("", "{tokens_per_s} tokens/s", ["simulated; slots {busy_share} busy"])
+    gain = Metric("**Gain**", "{gain_ratio}", ["simulated; {duration_s} against {static_s}"])
+    plan.page.headline(
+        [
+            of_record(rate._replace(label="**Static**"), static),
+            of_record(rate._replace(label="**In-flight**"), in_flight),
+            of_record(gain, in_flight | {"static_s": static["duration_s"]}),
+        ]
+    )
     plan.page.chart(_picture(runs))
     plan.page.takeaway(_finding(static, in_flight).text)
     setup.show_basis(plan, scene.deployment, f"All {count:,} requests are waiting at the start.")
     plan.table("Static against in-flight", [static, in_flight])
-    plan.page.formulas(
-        [
-            *scene.formulas(times),
-            *(
-                f"{policy}: throughput = {run.tokens:,} tokens / {units.duration(run.duration_s)}; "
-                f"busy = Σ (finish − start) / ({run.slots} slots · that) = "
-                f"{units.percent(run.occupancy)}"
-                for policy, run in runs.items()
-            ),
-        ]
-    )
     plan.table(
         "Simulated requests",
         lambda: [
@@ -118,4 +105,8 @@ def show(plan: Plan) -> None:
             for policy, run in runs.items()
             for index in range(count)
         ],
+    )
+    throughput = "tokens/s = tokens generated / the run's duration"
+    plan.page.formulas(
+        [*scene.formulas(times), throughput, "busy = Σ (finish − start) / (slots · duration)"]
     )

@@ -18,6 +18,18 @@ from perfcore.ui.inference import formulas, setup, summary
 from perfcore.ui.model_plan import Plan
 
 _BARS_HEIGHT = 260  # in pixels, of all the rows together
+_HEADLINE = (
+    Metric(
+        "**Kinds of card that fit**", "{fitting} of {kinds}", ["predicted; {ranks:card} at a time"]
+    ),
+    Metric(
+        "**Lowest TPOT**",
+        "{tpot_s}",
+        ["predicted for {fastest}; {tokens_per_s} tokens/s"],
+        setup.TPOT,
+    ),
+    Metric("**Lowest TTFT**", "{least_ttft_s}", ["predicted for {soonest}"], setup.TTFT),
+)
 
 
 def _bars(options: Mapping[str, StaticBatch], phase: str, origin: str = "") -> Chart:
@@ -36,23 +48,6 @@ def _bars(options: Mapping[str, StaticBatch], phase: str, origin: str = "") -> C
     return replace(chart, origin=origin)
 
 
-def _show_best(plan: Plan, fitting: Mapping[str, StaticBatch]) -> None:
-    name, best = next(iter(fitting.items()))
-    soonest = min(fitting, key=lambda card: fitting[card].prefill.time_s)
-    tpot, ttft = map(units.duration, (best.decode.time_s, fitting[soonest].prefill.time_s))
-    at_a_time = f"predicted; {units.count(best.deployment.ranks, 'card')} at a time"
-    rate = summary.token_rate(best.decode.tokens_per_s)
-    plan.page.headline(
-        [
-            Metric(
-                "**Kinds of card that fit**", f"{len(fitting)} of {len(catalogue())}", [at_a_time]
-            ),
-            Metric("**Lowest TPOT**", tpot, [f"predicted for {name}; {rate}"], setup.TPOT),
-            Metric("**Lowest TTFT**", ttft, [f"predicted for {soonest}"], setup.TTFT),
-        ]
-    )
-
-
 def show_catalogue(plan: Plan) -> None:
     chosen, page = setup.choose_batch(plan, link_from_ranks=None), plan.page
     ranks, link = chosen.deployment.ranks, chosen.deployment.link
@@ -64,17 +59,21 @@ def show_catalogue(plan: Plan) -> None:
         for card in (sources.predicted(key).card() for key in catalogue())
     ]
     options.sort(key=lambda served: (not served.fits, served.decode.time_s))
-    named, best = {served.deployment.card.device.name: served for served in options}, options[0]
+    named = {served.deployment.card.device.name: served for served in options}
+    first, best = next(iter(named.items()))
     fitting = {name: served for name, served in named.items() if served.fits}
     marked = {
         f"{name} †" if served.deployment.precision.substitutions else name: served
         for name, served in fitting.items()
     }
     if fitting:
-        _show_best(plan, fitting)
+        ttft_s, soonest = min((served.prefill.time_s, name) for name, served in fitting.items())
+        figures = {"fitting": len(fitting), "kinds": len(named), "ranks": ranks, "fastest": first}
+        figures |= {"soonest": soonest, "least_ttft_s": ttft_s}
+        plan.headline(best.record() | figures, *_HEADLINE)
         page.chart(_bars(marked, "decode"))
         limit = findings.limit(best, "decode").with_change("")
-        page.takeaway(f"{next(iter(fitting))} has the lowest TPOT. {words(limit, bold=True)}")
+        page.takeaway(f"{first} has the lowest TPOT. {words(limit, bold=True)}")
     else:
         st.warning("This batch fits no card. Take more cards, narrower weights or a smaller batch.")
     hop = f"Tensor parallelism is predicted only, at {units.duration(link.latency_s)} a hop."
@@ -97,7 +96,6 @@ def show_catalogue(plan: Plan) -> None:
     plan.table(
         "Predictions by card", lambda: [{"device": k} | record(one) for k, one in named.items()]
     )
-    first = next(iter(named))
     plan.table(
         "Decode and prefill on the first card",
         [{"device": first} | findings.phase_figures(best, phase) for phase in summary.PHASES],

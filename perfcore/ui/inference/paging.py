@@ -15,13 +15,19 @@ from perfcore.ui.charts import plots
 from perfcore.ui.charts.style import BLUE, GREEN, ORANGE, PURPLE, RED, Axis, Chart
 from perfcore.ui.frame.layout import Metric
 from perfcore.ui.inference import serving, setup
-from perfcore.ui.model_plan import Plan
+from perfcore.ui.model_plan import Plan, of_record
 
 _PAGE = Param("page_tokens", "Page, tokens", 16, "Tokens in a page", 65_536)
 _PARTS = {"needed": GREEN, "copies of the prefix": ORANGE, "empty": RED}
 _SCHEME_COLOURS = dict(zip(SCHEMES, (PURPLE, BLUE, GREEN), strict=True))
 _REQUESTS_PER_SLOT = 12
 _LEAST_REQUESTS = 200
+_WASTE = Metric(
+    "",
+    "{wasted_share} wasted",
+    ["simulated; {empty_share} empty", "{requests_that_fit:request} would fit"],
+    "Waste is empty space and further copies of the shared prefix",
+)
 
 
 def _means_bytes(holding: Holding) -> dict[str, float]:
@@ -60,9 +66,7 @@ def _record(scheme: str, holding: Holding, requests_that_fit: int) -> dict[str, 
 
 def _finding(records: Sequence[Mapping[str, Any]], longest: int, page: int, prefix: int) -> Finding:
     contiguous, paged, shared = records
-    finding = Finding(
-        "A contiguous cache", "fragmentation", contiguous["wasted_share"]
-    ).with_detail(
+    finding = Finding("The cache", "fragmentation", contiguous["wasted_share"]).with_detail(
         "Reserving {longest:token} for every request leaves **{contiguous_bytes}** empty; pages of "
         "{page} leave **{paged_bytes}**.",
         longest=longest,
@@ -106,20 +110,8 @@ def show(plan: Plan) -> None:
         | {"mean_prefill_s": prefill.prefill_s(prefix + traffic.prompt_tokens)}
         for (scheme, holding), prefill in zip(held.items(), prefills, strict=True)
     ]
-    plan.page.headline(
-        [
-            Metric(
-                f"**{record['scheme'].capitalize()}**",
-                f"{units.percent(record['wasted_share'])} wasted",
-                [
-                    f"simulated; {units.percent(record['empty_share'])} empty",
-                    f"{record['requests_that_fit']:,} requests fit",
-                ],
-                "Waste is empty space and further copies of the shared prefix",
-            )
-            for record in records
-        ]
-    )
+    labelled = ((_WASTE._replace(label=f"**{r['scheme'].capitalize()}**"), r) for r in records)
+    plan.page.headline([of_record(*each) for each in labelled])
     plan.page.chart(_waste_chart(held))
     finding = _finding(records, longest, page, prefix)
     if reused:

@@ -16,7 +16,7 @@ from perfcore.ui.frame.controls import Fractional
 from perfcore.ui.frame.messages import as_text
 from perfcore.ui.model_plan import Plan
 
-TTFT = "Time to first token: from a request's arrival until its prompt has been prefilled"
+TTFT = "Time to first token: until a prompt, or a static batch of them, has been prefilled"
 TPOT = "Time per output token: the mean time from one token of an answer to the next"
 
 _WEIGHTS = Param(

@@ -18,8 +18,8 @@ from perfcore.llm.serving.speculation import MAX_DRAFT_TOKENS, ROUNDS, Round
 from perfcore.ui.charts import plots
 from perfcore.ui.charts.style import BLUE, GREEN, ORANGE, PURPLE, Axis, Chart
 from perfcore.ui.frame.layout import Metric
-from perfcore.ui.inference import formulas, serving, setup, summary
-from perfcore.ui.model_plan import Plan
+from perfcore.ui.inference import formulas, serving, setup
+from perfcore.ui.model_plan import Plan, filled
 
 _OWN = "own"
 _OWN_SHARE = 16  # of the layers, one in this many
@@ -27,6 +27,16 @@ _ACCEPTANCE = Param("acceptance", "Acceptance, %", 80, "Chance that a token is k
 _DRAFTED = Param("drafted", "Draft length", 4, "Tokens drafted each round", MAX_DRAFT_TOKENS)
 _COLOURS = (PURPLE, GREEN, ORANGE)
 _SPEEDUP, _ACCEPTED = Axis("Speed-up, ×"), Axis("Acceptance, %")
+_HEADLINE = (
+    Metric("**Speed-up**", "{speedup_ratio}", ["simulated; {tokens_per_s} tokens/s"]),
+    Metric("**TPOT**", "{tpot_s}", ["simulated; {plain_s} without a draft"], setup.TPOT),
+    Metric("**Tokens a round**", "{tokens_simulated}", ["the formula gives {tokens_by_formula}"]),
+)
+_FORMULAS = """\
+tokens a round = (1 − a^(k+1)) / (1 − a), with a = {percent}% and k = {drafted}: {tokens_by_formula}
+round = {draft_s} to draft + {verify_s} to verify = {round_s}
+speed-up = {tokens_simulated} simulated tokens · {plain_s} a plain step / round = {speedup_ratio}
+the draft model holds {draft_bytes}"""
 
 _simulated_tokens = lru_cache(maxsize=256)(speculation.simulated_tokens)
 
@@ -75,12 +85,11 @@ def _chart(title: str, axis: Axis, curves: dict[str, dict[int, float]], at: int)
     return plots.curves(title, key, (axis, _SPEEDUP), colours, [plots.selected(at), *rows], 340)
 
 
-def _finding(records: list[dict[str, Any]], drafted: int) -> Finding:
+def _finding(records: list[dict[str, Any]], chosen: dict[str, Any]) -> Finding:
     best = max(records, key=lambda record: record["speedup_ratio"])
-    finding = Finding("Speculation", "speculation", figures=records[drafted]).with_detail(
+    finding = Finding("Speculation", "speculation", figures=chosen).with_detail(
         "A round takes {draft_s} to draft {drafted:token} and {verify_s} to verify them, against "
-        "{plain_s} for a plain decode step.",
-        plain_s=records[0]["tpot_s"],
+        "{plain_s} for a plain decode step."
     )
     if not best["drafted"]:
         return finding.with_detail("**No draft length pays** at this acceptance rate.")
@@ -89,7 +98,7 @@ def _finding(records: list[dict[str, Any]], drafted: int) -> Finding:
 
 
 def show(plan: Plan) -> None:
-    served, controls = setup.choose_batch(plan), plan.controls
+    served, controls, page = setup.choose_batch(plan), plan.controls, plan.page
     target, batch, context = served.deployment, served.batch, served.context
     draft = _choose_draft(plan, target)
     percent = controls.number(_ACCEPTANCE, range(0, 101, 5))
@@ -97,23 +106,19 @@ def show(plan: Plan) -> None:
     setup.ready(plan, target, context, "simulated")
     extra = draft.memory.footprint(batch, context)
     extra_bytes = extra.weight_bytes + extra.cache_bytes + extra.state_bytes
-    needed_bytes = target.memory.footprint(batch, context).total_bytes + extra_bytes
-    if needed_bytes > target.card.device.memory_bytes:
+    needed_bytes = served.footprint.total_bytes + extra_bytes
+    if needed_bytes > (card_bytes := target.memory.capacity_bytes):
         st.warning(
-            f"The two models do not fit: a card has "
-            f"{units.size(target.card.device.memory_bytes)} and "
-            f"would need {units.size(needed_bytes)}. "
-            "The times are those of a card with room enough."
+            f"The two models do not fit: they need {units.size(needed_bytes)} on a card of "
+            f"{units.size(card_bytes)}. The times are those of a card with room enough."
         )
-
     rounds = speculation.rounds(target, draft, batch, context)
     tokens, speedups = _simulated_tokens(percent / 100, seed), _speedups(rounds, percent, seed)
-    expected = [speculation.expected_tokens(percent / 100, one.drafted) for one in rounds]
-    records = [
+    records: list[dict[str, Any]] = [
         {
             "drafted": one.drafted,
             "tokens_simulated": round(tokens[one.drafted], 4),
-            "tokens_by_formula": round(expected[one.drafted], 4),
+            "tokens_by_formula": round(speculation.expected_tokens(percent / 100, one.drafted), 4),
             "draft_s": one.drafted * one.draft_step_s,
             "verify_s": one.check.time_s,
             "verify_limit": one.check.limit,
@@ -124,47 +129,20 @@ def show(plan: Plan) -> None:
         }
         for one in rounds
     ]
-    page, plain, chosen, row = plan.page, rounds[0], rounds[drafted], records[drafted]
-    rate = summary.token_rate(row["tokens_per_s"])
-    page.headline(
-        [
-            Metric("**Speed-up**", units.times(row["speedup_ratio"]), [f"simulated; {rate}"]),
-            Metric(
-                "**TPOT**",
-                units.duration(row["tpot_s"]),
-                [f"simulated; {units.duration(plain.time_s)} without a draft"],
-                setup.TPOT,
-            ),
-            Metric(
-                "**Tokens a round**",
-                units.number(row["tokens_simulated"]),
-                [f"simulated; the formula gives {units.number(row['tokens_by_formula'])}"],
-            ),
-        ]
-    )
+    chosen = records[drafted] | {"plain_s": rounds[0].time_s}
+    plan.headline(chosen, *_HEADLINE)
     by_rate = {p: _speedups(rounds, p, seed) for p in sorted({percent, *range(0, 101, 5)})}
     by_length = {f"{p}% accepted": dict(enumerate(by_rate[p])) for p in (percent, 50, 70, 90)}
     by_acceptance = {
         f"{k} drafted": {p: curve[k] for p, curve in by_rate.items()} for k in (drafted, 1, 4, 8)
     }
     page.chart(_chart("Speed-up against draft length", Axis("Tokens drafted"), by_length, drafted))
-    page.takeaway(_finding(records, drafted).text)
+    page.takeaway(_finding(records, chosen).text)
     rollback = " Rolling back recurrent state is not charged." * bool(target.model.recurrences)
     assumed = "The acceptance rate is your assumption: it depends on both models and on the text."
     setup.show_basis(plan, target, f"{ROUNDS:,} rounds are simulated. {assumed}{rollback}")
     title = "Speed-up against acceptance"
     page.section(title, lambda: page.chart(_chart(title, _ACCEPTED, by_acceptance, percent)))
     plan.table("Simulated rounds", records)
-    plan.page.formulas(
-        [
-            f"tokens a round = (1 − a^(k+1)) / (1 − a), or k + 1 at a = 1; with a = "
-            f"{percent / 100:g} and k = {drafted}, {expected[drafted]:.3f}",
-            f"round = {drafted} · {units.duration(chosen.draft_step_s)} to draft + "
-            f"{units.duration(chosen.check.time_s)} to verify = {units.duration(chosen.time_s)}",
-            f"speed-up = {tokens[drafted]:.3f} simulated tokens · {units.duration(plain.time_s)} "
-            f"a plain step / round = {speedups[drafted]:.2f}",
-            f"the draft model holds {units.size(extra_bytes)}",
-            "",
-            *formulas.of_pass(target, chosen.check),
-        ]
-    )
+    own = filled(_FORMULAS, chosen | {"percent": percent, "draft_bytes": extra_bytes})
+    page.formulas([own, "", *formulas.of_pass(target, rounds[drafted].check)])

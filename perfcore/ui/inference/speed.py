@@ -30,7 +30,7 @@ def _sweep_chart(
         for series, time_s in (("predicted", timed.time_s), ("roofline", timed.roofline_s)):
             if time_s:
                 y = served.batch / time_s if is_rate else time_s
-                text = summary.token_rate(y) if is_rate else units.duration(y)
+                text = f"{units.number(y)} tokens/s" if is_rate else units.duration(y)
                 kind = "line" if series == "predicted" else "bound"
                 marks.append(plots.point(series, x, y, f"{series}, {axis} {x:,}: {text}", kind))
     y_axis = Axis("Tokens/s" if is_rate else "", log=True, unit="" if is_rate else "s")

@@ -8,7 +8,6 @@ from perfcore import units
 from perfcore.findings import words
 from perfcore.llm.configs.fields import MAX_CONTEXT
 from perfcore.llm.inference import findings
-from perfcore.llm.inference.deployment import PassTime
 from perfcore.llm.inference.static_batch import StaticBatch
 from perfcore.ui.charts import plots
 from perfcore.ui.frame.layout import Metric
@@ -16,10 +15,21 @@ from perfcore.ui.inference import formulas, setup
 from perfcore.ui.model_plan import Plan
 
 PHASES = {"decode": "TPOT", "prefill": "TTFT"}
-
-
-def token_rate(tokens_per_s: float) -> str:
-    return f"{units.number(tokens_per_s)} tokens/s"
+_HEADLINE = (
+    Metric("**TTFT**", "{ttft_s}", ["predicted", "roofline {ttft_roofline_s}"], setup.TTFT),
+    Metric("**TPOT**", "{tpot_s}", ["predicted", "roofline {tpot_roofline_s}"], setup.TPOT),
+    Metric("**Tokens/s**", "{tokens_per_s}", ["predicted, in decode", "{each_per_s} a sequence"]),
+    Metric(
+        "**Largest batch**",
+        "{largest_batch_at_this_context}",
+        ["predicted", "at context {context}"],
+    ),
+    Metric(
+        "**Longest context**",
+        "{longest_context_at_this_batch}",
+        ["{limited_by}", "at batch {batch}"],
+    ),
+)
 
 
 def time_bar(row: str, parts_s: dict[str, float], label: str) -> list[plots.Mark]:
@@ -39,32 +49,10 @@ def open_view(plan: Plan, served: StaticBatch) -> None:
     setup.ready(plan, served.deployment, served.context)
     if problem := findings.misfit(served):
         st.warning(f"{problem.text} The times are those of a card with room enough.")
-    row, decode = record(plan, served), served.decode
-    longest = row["longest_context_at_this_batch"]
-    why = "the model's limit" if longest == plan.context_limit(MAX_CONTEXT) else "predicted"
-
-    def timed(label: str, one: PassTime, meaning: str) -> Metric:
-        lines = ["predicted", f"roofline {units.duration(one.roofline_s)}"]
-        return Metric(f"**{label}**", units.duration(one.time_s), lines, meaning)
-
-    plan.page.headline(
-        [
-            timed("TTFT", served.prefill, f"{setup.TTFT}. Here, the prefill of the whole batch."),
-            timed("TPOT", decode, f"{setup.TPOT}. Here, one decode step of the whole batch."),
-            Metric(
-                "**Tokens/s**",
-                units.number(decode.tokens_per_s),
-                ["predicted", f"{units.number(1 / decode.time_s)} a sequence"],
-                "The throughput of the whole batch while it decodes",
-            ),
-            Metric(
-                "**Largest batch**",
-                f"{row['largest_batch_at_this_context']:,}",
-                ["predicted", f"at context {served.context:,}"],
-            ),
-            Metric("**Longest context**", f"{longest:,}", [why, f"at batch {served.batch:,}"]),
-        ]
-    )
+    row = record(plan, served) | {"batch": served.batch, "context": served.context}
+    at_limit = row["longest_context_at_this_batch"] == plan.context_limit(MAX_CONTEXT)
+    row["limited_by"] = "the model's limit" if at_limit else "predicted"
+    plan.headline(row | {"each_per_s": 1 / row["tpot_s"]}, *_HEADLINE)
 
 
 def show_limits(plan: Plan, served: StaticBatch) -> None:

@@ -1,7 +1,7 @@
 """The KV cache page for a chosen model: its cache by context and batch, against the card."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import streamlit as st
@@ -78,30 +78,18 @@ def _chart(memory: Memory, record: Record, axis: str, values: Iterable[int], ful
     return plots.curves(f"Cache against {axis}", key, axes, colours, marks, height=380)
 
 
-def _headline(record: Record, limit: int) -> list[Metric]:
-    kv_bytes, longest = record["kv_cache_bytes"], record["longest_context_at_this_batch"]
-    line = f"{units.size(record['per_token_bytes'])} a token"
-    if record["uncapped_bytes"] > kv_bytes:
-        line = f"windows capped; {units.size(record['uncapped_bytes'])} if not"
-    metrics = [Metric("**KV cache**, computed", units.size(kv_bytes), [f"{kv_bytes:,} B", line])]
-    if state_bytes := record["state_bytes"]:
-        lines = [f"{state_bytes:,} B", "the same at any context"]
-        metrics.append(Metric("**Recurrent state**, apart", units.size(state_bytes), lines))
-    largest, stop = (
-        record["largest_batch_at_this_context"],
-        "the model's limit" * (longest == limit),
-    )
-    return [
-        *metrics,
-        Metric(
-            "**Largest batch**, predicted", f"{largest:,}", [f"at context {record['context']:,}"]
-        ),
-        Metric(
-            "**Longest context**, predicted",
-            f"{longest:,}",
-            [f"at batch {record['batch']:,}", stop],
-        ),
-    ]
+def _headline(record: Record, limit: int) -> Iterator[Metric]:
+    capped = record["uncapped_bytes"] > record["kv_cache_bytes"]
+    line = "windows capped; {uncapped_bytes} if not" if capped else "{per_token_bytes} a token"
+    yield Metric("**KV cache**", "{kv_cache_bytes}", ["{kv_cache_bytes:,} B", line])
+    if record["state_bytes"]:
+        yield Metric(
+            "**Recurrent state**", "{state_bytes}", ["{state_bytes:,} B", "at any context"]
+        )
+    largest, longest = "{largest_batch_at_this_context}", "{longest_context_at_this_batch}"
+    why = "the model's limit" if record["longest_context_at_this_batch"] == limit else "predicted"
+    yield Metric("**Largest batch**", largest, ["predicted", "at context {context}"])
+    yield Metric("**Longest context**", longest, [why, "at batch {batch}"])
 
 
 def _finding(record: Record) -> Finding:
@@ -158,7 +146,7 @@ def show(plan: Plan) -> None:
     layers = Counter(loaded.cache.layers)
     contexts = {*stops, last, *(one.window for one in layers if one.window and one.window < limit)}
     batches = doublings(1, 2 * max(largest, batch, 32))
-    page.headline(_headline(record, limit))
+    plan.headline(record, *_headline(record, limit))
     page.chart(_chart(memory, record, "context", contexts, longest if longest < limit else 0))
     page.takeaway(_finding(record).text)
     page.section(

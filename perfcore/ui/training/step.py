@@ -25,6 +25,27 @@ from perfcore.ui.training.formulas import formulas
 
 GPUS = Param("gpus", "GPUs", 1, "Each takes a batch of its own", 2**20)
 _NODE_GPUS = 8  # in a usual server
+_HEADLINE = (
+    Metric(
+        "**Peak memory**",
+        "{peak_memory_bytes}",
+        ["{exactness}", "{verdict} {usable_bytes} usable"],
+        "The most that tensors hold on one GPU at any moment. Fragmentation comes on top.",
+    ),
+    Metric("**Largest batch**", "{largest_batch}", ["predicted", "of {seq:token}, on each GPU"]),
+    Metric(
+        "**Step time**",
+        "{step_s}",
+        ["predicted", "{tokens_per_s} tokens/s"],
+        "Its GEMMs (matrix multiplications), other kernels and update, without loading data.",
+    ),
+    Metric(
+        "**MFU**",
+        "{mfu_share}",
+        ["predicted", "of {peak_flops_per_s}"],
+        "Model FLOPs utilization: the model's own FLOPs, without recomputation, over the peak.",
+    ),
+)
 _CHARTS = {"time": step_charts.time_chart, "memory": step_charts.memory_chart}
 
 _BATCH, _SEQ, _PRECISION, _ATTENTION, _CHECKPOINTING, _ACCUMULATION = map(
@@ -81,38 +102,6 @@ def _record(forecast: Forecast) -> dict[str, Any]:
         "tokens_per_s": forecast.tokens_per_s,
         "mfu_share": forecast.mfu,
     }
-
-
-def _headline(forecast: Forecast, *, checked: bool) -> list[Metric]:
-    setup, usable = forecast.setup, units.size(forecast.capacity_bytes)
-    room = f"{'fits in' if forecast.fits else ':red[**over**] the'} {usable} usable"
-    return [
-        Metric(
-            "**Peak memory**",
-            units.size(forecast.memory.total_bytes),
-            ["predicted", room, "" if checked else ":orange[approximate for this model]"],
-            "The most that tensors hold on one GPU at any moment. Fragmentation comes on top.",
-        ),
-        Metric(
-            "**Largest batch**",
-            f"{forecast.largest_batch:,}",
-            ["predicted", f"of {units.count(setup.seq, 'token')}, on each GPU"],
-        ),
-        Metric(
-            "**Step time**",
-            units.duration(forecast.step.time_s),
-            ["predicted", f"{units.number(forecast.tokens_per_s)} tokens/s"],
-            "Its GEMMs (matrix multiplications), its other kernels and the optimizer's update. "
-            "Loading data is not counted.",
-        ),
-        Metric(
-            "**MFU**",
-            units.percent(forecast.mfu),
-            ["predicted", f"of {units.rate(peak_flops_per_s(forecast.card, setup.matmul_dtype))}"],
-            "Model FLOPs utilization: the model's own FLOPs, without recomputation, as a share of "
-            "the card's peak.",
-        ),
-    ]
 
 
 def _alternatives(now: Forecast) -> list[dict[str, Any]]:
@@ -216,7 +205,14 @@ def show(plan: Plan) -> None:
     usual = "time" if forecast.fits else "memory"
     chart = plan.controls.choice(Param("chart", "Chart", usual, "", choices=(*_CHARTS,)))
     plan.ready(forecast.setup.gpus, forecast.setup.seq)
-    page.headline(_headline(forecast, checked=checked))
+    figures = _record(forecast) | {
+        "exactness": "predicted" if checked else "predicted; :orange[approximate]",
+        "verdict": "fits in" if forecast.fits else ":red[**over**] the",
+        "usable_bytes": forecast.capacity_bytes,
+        "seq": forecast.setup.seq,
+        "peak_flops_per_s": peak_flops_per_s(plan.card, forecast.setup.matmul_dtype),
+    }
+    plan.headline(figures, *_HEADLINE)
     page.chart(_CHARTS[chart](forecast))
     memory = words(findings.fit(forecast), findings.largest_part(forecast))
     page.takeaway(memory, words(findings.limit(forecast), bold=True))

@@ -51,7 +51,9 @@ def _memory_chart(
 ) -> Chart:
     key += f" Red: the card's usable {units.size(forecast.capacity_bytes)}."
     axes = x, Axis("Memory on one GPU", unit="B")
-    return plots.curves(title, key, axes, PARTS, [*marks, plots.capacity(forecast.capacity_bytes)], 350)
+    return plots.curves(
+        title, key, axes, PARTS, [*marks, plots.capacity(forecast.capacity_bytes)], 350
+    )
 
 
 def memory_chart(forecast: Forecast) -> Chart:
