@@ -141,7 +141,7 @@ def test_a_split_tile_takes_an_sm_for_each_part():
 
 def test_the_catalogue_is_exported_without_the_source_s_device_or_calibration(monkeypatch):
     screen = Screen(monkeypatch).visit("overview", source="recorded-h200-sxm")
-    rows = {row["gpu"]: row for row in screen.export("Every catalogued card", "csv")}
+    rows = {row["GPU"]: row for row in screen.export("Every catalogued card", "csv")}
     assert (rows["t4"]["device"], rows["t4"]["source"]) == (
         predicted("t4").device.name,
         "datasheet",

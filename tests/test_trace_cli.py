@@ -69,7 +69,7 @@ def test_before_and_after(trace):
 def test_a_searched_table_exports_as_text_for_a_spreadsheet(trace, folder):
     trace("job/0.JSON.GZ", "--table", "kernels", "--search", "CMD", "--out", "k.csv")
     (row,) = csv.DictReader((folder / "k.csv").open())
-    assert (row["name"], row["source"]) == (f"'{HOSTILE}", "trace")
+    assert (row["name"], row["source"]) == ("'" + HOSTILE.replace("\x1b", "\ufffd"), "trace")
     assert "0.JSON.GZ" in row["settings"]
 
 

@@ -5,27 +5,13 @@ import streamlit as st
 from perfcore.calibration import run as calibrate
 from perfcore.sources import LiveSource, Source
 from perfcore.ui.frame.messages import literal
+from perfcore.ui.frame.progress import show_progress
 
-_POLL_S = 0.5
 _WATCHED = "watched calibration"
 
 
 def _start(source: LiveSource) -> None:
     st.session_state[_WATCHED] = calibrate.start(source)
-
-
-def _show_progress(run: calibrate.Run) -> None:
-    @st.fragment(run_every=_POLL_S)
-    def progress() -> None:
-        if run.finished.is_set():
-            st.rerun()
-        share, stage = run.progress
-        with st.container(border=True, horizontal=True, vertical_alignment="center"):
-            st.progress(share, f"Calibrating: {stage}")
-            st.button("Cancel", key="cancel calibration", on_click=run.cancel)
-
-    st.session_state[_WATCHED] = run
-    progress()
 
 
 def _show_outcome(run: calibrate.Run) -> None:
@@ -41,7 +27,8 @@ def show(source: Source, *, again: bool = False) -> None:
         return
     run = calibrate.latest(source)
     if run and not run.finished.is_set():
-        _show_progress(run)
+        st.session_state[_WATCHED] = run
+        show_progress(run, "Calibrating", "cancel calibration")
         return
     if run and run == st.session_state.get(_WATCHED):
         _show_outcome(run)

@@ -81,15 +81,15 @@ def show(page: Page, rows: _Rows) -> None:
         return
     scores = accuracy.scores(rows, scaled=page.source.card().kind == "uncalibrated")
     page.headline(_headline(scores[-1]))
-    ours, plain = st.columns(2)
-    with ours:
-        page.chart(_scatter(scored, "Predicted", lambda row: row.predicted_s))
-    with plain:
-        if page.source.sheet:
-            page.chart(_scatter(scored, "Roofline", lambda row: row.roofline_s))
-        else:
-            st.caption("This card is not in the catalogue, so it has no roofline.")
+    page.chart(_scatter(scored, "Predicted", lambda row: row.predicted_s))
     page.takeaway(finding(scores).text)
+    if page.source.sheet:
+        page.section(
+            "The roofline alone",
+            lambda: page.chart(_scatter(scored, "Roofline", lambda row: row.roofline_s)),
+        )
+    else:
+        st.caption("This card is not in the catalogue, so it has no roofline.")
     page.table("Error by family", scores, folded=True)
     page.table("The worst cases", lambda: accuracy.worst(rows), folded=True)
     whole = {"Run file": lambda: [{"family": family} | row.record() for family, row in rows]}

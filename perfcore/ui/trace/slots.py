@@ -15,11 +15,11 @@ from perfcore.traces import files
 from perfcore.traces.unpack import MAX_UNPACKED_BYTES
 from perfcore.ui.frame import uploads
 from perfcore.ui.frame.messages import literal
+from perfcore.ui.frame.progress import redraw_while
 from perfcore.ui.frame.tabs import open_tab
 
 TRACE, BEFORE = "trace.analysis", "trace.before"  # the two slots
 
-_POLL_S = 0.5
 _MOST_ERRORS = 5
 
 
@@ -77,7 +77,6 @@ def is_ready(analysis: Analysis, slot: str) -> bool:
     """Otherwise show the progress, or why nothing could be read."""
     if not analysis.loading.done():
 
-        @st.fragment(run_every=_POLL_S)
         def progress() -> None:
             if analysis.loading.done() or st.session_state.get(slot) is not analysis:
                 st.rerun()
@@ -85,7 +84,7 @@ def is_ready(analysis: Analysis, slot: str) -> bool:
                 st.progress(analysis.share, f"{analysis.stage}: {analysis.share:.0%}")
                 st.button("Cancel", key=f"{slot}.cancel", on_click=_remove, args=(slot,))
 
-        progress()
+        redraw_while(lambda: not analysis.loading.done(), progress)
         return False
     analysis.loading.result()
     for error in analysis.errors[:_MOST_ERRORS]:

@@ -55,6 +55,6 @@ def show(view: TraceView, look: Callable[[float, float], Window]) -> None:
     if window.left_out:
         st.caption(f"Not drawn, but in every table: {window.left_out}.")
     if window.memory:
-        view.chart(memory_chart(window))
+        view.page.section("Memory", lambda: view.chart(memory_chart(window)))
     elif not window.has_memory:
         st.caption("For a memory curve, record with `profile_memory=True`.")
