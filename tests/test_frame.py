@@ -30,6 +30,7 @@ def test_slider_box_and_url_stay_together():
     [
         ("fusion", "elements", "128mi", 2**27, "128 Mi"),
         ("fusion", "elements", "33554432", 2**25, "32 Mi"),
+        ("attention", "seq", "17,980", 17980, "17980"),
         ("transfers", "size_bytes", "128 MB", 128 * 10**6, "128 MB"),
     ],
 )

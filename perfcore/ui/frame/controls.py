@@ -3,6 +3,7 @@
 Streamlit's own URL binding drops a bad value without a word, and cannot tie a slider to a box.
 """
 
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -21,6 +22,7 @@ from perfcore.ui.frame.source_picker import source_setting
 OWN_CHOICE = "own"  # a carried setting's value that means something on one page only
 UNFOLD = "unfold"  # the key of the switch that opens every section
 _MOST_SEGMENTS = 5
+_GROUPED = re.compile(r"[1-9][0-9]{0,2}(,[0-9]{3})+")  # as the pages write 17,980
 
 
 @dataclass(frozen=True)
@@ -42,9 +44,9 @@ class Fractional(Param):
 
 
 def _parsed(param: Param, text: str) -> Any:
-    """The value, or the error that says why there is none."""
+    """The value of a box's text, or the error that says why there is none."""
     try:
-        return param.parse(text)
+        return param.parse(text.replace(",", "") if _GROUPED.fullmatch(text.strip()) else text)
     except InputError as error:
         return error
 
@@ -82,6 +84,8 @@ class Controls:
         del self._chosen[name]
 
     def _value(self, param: Param) -> Any:
+        if param.name in self._mistyped:  # another setting may have widened its range
+            self._take_typed(param, self._mistyped[param.name])
         value = default = param.default_for(self.values, self.device)
         if param.name in self._chosen:
             try:
@@ -123,10 +127,10 @@ class Controls:
         return value
 
     def _take_typed(self, param: Param, text: str) -> None:
-        try:
-            self.put(param.name, param.parse(text))
-        except InputError:
+        if isinstance(value := _parsed(param, text), InputError):
             self._mistyped[param.name] = text
+        else:
+            self.put(param.name, value)
         st.session_state[f"{self._page}.{param.name}.text"] = text
 
     def _box(self, param: Param, where: Any, label: str, **arguments: Any) -> None:

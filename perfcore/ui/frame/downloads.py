@@ -10,9 +10,9 @@ from typing import Any
 import pandas as pd
 import streamlit as st
 
+from perfcore.processes.child import Child
 from perfcore.results import export
 from perfcore.results.export import Provenance, Records
-from perfcore.runner.process import Child
 
 _TABLE_FORMATS = {
     "csv": ("CSV", "text/csv", export.to_csv),

@@ -103,6 +103,7 @@ def result_records(rows: Sequence[Row]) -> list[dict[str, Any]]:
             "intensity_flops_per_byte": per_s(flops, moved_bytes),
             "launches": row.launches,
             "predicted_memory_bytes": row.predicted_memory_bytes if has_bytes else None,
+            "predicted_with_inputs_bytes": row.cost.footprint_bytes if has_bytes else None,
             "peak_memory_bytes": row.peak_memory_bytes,
             "timing": measured and measured.timing,
             "L2": measured and measured.cache,
