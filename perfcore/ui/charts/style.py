@@ -1,5 +1,7 @@
 """What all charts share: colours, axes, and the chart itself."""
 
+import re
+import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -19,6 +21,7 @@ WIDE_PALETTE = (GOLD, *PALETTE, TEAL, BROWN, GREY, "#e377c2", "#7fb800")
 SHAPES: tuple[str, ...] = ("circle", "diamond", "square", "triangle-up", "triangle-down", "cross")
 SHAPES += ("triangle-left", "triangle-right")
 DASH = [6, 4]
+_SUBTITLE_CHARACTERS = 80  # a longer line would squeeze the plot in a narrow window
 
 # Ours is always orange, a second one of ours red, the library's blue, and the slow way purple.
 _VARIANT_COLOURS = {
@@ -27,6 +30,17 @@ _VARIANT_COLOURS = {
     **dict.fromkeys(("eager", "naive", "uncached"), PURPLE),
     **dict.fromkeys(("compiled", "cudnn", "cached_eager"), GREEN),
 }
+
+
+def _lines(key: str) -> list[str]:
+    """Broken between sentences, where they are short enough."""
+    lines: list[str] = []
+    for sentence in re.split(r"(?<=\.) ", key):
+        if lines and len(lines[-1]) + len(sentence) < _SUBTITLE_CHARACTERS:
+            lines[-1] += f" {sentence}"
+        else:
+            lines += textwrap.wrap(sentence, _SUBTITLE_CHARACTERS)
+    return lines
 
 
 @dataclass(frozen=True)
@@ -40,6 +54,12 @@ class Chart:
     @property
     def empty(self) -> bool:
         return "y" in self.data and bool(self.data["y"].isna().all())
+
+    def titled(self, source: str) -> Spec:
+        """The spec under its title, where its numbers come from, and its key."""
+        subtitle = [self.origin or source, *_lines(self.key)]
+        title = {"text": self.title, "subtitle": subtitle, "anchor": "start", "offset": 8}
+        return {**self.spec, "title": {**title, "subtitleColor": GREY}}
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,6 @@ page.takeaway(words(step.finding))
 page.table("Operators", step.operators, folded=True)
 """
 
-import re
-import textwrap
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, ParamSpec
@@ -22,7 +20,7 @@ from perfcore import sources
 from perfcore.hardware import local
 from perfcore.hardware.catalogue import DEFAULT_GPU
 from perfcore.results.export import Provenance, Records
-from perfcore.ui.charts.style import GREY, Chart
+from perfcore.ui.charts.style import Chart
 from perfcore.ui.frame import downloads, source_picker, tables
 from perfcore.ui.frame.controls import UNFOLD, Controls
 from perfcore.ui.frame.messages import literal, one_line_errors
@@ -32,7 +30,6 @@ _P = ParamSpec("_P")
 
 _BADGE_COLOURS = {"live": "green", "recorded": "orange", "trace": "violet", "failed": "red"}
 _MOST_METRICS_IN_A_ROW = 5
-_SUBTITLE_CHARACTERS = 80  # a longer line would squeeze the plot in a narrow window
 _STYLE = """<style>
 .stMainBlockContainer { padding: 4rem 2.5rem 3rem; }
 [data-testid=stSidebarHeader] { height: 2rem; margin-bottom: 0; }
@@ -226,25 +223,12 @@ class Page:
             draw()
 
 
-def _lines(key: str) -> list[str]:
-    """Broken between sentences, where they are short enough."""
-    lines: list[str] = []
-    for sentence in re.split(r"(?<=\.) ", key):
-        if lines and len(lines[-1]) + len(sentence) < _SUBTITLE_CHARACTERS:
-            lines[-1] += f" {sentence}"
-        else:
-            lines += textwrap.wrap(sentence, _SUBTITLE_CHARACTERS)
-    return lines
-
-
 def show_chart(chart: Chart, origin: Origin, **selecting: Any) -> None:
     if chart.empty:
         with st.container(border=True, height=chart.spec["height"], vertical_alignment="center"):
             st.caption(f"{chart.title}: nothing to draw.", text_alignment="center")
         return
-    subtitle = [chart.origin or origin.label, *_lines(chart.key)]
-    title = {"text": chart.title, "subtitle": subtitle, "anchor": "start", "offset": 8}
-    spec = {**chart.spec, "title": {**title, "subtitleColor": GREY}}
+    spec = chart.titled(origin.label)
     with st.container(gap=None, key=f"chart {chart.title}"):
         st.vega_lite_chart(chart.data, dict(spec), width="stretch", alt=chart.title, **selecting)
         downloads.chart_menu(chart.title, spec, chart.data, origin.provenance)
