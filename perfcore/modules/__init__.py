@@ -1,1 +1,4 @@
-"""From a user's torch code to ATen calls and live tensors. Runs only in child processes."""
+"""From a user's torch code to ATen calls and live tensors, and from those to a prediction.
+
+`setup`, `results` and `advice` need no torch. The rest runs beside the user's code.
+"""

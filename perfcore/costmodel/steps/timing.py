@@ -1,0 +1,110 @@
+"""A step's time: its kernels on the GPU, behind the Python that launches them."""
+
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+from perfcore.costmodel.aten.call import stored_bytes
+from perfcore.costmodel.card import Card
+from perfcore.costmodel.kernels import KernelCall
+from perfcore.costmodel.predict import Prediction, predict
+from perfcore.costmodel.steps.changes import on_device
+from perfcore.costmodel.steps.operations import Operation
+from perfcore.hardware.device import Device
+
+# The host's costs, in launches of a bare operator from Python. They are fitted to how long an
+# H100's host took to issue the steps of 14 models, none of which the benchmark scores.
+_OPERATOR = 1.0
+_LIBRARY = {"matmul": 1.5, "convolution": 5.0, "attention": 6.0}  # choosing a kernel, on top
+_VIEW = 0.2
+_MODULE = 0.7
+_AUTOGRAD = 1.0  # for each operator of a backward pass: recording its node, and running it
+_LISTED_TENSOR = 0.15  # in an optimizer's lists
+_COMPILED = 1.5  # a launch from Inductor's generated Python
+_HOST_SPREAD = 1.5  # hosts differ by this much
+
+_NOTHING = Prediction(0.0, 0.0, 0.0, 0.0, 0.0)
+
+
+class Timed(NamedTuple):
+    """One operation on a card."""
+
+    operation: Operation
+    kernels: tuple[KernelCall, ...]
+    gpu: Prediction | None  # None where it has no formula, or the card lacks its dtype
+    host_s: float
+
+    @property
+    def kernel_time_s(self) -> float:
+        return self.gpu.kernel_time_s if self.gpu else 0.0
+
+
+class StepTime(NamedTuple):
+    time_s: float  # of one step among many
+    low_s: float
+    high_s: float
+    kernel_time_s: float  # as a profiler sums it
+    gpu_s: float  # with the gaps between kernels: the step's time if the host were never late
+    host_s: float  # what Python takes to launch it all
+
+    @property
+    def limit(self) -> str:
+        return "host" if self.host_s > self.gpu_s else "gpu"
+
+
+def kernels_of(operation: Operation, device: Device) -> tuple[KernelCall, ...]:
+    """Without a formula, it is taken to move its tensors once."""
+    operation = on_device(operation, device)
+    if (work := operation.work) is None:
+        moved = stored_bytes(operation.call.inputs()) + stored_bytes(operation.call.results or ())
+        return (KernelCall(operation.name, 0, moved),)
+    as_tf32 = operation.tf32 and work.on_tensor_cores and not device.lacks("tf32")
+    unit = "tf32" if as_tf32 and work.unit == "fp32" else work.unit
+    return tuple(work.kernel_calls(operation.name, unit))
+
+
+def _host_launches(operation: Operation) -> float:
+    library = _LIBRARY.get(operation.work.family, 0.0) if operation.work else 0.0
+    if operation.compiled:
+        return _COMPILED + library
+    listed = sum(len(each) for each in operation.call.arguments if isinstance(each, list))
+    around = _VIEW * operation.views + _MODULE * operation.modules + _LISTED_TENSOR * listed
+    return _OPERATOR + library + around + _AUTOGRAD * (operation.phase == "backward")
+
+
+def timed(operations: Iterable[Operation], card: Card) -> list[Timed]:
+    priced = lru_cache(None)(lambda kernels: predict(kernels, card))  # layers repeat
+    launch_s, found = card.python_s(), []
+    for operation in operations:
+        kernels = kernels_of(operation, card.device)
+        gpu = priced(kernels) if operation.work else None
+        found.append(Timed(operation, kernels, gpu, launch_s * _host_launches(operation)))
+    return found
+
+
+def _steady_s(steps: Sequence[tuple[float, float, bool]]) -> float:
+    """A kernel starts once it is launched and the one before has ended. The host runs ahead,
+    from one step into the next too, until it has to wait for a value."""
+    if not any(waits for _, _, waits in steps):
+        return max(sum(step[0] for step in steps), sum(step[1] for step in steps))
+    host_at_s, gpu_at_s, ends_s = 0.0, 0.0, []
+    for _ in range(2):
+        for host_s, gpu_s, waits in steps:
+            host_at_s += host_s
+            gpu_at_s = max(gpu_at_s, host_at_s) + gpu_s
+            host_at_s = gpu_at_s if waits else host_at_s
+        ends_s.append(gpu_at_s)
+    return ends_s[1] - ends_s[0]
+
+
+def step_time(operations: Sequence[Timed], *, graphed: bool = False) -> StepTime:
+    host_share = 0.0 if graphed else 1.0
+    parts = [(host_share * t.host_s, t.gpu or _NOTHING, t.operation.waits) for t in operations]
+    return StepTime(
+        _steady_s([(host_s, gpu.time_s, waits) for host_s, gpu, waits in parts]),
+        _steady_s([(host_s / _HOST_SPREAD, gpu.low_s, waits) for host_s, gpu, waits in parts]),
+        _steady_s([(host_s * _HOST_SPREAD, gpu.high_s, waits) for host_s, gpu, waits in parts]),
+        sum(each.kernel_time_s for each in operations),
+        sum(gpu.time_s for _, gpu, _ in parts),
+        sum(host_s for host_s, _, _ in parts),
+    )
