@@ -120,7 +120,7 @@ def sweep_chart(
                 mark["kind"] = "ring"
             if bands and mark["kind"] in ("ring", "measured"):
                 mark["shape"] = bands.of(row)
-            marks.append(mark | {"x": x, "series": row.variant, "variant": row.variant})
+            marks.append(mark | {"x": x, "series": row.variant})
     if rows and not (metric.of_time or metric.reading):
         usable_bytes = rows[0].case.device.capacity_bytes
         marks.append(plots.capacity(usable_bytes, f"{units.size(usable_bytes)} usable"))
