@@ -20,12 +20,12 @@ from perfcore.runner.queue import Job
 from perfcore.sources import LiveSource, measuring_time_s
 from perfcore.ui.frame.jobs import Jobs
 from perfcore.ui.frame.layout import Metric
-from perfcore.ui.frame.messages import as_text, literal, one_line_errors
+from perfcore.ui.frame.messages import as_text, literal
+from perfcore.ui.frame.progress import redraw_while
 from perfcore.ui.model_plan import Plan
 
 TITLE = "Check on this GPU"
 
-_POLL_S = 0.5
 _KEPT_JOBS = 100
 
 
@@ -128,16 +128,13 @@ def show(
         jobs.measure_now(source.rows(points), keep=is_preset)
         history.extend(filter(None, [jobs.job]))
 
-    polling = any(job.running for job in history)
+    def is_running() -> bool:
+        return any(job.running for job in history)
 
-    @st.fragment(run_every=_POLL_S if polling else None)
-    @one_line_errors()
     def results() -> None:
-        if polling != any(job.running for job in history):
-            st.rerun()  # only a full run starts or stops the polling
         found = _with_results(source, points)
         done = any(check.row.measurement for check in found)
-        if polling:
+        if is_running():
             with top:
                 jobs.progress(f"{history[-1].done} of {history[-1].total} done")
         else:
@@ -149,4 +146,4 @@ def show(
         if done:
             _show_results(plan, found, metrics(found))
 
-    results()
+    redraw_while(is_running, results)

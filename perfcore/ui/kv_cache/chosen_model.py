@@ -39,7 +39,6 @@ def _record(memory: Memory, context: int, batch: int, limit: int) -> Record:
         "kv_cache_bytes": held.cache_bytes,
         "uncapped_bytes": cache.kv_bytes(context, batch, dtype, capped=False),
         "state_bytes": held.state_bytes or None,
-        "per_token_bytes": cache.kv_bytes(1, 1, dtype),
         "weight_bytes": held.weight_bytes,
         "room_for_the_cache_bytes": memory.cache_room_bytes(batch, context),
         "peak_memory_bytes": held.total_bytes,
@@ -72,7 +71,7 @@ def _chart(memory: Memory, record: Record, axis: str, values: Iterable[int], ful
     if full_at:
         tip = f"The card is full at {axis} {full_at:,}"
         marks.append(plots.cross(full_at, next(iter(sizes(full_at).values())), tip))
-        key += " ×: the card is full."
+        key += f" ×: {'together they fill' if cache.state_bytes else 'it fills'} the room."
     axes = Axis(axis.capitalize(), log=True, base=2), Axis("Memory", log=True, unit="B")
     colours = {name: _COLOURS[name] for name in sizes(1)}
     return plots.curves(f"Cache against {axis}", key, axes, colours, marks, height=380)
@@ -116,6 +115,7 @@ def _formulas(memory: Memory, record: Record) -> list[str]:
     ]
     held = memory.footprint(batch, context)
     return [
+        f"a token = {memory.cache.kv_bytes(1, 1, memory.cache_dtype):,} B over all layers",
         "values = 2 · KV heads · head size, or a latent vector and one rotary key",
         f"cache = batch {batch:,} · {DTYPE_BYTES[memory.cache_dtype]} B · "
         f"({' + '.join(terms) or 0}) = {held.cache_bytes:,} B",
@@ -146,7 +146,8 @@ def show(plan: Plan) -> None:
     layers = Counter(loaded.cache.layers)
     contexts = {*stops, last, *(one.window for one in layers if one.window and one.window < limit)}
     batches = doublings(1, 2 * max(largest, batch, 32))
-    plan.headline(record, *_headline(record, limit))
+    per_token = {"per_token_bytes": loaded.cache.kv_bytes(1, 1, dtype)}
+    plan.headline(record | per_token, *_headline(record, limit))
     page.chart(_chart(memory, record, "context", contexts, longest if longest < limit else 0))
     page.takeaway(_finding(record).text)
     page.section(
