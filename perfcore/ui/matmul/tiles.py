@@ -21,7 +21,7 @@ from perfcore.ui.frame.view import View
 _MOST_BOUNDARIES = 60
 _MOST_WAVES = 10
 _STATES = {"full tile": BLUE, "partial tile": ORANGE, "idle": f"{GREY}44"}
-_BANDS = {16: "N, K divide by 16", 8: "by 8", 4: "by 4", 2: "by 2", 1: "odd"}
+_BANDS = {n: f"rows aligned to {n}" for n in (16, 8, 4, 2)} | {1: "odd rows"}  # in elements
 
 ALIGNMENT = Bands([*_BANDS.values()], lambda row: _BANDS[min(row_alignment(row.case.params), 16)])
 
