@@ -21,7 +21,7 @@ from perfcore.ui.frame.view import View
 _MOST_BOUNDARIES = 60
 _MOST_WAVES = 10
 _STATES = {"full tile": BLUE, "partial tile": ORANGE, "idle": f"{GREY}44"}
-_BANDS = {n: f"rows aligned to {n}" for n in (16, 8, 4, 2)} | {1: "odd rows"}  # in elements
+_BANDS = {n: f"N, K divide by {n}" for n in (16, 8, 4, 2)} | {1: "N or K odd"}
 
 ALIGNMENT = Bands([*_BANDS.values()], lambda row: _BANDS[min(row_alignment(row.case.params), 16)])
 
