@@ -4,15 +4,16 @@ from typing import NamedTuple
 
 
 class Dtype(NamedTuple):
-    bytes: int  # for each element
+    bytes: float  # for each element
     torch_name: str  # the attribute of `torch` that holds it
-    format: str  # a key of `costmodel.counts.formats.FORMATS`
+    format: str  # a key of `costmodel.counts.formats.FORMATS`, if it has no block scales
     result: str  # the dtype that its matmuls write
     first_capability: tuple[int, int]  # the first compute capability with a unit for it
     tolerance: float  # the relative error that a result may have, against fp32
     narrower: tuple[str, ...] = ()  # what advice offers in its place, nearest first
     matmul_only: bool = False  # no other operator takes it, and a CPU lacks it
     row_multiple: int = 1  # cuBLAS refuses an N or K that is not a multiple of this
+    scale_bytes: float = 0  # more for each element, where a block of them shares a scale
 
 
 # From the finest to the coarsest.
@@ -24,8 +25,11 @@ DTYPES = {
     "fp8": Dtype(
         1, "float8_e4m3fn", "fp8_e4m3", "bf16", (8, 9), 3e-2, matmul_only=True, row_multiple=16
     ),
+    # NVFP4: two to a byte, and an fp8 scale for every 16.
+    "fp4": Dtype(0.5, "float4_e2m1fn_x2", "", "bf16", (10, 0), 0.2, (), True, 32, 1 / 16),
 }
-DTYPE_BYTES = {name: dtype.bytes for name, dtype in DTYPES.items()}
+# Those that torch can fill and cast element by element, and so those that can be measured.
+DTYPE_BYTES = {name: int(dtype.bytes) for name, dtype in DTYPES.items() if dtype.bytes >= 1}
 STORAGE_DTYPES = tuple(name for name, dtype in DTYPES.items() if not dtype.matmul_only)
 # tf32 is a way to multiply float32 tensors, so torch has no name for it.
-BY_TORCH_NAME = {dtype.torch_name: name for name, dtype in reversed(DTYPES.items())}
+BY_TORCH_NAME = {DTYPES[name].torch_name: name for name in reversed(DTYPE_BYTES)}

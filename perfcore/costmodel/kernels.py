@@ -17,6 +17,7 @@ class Gemm(NamedTuple):
     tile: tuple[int, int] | None = None
     tma: bool = False  # our kernel's TMA path, which pads misaligned operands first
     stored_share: float = 1.0  # of B's bytes, where it is kept narrower and widened on chip
+    vllm: bool = False  # vLLM's CUTLASS kernel for a quantised layer
 
 
 class Elementwise(NamedTuple):

@@ -10,10 +10,7 @@ from perfcore.costmodel.counts.attention import (
     naive_cost,
     two_pass_backward_cost,
 )
-from perfcore.costmodel.counts.attention_workspace import (
-    cudnn_workspace_bytes,
-    flash_workspace_bytes,
-)
+from perfcore.costmodel.counts.sdpa import backend_cost, backend_for
 from perfcore.costmodel.kernels import Cost
 from perfcore.dtypes import STORAGE_DTYPES
 from perfcore.experiments.cases import Result
@@ -46,18 +43,23 @@ def _two_pass(case: Case) -> bool:
     return case.variant.startswith("triton") and case.params["direction"] == "backward"
 
 
+def _backend(case: Case) -> str:
+    """What really runs the variant on this device."""
+    if case.variant == "sdpa":
+        backward = case.params["direction"] == "backward"
+        return backend_for(_shape(case), case.device, backward=backward)
+    return case.variant
+
+
 def _cost(case: Case) -> Cost:
     shape, backward = _shape(case), case.params["direction"] == "backward"
     if case.variant == "naive":
         return naive_cost(shape, backward=backward)
     if _two_pass(case):
-        return two_pass_backward_cost(shape, case.variant)
-    workspace_bytes = 0
-    if case.variant == "flash" and case.device.is_gpu:
-        workspace_bytes = flash_workspace_bytes(shape, case.device.sm_count, backward=backward)
-    elif case.variant == "cudnn":
-        workspace_bytes = cudnn_workspace_bytes(shape, backward=backward)
-    return fused_cost(shape, workspace_bytes, backward=backward, backend=case.variant)
+        return two_pass_backward_cost(shape, _backend(case))
+    if case.variant.startswith("triton"):
+        return fused_cost(shape, 0, backward=False, backend=_backend(case))
+    return backend_cost(shape, _backend(case), case.device, backward=backward)
 
 
 def _unsupported(case: Case) -> str | None:
@@ -65,7 +67,7 @@ def _unsupported(case: Case) -> str | None:
         return reason
     if case.variant.startswith("triton"):
         return needs_triton(case.device)
-    return None if case.variant == "naive" else needs_fused_backend(case)
+    return None if case.variant in ("naive", "sdpa") else needs_fused_backend(case)
 
 
 def _score_passes(case: Case) -> int:
@@ -88,6 +90,13 @@ def _scores(case: Case) -> Finding:
 
 
 def _diagnose(case: Case, limit: str, gap: float | None) -> Finding | None:
+    if _backend(case) == "math":
+        return case.finding(
+            limit,
+            "No fused backend takes this case on this card, so PyTorch falls back to its math "
+            "path, which stores {score_bytes} of scores in fp32.",
+            score_bytes=replace(_shape(case), dtype="fp32").score_bytes,
+        ).with_change("repeat K and V for each query head, or use a head size in multiples of 8")
     if limit == "launch":
         said = "The sequence is too short to fill the device."
         return case.finding(limit, said).with_change("batch more sequences")
@@ -100,7 +109,7 @@ def _diagnose(case: Case, limit: str, gap: float | None) -> Finding | None:
             "useful, and the exponentials take turns with them.",
         )
     if limit == "compute" and gap is not None and gap > _NEAR_CEILING:
-        if case.variant == "flash" and case.device.capability >= (9, 0):
+        if _backend(case) in ("flash", "efficient") and case.device.capability >= (9, 0):
             return case.finding(limit, "This backend predates the card's matrix instructions.")
         said = "Softmax's exponentials take turns with the products, which a plain GEMM is spared."
         return case.finding(limit, said)
@@ -149,8 +158,11 @@ def _formula(case: Case) -> list[str]:
         f"{shape.head_dim}{factors}",
         f"Q = O = {units.size(shape.query_bytes)}; K = V = {units.size(shape.key_bytes)}",
     ]
-    if case.variant == "naive":
-        return [*lines, f"scores = B·H·S² elements = {units.size(shape.score_bytes)}"]
+    if case.variant == "sdpa":
+        lines.insert(0, f"backend = {_backend(case)}")
+    if _backend(case) in ("naive", "math"):
+        stored = shape if case.variant == "naive" else replace(shape, dtype="fp32")
+        return [*lines, f"scores = B·H·S² elements = {units.size(stored.score_bytes)}"]
     if _two_pass(case):
         return [
             *lines,
@@ -193,6 +205,7 @@ ATTENTION: Experiment = Experiment(
         Variant("naive", "softmax(Q·Kᵀ)·V in PyTorch operators"),
         Variant("flash", "PyTorch's flash backend"),
         Variant("cudnn", "PyTorch's cuDNN backend", compiles=True, setup_s=0.3),
+        Variant("sdpa", "PyTorch's own choice", compiles=True, setup_s=0.3, default=False),
         Variant("triton", "Our Triton flash kernel"),
         Variant("triton_pointers", "Our kernel as it runs on cards without TMA", default=False),
     ),

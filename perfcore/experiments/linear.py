@@ -1,11 +1,11 @@
-"""A linear layer with its weights in the activations' dtype, in int8 or in int4."""
+"""A linear layer with its weights in the activations' dtype, in int8 or int4, or in fp8 or fp4."""
 
 from perfcore import units
 from perfcore.costmodel.counts.decode import linear_cost, quantized_weight_bytes
-from perfcore.costmodel.counts.matmul import round_up
-from perfcore.costmodel.counts.quantized import quantized_linear_cost
+from perfcore.costmodel.counts.matmul import operand_bytes, round_up
+from perfcore.costmodel.counts.quantized import quantized_linear_cost, scaled_linear_cost
 from perfcore.costmodel.kernels import Cost, Gemm
-from perfcore.dtypes import DTYPE_BYTES, STORAGE_DTYPES
+from perfcore.dtypes import DTYPE_BYTES, DTYPES, STORAGE_DTYPES
 from perfcore.experiments.cases import Result
 from perfcore.experiments.readings import detail
 from perfcore.experiments.results import Results, effect
@@ -24,6 +24,7 @@ from perfcore.findings import Finding
 from perfcore.kernels.groups import GROUP, MOST_SINGLE_TOKENS
 
 BITS = {"int8": 8, "int4": 4}
+SCALED = ("fp8", "fp4")
 _MAX_SIZE = 2**20
 _NEAR_CEILING = 1.15  # over the time at the ceilings
 
@@ -32,20 +33,35 @@ def weight_bytes(case: Case) -> int:
     n, k, dtype = case.params["n"], case.params["k"], case.params["dtype"]
     if case.variant in BITS:
         return quantized_weight_bytes(n, k, BITS[case.variant], GROUP, dtype)
-    return int(n * k * DTYPE_BYTES[dtype])
+    return operand_bytes(n * k, case.variant if case.variant in SCALED else dtype)
 
 
 def _cost(case: Case) -> Cost:
     tokens, n, k, dtype = (case.params[name] for name in ("tokens", "n", "k", "dtype"))
     if case.variant in BITS:
         return quantized_linear_cost(tokens, n, k, dtype, BITS[case.variant])
+    if case.variant in SCALED:
+        return scaled_linear_cost(tokens, n, k, case.variant)
     return linear_cost(tokens, n, k, dtype, weight_bytes(case), Gemm(tokens, n, k, dtype))
 
 
 def _unsupported(case: Case) -> str | None:
     if reason := needs_storage_dtype(case.params["dtype"]):
         return reason
+    if case.variant in SCALED:
+        multiple = DTYPES[case.variant].row_multiple
+        if case.params["dtype"] == "fp32":
+            return f"an {case.variant} layer takes fp16 or bf16 inputs"
+        if case.params["n"] % multiple or case.params["k"] % multiple:
+            return f"an {case.variant} layer needs N and K to be multiples of {multiple}"
+        return case.device.lacks(case.variant)
     return needs_triton(case.device) if case.variant in BITS else None
+
+
+def _cannot_run(case: Case) -> str | None:
+    if case.variant in SCALED:
+        return f"the {case.variant} layer runs on vLLM's kernels, so it is predicted only"
+    return None
 
 
 def _diagnose(case: Case, limit: str, gap: float | None) -> Finding | None:
@@ -91,16 +107,20 @@ def _formula(case: Case) -> list[str]:
     if case.variant in BITS:
         stored = round_up(k, GROUP)
         each = f"({BITS[case.variant]} bits + a scale of {each} for every {GROUP})"
+    converting = ""
+    if case.variant in SCALED:
+        each = f"{operand_bytes(16, case.variant) / 16:g} B"
+        converting = f" + 2·tokens·K · {each}, to write and read the converted input"
     return [
         f"FLOPs = 2·tokens·N·K = 2 · {tokens} · {n} · {k}",
         f"weights = {n} · {stored} · {each} = {units.size(weight_bytes(case))}",
-        f"bytes = weights + tokens·(N + K) · {DTYPE_BYTES[dtype]} B",
+        f"bytes = weights + tokens·(N + K) · {DTYPE_BYTES[dtype]} B{converting}",
     ]
 
 
 LINEAR = Experiment(
     name="linear",
-    summary="A linear layer with full, int8 or int4 weights",
+    summary="A linear layer with full, int8, int4, fp8 or fp4 weights",
     params=(
         Param("tokens", "Tokens", 1, "Rows of the input; one when decoding one sequence", 2**16),
         Param("n", "N", 14336, "Output features", _MAX_SIZE, cpu_default=2048),
@@ -111,12 +131,17 @@ LINEAR = Experiment(
         Variant("torch", "F.linear on weights in the input's dtype: cuBLAS on a GPU"),
         Variant("int8", "Our Triton kernel on 8-bit weights"),
         Variant("int4", "Our Triton kernel on 4-bit weights, packed eight to a word"),
+        *(
+            Variant(name, f"vLLM's {name} layer, which converts its input too", default=False)
+            for name in SCALED
+        ),
     ),
     cost=_cost,
     formula=_formula,
     workload="linear:Linear",
     code=("workloads/linear.py", *kernel_files("linear", "quantize", "groups")),
     unsupported=_unsupported,
+    cannot_run=_cannot_run,
     diagnose=_diagnose,
     size_blocks=dict.fromkeys("nk", 64),
     page="Int8 and int4",

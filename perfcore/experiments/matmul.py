@@ -41,7 +41,7 @@ _MAX_SIZE = 2**20
 _NOTABLE_GAP = 1.15  # over the time at the ceilings, above which a cause is worth naming
 
 
-def _row_lengths(params: Params) -> dict[str, tuple[int, int]]:
+def _row_lengths(params: Params) -> dict[str, tuple[int, float]]:
     """The sizes that are the length of a row in memory, with their bytes per element.
 
     M is never one, so it cannot misalign a load.
@@ -49,7 +49,7 @@ def _row_lengths(params: Params) -> dict[str, tuple[int, int]]:
     dtype = params["dtype"]
     return {
         "N": (params["n"], output_bytes_per_element(dtype)),
-        "K": (params["k"], DTYPE_BYTES[dtype]),
+        "K": (params["k"], DTYPES[dtype].bytes),
     }
 
 
@@ -74,7 +74,8 @@ def tiling(case: Case) -> Tiling:
 
 
 def _uses_tma(case: Case) -> bool:
-    return _is_ours(case) and uses_tma(case.params["dtype"], _capability(case))
+    dtype = case.params["dtype"]
+    return _is_ours(case) and dtype in DTYPE_BYTES and uses_tma(dtype, _capability(case))
 
 
 def _padded_operands(case: Case) -> dict[str, tuple[int, int]]:
@@ -103,16 +104,24 @@ def _cost(case: Case) -> Cost:
 
 def _unsupported(case: Case) -> str | None:
     params = case.params
+    if _is_ours(case) and params["dtype"] not in DTYPE_BYTES:
+        return f"our kernel has no {params['dtype']}"
     if shape := TILE_VARIANTS.get(case.variant):
         return needs_triton(case.device) or why_no_tile(shape, params["dtype"])
     if _is_ours(case):
         return needs_triton(case.device)
-    if params["dtype"] == "fp8" and params["layout"] != "nt":
-        return "cuBLAS multiplies fp8 only in layout nt"
+    if params["dtype"] in ("fp8", "fp4") and params["layout"] != "nt":
+        return f"cuBLAS multiplies {params['dtype']} only in layout nt"
     multiple = DTYPES[params["dtype"]].row_multiple
     if params["n"] % multiple or params["k"] % multiple:
         return f"cuBLAS multiplies {params['dtype']} only when N and K are multiples of {multiple}"
     return None
+
+
+def _cannot_run(case: Case) -> str | None:
+    if case.params["dtype"] in DTYPE_BYTES:
+        return None
+    return "torch cannot cast to fp4, so no operands can be made or checked: it is predicted only"
 
 
 def _misalignment(case: Case) -> Finding | None:
@@ -173,9 +182,10 @@ def _also_recorded(device: Device) -> Iterator[Params]:
 
 def _formula(case: Case) -> list[str]:
     m, n, k, dtype = (case.params[name] for name in ("m", "n", "k", "dtype"))
+    each_bytes = DTYPES[dtype].bytes + DTYPES[dtype].scale_bytes
     return [
         f"FLOPs = 2·M·N·K = 2 · {m} · {n} · {k}",
-        f"bytes = (M·K + K·N) · {DTYPE_BYTES[dtype]} B + M·N · {output_bytes_per_element(dtype)} B"
+        f"bytes = (M·K + K·N) · {each_bytes:g} B + M·N · {output_bytes_per_element(dtype)} B"
         + (", plus padding copies" if len(_cost(case).kernels) > 1 else ""),
     ]
 
@@ -187,7 +197,7 @@ MATMUL = Experiment(
         Param("m", "M", 4096, "Rows of the result", _MAX_SIZE, cpu_default=512),
         Param("n", "N", 4096, "Columns of the result", _MAX_SIZE, cpu_default=512),
         Param("k", "K", 4096, "The dimension that is summed over", _MAX_SIZE, cpu_default=512),
-        DTYPE,
+        replace(DTYPE, choices=(*DTYPES,)),
         Param(
             "layout",
             "Layout",
@@ -212,6 +222,7 @@ MATMUL = Experiment(
     workload="matmul:Matmul",
     code=("workloads/matmul.py", *kernel_files("matmul", "tiles", "_padding")),
     unsupported=_unsupported,
+    cannot_run=_cannot_run,
     diagnose=_diagnose,
     size_blocks=dict.fromkeys("mnk", 64),
     also_recorded=_also_recorded,

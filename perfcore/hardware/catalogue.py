@@ -28,6 +28,7 @@ class Datasheet:
     peak_flops_per_s: Mapping[str, float]
     unconfirmed: tuple[str, ...]
     l2_bytes: int | None = None
+    power_w: float | None = None
 
     def as_device(self) -> Device:
         return Device("cuda", self.label, self.memory_bytes, self.sm_count, self.capability)
@@ -48,6 +49,7 @@ def catalogue() -> Mapping[str, Datasheet]:
             {dtype: peak * 1e12 for dtype, peak in entry["peak_tflops_per_s"].items()},
             tuple(entry.get("unconfirmed", ())),
             entry["l2_mib"] * 2**20 if "l2_mib" in entry else None,
+            entry.get("power_w"),
         )
         for key, entry in entries.items()
     }

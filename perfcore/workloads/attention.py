@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import Any
 
 import torch
@@ -40,7 +40,7 @@ def attend_rows(
 
 def _through_backend(variant: str, operands: Tensors, causal: bool) -> torch.Tensor:
     q, k, v = operands
-    with sdpa_kernel(_BACKENDS[variant]):
+    with nullcontext() if variant == "sdpa" else sdpa_kernel(_BACKENDS[variant]):
         grouped = k.shape[1] < q.shape[1]
         return F.scaled_dot_product_attention(q, k, v, is_causal=causal, enable_gqa=grouped)
 
@@ -56,7 +56,7 @@ def _why_refused(variant: str, operands: Tensors, causal: bool) -> str:
 
 
 def backend_attention(variant: str, operands: Tensors, causal: bool) -> torch.Tensor:
-    """Through the flash or cuDNN backend and no other."""
+    """Through the flash or cuDNN backend and no other, or as `sdpa` chooses."""
     try:
         return _through_backend(variant, operands, causal)
     except RuntimeError as error:

@@ -20,10 +20,15 @@ def output_bytes_per_element(dtype: str) -> int:
     return DTYPE_BYTES[DTYPES[dtype].result]
 
 
+def operand_bytes(elements: int, dtype: str) -> int:
+    """With the scales of its blocks, if the dtype has them."""
+    return math.ceil(elements * (DTYPES[dtype].bytes + DTYPES[dtype].scale_bytes))
+
+
 def gemm_call(name: str, gemm: Gemm, count: int = 1) -> KernelCall:
     """A multiply and an add per (m, n, k); both operands read once, the result written once."""
     m, n, k, dtype, _, batch, *_ = gemm
-    traffic_bytes = (m * k + k * n) * DTYPE_BYTES[dtype] + m * n * output_bytes_per_element(dtype)
+    traffic_bytes = operand_bytes(m * k + k * n, dtype) + m * n * output_bytes_per_element(dtype)
     return KernelCall(name, 2 * batch * m * n * k, batch * traffic_bytes, dtype, count, gemm)
 
 

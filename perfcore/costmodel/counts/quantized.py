@@ -1,8 +1,10 @@
-"""A linear layer with int8 or int4 weights, as this project's Triton kernels run it."""
+"""A linear layer with int8 or int4 weights, as this project's Triton kernels run it,
+and one in fp8 or fp4, as vLLM runs it.
+"""
 
 from perfcore.costmodel.counts.decode import linear_cost, quantized_weight_bytes
-from perfcore.costmodel.counts.matmul import ceil_div
-from perfcore.costmodel.kernels import Cost, Elementwise
+from perfcore.costmodel.counts.matmul import ceil_div, gemm_call, operand_bytes
+from perfcore.costmodel.kernels import Cost, Elementwise, Gemm, KernelCall
 from perfcore.dtypes import DTYPE_BYTES
 from perfcore.kernels.groups import GROUP, MOST_SINGLE_TOKENS, token_block
 
@@ -14,3 +16,19 @@ def quantized_linear_cost(tokens: int, n: int, k: int, dtype: str, bits: int) ->
         kernel = Elementwise(f"unpack {block}", ceil_div(tokens, block) * n * k, k * block)
     weight_bytes = quantized_weight_bytes(n, k, bits, GROUP, dtype)
     return linear_cost(tokens, n, k, dtype, weight_bytes, kernel)
+
+
+def conversion_call(tokens: int, k: int, dtype: str) -> KernelCall:
+    """A layer's 2-byte input, scaled and rounded to fp8 or fp4. A thread block takes each token."""
+    traffic_bytes = 2 * tokens * k + operand_bytes(tokens * k, dtype)
+    kernel = Elementwise(f"to {dtype}", tokens * k, k)
+    return KernelCall(f"input to {dtype}", 0, traffic_bytes, kernel=kernel)
+
+
+def scaled_linear_cost(tokens: int, n: int, k: int, dtype: str) -> Cost:
+    """The input is converted at each call, and then multiplied in the weights' own dtype."""
+    product = gemm_call("linear", Gemm(tokens, n, k, dtype, vllm=True))
+    calls = (conversion_call(tokens, k, dtype), product)
+    input_bytes = operand_bytes(n * k, dtype) + 2 * tokens * k
+    memory_bytes = operand_bytes(tokens * k, dtype) + 2 * tokens * n
+    return Cost(product.flops, dtype, calls, input_bytes, memory_bytes)

@@ -72,7 +72,7 @@ def _math_cost(shape: AttentionShape, *, backward: bool) -> Cost:
     """Naive attention in fp32 whatever the inputs are, with a guard against fully masked rows."""
     wide = replace(shape, dtype="fp32")
     cost, scores = naive_cost(wide, backward=backward), wide.query_rows * wide.seq
-    calls, memory_bytes = list(cost.kernels), cost.memory_bytes + wide.query_bytes  # scaled K
+    calls, memory_bytes = list(cost.kernels), cost.memory_bytes
     if not backward:
         # `isneginf` and `all` make and read a byte for each score, and `where` rewrites them.
         kernel = Elementwise("broadcast", scores, reused_bytes=wide.score_bytes)

@@ -32,18 +32,18 @@ class Plan(NamedTuple):
     split: int  # programs that share a tile's K
 
 
-def _alignment(row_bytes: int) -> int:
-    return min(row_bytes & -row_bytes, 128)
+def _alignment(row_bytes: float) -> int:
+    return math.gcd(math.ceil(row_bytes), 128)
 
 
-def _misalignment(row_bytes: int, fit: Fit) -> AlignmentFit:
+def _misalignment(row_bytes: float, fit: Fit) -> AlignmentFit:
     aligned_bytes = max(_alignment(row_bytes), 8)
     return fit.alignment[str(aligned_bytes)] if aligned_bytes < 128 else AlignmentFit()
 
 
 def kernel_family(gemm: Gemm, card: Card, *, aligned: bool = False) -> str:
     """Which family of kernels runs it: a key of `Fit.gemm`."""
-    m, n, k, dtype, _, _, tile, tma, _ = gemm
+    m, n, k, dtype, _, _, tile, tma, *_ = gemm
     if tile and tma:
         return "triton"
     if min(m, n) == 1 and dtype in ("fp32", "tf32") and not tile:
@@ -94,7 +94,7 @@ def _plans(gemm: Gemm, name: str, sms: int) -> Iterable[Plan]:
         return [Plan(*tile, 1)]
     if name == "gemv":
         return [Plan(min(m, 8), min(n, 8), 1)]
-    k_steps = -(-k * _BYTES[dtype][0] // _STEP_BYTES)
+    k_steps = math.ceil(k * _BYTES[dtype][0] / _STEP_BYTES)
     if name == "flexible":
         return _flexible_plans(m, n, k_steps, batch, sms)
     return _fixed_plans(m, n, k_steps, batch, sms, name)
