@@ -42,7 +42,7 @@ def test_peaks_are_dense_with_fp32_accumulation():
 
 @pytest.mark.parametrize("sheet", catalogue.catalogue().values(), ids=lambda sheet: sheet.key)
 def test_a_datasheet_lists_the_dtypes_of_its_architecture(sheet):
-    dtypes = ("fp32", "tf32", "fp16", "bf16", "fp8")
+    dtypes = ("fp32", "tf32", "fp16", "bf16", "fp8", "fp4")
     assert {d for d in dtypes if not sheet.as_device().lacks(d)} == set(sheet.peak_flops_per_s)
 
 
