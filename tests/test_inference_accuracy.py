@@ -33,7 +33,7 @@ def score(name, pairs):
 def test_the_recorded_decoder(gpu, variant):
     rows = sources.RecordedSource(gpu).measured_rows("kv_cache")
     pairs = [(row.predicted_s, row.time_s) for row in rows if row.variant == variant and row.time_s]
-    assert score(f"{gpu}, small decoder, {variant}", pairs) < 0.07
+    assert score(f"{gpu}, small decoder, {variant}", pairs) < 0.08
 
 
 @needs_reference

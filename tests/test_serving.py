@@ -108,7 +108,7 @@ def test_a_seed_decides_the_requests():
 def test_percentiles_leave_out_the_warm_up():
     assert percentiles_s(np.array([0.0] * 10 + [5.0] * 90)) == {50: 5, 90: 5, 99: 5}
     run = Server(Traffic(5, 1), Times(1), 2, "static").run(10)
-    assert percentiles_s(run.between_tokens_s) == {}
+    assert percentiles_s(run.tpot_s) == {}
 
 
 @pytest.mark.parametrize("name", ["llama-3.1-8b", "gpt-oss-20b", "deepseek-v2-lite", "qwen3.5-27b"])

@@ -148,14 +148,14 @@ KV_CACHE: Experiment = Experiment(
         DTYPE,
     ),
     variants=(
-        Variant("cached", "Feed the newest token and read the rest from the cache", setup_s=0.15),
+        Variant("cached", "Decode one token, and read the rest from the cache", setup_s=0.15),
         Variant(
             "cached_eager",
             "The same from Python, without a CUDA graph",
             timing="eager",
             python_ratio=MODEL_PYTHON_RATIO,
         ),
-        Variant("uncached", "Feed the whole context again", setup_s=0.3),
+        Variant("uncached", "Prefill the whole context again", setup_s=0.3),
     ),
     cost=_cost,
     formula=_formula,

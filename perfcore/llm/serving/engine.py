@@ -1,6 +1,6 @@
 """A server with a fixed number of slots, first come first served.
 
-A prompt is fed alone, stalls the others, and yields its first token. Each decode step then gives
+A prompt is prefilled alone, stalls the others and yields a token. Each decode step then gives
 every running request one more. Static batching admits requests only into an empty batch; in-flight
 batching admits one whenever a slot is free. Nothing else differs.
 """
@@ -49,15 +49,15 @@ class Run:
         return float((self.first_token_s - self.start_s).sum()) / self.duration_s
 
     @property
-    def to_first_token_s(self) -> Floats:
+    def ttft_s(self) -> Floats:
         return self.first_token_s - self.requests.arrival_s
 
     @property
-    def to_last_token_s(self) -> Floats:
+    def end_to_end_s(self) -> Floats:
         return self.finish_s - self.requests.arrival_s
 
     @property
-    def between_tokens_s(self) -> Floats:
+    def tpot_s(self) -> Floats:
         """Each request's mean, stalls included. Requests of one token have none."""
         gaps = self.requests.output_tokens - 1
         return (self.finish_s - self.first_token_s)[gaps > 0] / gaps[gaps > 0]

@@ -61,7 +61,7 @@ def cached_tokens(run: Run, at_s: Floats) -> Ints:
 
 
 def reusable_tokens(cache: Cache, prefix_tokens: int, page_tokens: int) -> int:
-    """The part of a prompt that need not be fed again. That takes every layer's cache of it."""
+    """The part of a prompt that needs no prefill. That takes every layer's cache of it."""
     if cache.state_bytes or any(layer.window for layer in cache.layers):
         return 0
     return prefix_tokens - prefix_tokens % page_tokens

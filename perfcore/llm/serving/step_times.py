@@ -29,8 +29,8 @@ class PredictedTimes:
 
     def __init__(self, deployment: Deployment, reused_tokens: int = 0) -> None:
         @cache
-        def feeding_s(fed: int) -> float:
-            return deployment.time(ForwardPass(1, fed, reused_tokens + fed, decoding=False)).time_s
+        def exact_prefill_s(new: int) -> float:
+            return deployment.time(ForwardPass(1, new, reused_tokens + new, decoding=False)).time_s
 
         @cache
         def exact_s(batch: int, context: int) -> float:
@@ -40,7 +40,9 @@ class PredictedTimes:
         def by_context(batch: int) -> Callable[[int], float]:
             return cache(lambda context: _between_knots(lambda n: exact_s(n, context), batch))
 
-        self._prefill_s = cache(lambda tokens: _between_knots(feeding_s, tokens - reused_tokens))
+        self._prefill_s = cache(
+            lambda tokens: _between_knots(exact_prefill_s, tokens - reused_tokens)
+        )
         self._by_context = by_context
 
     def prefill_s(self, prompt_tokens: int) -> float:

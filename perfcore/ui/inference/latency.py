@@ -33,7 +33,7 @@ Record = dict[str, Any]
 
 def _record(policy: str, run: Run, rate_per_s: float) -> Record:
     record: Record = {"batching": policy, "requests_per_s": rate_per_s}
-    latencies = (run.to_first_token_s, run.between_tokens_s, run.to_last_token_s)
+    latencies = (run.ttft_s, run.tpot_s, run.end_to_end_s)
     for name, latencies_s in zip(_FIELDS.values(), latencies, strict=True):
         record |= {f"{name}_p{rank}_s": s for rank, s in percentiles_s(latencies_s).items()}
     return record

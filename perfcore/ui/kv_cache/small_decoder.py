@@ -21,8 +21,9 @@ def show_sizes(view: View, sweep: Sweep, schemes: Mapping[str, Params]) -> None:
     marks = [plots.selected(sweep.position(sweep.focus))]
     if (free_bytes := device.capacity_bytes - model_bytes(sweep.focus)) > 0:
         marks.append(plots.level(free_bytes, f"{units.size(free_bytes)} free beside the weights"))
+    stops = doublings(sweep.span[0], 2 * max(*full.values(), sweep.span[1]))
     for name, params in schemes.items():
-        for value in doublings(sweep.span[0], 2 * max(*full.values(), sweep.span[1])):
+        for value in sorted({*stops, sweep.focus[axis]}):
             size_bytes = cache_bytes(params, **{axis: value})
             marks.append(plots.point(name, value, size_bytes, f"{name}: {units.size(size_bytes)}"))
         if most := full[name]:
