@@ -11,8 +11,8 @@ from helpers import finish, measured, point
 from perfcore import sources
 from perfcore.experiments.registry import EXPERIMENTS
 from perfcore.hardware import local, telemetry
+from perfcore.processes.child import Child, ChildDiedError
 from perfcore.results.types import Point
-from perfcore.runner.process import Child, ChildDiedError
 from perfcore.traces.profiles import disagreements
 from perfcore.traces.reader import read_text
 
