@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import Any
 
 from perfcore import files, sources
-from perfcore.cli import commands
-from perfcore.cli.main import parse
+from perfcore.cli import experiments
+from perfcore.cli.parser import parse
 from perfcore.experiments.registry import EXPERIMENTS
 from perfcore.experiments.spec import Experiment, chosen_names
 from perfcore.experiments.sweeps import opening_points
@@ -33,7 +33,7 @@ def _run(name: str, points: Iterable[Params], *options: str) -> Any:
             writer = csv.writer(file)
             writer.writerow(param.name for param in EXPERIMENTS[name].params)
             writer.writerows(dict.fromkeys(tuple(params.values()) for params in points))
-        commands.run(parse(["run", name, "--points", str(table), "--out", str(out), *options]))
+        experiments.run(parse(["run", name, "--points", str(table), "--out", str(out), *options]))
         return json.loads(out.read_text("utf-8"))
 
 

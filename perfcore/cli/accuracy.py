@@ -2,10 +2,10 @@
 
 import argparse
 import secrets
-import sys
 from collections.abc import Sequence
+from functools import partial
 
-from perfcore import escapes, files, sources, units
+from perfcore import escapes, sources, units
 from perfcore.analysis import accuracy as scoring
 from perfcore.analysis.rows import Row
 from perfcore.cli import jobs, output
@@ -30,7 +30,7 @@ def _report(rows: _Rows, source: sources.Source, origin: str) -> str:
             cells[units.title(name)] = as_text(value) if is_ratio else value  # type: ignore[arg-type]
         return cells
 
-    parts = [f"{origin}\n{output.basis_lines(source)}"]
+    parts = [f"{origin}\n{output.calibration_lines(source)}"]
     parts.append(escapes.terminal_table(list(map(shown, _scores(rows, source)))))
     parts.append(
         "the worst cases\n" + escapes.terminal_table(list(map(shown, scoring.worst(rows, 5))))
@@ -38,20 +38,16 @@ def _report(rows: _Rows, source: sources.Source, origin: str) -> str:
     if left_out := [row for _, row in rows if row.measurable and not scoring.is_scored(row)]:
         why = left_out[0].reason or "another process was computing on the GPU"
         parts.append(f"{units.count(len(left_out), 'timing')} left out, the first because: {why}")
-    return "\n\n".join(parts) + "\n"
+    return "\n\n".join(parts)
 
 
 def _emit(rows: _Rows, source: sources.Source, arguments: argparse.Namespace, origin: str) -> None:
     settings = {"families": list(dict.fromkeys(f for f, _ in rows)), "seed": arguments.seed}
     provenance = source.provenance("accuracy", settings)
     records = [{"family": f, "experiment": row.experiment.name} | row.to_json() for f, row in rows]
-    as_json = export.to_json(records, provenance | {"scores": _scores(rows, source)})
-    try:
-        if arguments.out:
-            flat = [{"family": family} | row.record() for family, row in rows]
-            output.save(arguments.out, flat, provenance, lambda: as_json)
-    finally:  # a full disk does not cost the results
-        sys.stdout.write(as_json if arguments.json else _report(rows, source, origin))
+    as_json = partial(export.to_json, records, provenance | {"scores": _scores(rows, source)})
+    flat = [{"family": family} | row.record() for family, row in rows]
+    output.deliver(arguments, flat, provenance, as_json, lambda: _report(rows, source, origin))
 
 
 def _recorded(arguments: argparse.Namespace, names: Sequence[str]) -> None:
@@ -71,8 +67,6 @@ def _recorded(arguments: argparse.Namespace, names: Sequence[str]) -> None:
 
 def accuracy(arguments: argparse.Namespace) -> None:
     names = chosen_names(arguments.values, scoring.FAMILIES, "accuracy has no family")
-    if arguments.out:
-        files.check_destination(arguments.out)
     if arguments.gpu is not None:
         _recorded(arguments, names)
         return
@@ -92,10 +86,7 @@ def accuracy(arguments: argparse.Namespace) -> None:
     drawn = scoring.draw(device, arguments.seed, cases, names)
     source.card()  # a calibration that cannot be scaled is refused before anything is measured
     jobs.measure_ceilings(source, arguments.json)
-    rows = source.predict((each.point for each in drawn), to_measure=True)
-    job = source.measure(jobs.VIEWER, rows, again=True, profile=False)
-    jobs.wait(job, "accuracy", arguments.json)
-    sources.attach_results(rows, job)
+    rows, job = jobs.measure(source, [each.point for each in drawn], "accuracy", arguments.json)
     origin = f"{len(drawn)} cases from seed {arguments.seed}, measured on {device.name}"
     _emit(scoring.with_families(drawn, rows), source, arguments, origin)
     jobs.raise_if_stopped(job)

@@ -1,13 +1,13 @@
 """`perfcore bench`: every kernel against its library peers."""
 
 import argparse
-import sys
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from tabulate import tabulate
 
-from perfcore import files, sources, units
+from perfcore import sources, units
 from perfcore.analysis import bench as benchmark
 from perfcore.cli import jobs, output
 from perfcore.errors import InputError
@@ -71,12 +71,8 @@ def _emit(
         for record in records
         for case in record["cases"]
     ]
-    as_json = export.to_json(records, provenance)
-    try:
-        if arguments.out:
-            output.save(arguments.out, flat, provenance, lambda: as_json)
-    finally:  # a full disk does not cost the results
-        sys.stdout.write(as_json if arguments.json else _report(records, source) + "\n")
+    as_json = partial(export.to_json, records, provenance)
+    output.deliver(arguments, flat, provenance, as_json, lambda: _report(records, source))
 
 
 def bench(arguments: argparse.Namespace) -> None:
@@ -85,14 +81,10 @@ def bench(arguments: argparse.Namespace) -> None:
     if reason := needs_triton(device):
         cause = f": {local.why_no_gpu()}" if not local.gpus() else ""
         raise InputError(f"bench times our kernels, and {reason}{cause}")
-    if arguments.out:
-        files.check_destination(arguments.out)
     source, records = sources.live(device), []
     for name in names:
-        rows = source.predict(benchmark.GROUPS[name].points(device), to_measure=True)
-        job = source.measure(jobs.VIEWER, rows, again=True, profile=False)
-        jobs.wait(job, name, arguments.json)
-        sources.attach_results(rows, job)
+        points = benchmark.GROUPS[name].points(device)
+        rows, job = jobs.measure(source, points, name, arguments.json)
         records += benchmark.compare(name, rows)
         if job.error or job.cancelled:
             break

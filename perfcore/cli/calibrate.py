@@ -6,15 +6,13 @@ import sys
 from perfcore import escapes, files, sources
 from perfcore.calibration import run as calibrating
 from perfcore.cli import jobs
-from perfcore.errors import PerfcoreError
+from perfcore.errors import PerfcoreError, warn
 from perfcore.hardware import local
 from perfcore.results import calibrations
 
 
 def calibrate(arguments: argparse.Namespace) -> None:
     source = sources.live(local.find(arguments.device))
-    if arguments.out:
-        files.check_destination(arguments.out)
     run = calibrating.start(source)
 
     def describe(brief: bool) -> str:
@@ -28,7 +26,7 @@ def calibrate(arguments: argparse.Namespace) -> None:
         complaint = f"nothing was stored, as {run.failure}; predictions use {source.card().label}"
         if finished:
             raise PerfcoreError(complaint)
-        print(f"perfcore: {complaint}", file=sys.stderr)
+        warn(complaint)
         raise KeyboardInterrupt
     if arguments.json:
         sys.stdout.write(made.to_json())
@@ -37,6 +35,6 @@ def calibrate(arguments: argparse.Namespace) -> None:
         print(escapes.terminal_table(calibrations.constant_records(made.card)))
         print(f"\nstored in {calibrations.own_path(made.device)}")
     for flaw in made.flaws:
-        print(f"perfcore: kept for lack of a good one, but flawed: {flaw}", file=sys.stderr)
+        warn(f"kept for lack of a good one, but flawed: {flaw}")
     if arguments.out:
         files.write(arguments.out, made.to_json())

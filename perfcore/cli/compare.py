@@ -1,10 +1,10 @@
 """`perfcore compare`: run B against run A, with an exit status for CI."""
 
 import argparse
-import sys
 from collections.abc import Sequence
+from functools import partial
 
-from perfcore import files, units
+from perfcore import units
 from perfcore.cli import output
 from perfcore.cli.runs import find
 from perfcore.errors import InputError, quoted
@@ -52,7 +52,7 @@ def _report(comparison: Comparison, arguments: argparse.Namespace) -> str:
     parts.append("\n".join(note.text for note in found.notes(comparison)))
     outcome = comparison.outcome(strict=arguments.strict)
     parts.append(f"{outcome}: {found.headline(comparison, strict=arguments.strict).text}")
-    return "\n\n".join(filter(None, parts)) + "\n"
+    return "\n\n".join(filter(None, parts))
 
 
 def _experiments(given: str | None, *runs: Contents) -> list[str] | None:
@@ -66,8 +66,6 @@ def _experiments(given: str | None, *runs: Contents) -> list[str] | None:
 
 
 def compare(arguments: argparse.Namespace) -> None:
-    if arguments.out:
-        files.check_destination(arguments.out)
     a, b = find(arguments.a), find(arguments.b)
     threshold = DEFAULT_THRESHOLD if arguments.threshold is None else arguments.threshold
     experiments = _experiments(arguments.experiments, a, b)
@@ -83,14 +81,7 @@ def compare(arguments: argparse.Namespace) -> None:
         "experiments": found.experiment_records(comparison),
     }
     records, provenance = comparison.records(), comparison.provenance()
-
-    def as_json() -> str:
-        return export.to_json(records, provenance | summary)
-
-    try:
-        if arguments.out:
-            output.save(arguments.out, records, provenance, as_json)
-    finally:
-        sys.stdout.write(as_json() if arguments.json else _report(comparison, arguments))
+    as_json = partial(export.to_json, records, provenance | summary)
+    output.deliver(arguments, records, provenance, as_json, lambda: _report(comparison, arguments))
     if status := EXIT_STATUS[outcome]:
         raise SystemExit(status)

@@ -1,20 +1,18 @@
 """`perfcore formats`: one number in every format."""
 
 import argparse
-import json
 
 from tabulate import tabulate
 
 from perfcore.analysis import number_formats
+from perfcore.cli import output
 from perfcore.findings import words
-from perfcore.results.export import FORMAT_VERSION
 
 
 def formats(arguments: argparse.Namespace) -> None:
     records = number_formats.records(number_formats.parse(arguments.number))
     if arguments.json:
-        document = {"format_version": FORMAT_VERSION, "number": arguments.number, "rows": records}
-        print(json.dumps(document, indent=1))
+        output.print_json({"number": arguments.number, "rows": records})
         return
     lines = [
         {"format": "", "bits": f"{each['sign']} {each['exponent']} {each['fraction']}"} | shown

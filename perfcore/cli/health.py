@@ -1,7 +1,6 @@
 """`perfcore report` and `perfcore doctor`."""
 
 import argparse
-import json
 import shutil
 import signal
 import sys
@@ -13,8 +12,8 @@ from pathlib import Path
 from tabulate import tabulate
 
 from perfcore import files, sources, units
-from perfcore.cli import jobs
-from perfcore.cli.health_options import TIMEOUT
+from perfcore.cli import jobs, output
+from perfcore.cli.parser import EVERY_GPU, TIMEOUT
 from perfcore.errors import InputError, PerfcoreError, quoted
 from perfcore.hardware import catalogue, local
 from perfcore.health import evidence, html, ranks
@@ -23,11 +22,10 @@ from perfcore.health.doctor import examine
 from perfcore.health.records import to_json
 from perfcore.health.report import Report, single
 from perfcore.health.run import CANCELLED, Run
-from perfcore.results.export import FORMAT_VERSION
+from perfcore.results import export
 from perfcore.results.recorded import recorded_gpus
 
 _NOT_SOUND = 3
-_EVERY_GPU = "torchrun --standalone --nproc-per-node gpu -m perfcore report"
 
 
 def _table(checks: Sequence[Check]) -> str:
@@ -50,11 +48,7 @@ def _destination(arguments: argparse.Namespace) -> Path | None:
     path: Path | None = arguments.out
     if path is None and not arguments.json:
         path = Path(f"health-{datetime.now():%Y%m%d-%H%M%S}.html")
-    if path and Path(path.name.lower().removesuffix(".gz")).suffix not in (
-        ".html",
-        ".htm",
-        ".json",
-    ):
+    if path and export.ending(path) not in ("html", "htm", "json"):
         raise InputError(f"--out must end in .html or .json, got {quoted(path.name)}")
     return path
 
@@ -100,14 +94,14 @@ def _under_torchrun(rank: ranks.TorchrunRank, arguments: argparse.Namespace) -> 
 def _emit(made: Report, path: Path | None, as_json: bool) -> None:
     try:
         if path:
-            is_json = path.name.lower().removesuffix(".gz").endswith(".json")
+            is_json = export.ending(path) == "json"
             files.write(path, to_json(made) if is_json else html.document(made))
     finally:  # a full disk does not cost the verdict
         sys.stdout.write(to_json(made) if as_json else _summary(made) + "\n")
     if not as_json:
         print(f"\nwrote {path}")
         if made.ranks is None and made.source == "live" and len(local.gpus()) > 1:
-            print(f"to check all {len(local.gpus())} GPUs: {_EVERY_GPU}")
+            print(f"to check all {len(local.gpus())} GPUs: {EVERY_GPU}")
     sys.stdout.flush()
 
 
@@ -144,11 +138,9 @@ def doctor(arguments: argparse.Namespace) -> None:
     faults = [check.subject for check in checks if check.status == "fault"]
     if arguments.json:
         records = [check.record() for check in checks]
-        document = {"format_version": FORMAT_VERSION, "ok": not faults, "checks": records}
-        print(json.dumps(document, indent=1))
+        output.print_json({"ok": not faults, "checks": records})
     else:
         closing = f"To fix: {', '.join(faults)}." if faults else "Ready to measure."
         print(f"{_table(checks)}\n\n{closing}")
     if faults:
-        sys.stdout.flush()
         raise SystemExit(1)

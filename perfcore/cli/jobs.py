@@ -3,12 +3,14 @@
 import argparse
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
-from perfcore.errors import PerfcoreError
+from perfcore.analysis.rows import Row
+from perfcore.errors import PerfcoreError, warn
 from perfcore.hardware import local
+from perfcore.results.types import Point
 from perfcore.runner.queue import Job
-from perfcore.sources import LiveSource
+from perfcore.sources import LiveSource, attach_results
 
 VIEWER = "command line"
 
@@ -17,7 +19,7 @@ def say_if_gpu_is_unused(arguments: argparse.Namespace) -> None:
     """For a command that measures on the default device."""
     by_default = getattr(arguments, "device", "") is None and not getattr(arguments, "gpu", None)
     if by_default and (notice := local.cpu_notice()):
-        print(f"perfcore: {notice}", file=sys.stderr)
+        warn(notice)
 
 
 def follow(finished: threading.Event, describe: Callable[[bool], str], quiet: bool) -> bool:
@@ -47,7 +49,22 @@ def wait(job: Job, what: str, quiet: bool) -> None:
     if not follow(job.finished, describe, quiet):
         job.cancelled = True
     for notice in job.notices:
-        print(f"perfcore: {notice}", file=sys.stderr)
+        warn(notice)
+
+
+def measure(
+    source: LiveSource,
+    points: Sequence[Point],
+    what: str,
+    quiet: bool,
+    profile: bool | None = False,
+) -> tuple[list[Row], Job]:
+    """The rows of `points`, all timed afresh, and the job, which may have stopped early."""
+    planned = source.predict(points, to_measure=True)
+    wait(job := source.measure(VIEWER, planned, again=True, profile=profile), what, quiet)
+    rows = source.predict(points, to_measure=True)  # the job may have timed ceilings or probes
+    attach_results(rows, job)
+    return rows, job
 
 
 def measure_ceilings(source: LiveSource, quiet: bool) -> None:

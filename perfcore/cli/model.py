@@ -1,7 +1,6 @@
 """`perfcore model`: a model's size, cache and FLOPs, and whether it fits a card."""
 
 import argparse
-import json
 import math
 import os
 import sys
@@ -13,6 +12,7 @@ from pathlib import Path
 from tabulate import tabulate
 
 from perfcore import units
+from perfcore.cli import output
 from perfcore.errors import InputError, quoted
 from perfcore.experiments.spec import Param
 from perfcore.hardware import catalogue, local
@@ -22,7 +22,6 @@ from perfcore.llm.configs.fields import MAX_CONTEXT
 from perfcore.llm.configs.loaded import LoadedModel
 from perfcore.llm.configs.report import DTYPE, Report, report
 from perfcore.llm.configs.text import MAX_BYTES
-from perfcore.results.export import FORMAT_VERSION
 
 _CONTEXT = Param("context", "Context", 4096, "Tokens in each sequence", low=1, high=MAX_CONTEXT)
 _BATCH = Param("batch", "Batch", 1, "Sequences", low=1, high=2**24)
@@ -145,9 +144,7 @@ def model(arguments: argparse.Namespace) -> None:
     context = values.get("context", min(_CONTEXT.default, loaded.max_context or MAX_CONTEXT))
     figures = report(loaded, context, values.get("batch", _BATCH.default), memory_bytes)
     if arguments.json:
-        print(
-            json.dumps({"format_version": FORMAT_VERSION, "gpu": gpu} | asdict(figures), indent=1)
-        )
+        output.print_json({"gpu": gpu} | asdict(figures))
         return
     parts = [_heading(loaded, figures), _counts(figures), _fit(figures, card)]
     print("\n\n".join(filter(None, [*parts, "\n".join(figures.notices)])))

@@ -2,8 +2,8 @@
 
 import argparse
 import sys
-from collections.abc import Callable, Sequence
-from pathlib import Path
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from tabulate import tabulate
@@ -14,10 +14,7 @@ from perfcore.analysis.causes import assumed_tile, cause_name, real_kernel, unit
 from perfcore.analysis.explain import explanation, range_text, slowest_kernel, tile_sentence
 from perfcore.analysis.rows import Row
 from perfcore.escapes import printable, without_controls
-from perfcore.experiments import registry
-from perfcore.experiments.spec import Param
 from perfcore.findings import words
-from perfcore.hardware import catalogue
 from perfcore.plugins.outline import knows_bytes, limit_of, origin_lines, with_origins
 from perfcore.results import export
 from perfcore.sources import Source
@@ -49,51 +46,20 @@ _COLUMNS: dict[str, Callable[[Row], str]] = {
 }
 
 
-def _range(param: Param) -> str:
-    if param.is_number:
-        return f"{param.low} to {param.high}"
-    return "text" if param.is_text else " ".join(param.choices)
-
-
-def experiment_list() -> str:
-    sections = []
-    for experiment in registry.everything().values():
-        lines = [
-            [
-                f"{param.name}={units.clipped(str(param.default).lower(), 24)}",
-                _range(param),
-                param.help,
-            ]
-            for param in experiment.params
-        ]
-        variants = ", ".join(variant.name for variant in experiment.variants)
-        widths = [None, 28, 50]
-        table = lines and tabulate(lines, "", "plain", maxcolwidths=widths, disable_numparse=True)
-        body = f"{table or 'no parameters'}\nvariants: {variants}".replace("\n", "\n  ")
-        sections.append(f"{experiment.name}: {experiment.summary}\n  {body}")
-    return "\n\n".join([*sections, f"GPUs for --gpu: {', '.join(catalogue.catalogue())}"])
-
-
 def _operator_table(row: Row) -> str:
     from perfcore.traces import reader, tables  # only a profile needs NumPy
 
     assert row.profile and row.profile.trace
     operators = tables.operators(reader.read_text(row.profile.trace))
     lines = [
-        [
-            op["name"],
-            op["calls"],
-            units.duration(op["self_cpu_s"]),
-            units.duration(op["self_gpu_s"]),
-        ]
+        [op["name"], op["calls"], *map(units.duration, (op["self_cpu_s"], op["self_gpu_s"]))]
         for op in operators[:_TOP_OPERATORS]
     ]
-    return tabulate(
-        lines, [f"top operators of {row.case.params['op']}", "calls", "self CPU", "self GPU"]
-    )
+    title = f"top operators of {row.case.params['op']}"
+    return tabulate(lines, [title, "calls", "self CPU", "self GPU"])
 
 
-def basis_lines(source: Source) -> str:
+def calibration_lines(source: Source) -> str:
     card = source.card()
     return "\n".join([f"predictions use {card.label}", *card.notes])
 
@@ -140,7 +106,8 @@ def _report(rows: Sequence[Row], source: Source, kind: str, explain_all: bool) -
     varying = [name for name in first if any(r.case.params[name] != first[name] for r in rows)]
     fixed = " ".join(f"{name}={_shown(rows[0], name)}" for name in first if name not in varying)
     verb = "measured on" if kind == "live" else "predicted for"
-    title = f"{rows[0].experiment.name} {fixed}\n{verb} {source.device.name}; {basis_lines(source)}"
+    where = f"{verb} {source.device.name}; {calibration_lines(source)}"
+    title = f"{rows[0].experiment.name} {fixed}\n{where}"
 
     table = {name: [_shown(row, name) for row in rows] for name in varying}
     table["variant"] = [row.variant for row in rows]
@@ -162,11 +129,11 @@ def _report(rows: Sequence[Row], source: Source, kind: str, explain_all: bool) -
     ]
     if any(row.measurement and row.measurement.contended for row in rows):
         notes.append("Another process was computing on the GPU, so some timings may be too slow.")
-    if len(rows) <= _MOST_EXPLAINED_ROWS and rows[0].experiment.name != "ceilings":
+    if explained := len(rows) <= _MOST_EXPLAINED_ROWS and rows[0].experiment.name != "ceilings":
         notes += explanation([row for row in rows if row.status == "ok"], limit_of)
     notes += [f"{what}: {origin}." for what, origin in origin_lines(rows)]
     parts = [title, tabulate(table, "keys", disable_numparse=True), "\n".join(dict.fromkeys(notes))]
-    if explain_all or (len(rows) <= _MOST_EXPLAINED_ROWS and rows[0].experiment.name != "ceilings"):
+    if explain_all or explained:
         for row in filter(waterfall_s, rows):
             case = "".join(f"{name}={_shown(row, name)} " for name in varying)
             parts.append(case + _why(row, source))
@@ -174,12 +141,24 @@ def _report(rows: Sequence[Row], source: Source, kind: str, explain_all: bool) -
     return without_controls("\n\n".join(filter(None, parts)))
 
 
-def save(
-    path: Path, records: export.Records, provenance: export.Provenance, as_json: Callable[[], str]
+def print_json(document: Mapping[str, Any]) -> None:
+    sys.stdout.write(export.versioned_json(document))
+
+
+def deliver(
+    arguments: argparse.Namespace,
+    records: export.Records,
+    provenance: export.Provenance,
+    as_json: Callable[[], str],
+    as_text: Callable[[], str],
 ) -> None:
-    """The file's name chooses the format."""
-    flat = export.FLAT.get(export.ending(path))
-    files.write(path, flat(records, provenance) if flat else as_json())
+    """Print a command's result, and write it to `--out`, whose ending chooses the format."""
+    try:
+        if arguments.out:
+            flat = export.FLAT.get(export.ending(arguments.out))
+            files.write(arguments.out, flat(records, provenance) if flat else as_json())
+    finally:  # a full disk does not cost the results
+        sys.stdout.write(as_json() if arguments.json else as_text() + "\n")
 
 
 def emit(rows: Sequence[Row], source: Source, arguments: argparse.Namespace, kind: str) -> None:
@@ -200,12 +179,7 @@ def emit(rows: Sequence[Row], source: Source, arguments: argparse.Namespace, kin
         ]
         return export.to_json(records, provenance)
 
-    try:
-        if arguments.out:
-            records = [with_origins(r, r.record()) | {"source": _origin(r, kind)} for r in rows]
-            save(arguments.out, records, provenance, as_json)
-    finally:  # a full disk does not cost the results
-        if arguments.json:
-            sys.stdout.write(as_json())
-        else:
-            print(_report(rows, source, kind, arguments.explain))
+    saved = rows if arguments.out else []
+    flat = [with_origins(row, row.record()) | {"source": _origin(row, kind)} for row in saved]
+    as_text = partial(_report, rows, source, kind, arguments.explain)
+    deliver(arguments, flat, provenance, as_json, as_text)

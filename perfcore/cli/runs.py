@@ -1,13 +1,13 @@
 """`perfcore runs`: the history from a shell."""
 
 import argparse
-import json
 import os
 import sys
 from pathlib import Path
 
 from perfcore import escapes, files, sources, units
-from perfcore.errors import InputError, PerfcoreError, quoted
+from perfcore.cli import output
+from perfcore.errors import InputError, PerfcoreError, quoted, warn
 from perfcore.results import export, history, run_files, salvage
 from perfcore.results.runs import Contents, Run
 from perfcore.runner.uploads import declared_parameters
@@ -42,13 +42,13 @@ def _table(runs: list[Run]) -> str:
     )
 
 
-def list_runs(arguments: argparse.Namespace) -> None:
+def list_all(arguments: argparse.Namespace) -> None:
     store = sources.results()
     runs = history.in_store(store) + history.recordings()
     aside = [str(path) for path in salvage.set_aside_files(store.path)]
     if arguments.json:
-        listing = {"store": str(store.path), "set_aside": aside, "runs": [r.record() for r in runs]}
-        print(json.dumps({"format_version": export.FORMAT_VERSION, **listing}, indent=1))
+        records = [run.record() for run in runs]
+        output.print_json({"store": str(store.path), "set_aside": aside, "runs": records})
         return
     print(_table(runs), f"\nstore: {store.path}", sep="\n")
     for path in aside:
@@ -78,11 +78,9 @@ def delete(arguments: argparse.Namespace) -> None:
 
 
 def export_run(arguments: argparse.Namespace) -> None:
-    if arguments.out:
-        files.check_destination(arguments.out)
     contents = find(arguments.run)
     for note in contents.notes:
-        print(f"perfcore: {note}", file=sys.stderr)
+        warn(note)
     if arguments.out is None:
         sys.stdout.write(contents.exported("json"))
         return

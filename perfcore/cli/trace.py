@@ -1,7 +1,6 @@
 """`perfcore trace`: where a profile's time went."""
 
 import argparse
-import json
 import sys
 import time
 from collections.abc import Sequence
@@ -11,10 +10,9 @@ from operator import attrgetter
 from pathlib import Path
 
 from perfcore.cli import output, trace_text
-from perfcore.cli.trace_options import TABLES
+from perfcore.cli.parser import TRACE_TABLES
 from perfcore.errors import InputError
 from perfcore.escapes import printable
-from perfcore.files import check_destination
 from perfcore.hardware import catalogue
 from perfcore.results import export
 from perfcore.traces import document, files
@@ -52,7 +50,7 @@ def _table(
     records = (
         getattr(change, name)
         if change and name in ("ops", "kernels")
-        else attrgetter(TABLES[name])(report)
+        else attrgetter(TRACE_TABLES[name])(report)
     )
     return document.matching(records, arguments.search)
 
@@ -60,25 +58,21 @@ def _table(
 def _emit(arguments: argparse.Namespace, report: Report, change: Comparison | None) -> None:
     settings = {"against": change and change.before, "search": arguments.search}
     provenance = document.provenance(report, table=arguments.table, **settings)
+    records = _table(arguments, report, change)
 
     def as_json() -> str:
         if arguments.table:
-            return export.to_json(_table(arguments, report, change), provenance)
+            return export.to_json(records, provenance)
         whole = document.as_json(report) | {"comparison": change and asdict(change)}
-        versioned = {"format_version": export.FORMAT_VERSION, **provenance, **whole}
-        return json.dumps(versioned, indent=1, allow_nan=False) + "\n"
+        return export.versioned_json(provenance | whole)
 
-    try:
-        if arguments.out:
-            output.save(arguments.out, _table(arguments, report, change), provenance, as_json)
-    finally:  # a full disk does not cost the results
+    def as_text() -> str:
         printer = trace_text.Printer(arguments.top, arguments.search, arguments.full_names)
-        if arguments.json:
-            sys.stdout.write(as_json())
-        elif arguments.table:
-            print(printer.one_table(arguments.table, _table(arguments, report, change), report))
-        else:
-            print(printer.comparison(change, report) if change else printer.report(report))
+        if arguments.table:
+            return printer.one_table(arguments.table, records, report)
+        return printer.comparison(change, report) if change else printer.report(report)
+
+    output.deliver(arguments, records, provenance, as_json, as_text)
 
 
 def trace(arguments: argparse.Namespace) -> None:
@@ -89,10 +83,8 @@ def trace(arguments: argparse.Namespace) -> None:
         raise InputError("with --json, --search needs --table")
     paths = files.expand(arguments.files)
     earlier = files.expand([arguments.against] if arguments.against else [])
-    if arguments.out:
-        check_destination(arguments.out)
-        if arguments.out.exists() and any(map(arguments.out.samefile, (*paths, *earlier))):
-            raise InputError(f"cannot write {arguments.out}: it is one of the traces")
+    if (out := arguments.out) and out.exists() and any(map(out.samefile, (*paths, *earlier))):
+        raise InputError(f"cannot write {out}: it is one of the traces")
     progress, change = _Progress(arguments.json), None
     run = _run(paths, progress)
     report = run.report(run.label_of(arguments.rank), gpu)

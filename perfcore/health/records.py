@@ -1,13 +1,12 @@
 """A report as JSON, in seconds, bytes and FLOPs."""
 
-import json
 from dataclasses import asdict
 from typing import Any
 
 from perfcore import __version__
 from perfcore.health.report import DeviceReport, Report
 from perfcore.health.timings import Timing
-from perfcore.results.export import FORMAT_VERSION
+from perfcore.results.export import versioned_json
 
 
 def _timing_record(timing: Timing) -> dict[str, Any]:
@@ -37,7 +36,6 @@ def _device_record(judged: DeviceReport) -> dict[str, Any]:
 
 def to_json(report: Report) -> str:
     document = {
-        "format_version": FORMAT_VERSION,
         "perfcore_version": __version__,
         "source": report.source,
         "verdict": report.verdict.status,
@@ -47,4 +45,4 @@ def to_json(report: Report) -> str:
         "lost_ranks": [{"rank": n, "reason": why} for n, why in report.lost_ranks.items()],
         "devices": [_device_record(each) for each in report.devices],
     }
-    return json.dumps(document, indent=1, allow_nan=False) + "\n"
+    return versioned_json(document)

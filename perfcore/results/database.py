@@ -4,14 +4,13 @@ import fcntl
 import os
 import shutil
 import sqlite3
-import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
-from perfcore.errors import PerfcoreError
+from perfcore.errors import PerfcoreError, warn
 from perfcore.results import salvage, schema
 
 _BUSY_S = 10
@@ -163,7 +162,7 @@ class Database:
 
     def _tell(self, notice: str) -> None:
         self.notice = notice
-        print(f"perfcore: {notice}", file=sys.stderr, flush=True)
+        warn(notice)
 
     def _note_replacement(self) -> None:
         self._disconnect()

@@ -57,9 +57,13 @@ def to_csv(records: Records, provenance: Provenance) -> str:
     return _csv_line(columns) + "".join(map(_csv_line, rows))
 
 
+def versioned_json(document: Mapping[str, Any]) -> str:
+    whole = {"format_version": FORMAT_VERSION, **document}
+    return json.dumps(whole, indent=1, allow_nan=False) + "\n"
+
+
 def to_json(records: Records, provenance: Provenance) -> str:
-    document = {"format_version": FORMAT_VERSION, **provenance, "rows": list(records)}
-    return json.dumps(document, indent=1, allow_nan=False) + "\n"
+    return versioned_json({**provenance, "rows": list(records)})
 
 
 def _markdown_cell(value: object) -> str:

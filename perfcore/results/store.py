@@ -3,7 +3,6 @@
 import json
 import os
 import sqlite3
-import sys
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -15,7 +14,7 @@ from typing import Any, NamedTuple
 import platformdirs
 
 from perfcore import __version__, units
-from perfcore.errors import InputError, quoted
+from perfcore.errors import InputError, quoted, warn
 from perfcore.hardware.device import Device
 from perfcore.results import schema
 from perfcore.results.database import Database, LockedStoreError, NewerStoreError, StoreError
@@ -128,7 +127,7 @@ class Store(Database):
         if self._reported != (fault := "locked" if locked else str(error)):
             self._reported = fault
             what = "going on without the store" if locked else "stored results are not used"
-            print(f"perfcore: {what}: {error}", file=sys.stderr)
+            warn(f"{what}: {error}")
 
     def _run_for(self, db: sqlite3.Connection, setup: int) -> int:
         """The run that this process is adding to, until it pauses or is named or deleted."""
@@ -171,7 +170,7 @@ class Store(Database):
                 self._save()
             if self._unsaved:
                 lost = units.count(len(self._unsaved), "result")
-                print(f"perfcore: {lost} did not reach the store", file=sys.stderr)
+                warn(f"{lost} did not reach the store")
             super().close()
 
     def _stored(self, db: sqlite3.Connection, kind: type[Result], scope: Scope) -> None:

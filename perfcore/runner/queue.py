@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from perfcore import units
-from perfcore.errors import InputError, PerfcoreError, first_line
+from perfcore.errors import InputError, failure_text
 from perfcore.experiments import registry
 from perfcore.hardware import local, modes
 from perfcore.hardware.device import Device
@@ -143,7 +143,7 @@ class Queue:
                 results = self._run(lane, job, point)
                 self._keep(job, point, results)
             except Exception as error:  # no worker, lock or store: further points would fail too
-                job.error = str(error) if isinstance(error, PerfcoreError) else first_line(error)
+                job.error = failure_text(error)
             self._complete(lane, job, point, results)
             del turn, job, results  # an idle thread should not hold a job's traces
         self._stop(lanes)

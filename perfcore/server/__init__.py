@@ -1,1 +1,1 @@
-"""Starting the web server and deciding who may reach it."""
+"""The web server's middleware: who may reach it, and how viewers share it."""

@@ -1,13 +1,14 @@
 """`perfcore serve`: hand the process over to Streamlit."""
 
+import argparse
 import json
 import os
 import socket
 import sys
-from collections.abc import Sequence
 from pathlib import Path
 
-from perfcore.errors import InputError, quoted
+from perfcore.cli.experiments import load_plugins
+from perfcore.errors import InputError, quoted, warn
 from perfcore.hardware import local
 from perfcore.plugins import files as plugin_files
 from perfcore.server.public_url import VARIABLE, PublicUrl
@@ -32,25 +33,22 @@ def check_address(host: str, port: int) -> None:
         raise InputError(f"cannot listen on {quoted(host)} port {port}: {cause}") from None
 
 
-def serve(
-    host: str,
-    port: int,
-    token: str | None,
-    traces: Sequence[Path] = (),
-    plugins: Sequence[Path] = (),
-    public_url: str | None = None,
-) -> None:
+def serve(arguments: argparse.Namespace) -> None:
+    check_address(arguments.host, arguments.port)
+    load_plugins(arguments)  # to refuse a faulty one here; the server loads them for itself
+    plugin_files.close()
+    traces, plugins, public_url = arguments.trace, arguments.plugin, arguments.public_url
     if public := PublicUrl.parse(public_url) if public_url else PublicUrl.from_environment():
         os.environ[VARIABLE] = str(public)
     for path in traces:
         files.expand([path])
     os.environ[files.LAUNCH_VARIABLE] = json.dumps([str(path.resolve()) for path in traces])
     os.environ[plugin_files.LAUNCH_VARIABLE] = json.dumps([str(p.absolute()) for p in plugins])
-    if token:
-        os.environ["PERFCORE_TOKEN"] = token
+    if arguments.token:
+        os.environ["PERFCORE_TOKEN"] = arguments.token
     if notice := local.cpu_notice():
-        print(f"perfcore: {notice}", file=sys.stderr, flush=True)
-    options = [f"--server.address={host}", f"--server.port={port}"]
+        warn(notice)
+    options = [f"--server.address={arguments.host}", f"--server.port={arguments.port}"]
     os.execv(
         sys.executable, [sys.executable, "-P", "-m", "streamlit", "run", str(app_path()), *options]
     )

@@ -1,51 +1,57 @@
-"""What each command does."""
+"""`perfcore list`, `predict` and `run`."""
 
 import argparse
-import json
-import sys
 from dataclasses import asdict
 
-from perfcore import files, sources
+from tabulate import tabulate
+
+from perfcore import sources, units
 from perfcore.cli import jobs, output, ring_job
 from perfcore.cli.points import parameter_sets
+from perfcore.errors import warn
 from perfcore.experiments import registry
 from perfcore.experiments.collectives import RING
+from perfcore.experiments.spec import Param
 from perfcore.hardware import catalogue, local
 from perfcore.hardware.device import Device
 from perfcore.plugins import files as plugin_files
 from perfcore.results import calibrations
-from perfcore.results.export import FORMAT_VERSION
 from perfcore.results.types import Point
 
 
-def _load_plugins(arguments: argparse.Namespace) -> None:
+def load_plugins(arguments: argparse.Namespace) -> None:
     plugins, faults = plugin_files.refresh(arguments.plugin)
     if faults:
         raise faults[0]
     for printed in filter(None, (plugin.printed for plugin in plugins)):
-        print(f"perfcore: {printed}; the rest of its output is not shown", file=sys.stderr)
+        warn(f"{printed}; the rest of its output is not shown")
 
 
-def serve(arguments: argparse.Namespace) -> None:
-    from perfcore.server import launch  # only this command needs Streamlit
-
-    launch.check_address(arguments.host, arguments.port)
-    _load_plugins(arguments)  # to refuse a faulty one here; the server loads them for itself
-    plugin_files.close()
-    launch.serve(
-        arguments.host,
-        arguments.port,
-        arguments.token,
-        arguments.trace,
-        arguments.plugin,
-        arguments.public_url,
-    )
+def _range(param: Param) -> str:
+    if param.is_number:
+        return f"{param.low} to {param.high}"
+    return "text" if param.is_text else " ".join(param.choices)
 
 
-def list_experiments(arguments: argparse.Namespace) -> None:
-    _load_plugins(arguments)
+def _listing() -> str:
+    sections = []
+    for experiment in registry.everything().values():
+        lines = [
+            [f"{p.name}={units.clipped(str(p.default).lower(), 24)}", _range(p), p.help]
+            for p in experiment.params
+        ]
+        variants = ", ".join(variant.name for variant in experiment.variants)
+        widths = [None, 28, 50]
+        table = lines and tabulate(lines, "", "plain", maxcolwidths=widths, disable_numparse=True)
+        body = f"{table or 'no parameters'}\nvariants: {variants}".replace("\n", "\n  ")
+        sections.append(f"{experiment.name}: {experiment.summary}\n  {body}")
+    return "\n\n".join([*sections, f"GPUs for --gpu: {', '.join(catalogue.catalogue())}"])
+
+
+def list_all(arguments: argparse.Namespace) -> None:
+    load_plugins(arguments)
     if not arguments.json:
-        print(output.experiment_list())
+        print(_listing())
         return
     experiments = [
         {
@@ -64,19 +70,15 @@ def list_experiments(arguments: argparse.Namespace) -> None:
         }
         for experiment in registry.everything().values()
     ]
-    gpus = list(catalogue.catalogue())
-    listing = {"format_version": FORMAT_VERSION, "experiments": experiments, "gpus": gpus}
-    print(json.dumps(listing, indent=1))
+    output.print_json({"experiments": experiments, "gpus": list(catalogue.catalogue())})
 
 
 def _points(arguments: argparse.Namespace, device: Device, sustained: bool = False) -> list[Point]:
-    _load_plugins(arguments)
+    load_plugins(arguments)
     experiment = registry.find(arguments.experiment)
     names = None if arguments.variants is None else arguments.variants.split(",")
     variants = experiment.choose_variants(names)
     sets = parameter_sets(experiment, arguments, device)
-    if arguments.out:
-        files.check_destination(arguments.out)
     load = "sustained" if sustained or experiment.always_sustained else "burst"
     return [Point(experiment.name, params, variants, load) for params in sets]
 
@@ -104,11 +106,8 @@ def run(arguments: argparse.Namespace) -> None:
     source = sources.live(device)
     if points != [source.ceilings_point()]:
         jobs.measure_ceilings(source, arguments.json)
-    planned = source.predict(points, to_measure=True)
-    job = source.measure(jobs.VIEWER, planned, again=True, profile=arguments.profile or None)
-    jobs.wait(job, points[0].experiment, arguments.json)
+    name, profile = points[0].experiment, arguments.profile or None
+    rows, job = jobs.measure(source, points, name, arguments.json, profile)
     if job.results or not (job.error or job.cancelled):
-        rows = source.predict(points, to_measure=True)  # the run may have been of the ceilings
-        sources.attach_results(rows, job)
         output.emit(rows, source, arguments, "live")
     jobs.raise_if_stopped(job)
