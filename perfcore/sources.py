@@ -350,6 +350,14 @@ def live(device: Device) -> LiveSource:
         return _live[device]
 
 
+def to_predict(gpu: str | None) -> Source:
+    """The named card; by default this machine's, or else the usual one."""
+    if gpu is None and local.gpus():
+        usable = local.find()  # a card that this torch cannot use can still be predicted for
+        return live(usable if usable.is_gpu else local.gpus()[0])
+    return predicted(catalogue.DEFAULT_GPU if gpu is None else gpu)
+
+
 def shut_down() -> None:
     """Stop every worker, and close the store."""
     analysis.close_all()

@@ -2,6 +2,7 @@
 
 import argparse
 from dataclasses import asdict
+from functools import partial
 
 from tabulate import tabulate
 
@@ -73,7 +74,9 @@ def list_all(arguments: argparse.Namespace) -> None:
     output.print_json({"experiments": experiments, "gpus": list(catalogue.catalogue())})
 
 
-def _points(arguments: argparse.Namespace, device: Device, sustained: bool = False) -> list[Point]:
+def requested_points(
+    arguments: argparse.Namespace, device: Device, sustained: bool = False
+) -> list[Point]:
     load_plugins(arguments)
     experiment = registry.find(arguments.experiment)
     names = None if arguments.variants is None else arguments.variants.split(",")
@@ -84,25 +87,19 @@ def _points(arguments: argparse.Namespace, device: Device, sustained: bool = Fal
 
 
 def predict(arguments: argparse.Namespace) -> None:
-    source: sources.Source
-    if arguments.gpu is None and local.gpus():
-        usable = local.find()  # a card that this torch cannot use can still be predicted for
-        source = sources.live(usable if usable.is_gpu else local.gpus()[0])
-    else:
-        source = sources.predicted(
-            catalogue.DEFAULT_GPU if arguments.gpu is None else arguments.gpu
-        )
+    source = sources.to_predict(arguments.gpu)
     if arguments.calibration:
         source = source.using(calibrations.named(arguments.calibration))
-    output.emit(source.predict(_points(arguments, source.device)), source, arguments, "predicted")
+    rows = source.predict(requested_points(arguments, source.device))
+    output.emit(rows, source, arguments, "predicted")
 
 
 def run(arguments: argparse.Namespace) -> None:
     if local.under_torchrun() and arguments.experiment.strip().lower() == RING.name:
-        ring_job.run(arguments, lambda device: _points(arguments, device, arguments.sustained))
+        ring_job.run(arguments, partial(requested_points, arguments, sustained=arguments.sustained))
         return
     device = local.find(arguments.device)
-    points = _points(arguments, device, arguments.sustained)
+    points = requested_points(arguments, device, arguments.sustained)
     source = sources.live(device)
     if points != [source.ceilings_point()]:
         jobs.measure_ceilings(source, arguments.json)

@@ -95,13 +95,19 @@ def _origin(row: Row, kind: str) -> str:
     return kind if row.measurement or row.status == "unsupported" else "predicted"
 
 
+def record(row: Row, kind: str, nested: bool) -> dict[str, Any]:
+    """As JSON has it if `nested`, and otherwise as a table's line."""
+    fields = row.to_json() if nested else row.record()
+    return with_origins(row, fields) | {"source": _origin(row, kind)}
+
+
 def _status(row: Row, kind: str) -> str:
     if _origin(row, kind) != "predicted" or row.status == "unsupported":
         return row.status
     return "predicted" if row.status == "ok" else f"{row.status} (predicted)"
 
 
-def _report(rows: Sequence[Row], source: Source, kind: str, explain_all: bool) -> str:
+def report(rows: Sequence[Row], source: Source, kind: str, explain_all: bool) -> str:
     first = rows[0].case.params
     varying = [name for name in first if any(r.case.params[name] != first[name] for r in rows)]
     fixed = " ".join(f"{name}={_shown(rows[0], name)}" for name in first if name not in varying)
@@ -172,14 +178,11 @@ def emit(rows: Sequence[Row], source: Source, arguments: argparse.Namespace, kin
 
     def as_json() -> str:
         records = [
-            with_origins(row, row.to_json())
-            | {"source": _origin(row, kind)}
-            | (_explained(row, source) if arguments.explain else {})
+            record(row, kind, nested=True) | (_explained(row, source) if arguments.explain else {})
             for row in rows
         ]
         return export.to_json(records, provenance)
 
-    saved = rows if arguments.out else []
-    flat = [with_origins(row, row.record()) | {"source": _origin(row, kind)} for row in saved]
-    as_text = partial(_report, rows, source, kind, arguments.explain)
+    flat = [record(row, kind, nested=False) for row in rows] if arguments.out else []
+    as_text = partial(report, rows, source, kind, arguments.explain)
     deliver(arguments, flat, provenance, as_json, as_text)

@@ -12,22 +12,10 @@ from perfcore.analysis.bench import GROUPS
 from perfcore.errors import InputError
 from perfcore.experiments.spec import Param
 from perfcore.llm.configs.load import presets
+from perfcore.traces.table_names import TABLES
 
 EVERY_GPU = "torchrun --standalone --nproc-per-node gpu -m perfcore report"
 TIMEOUT = Param("--timeout", "Time limit", 300, "seconds until the check is cut short", high=86400)
-# Each is this attribute of a trace's `Report`.
-TRACE_TABLES = {
-    "ops": "ops",
-    "shapes": "ops_by_shape",
-    "kernels": "kernels",
-    "annotations": "annotations",
-    "roofline": "roofline.rows",
-    "uncovered": "roofline.uncovered",
-    "findings": "evidence",
-    "ranks": "ranks",
-    "steps": "steps",
-    "gaps": "gaps",
-}
 
 _RUN_HELP = "a run file, a stored run's id or name, latest, all-ID, or a recording such as h100-sxm"
 _FILE: dict[str, Any] = {"type": Path, "metavar": "FILE"}
@@ -96,8 +84,8 @@ def _add_trace(commands: Any) -> None:
     trace.add_argument("files", nargs="+", **_FILE, help="a trace per rank, or their folder")
     trace.add_argument("--against", **_FILE, help="the trace from before")
     trace.add_argument("--rank", type=int, help="whose tables to show; default: the lowest")
-    tables = ", ".join(TRACE_TABLES)
-    trace.add_argument("--table", choices=TRACE_TABLES, metavar="NAME", help=tables)
+    tables = ", ".join(TABLES)
+    trace.add_argument("--table", choices=TABLES, metavar="NAME", help=tables)
     trace.add_argument("--search", default="", metavar="WORDS", help="keep the rows with these")
     trace.add_argument("--top", type=int, metavar="N", help="rows to print for each table")
     trace.flag("--full-names", "do not shorten names")

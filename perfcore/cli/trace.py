@@ -10,7 +10,6 @@ from operator import attrgetter
 from pathlib import Path
 
 from perfcore.cli import output, trace_text
-from perfcore.cli.parser import TRACE_TABLES
 from perfcore.errors import InputError
 from perfcore.escapes import printable
 from perfcore.hardware import catalogue
@@ -20,6 +19,7 @@ from perfcore.traces.compare import Comparison, compare, counterpart
 from perfcore.traces.model import Record
 from perfcore.traces.reader import read_path
 from perfcore.traces.report import Report, Run
+from perfcore.traces.table_names import TABLES
 
 _PROGRESS_S = 1.0
 
@@ -50,7 +50,7 @@ def _table(
     records = (
         getattr(change, name)
         if change and name in ("ops", "kernels")
-        else attrgetter(TRACE_TABLES[name])(report)
+        else attrgetter(TABLES[name])(report)
     )
     return document.matching(records, arguments.search)
 
