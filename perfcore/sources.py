@@ -63,7 +63,7 @@ class Source:
         return {}
 
     def ceilings_point(self) -> Point:
-        return Point(CEILINGS.name, CEILINGS.resolve({}, self.device), CEILINGS.choose_variants())
+        return CEILINGS.point(self.device)
 
     def _standard(self, results: Mapping[ResultKey, Measurement]) -> list[Measurement]:
         """Those results of the ceilings experiment that are at its default sizes."""

@@ -17,7 +17,7 @@ from topic_helpers import takeaway
 from perfcore import sources
 from perfcore.cli.main import main
 from perfcore.errors import InputError
-from perfcore.experiments import registry
+from perfcore.experiments import registry, timed_code
 from perfcore.experiments.attention import longest_sequence
 from perfcore.experiments.sweeps import opening_points
 from perfcore.findings import words
@@ -152,3 +152,21 @@ def test_a_takeaways_times_and_readings_are_the_tables(name):
         for figure, value in found.figures.items():
             if figure.endswith(("_s", "_cycles", "error")) or found.cause == "peak":
                 assert value in cells, figure
+
+
+def test_the_timed_code_is_found_from_the_workloads_imports():
+    def files(name):
+        return set(timed_code.reached_from(registry.find(name).timed_files))
+
+    assert files("tiling") >= {
+        "workloads/threads.py",
+        "workloads/matmul.py",  # its base class
+        "workloads/base.py",
+        "kernels/_tiling.cu",
+        "kernels/_formats.cuh",
+        "kernels/_nvrtc.py",
+    }
+    assert "kernels/_online_softmax.py" in files("decode")
+    assert files("copies") == {"workloads/transfers.py", "workloads/base.py"}
+    for header in (ROOT / "kernels").glob("*.cuh"):
+        assert f"kernels/{header.name}" in files("fusion")

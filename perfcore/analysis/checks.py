@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from perfcore import units
@@ -43,8 +43,7 @@ def plan_point(experiment: Experiment, given: Params, device: Device, predict: P
     """The point with as many layers as can be run. Raises, with the reason, if that is none."""
 
     def point(layers: int) -> Point:
-        params = experiment.resolve(given | {"layers": layers}, device)
-        return Point(experiment.name, params, experiment.choose_variants(), "sustained")
+        return replace(experiment.point(device, **given | {"layers": layers}), load="sustained")
 
     def excess(layers: int) -> str:
         return next(filter(None, map(_excess, predict([point(layers)]))), "")

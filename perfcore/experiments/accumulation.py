@@ -9,15 +9,7 @@ from perfcore.costmodel.terms import Term, launch_term
 from perfcore.dtypes import DTYPE_BYTES
 from perfcore.experiments.precision import ERROR
 from perfcore.experiments.results import Results, effect
-from perfcore.experiments.spec import (
-    Case,
-    Experiment,
-    Param,
-    Takeaway,
-    Variant,
-    kernel_files,
-    needs_triton,
-)
+from perfcore.experiments.spec import Case, Experiment, Param, Takeaway, Variant, needs_triton
 from perfcore.experiments.sweeps import doublings
 
 _ROW_CYCLES = 300  # assumed until it is probed
@@ -85,7 +77,6 @@ ACCUMULATION = Experiment(
         f"each addition is off by up to half a step, and the sum stops at "
         f"{stall(FORMATS[case.variant]):,}: rounding error = {_error(case):.2g}",
     ],
-    code=("workloads/numbers.py", *kernel_files("_running_sum")),
     workload="numbers:Accumulation",
     unsupported=lambda case: needs_triton(case.device) if case.device.is_gpu else None,
     terms=_terms,

@@ -37,7 +37,6 @@ BMM = Experiment(
     cost=_cost,
     formula=_formula,
     workload="matmul:BatchedMatmul",
-    code=("workloads/matmul.py",),
     unsupported=lambda case: "torch.bmm has no fp8" if case.params["dtype"] == "fp8" else None,
     size_blocks=MATMUL.size_blocks,
     axes={"batch": (doublings(1, 1024, 4), ())},

@@ -47,7 +47,6 @@ CEILINGS = Experiment(
     cost=_cost,
     formula=_formula,
     workload="ceilings:ceiling_probe",
-    code=("workloads/ceilings.py", "workloads/matmul.py"),
     advises=False,
     unsupported=lambda case: (
         case.device.lacks(case.variant) if case.variant in DTYPE_BYTES else None

@@ -10,7 +10,6 @@ from perfcore.experiments.cases import Result
 from perfcore.experiments.readings import bandwidth_reading
 from perfcore.experiments.results import Results, effect
 from perfcore.experiments.spec import Case, Experiment, Param, Takeaway, Variant, needs_gpu
-from perfcore.experiments.working_set import MEMORY_CODE
 from perfcore.kernels._thread_shapes import LOADS_IN_FLIGHT, THREADS, WARP
 
 ELEMENT_BYTES = 4
@@ -92,7 +91,6 @@ COALESCING = Experiment(
     ),
     cost=_cost,
     formula=_formula,
-    code=("workloads/memory.py", *MEMORY_CODE),
     workload="memory:Coalescing",
     unsupported=needs_gpu,
     terms=_terms,

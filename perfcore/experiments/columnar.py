@@ -142,7 +142,6 @@ COLUMNAR = Experiment(
         f"the first {_FEW_ROWS[_place(case)]:,} rows have a cost of their own: they do not "
         "keep every core busy",
     ],
-    code=("workloads/transfers.py",),
     workload="transfers:Columnar",
     unsupported=lambda case: None if case.variant == "host" else needs_gpu(case),
     terms=_terms,

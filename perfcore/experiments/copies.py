@@ -21,17 +21,11 @@ def _terms(case: Case, card: Card) -> list[Term]:
     if case.variant == "pinned":
         return [call, Term("the link to the host", "memory", size_bytes, "byte", byte_s, large)]
     first_bytes = min(size_bytes, _CACHED_BYTES)
+    rest_bytes = size_bytes - first_bytes
     return [
         call,
         Term("staging from the host's cache", "memory", first_bytes, "byte", byte_s, middle),
-        Term(
-            "staging from the host's DRAM",
-            "memory",
-            size_bytes - first_bytes,
-            "byte",
-            byte_s,
-            large,
-        ),
+        Term("staging from the host's DRAM", "memory", rest_bytes, "byte", byte_s, large),
     ]
 
 
@@ -69,7 +63,6 @@ COPIES = Experiment(
     ),
     cost=_cost,
     formula=lambda case: [f"one blocking copy of {case.params['size_bytes']:,} B"],
-    code=("workloads/transfers.py",),
     workload="transfers:Copies",
     unsupported=needs_gpu,
     terms=_terms,

@@ -72,7 +72,6 @@ DIVERGENCE = Experiment(
         f"FLOPs = 2 · {case.params['threads']:,} threads · {case.params['steps']:,} steps",
         f"instructions = an SM's warps · {_paths(case)} paths in each · steps",
     ],
-    code=("workloads/threads.py", "kernels/_branching.cu", "kernels/_branching.py"),
     workload="threads:Divergence",
     unsupported=needs_gpu,
     terms=_terms,

@@ -68,7 +68,6 @@ ELEMENTWISE = Experiment(
     variants=(Variant("axpy", "a·x + y"), Variant("relu", "max(x, 0)")),
     cost=_cost,
     formula=_formula,
-    code=("workloads/memory.py",),
     workload="memory:Elementwise",
     advises=False,
     page="Memory",

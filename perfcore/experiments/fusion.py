@@ -11,7 +11,6 @@ from perfcore.experiments.spec import (
     Param,
     Takeaway,
     Variant,
-    kernel_files,
     needs_storage_dtype,
     needs_triton,
 )
@@ -113,13 +112,6 @@ FUSION = Experiment(
     cost=_cost,
     formula=_formula,
     workload="fusion:Fusion",
-    code=(
-        "workloads/fusion.py",
-        "kernels/gelu.cu",
-        "kernels/_formats.cuh",
-        *kernel_files("gelu", "gelu_cuda", "_nvrtc"),
-        *kernel_files("sincos", "softmax", "rmsnorm", "_pointwise", "_rows"),
-    ),
     unsupported=_unsupported,
     diagnose=_diagnose,
     profile="launches",

@@ -4,14 +4,7 @@ from dataclasses import replace
 
 from perfcore import units
 from perfcore.costmodel.kernels import Cost
-from perfcore.experiments.spec import (
-    Case,
-    Experiment,
-    Param,
-    Variant,
-    kernel_files,
-    needs_triton,
-)
+from perfcore.experiments.spec import Case, Experiment, Param, Variant, needs_triton
 from perfcore.experiments.whole_model import (
     HALF,
     LAYERS,
@@ -109,12 +102,6 @@ GENERATE = Experiment(
     formula=_formula,
     workload="generate:Generate",
     recorded=False,
-    code=(
-        "workloads/generate.py",
-        "workloads/decoder.py",
-        *kernel_files("_decoder_layer", "_rows", "rmsnorm", "linear", "quantize", "groups"),
-        *kernel_files("attention", "_attention_blocks", "_online_softmax", "decode", "splits"),
-    ),
     unsupported=_unsupported,
     diagnose=_diagnose,
     validate=validate_model,

@@ -160,7 +160,6 @@ KV_CACHE: Experiment = Experiment(
     cost=_cost,
     formula=_formula,
     workload="generate:KvCache",
-    code=("workloads/generate.py", "workloads/decoder.py"),
     unsupported=lambda case: (
         needs_storage_dtype(case.params["dtype"])
         or (

@@ -10,7 +10,6 @@ from perfcore.experiments.readings import Reading, detail
 from perfcore.experiments.results import ASSUMED, Results, effect
 from perfcore.experiments.spec import Case, Experiment, Param, Takeaway, Variant, needs_gpu
 from perfcore.experiments.sweeps import doublings
-from perfcore.experiments.working_set import MEMORY_CODE
 from perfcore.findings import listed
 from perfcore.kernels._thread_shapes import NODE_BYTES, SHARED_BYTES, THREADS
 
@@ -113,7 +112,6 @@ LATENCY = Experiment(
         f"one in every {NODE_BYTES} B",
         "cycles = the SM's own counter, read before and after, / links",
     ],
-    code=("workloads/memory.py", *MEMORY_CODE),
     workload="memory:Latency",
     unsupported=_unsupported,
     terms=_terms,

@@ -15,7 +15,6 @@ from perfcore.experiments.spec import (
     Experiment,
     Param,
     Variant,
-    kernel_files,
     needs_storage_dtype,
     needs_triton,
 )
@@ -139,7 +138,6 @@ LINEAR = Experiment(
     cost=_cost,
     formula=_formula,
     workload="linear:Linear",
-    code=("workloads/linear.py", *kernel_files("linear", "quantize", "groups")),
     unsupported=_unsupported,
     cannot_run=_cannot_run,
     diagnose=_diagnose,

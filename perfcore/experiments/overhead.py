@@ -119,7 +119,6 @@ OVERHEAD: Experiment = Experiment(
         + f" · (2·{case.params['width']}² + {case.params['width']})",
         "kernels = 2 · steps · layers, whatever the batch and width",
     ],
-    code=("workloads/layers.py",),
     workload="layers:Overhead",
     unsupported=lambda case: (
         "CUDA graphs need an NVIDIA GPU"

@@ -88,7 +88,6 @@ POWER = Experiment(
         f"FLOPs = 2 · {case.params['size']}³",
         "zeros are taken never to reach the power limit; energy = power · time",
     ],
-    code=("workloads/numbers.py", "workloads/matmul.py"),
     workload="numbers:Power",
     unsupported=_unsupported,
     readings=METERED,

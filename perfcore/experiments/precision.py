@@ -107,7 +107,6 @@ PRECISION = Experiment(
     ),
     cost=_cost,
     formula=_formula,
-    code=("workloads/numbers.py", *MATMUL.code, *LINEAR.code),
     workload="numbers:precision",
     unsupported=lambda case: Experiment.why_unsupported(*borrowed(case)),
     readings=(ERROR,),

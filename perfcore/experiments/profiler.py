@@ -7,14 +7,7 @@ from perfcore.dtypes import DTYPE_BYTES
 from perfcore.experiments.attention import ATTENTION
 from perfcore.experiments.fusion import FUSION
 from perfcore.experiments.matmul import MATMUL
-from perfcore.experiments.spec import (
-    DTYPE,
-    Case,
-    Experiment,
-    Param,
-    Variant,
-    needs_storage_dtype,
-)
+from perfcore.experiments.spec import DTYPE, Case, Experiment, Param, Variant, needs_storage_dtype
 
 MLP_LAYERS = 4
 PROFILED_CALLS = 3
@@ -53,10 +46,8 @@ def _cost(case: Case) -> Cost:
         return other[0].cost(other[1])
     op, size, dtype = case.params["op"], case.params["size"], case.params["dtype"]
     if op == "add":
-        step, tensor_bytes = (
-            elementwise_call("add", size**2, 3, dtype),
-            size**2 * DTYPE_BYTES[dtype],
-        )
+        step = elementwise_call("add", size**2, 3, dtype)
+        tensor_bytes = size**2 * DTYPE_BYTES[dtype]
         return Cost(step.flops, "fp32", (step,), 2 * tensor_bytes, tensor_bytes)
     return mlp_cost(size, size, MLP_LAYERS, dtype, backward=op == "mlp_backward")
 

@@ -16,7 +16,6 @@ from perfcore.experiments.spec import (
     Param,
     Takeaway,
     Variant,
-    kernel_files,
     needs_triton,
 )
 from perfcore.experiments.sweeps import doublings
@@ -68,7 +67,6 @@ SIGMOIDS = Experiment(
         f"bytes = ({' + '.join(map(str, _PASSES[case.variant]))}) passes · "
         f"{case.params['elements']:,} · {DTYPE_BYTES[case.params['dtype']]} B"
     ],
-    code=("workloads/layers.py", *kernel_files("_sigmoids")),
     workload="layers:Sigmoids",
     unsupported=lambda case: None if case.variant == "eager" else needs_triton(case.device),
     page="Fusion",
@@ -141,7 +139,6 @@ CHECKPOINTING = Experiment(
     ),
     cost=_checkpointing_cost,
     formula=_checkpointing_formula,
-    code=("workloads/layers.py",),
     workload="layers:Checkpointing",
     readings=(_MEMORY,),
     page="Fusion",

@@ -3,11 +3,11 @@
 import hashlib
 from collections.abc import Iterable, Mapping
 from functools import cache
-from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, Protocol, Self
 
 from perfcore.errors import InputError, quoted
+from perfcore.experiments import timed_code
 from perfcore.experiments.spec import Experiment
 
 # One line for each declaration in this package. Tabs of a page come in this order.
@@ -47,7 +47,7 @@ def declared(line: str) -> Experiment:
 
 
 EXPERIMENTS = {each.name: each for each in map(declared, _DECLARATIONS)}
-_SHARED_CODE = ("measure/timer.py", "measure/point.py", "workloads/base.py", "kernels/_launch.py")
+_TIMER_CODE = ("measure/timer.py", "measure/point.py")
 
 _plugins: Mapping[str, Experiment] = {}
 
@@ -110,10 +110,9 @@ def find(name: str) -> Experiment:
 
 @cache
 def _hashed(code: tuple[str, ...], users_code: str) -> str:
-    package = Path(__file__).parents[1]
     digest = hashlib.sha256(users_code.encode())
-    for path in (*code, *_SHARED_CODE):
-        digest.update((package / path).read_bytes())
+    for file in (*timed_code.reached_from(code), *_TIMER_CODE):
+        digest.update((timed_code.PACKAGE / file).read_bytes())
     return digest.hexdigest()[:12]
 
 
@@ -121,6 +120,5 @@ def revision(name: str) -> str:
     """A hash of the code that an experiment times, and of the timer."""
     experiment = find(name)
     own = experiment.name
-    return _hashed(
-        experiment.code, own.plugin.snapshot.digest if isinstance(own, PluginName) else ""
-    )
+    users_code = own.plugin.snapshot.digest if isinstance(own, PluginName) else ""
+    return _hashed(experiment.timed_files, users_code)

@@ -137,8 +137,8 @@ class Experiment:
     variants: tuple[Variant, ...]
     cost: Callable[[Case], Cost]
     formula: Callable[[Case], list[str]]  # how the FLOPs and bytes arise, with the numbers in
-    code: tuple[str, ...]  # source files whose change makes stored timings stale
     workload: str = ""  # "module:name" in perfcore.workloads: what makes a case's torch side
+    code: tuple[str, ...] = ()  # timed source files that the workload's imports do not lead to
     unsupported: Callable[[Case], str | None] = lambda case: None
     # A cause, given the limit at the plain ceilings and the time over theirs (None if unknown).
     diagnose: Callable[[Case, str, float | None], Finding | None] = lambda case, limit, gap: None
@@ -181,6 +181,11 @@ class Experiment:
     # Further settings for them. One may also name `variants`, or ask for a `profile`.
     also_recorded: Callable[[Device], Iterable[Params]] = lambda device: ()
 
+    @property
+    def timed_files(self) -> tuple[str, ...]:
+        module = self.workload.partition(":")[0]
+        return (f"workloads/{module}.py", *self.code) if module else self.code
+
     def why_unsupported(self, case: Case) -> str | None:
         lacking = case.device.lacks(case.params["dtype"]) if "dtype" in case.params else None
         return lacking or self.unsupported(case)
@@ -204,6 +209,10 @@ class Experiment:
             params[param.name] = parsed.get(param.name, param.default_for(params, device))
         self.validate(params)
         return params
+
+    def point(self, device: Device, /, **given: object) -> Point:
+        """The usual variants, at the defaults but for what is given."""
+        return Point(self.name, self.resolve(given, device), self.choose_variants())
 
 
 _Named = TypeVar("_Named", Param, Variant)

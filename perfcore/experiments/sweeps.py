@@ -82,9 +82,8 @@ def opening_points(
     experiment: Experiment, device: Device, axis: str = "", /, **given: object
 ) -> list[Point]:
     """What its page measures: the selected point, `also` and the sweep."""
-    focus = experiment.resolve(given, device)
-    selected = Point(experiment.name, focus, experiment.choose_variants())
-    points = [selected, *experiment.also(selected)]
+    selected = experiment.point(device, **given)
+    focus, points = selected.params, [selected, *experiment.also(selected)]
     if axis := axis or next(iter(experiment.axes), ""):
         sweep = declared_sweep(experiment, focus, axis, device)
         along = (sweep.at(value) for value in sweep.positions())

@@ -107,10 +107,6 @@ TILING = Experiment(
     ),
     cost=_cost,
     formula=_formula,
-    code=(
-        "workloads/threads.py",
-        *(f"kernels/{name}" for name in ("_tiling.cu", "_tiling.py", "_formats.cuh")),
-    ),
     workload="threads:Tiling",
     unsupported=needs_gpu,
     terms=_terms,

@@ -140,7 +140,6 @@ TRAIN_STEP = Experiment(
     formula=_formula,
     workload="train_step:TrainStep",
     recorded=False,
-    code=("workloads/train_step.py",),
     unsupported=_unsupported,
     diagnose=_diagnose,
     validate=validate_model,

@@ -15,9 +15,6 @@ from perfcore.hardware.device import Device
 from perfcore.kernels._thread_shapes import KEPT_EVERY, LOADS_IN_FLIGHT, THREADS, VECTOR_BYTES
 from perfcore.results.types import Point
 
-MEMORY_CODE = tuple(
-    f"kernels/{name}" for name in ("_memory.cu", "_memory.py", "_thread_shapes.py", "_nvrtc.py")
-)
 L2_TERM = "L2 bandwidth"
 _MIB = 2**20
 _BLOCK_BYTES = THREADS * LOADS_IN_FLIGHT * VECTOR_BYTES
@@ -54,7 +51,7 @@ def _terms(case: Case, card: Card) -> list[Term]:
 
 def in_l2(device: Device) -> Point:
     """A point whose row has the price of a byte from L2."""
-    return Point(WORKING_SET.name, WORKING_SET.resolve({}, device), WORKING_SET.choose_variants())
+    return WORKING_SET.point(device)
 
 
 def _formula(case: Case) -> list[str]:
@@ -106,7 +103,6 @@ WORKING_SET = Experiment(
     variants=(Variant("read", "A CUDA C++ kernel that sums the array over and over"),),
     cost=_cost,
     formula=_formula,
-    code=("workloads/memory.py", *MEMORY_CODE),
     workload="memory:WorkingSet",
     unsupported=needs_gpu,
     diagnose=lambda case, limit, gap: (

@@ -104,9 +104,8 @@ class Checkpointing(_Mlp):
         parts = (inputs[0][rows], inputs[1][rows], *inputs[2:])
 
         def plain(dtype: torch.dtype) -> torch.Tensor:
-            return self._gradients(tuple(p.detach().to(dtype).requires_grad_() for p in parts), 0)[
-                0
-            ]
+            leaves = tuple(part.detach().to(dtype).requires_grad_() for part in parts)
+            return self._gradients(leaves, 0)[0]
 
         return self._against(output[0][rows], plain)
 

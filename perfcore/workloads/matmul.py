@@ -49,9 +49,8 @@ class BatchedMatmul(Matmul):
     def inputs(self) -> Tensors:
         batch, m, n, k = (self.params[name] for name in ("batch", *"mnk"))
         nt = self.params["layout"] == "nt"
-        return self.random(batch, m, k), self.random(batch, n, k).mT if nt else self.random(
-            batch, k, n
-        )
+        b = self.random(batch, n, k).mT if nt else self.random(batch, k, n)
+        return self.random(batch, m, k), b
 
     def bind(self, inputs: Tensors) -> Call:
         return lambda: (_mm_tf32 if self.dtype_name == "tf32" else torch.bmm)(*inputs)
