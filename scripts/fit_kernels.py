@@ -45,12 +45,13 @@ Key = tuple[str, str, str]  # a table, an entry and its field
 
 # By the ending of "table field", first match: (the start, the least possible, the most possible).
 _FREE = (1e-300, 1e300)
-_STARTS = {
+_STARTS: dict[str | tuple[str, ...], tuple[float, float, float]] = {
     "elementwise latency_cycles": (500, *_FREE),  # about one more trip to L2 and back
     "token_cycles": (10, *_FREE),
+    "step_cycles": (0.1, *_FREE),
     "mask_cycles": (0.01, *_FREE),
     ("element_cycles", "score_cycles"): (0.2, *_FREE),
-    ("tile_cycles", "row_cycles", "split_cycles"): (100, *_FREE),
+    ("tile_cycles", "row_cycles", "split_cycles", "slice_cycles"): (100, *_FREE),
     "_cycles": (2000, *_FREE),
     "diagonal_keys": (64, *_FREE),  # half a block
     "overlap": (3, 1, 1e300),  # two times take no longer than their sum
@@ -225,17 +226,22 @@ def _spreads(cards: Mapping[str, Card], timed: Sequence[Timed]) -> dict[str, flo
     } | {"unmodelled": _UNMODELLED_SPREAD}
 
 
+def tables_as_toml(fit: fits.Fit, spreads: Mapping[str, float]) -> list[str]:
+    lines = ["", "[spreads]", *(f'"{family}" = {spread}' for family, spread in spreads.items())]
+    for table in fits.TABLES:
+        if entries := getattr(fit, table):
+            lines += ["", f"[{table}]"]
+        for name, entry in sorted(entries.items()):
+            own = {k: v for k, v in entry._asdict().items() if v != entry._field_defaults[k]}
+            lines.append(f'"{name}" = {{ {", ".join(f"{k} = {v:g}" for k, v in own.items())} }}')
+    return lines
+
+
 def as_toml(card: Card, spreads: Mapping[str, float], count: int) -> str:
     lines = [f"# Written by scripts/fit_kernels.py from {count:,} timings. See __init__.py.", ""]
     lines += [f'gpu = "{card.fit.gpu}"', f"capability = {list(card.fit.capability)}"]
     lines += ["", "[constants]", *(f"{name} = {v:g}" for name, v in card.constants.items())]
-    lines += ["", "[spreads]", *(f'"{family}" = {spread}' for family, spread in spreads.items())]
-    for table in fits.TABLES:
-        lines += ["", f"[{table}]"]
-        for name, entry in sorted(getattr(card.fit, table).items()):
-            own = {k: v for k, v in entry._asdict().items() if v != entry._field_defaults[k]}
-            lines.append(f'"{name}" = {{ {", ".join(f"{k} = {v:g}" for k, v in own.items())} }}')
-    return "\n".join(lines) + "\n"
+    return "\n".join([*lines, *tables_as_toml(card.fit, spreads), ""])
 
 
 def main() -> None:

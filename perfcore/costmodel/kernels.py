@@ -28,10 +28,23 @@ class Elementwise(NamedTuple):
     width: int = 0  # of the rows that it reduces, if it does
     reused_bytes: int = 0  # the size of a tensor that the kernel before it has just written
     cold: bool = False  # other kernels sweep L2 between its calls, however small it is
+    steps: float = 0  # of its inner loops, in all: a window's taps, or an index's dimensions
+
+
+class ImplicitGemm(NamedTuple):
+    """A convolution or one of its gradients, as the matmul that cuDNN makes of it."""
+
+    kind: str  # a key of `Fit.convolution`
+    m: int
+    n: int
+    k: int  # for each tap
+    taps: float
+    groups: int
+    splits_k: bool  # a weight's gradient has few tiles and a long sum
 
 
 class FusedAttention(NamedTuple):
-    """Fused self-attention, with any helper kernels that its backend runs."""
+    """Fused attention, with any helper kernels that its backend runs."""
 
     backend: str  # flash, cudnn, triton or triton_pointers
     backward: bool
@@ -41,6 +54,8 @@ class FusedAttention(NamedTuple):
     head_dim: int
     causal: bool
     share: float = 1.0  # of the pass, where it is listed as several kernels
+    keys: int = 0  # where there are not as many as queries
+    extras: tuple[str, ...] = ()  # what makes each score dearer, such as a bias or dropout
 
 
 class DecodeAttention(NamedTuple):
@@ -53,7 +68,7 @@ class DecodeAttention(NamedTuple):
     splits: int = 0  # 0 where the library's rule is not known
 
 
-Kernel = Gemm | Elementwise | FusedAttention | DecodeAttention
+Kernel = Gemm | ImplicitGemm | Elementwise | FusedAttention | DecodeAttention
 
 
 @dataclass(frozen=True)

@@ -10,16 +10,20 @@ from perfcore.costmodel.kernels import (
     Elementwise,
     FusedAttention,
     Gemm,
+    ImplicitGemm,
     KernelCall,
     Timing,
 )
 from perfcore.costmodel.timing.attention import attention_timing, decode_timing
+from perfcore.costmodel.timing.convolution import convolution_timing
 from perfcore.costmodel.timing.elementwise import elementwise_timing
 from perfcore.costmodel.timing.gemm import gemm_timing
 
 # What a model's code takes in Python for each kernel, over one bare operator's launch. It is the
 # KV cache experiment's decoder's, and varies by half with the host.
 MODEL_PYTHON_RATIO = 4
+# The share of a launch's cost that lies between kernels, where a profiler does not count it.
+GAP_SHARE = 0.4
 
 
 @dataclass(frozen=True)
@@ -33,10 +37,16 @@ class Prediction:
     # overlapping, and none of them.
     low_s: float
     high_s: float
+    idle_s: float = 0.0  # the part of `launch_s` in which no kernel runs
 
     @property
     def time_s(self) -> float:
         return self.launch_s + self.memory_s + self.compute_s
+
+    @property
+    def kernel_time_s(self) -> float:
+        """The sum of the kernels' durations, as a profiler gives it."""
+        return self.time_s - self.idle_s
 
     @property
     def parts_s(self) -> dict[str, float]:
@@ -58,6 +68,11 @@ def can_price(call: KernelCall, card: Card) -> bool:
     return call.unit in card.flops_per_s or (memory_bound and call.unit == "fp32")
 
 
+def gap_s(card: Card) -> float:
+    """Between one kernel's end and the next one's start."""
+    return GAP_SHARE * (card.constants["launch_s"] if card.modelled else card.launch_s)
+
+
 def _compute_s(call: KernelCall, card: Card) -> float:
     return call.flops / rate if (rate := card.flops_per_s.get(call.unit)) else 0.0
 
@@ -72,6 +87,8 @@ def kernel_timing(call: KernelCall, card: Card, effects: Effects = Effects.MISAL
         return gemm_timing(kernel, card, effects)
     if isinstance(kernel, Elementwise):
         timing = elementwise_timing(kernel, traffic_bytes, card, effects)
+    elif isinstance(kernel, ImplicitGemm):
+        timing = convolution_timing(kernel, call.unit, traffic_bytes, card, effects)
     elif isinstance(kernel, FusedAttention):
         timing = attention_timing(kernel, call.unit, traffic_bytes, card, effects)
     elif isinstance(kernel, DecodeAttention):
@@ -98,7 +115,7 @@ def predict(
     end before they are all issued. `sustained` is for a card that never rests, and so runs at its
     power cap. The range is each kernel's, weighted by their times.
     """
-    launch_s = memory_s = compute_s = low_s = high_s = host_s = 0.0
+    launch_s = memory_s = compute_s = low_s = high_s = host_s = gaps_s = 0.0
     for call in kernels:
         if not can_price(call, card):
             return None
@@ -115,6 +132,7 @@ def predict(
             low_s += call.count * max(start_s, work_s)
             high_s += call.count * (start_s + moving_s + computing_s)
         launch_s += call.count * start_s
+        gaps_s += call.count * gap_s(card)
         host_s += call.count * python_s
         if memory_bound:
             memory_s += call.count * work_s
@@ -128,4 +146,5 @@ def predict(
     elif time_s:
         spread = card.spreads["unmodelled"] if host_s > kernels_s else high_s / kernels_s
         low_s, high_s = time_s / spread, time_s * spread
-    return Prediction(launch_s + (time_s - kernels_s), memory_s, compute_s, low_s, high_s)
+    waiting_s = time_s - kernels_s
+    return Prediction(launch_s + waiting_s, memory_s, compute_s, low_s, high_s, gaps_s + waiting_s)

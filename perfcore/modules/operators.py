@@ -42,11 +42,17 @@ def _call(func: Any, args: Sequence[Any], kwargs: Mapping[str, Any], result: Any
 
 def _as_dispatched(call: Call, device: Device) -> Call:
     """SDPA takes cuDNN where torch prefers that, unless the user's code has switched it off."""
-    if call.name != SDPA or not torch.backends.cuda.cudnn_sdp_enabled():
+    if call.name != SDPA:
         return call
-    if device.capability in _CUDNN_FIRST or not torch.backends.cuda.flash_sdp_enabled():
+    flash = torch.backends.cuda.flash_sdp_enabled()
+    if torch.backends.cuda.cudnn_sdp_enabled() and (device.capability in _CUDNN_FIRST or not flash):
         return replace(call, name="aten::_scaled_dot_product_cudnn_attention")
-    return call
+    q, k, v, bias, _, *rest = call.arguments
+    if bias != "None" or not flash:
+        return call
+    return replace(
+        call, name="aten::_scaled_dot_product_flash_attention", arguments=(q, k, v, *rest)
+    )
 
 
 def _unit(work: Work, device: Device) -> str:

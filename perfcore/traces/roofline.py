@@ -60,7 +60,7 @@ def _row(group: Group, work: Work, card: Card | None) -> Record:
     row: Record = {"name": group.name, "shapes": group.shapes, "calls": group.calls}
     row |= dict.fromkeys(("recoverable_s", "self_gpu_s", "predicted_s", "roofline_s"))
     row |= dict.fromkeys(("roof_share", "limit"))
-    if card and (prediction := predict([work.kernel_call(group.name, unit)], card)):
+    if card and (prediction := predict(work.kernel_calls(group.name, unit), card)):
         row["predicted_s"] = prediction.time_s * group.calls
     above = None
     if sheet:

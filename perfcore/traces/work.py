@@ -79,7 +79,7 @@ def _gpu_traits(trace: Trace) -> Ints:
     return np.array([_traits(trace.names[gpu.name[i]], gpu.kind[i]) for i in first], int)[which]
 
 
-def _element_bytes(kernel: str) -> int | None:
+def element_bytes(kernel: str) -> int | None:
     match = _CAT_ELEMENT.search(kernel)
     return match and int(match[2] or (4 if match[1] == "float" else 2))
 
@@ -110,7 +110,7 @@ class _Modeller:
         if (call := self.call(index)) is None:
             return NO_SHAPES
         caller, later = self.call(self._host.parent[index]), self._later(index)
-        call = replace(call, caller=caller, later=later, element_bytes=_element_bytes(kernel))
+        call = replace(call, caller=caller, later=later, element_bytes=element_bytes(kernel))
         try:
             work = work_of(call)
         except NoModelError as error:

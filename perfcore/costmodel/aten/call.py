@@ -3,11 +3,11 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import prod
 from typing import Any, NamedTuple
 
-from perfcore.costmodel.kernels import Gemm, Kernel, KernelCall
+from perfcore.costmodel.kernels import Elementwise, Gemm, Kernel, KernelCall
 from perfcore.dtypes import DTYPE_BYTES
 
 ELEMENT_BYTES = DTYPE_BYTES | {"fp64": 8, "int64": 8, "int32": 4, "int16": 2, "int8": 1, "bool": 1}
@@ -49,18 +49,36 @@ class Tensor:
         return self.elements * self.element_bytes
 
     @property
+    def all_strides(self) -> Sizes:
+        """Unrecorded strides are row-major."""
+        if self.strides and len(self.strides) == len(self.sizes):
+            return self.strides
+        return tuple(prod(self.sizes[axis + 1 :]) for axis in range(len(self.sizes)))
+
+    @property
     def steps(self) -> list[tuple[int, int]]:
-        """The (stride, size) of each dimension over 1. Unrecorded strides are row-major."""
-        strides = self.strides
-        if not strides or len(strides) != len(self.sizes):
-            strides = tuple(prod(self.sizes[axis + 1 :]) for axis in range(len(self.sizes)))
-        return [pair for pair in zip(strides, self.sizes, strict=True) if pair[1] > 1]
+        """The (stride, size) of each dimension over 1."""
+        return [pair for pair in zip(self.all_strides, self.sizes, strict=True) if pair[1] > 1]
 
     @property
     def is_dense(self) -> bool:
         """Its elements fill one stretch of memory, in any order of dimensions."""
         ordered = sorted(self.steps)
         return all(s == prod(n for _, n in ordered[:i]) for i, (s, _) in enumerate(ordered))
+
+    @property
+    def is_contiguous(self) -> bool:
+        return self.steps == Tensor(self.sizes, self.dtype).steps
+
+    @property
+    def is_channels_last(self) -> bool:
+        strides = self.strides or ()
+        return len(strides) in (4, 5) and strides[1] == 1 and not self.is_contiguous
+
+    def resized(self, sizes: Iterable[int]) -> "Tensor":
+        """A new, contiguous tensor of the same dtype."""
+        storage = self.storage and Storage(-1, 0, 2**62, self.element_bytes)
+        return Tensor(tuple(sizes), self.dtype, None, storage)
 
     @property
     def stored_bytes(self) -> int:
@@ -82,6 +100,14 @@ class Call:
     caller: "Call | None" = None
     later: Iterable["Call"] = ()
     element_bytes: int | None = None
+
+    @property
+    def followed(self) -> bool:
+        """From a user's code, so it stands for the operators that it calls too.
+
+        A trace lists each of those by itself, with its own kernels.
+        """
+        return self.results is not None
 
     def at(self, index: int | None) -> Argument:
         return self.arguments[index] if index is not None and index < len(self.arguments) else None
@@ -127,16 +153,60 @@ class Work:
     # The experiment that measures the same thing, and its parameters.
     experiment: str = ""
     params: Mapping[str, Any] = field(default_factory=dict)
+    kernel_bytes: float | None = None  # what `kernel` really moves, if not the least that it could
+    helpers: tuple[KernelCall, ...] = ()  # the other kernels that the call launches
+    workspace_bytes: int = 0  # held only during the call
 
     @property
     def on_tensor_cores(self) -> bool:
         return self.family in ("matmul", "convolution", "attention")
 
+    @property
+    def modelled(self) -> bool:
+        """Whether it is priced by a model of its own kind, and not at the card's best rates."""
+        return self.kernel is not None
+
+    def run_as(self, main: KernelCall, *helpers: KernelCall) -> "Work":
+        return replace(self, kernel=main.kernel, kernel_bytes=main.traffic_bytes, helpers=helpers)
+
+    def with_helpers(self, *helpers: KernelCall, workspace_bytes: int = 0) -> "Work":
+        workspace_bytes += self.workspace_bytes
+        return replace(self, helpers=self.helpers + helpers, workspace_bytes=workspace_bytes)
+
+    def kernel_calls(self, name: str, unit: str) -> list[KernelCall]:
+        """All that CUDA runs for the call. The first has `name`, and the FLOPs that no other has.
+
+        `unit` is the work's own, or tf32 where fp32 runs as that.
+        """
+        others = (_in_unit(call, unit) if call.flops else call for call in self.helpers)
+        return [self.kernel_call(name, unit), *others]
+
     def kernel_call(self, name: str, unit: str) -> KernelCall:
-        """As the pricer takes it. `unit` is the work's own, or tf32 where fp32 runs as that."""
-        kernel = self.kernel._replace(dtype=unit) if isinstance(self.kernel, Gemm) else self.kernel
-        flops = 0 if self.only_moves else self.flops
-        return KernelCall(name, flops, self.traffic_bytes, unit, kernel=kernel)
+        flops = 0 if self.only_moves else self.flops - sum(call.flops for call in self.helpers)
+        moved_bytes = self.traffic_bytes if self.kernel_bytes is None else self.kernel_bytes
+        return _in_unit(KernelCall(name, flops, moved_bytes, kernel=self.kernel), unit)
+
+
+def _in_unit(call: KernelCall, unit: str) -> KernelCall:
+    kernel = call.kernel._replace(dtype=unit) if isinstance(call.kernel, Gemm) else call.kernel
+    return replace(call, unit=unit, kernel=kernel)
+
+
+def launch(
+    kind: str, elements: float, traffic_bytes: float, *, blocks: float = 0, steps: float = 0
+) -> KernelCall:
+    """One of PyTorch's kernels. `blocks` share its elements, where too few can leave SMs idle.
+
+    In a network, about half of what it moves has just been written by the kernel before it.
+    """
+    width = max(round(elements / blocks), 1) if blocks else 0
+    elements = width * max(round(blocks), 1) if blocks else round(elements)
+    kernel = Elementwise(kind, elements, width, round(traffic_bytes / 2), True, steps)
+    return KernelCall(kind, 0, traffic_bytes, kernel=kernel)
+
+
+def padded(size: int, multiple: int) -> int:
+    return -(-size // multiple) * multiple
 
 
 def no_formula(call: Call) -> NoModelError:

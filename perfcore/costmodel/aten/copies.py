@@ -1,19 +1,33 @@
 """Operators that only move or write bytes: copies, fills, lookups and scatters."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
-from perfcore.costmodel.aten.call import Call, NoModelError, Tensor, Work, aten, stored_bytes
+from perfcore.costmodel.aten.call import (
+    Call,
+    NoModelError,
+    Tensor,
+    Work,
+    aten,
+    launch,
+    stored_bytes,
+)
+from perfcore.costmodel.aten.elementwise import filled, iterated
+from perfcore.costmodel.kernels import KernelCall
+
+_WHOLE_ROW = 8  # elements under one index, from which they are copied with wide loads
+_UNSORTED_ROWS = 3072  # up to here, an embedding's gradient is summed without a sort
 
 FILLS = aten("fill_ zero_ normal_ uniform_ bernoulli_")
 FACTORIES = aten(
     "zeros ones full arange eye rand randn randint scalar_tensor zeros_like ones_like full_like "
     "rand_like randn_like new_zeros new_ones new_full"
 )
-COPIES = aten(
-    "copy clone _to_copy stack flip roll repeat constant_pad_nd slice_backward select_backward"
-)
+COPIES = aten("copy clone _to_copy repeat constant_pad_nd slice_backward select_backward")
+SHIFTS = aten("flip roll")
 GATHERS = aten("embedding index index_select gather take")
-SCATTERS = aten("index_put_ index_copy_ scatter_")
+SCATTERS = aten("index_copy scatter scatter_add index_add", in_place=True)
+INDEX_PUTS = aten("index_put _index_put_impl", in_place=True)
 
 
 def _work(read: Sequence[Tensor], output: Tensor, more_bytes: int = 0) -> Work:
@@ -22,40 +36,131 @@ def _work(read: Sequence[Tensor], output: Tensor, more_bytes: int = 0) -> Work:
     return Work("pointwise", elements, traffic_bytes, output=output, only_moves=True)
 
 
+def _written(call: Call, output: Tensor) -> Work:
+    random = launch("activation: dropout", output.elements, output.dense_bytes)
+    is_random = any(word in call.name for word in ("rand", "normal", "uniform", "bernoulli"))
+    return _work([], output).run_as(random if is_random else filled(output))
+
+
 def fill(call: Call) -> Work:
-    return _work([], call.tensor(0))
+    return _written(call, call.tensor(0))
 
 
 def factory(call: Call) -> Work:
-    return _work([], call.outputs()[0])
+    return _written(call, call.outputs()[0])
 
 
 def copy_into(call: Call) -> Work:
-    return _work([call.tensor(1)], call.tensor(0))
+    target, source = call.tensor(0), call.tensor(1)
+    return _work([source], target).run_as(iterated("", [source], target))
 
 
 def copy(call: Call) -> Work:
-    return _work(call.inputs(), call.outputs()[0])
+    source, output = call.inputs()[-1], call.outputs()[0]
+    work = _work(call.inputs(), output)
+    if call.name == "aten::repeat":
+        moved = launch(
+            "strided: narrow", output.elements, work.traffic_bytes, steps=2 * output.elements
+        )
+        return work.run_as(moved)
+    if source.sizes == output.sizes:
+        return work.run_as(iterated("", [source], output))
+    # A larger result is filled first, and then a part of it is copied into.
+    same_axes = len(source.sizes) == len(output.sizes)
+    part = replace(output, sizes=source.sizes, strides=output.strides if same_axes else None)
+    return work.run_as(iterated("", [source], part), filled(output))
+
+
+def shift(call: Call) -> Work:
+    """`roll` makes a pass for each dimension. A trace lists the last as the call itself."""
+    x, name = call.tensor(0), call.name.removeprefix("aten::")
+    work = _work([x], x.resized(x.sizes))
+    passes = len(call.numbers(2)) if name == "roll" and call.followed else 1
+    return work.run_as(
+        *[launch(f"indexing: {name}", x.elements, work.traffic_bytes)] * max(passes, 1)
+    )
+
+
+def _gathered(call: Call) -> tuple[Tensor, list[Tensor], Tensor]:
+    """The table, the indices and the result, which a trace leaves to be worked out."""
+    table, *indices = call.inputs() or [call.tensor(0)]
+    if call.results or call.name not in aten("gather index_select") or not indices:
+        return table, indices, call.outputs()[0]
+    sizes = list(indices[0].sizes if call.name == "aten::gather" else table.sizes)
+    if call.name == "aten::index_select" and sizes:
+        sizes[(call.numbers(1) or [0])[0] % len(sizes)] = indices[0].elements
+    return table, indices[:1], table.resized(sizes)
 
 
 def gather(call: Call) -> Work:
     """Only the rows that are looked up are read."""
-    output, (table, *indices) = call.outputs()[0], call.inputs()
-    return _work(indices, output, min(table.stored_bytes, output.dense_bytes))
+    table, indices, output = _gathered(call)
+    work = _work(indices, output, min(table.stored_bytes, output.dense_bytes))
+    rows = max((index.stored_bytes // index.element_bytes for index in indices), default=0)
+    if rows * _WHOLE_ROW > output.elements:  # each element has an index of its own
+        return work.run_as(launch("indexing: flip", output.elements, work.traffic_bytes))
+    return work.run_as(
+        launch("indexing: rows", output.elements, work.traffic_bytes, steps=32 * rows)
+    )
 
 
 def scatter(call: Call) -> Work:
-    """Only the rows that are named are written."""
-    target, values = call.outputs()[0], call.tensors()[-1]
-    return _work(call.inputs()[1:], Tensor(values.sizes, target.dtype, None, target.storage))
+    """Only the rows that are named are written, by atomic adds where they may repeat."""
+    target, values = call.tensor(0), call.tensors()[-1]
+    work = _work(call.inputs()[1:], target.resized(values.sizes))
+    kind = "indexing: atomic" + (" fp32" if target.element_bytes > 2 else "")
+    kernels = [launch(kind, values.elements, work.traffic_bytes)]
+    if call.name in INDEX_PUTS and any(call.numbers(3)):
+        rows = values.elements // max(values.sizes[-1], 1) if values.sizes else 1
+        kernels = _sorted_sum(values, rows, target.sizes[0] if target.sizes else 1, "put")
+    if not call.name.endswith("_"):
+        kernels.append(iterated("", [target], target.resized(target.sizes)))
+    return work.run_as(*kernels)
+
+
+def _sorted_sum(values: Tensor, rows: int, table_rows: int, name: str) -> list[KernelCall]:
+    """Rows with equal indices are sorted together and added up, so that no atomics are needed."""
+    distinct = min(rows, table_rows) * values.elements / max(rows, 1)
+    moved_bytes = values.dense_bytes + distinct * values.element_bytes
+    if name == "embedding" and rows <= _UNSORTED_ROWS:
+        return [launch("indexing: few rows", rows * 32, moved_bytes, blocks=1)]
+    blocks = min(rows, table_rows) if name == "put" else 0
+    return [
+        launch(
+            f"indexing: {name} sum", values.elements, moved_bytes, steps=distinct, blocks=blocks
+        ),
+        launch("indexing: sort", rows, 32 * rows),
+    ]
+
+
+def embedding_backward(call: Call) -> Work:
+    gradient, indices, (rows, *_) = (
+        call.tensor(0, range(1, 17)),
+        call.tensor(1),
+        call.numbers(2) or [0],
+    )
+    if not rows:
+        raise NoModelError("the size of its table is not recorded")
+    table = gradient.resized((rows, gradient.sizes[-1]))
+    touched = gradient.resized((min(rows, indices.elements), gradient.sizes[-1]))
+    work = _work([gradient, indices], table if call.followed else touched)
+    work = work.run_as(*_sorted_sum(gradient, indices.elements, rows, "embedding"))
+    return work.with_helpers(filled(table)) if call.followed else work
 
 
 def concatenation(call: Call) -> Work:
     """A trace does not record a list's dtype, but the kernel's name holds its size."""
-    if call.results:
-        return copy(call)
     parts = call.at(0)
-    if not isinstance(parts, list) or not parts or call.element_bytes is None:
+    if not isinstance(parts, list) or not parts or not (call.results or call.element_bytes):
         raise NoModelError("the shapes of a list of tensors are not recorded")
     elements = sum(part.elements for part in parts)
-    return Work("pointwise", elements, 2 * elements * call.element_bytes, only_moves=True)
+    work = Work("pointwise", elements, 2 * elements * (call.element_bytes or 0), only_moves=True)
+    if call.results:
+        work = _work(parts, call.results[0])
+    parts = [part for part in parts if part.elements]
+    kind = "indexing: cat strided"
+    if all(part.is_channels_last for part in parts):
+        kind = "indexing: cat channels last"
+    elif all(part.is_contiguous for part in parts):
+        kind = "indexing: cat"
+    return work.run_as(launch(kind, elements, work.traffic_bytes))

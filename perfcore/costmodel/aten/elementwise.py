@@ -1,57 +1,57 @@
-"""Operators that pass over their tensors once. Each element counts as one fp32 FLOP."""
+"""Pointwise operators, and what else passes over its tensors once.
+
+Each element counts as one fp32 FLOP.
+"""
 
 import re
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import zip_longest
+from math import prod
 
-from perfcore.costmodel.aten.call import Call, Tensor, Work, aten, stored_bytes
-from perfcore.costmodel.counts.fusion import builtin_softmax
-from perfcore.costmodel.kernels import Elementwise
+from perfcore.costmodel.aten.call import Call, Tensor, Work, aten, launch, stored_bytes
+from perfcore.costmodel.kernels import Elementwise, KernelCall
 
+_WARP, _SECTOR_BYTES = 32, 32
+_CACHED_ROWS = 512  # of a transposed read, that L1 holds until their neighbours are wanted
 _COMPARISONS = "eq ne lt le gt ge logical_and logical_or logical_xor"
 # By how many leading arguments can be inputs. A tensor after those is an `out=`.
 _INPUTS = {
     1: "abs neg exp exp2 expm1 log log2 log10 log1p sqrt rsqrt reciprocal sin cos tan tanh erf "
+    "erfc erfinv atan asin acos sinh cosh logit log_sigmoid_forward celu isinf frac "
     "sigmoid relu gelu silu mish elu leaky_relu hardtanh hardswish hardsigmoid softplus threshold "
     "floor ceil round trunc sign sgn nan_to_num bitwise_not logical_not isnan tril triu",
     2: "add sub rsub mul div pow remainder fmod floor_divide maximum minimum clamp_min clamp_max "
     "bitwise_and bitwise_or bitwise_xor masked_fill threshold_backward gelu_backward "
     "silu_backward tanh_backward sigmoid_backward leaky_relu_backward hardtanh_backward "
     "hardswish_backward hardsigmoid_backward mish_backward softplus_backward "
+    "atan2 xlogy _prelu_kernel __and__ __or__ "
     f"native_dropout_backward _masked_scale {_COMPARISONS}",
     3: "where addcmul addcdiv lerp clamp",
 }
 POINTWISE = {
     name: inputs for inputs, names in _INPUTS.items() for name in aten(names, in_place=True)
 }
-# Those that cost more than a copy, and the kind of kernel that each is timed as.
-_KINDS = {"aten::tanh": "tanh", "aten::sin": "sin", "aten::cos": "sin", "aten::exp": "exp"}
-REDUCTIONS = aten(
-    "sum mean amax amin max min argmax argmin all any prod var std var_mean norm linalg_vector_norm"
-)
+# Those whose instructions can outlast their bytes, by the kind of kernel that each is timed as.
+_KINDS = {
+    name: kind
+    for kind, names in {
+        "tanh": "tanh",
+        "sin": "sin cos tan atan asin acos atan2",
+        "exp": "exp",
+        "activation: gelu": "gelu erf erfc erfinv",
+        "activation: gelu backward": "gelu_backward",
+        "activation: sigmoid": "sigmoid silu elu celu log log2 log10 log1p expm1 logit",
+        "activation: silu backward": "silu_backward softplus_backward",
+        "activation: mish": "mish mish_backward softplus log_sigmoid_forward",
+        "activation: division": "div addcdiv reciprocal sqrt remainder fmod floor_divide",
+    }.items()
+    for name in aten(names, in_place=True)
+}
 ALSO_PER_ELEMENT = re.compile(
     r"aten::(?!linalg|_?ctc)\w*(_pool|_loss|_norm|softmax|upsample|_pad|glu|logsumexp|cumprod"
     r"|scatter|index_add|index_put|embedding_dense)"
 )
-
-# The family, and the arguments that are read whole. One tensor like the first is written.
-_ONE_PASS = {
-    "softmax": {1: "_softmax _log_softmax", 2: "_softmax_backward_data _log_softmax_backward_data"},
-    "norm": {
-        1: "native_layer_norm _fused_rms_norm native_group_norm native_batch_norm "
-        "cudnn_batch_norm miopen_batch_norm",
-        2: "native_layer_norm_backward _fused_rms_norm_backward native_group_norm_backward "
-        "native_batch_norm_backward cudnn_batch_norm_backward miopen_batch_norm_backward",
-    },
-    "pointwise": {1: "native_dropout _fused_dropout cumsum"},
-}
-ONE_PASS = {
-    name: (family, inputs)
-    for family, groups in _ONE_PASS.items()
-    for inputs, names in groups.items()
-    for name in aten(names)
-}
 
 
 def _promoted(inputs: Sequence[Tensor]) -> str:
@@ -63,7 +63,8 @@ def _promoted(inputs: Sequence[Tensor]) -> str:
     return max(inputs, key=rank).dtype
 
 
-def _work(family: str, inputs: Sequence[Tensor], output: Tensor) -> Work:
+def one_pass(family: str, inputs: Sequence[Tensor], output: Tensor) -> Work:
+    """The least work: each input is read once, and the output written."""
     flops = max(tensor.elements for tensor in (*inputs, output))
     return Work(family, flops, stored_bytes(inputs) + output.dense_bytes, output=output)
 
@@ -75,27 +76,91 @@ def _broadcast(call: Call, inputs: Sequence[Tensor]) -> Tensor:
     return Tensor(sizes, "bool" if is_test else _promoted(inputs))
 
 
+def _loops(output: Tensor, inputs: Sequence[Tensor]) -> list[tuple[int, list[int]]]:
+    """TensorIterator's loops, innermost first: each one's size, and every operand's stride.
+
+    Neighbouring dimensions merge where every operand runs on from one into the next.
+    """
+    axes = [-axis for axis in range(1, len(output.sizes) + 1) if output.sizes[-axis] > 1]
+    operands = [(t.sizes, t.all_strides) for t in (output, *inputs)]
+    by_axis = [
+        ([own[a] if -a <= len(sizes) and sizes[a] > 1 else 0 for sizes, own in operands], a)
+        for a in axes
+    ]
+    loops: list[tuple[int, list[int]]] = []
+    for strides, axis in sorted(by_axis):
+        if loops and strides == [loops[-1][0] * stride for stride in loops[-1][1]]:
+            loops[-1] = loops[-1][0] * output.sizes[axis], loops[-1][1]
+        else:
+            loops.append((output.sizes[axis], strides))
+    return loops
+
+
+def iterated(name: str, inputs: Sequence[Tensor], output: Tensor) -> KernelCall:
+    """The kernel that TensorIterator picks. Wide loads need operands of one layout and dtype."""
+    inputs = [tensor for tensor in inputs if tensor.sizes]
+    elements, traffic_bytes = output.elements, stored_bytes(inputs) + output.dense_bytes
+    loops = _loops(output, inputs)
+    casts = len({t.dtype for t in (output, *inputs)} - {"bool"}) > 1
+    if len(loops) <= 1 and all(stride == 1 for _, strides in loops for stride in strides):
+        kind = _KINDS.get(name, "copy")
+        if casts and len(inputs) > 1:
+            kind = "strided: mixed dtypes"
+        elif casts and inputs[0].element_bytes < output.element_bytes:
+            kind = "strided: widening"
+        if ":" in kind:
+            return launch(kind, elements, traffic_bytes)
+        return KernelCall(kind, 0, traffic_bytes, kernel=Elementwise(kind, elements))
+    size, strides = loops[0]
+    # A warp's loads along a strided dimension each fetch a sector of their own.
+    apart = [s * t.element_bytes for s, t in zip(strides[1:], inputs, strict=True) if s > 1]
+    if apart:
+        sectors = sum(min(size, _WARP) * min(gap / _SECTOR_BYTES, 1) for gap in apart) / _WARP
+        kind = "strided: transposed" + (" far" if size > _CACHED_ROWS else "")
+        return launch(kind, elements, traffic_bytes, steps=elements * sectors)
+    kind = "strided: casting" if casts else f"strided: {_size_name(output)}"
+    return launch(kind, elements, traffic_bytes, steps=elements * len(loops))
+
+
+def _size_name(tensor: Tensor) -> str:
+    return "wide" if tensor.element_bytes > 2 else "narrow"
+
+
+def made_contiguous(call: Call, *tensors: Tensor) -> list[KernelCall]:
+    """The copies that an operator makes first, where its kernel takes only contiguous tensors."""
+    loose = [tensor for tensor in tensors if call.followed and not tensor.is_contiguous]
+    return [iterated("", [tensor], tensor.resized(tensor.sizes)) for tensor in loose]
+
+
+def filled(tensor: Tensor) -> KernelCall:
+    return launch("strided: fill", tensor.elements, tensor.dense_bytes)
+
+
+def _laid_out(output: Tensor, inputs: Sequence[Tensor]) -> Tensor:
+    """A new result's dimensions are in the order of the first input of its size."""
+    like = next((t for t in inputs if t.sizes == output.sizes and all(t.all_strides)), output)
+    order = sorted(range(len(like.sizes)), key=like.all_strides.__getitem__)
+    strides = {axis: prod(like.sizes[a] for a in order[:i]) for i, axis in enumerate(order)}
+    return replace(output, strides=tuple(strides[axis] for axis in range(len(order))))
+
+
 def pointwise(call: Call) -> Work:
     inputs = call.tensors(range(POINTWISE[call.name]))
-    output = inputs[0] if inputs else call.tensor(0)
-    if not call.name.endswith("_"):
+    output = laid_out = inputs[0] if inputs else call.tensor(0)
+    if not call.name.endswith("_") or call.name.endswith("__"):
         output = call.results[0] if call.results else _broadcast(call, inputs)
-    # Wide loads need every operand to be laid out alike, with no gaps.
-    shaped = [tensor for tensor in inputs if tensor.sizes]
-    alike = all(
-        t.sizes == output.sizes and t.is_dense and t.steps == shaped[0].steps for t in shaped
-    )
-    kind = _KINDS.get(call.name.rstrip("_"), "copy") if alike else "broadcast"
-    return replace(_work("pointwise", inputs, output), kernel=Elementwise(kind, output.elements))
-
-
-def one_pass(call: Call) -> Work:
-    (family, inputs), first = ONE_PASS[call.name], call.tensor(0)
-    output = call.results[0] if call.results else Tensor(first.sizes, first.dtype)
-    work = _work(family, call.tensors(range(inputs)), output)
-    if call.name == "aten::_softmax" and first.sizes and first.elements:
-        return replace(work, kernel=builtin_softmax(first.elements, first.sizes[-1]))
+        laid_out = output if call.results else _laid_out(output, inputs)
+    work = one_pass("pointwise", inputs, output).run_as(iterated(call.name, inputs, laid_out))
+    if call.name == "aten::masked_fill" and call.followed:  # it fills a clone
+        return work.with_helpers(iterated("", inputs[:1], laid_out))
     return work
+
+
+def dropout(call: Call) -> Work:
+    """It draws a random number for each element, and writes a mask of bytes too."""
+    x = call.tensor(0)
+    work = one_pass("pointwise", [x], x.resized(x.sizes))
+    return work.run_as(launch("activation: dropout", x.elements, work.traffic_bytes + x.elements))
 
 
 def per_element(call: Call) -> Work:
@@ -105,18 +170,20 @@ def per_element(call: Call) -> Work:
     return Work("pointwise", flops, stored_bytes(inputs) + stored_bytes(outputs), output=outputs[0])
 
 
-def reduction(call: Call) -> Work:
-    if call.results:
-        return replace(per_element(call), family="reduction")
-    x = call.tensor(0)
-    axes = call.numbers(1) if "norm" not in call.name else call.numbers(2)
-    reduced = {axis % max(len(x.sizes), 1) for axis in axes} or range(len(x.sizes))
-    sizes = tuple(size for axis, size in enumerate(x.sizes) if axis not in reduced)
-    return _work("reduction", [x], Tensor(sizes, x.dtype))
+def fused(
+    name: str, inputs: Sequence[Tensor], outputs: Sequence[Tensor], *, reduces: bool = False
+) -> KernelCall:
+    """One of Inductor's kernels. Its loads are wide whatever the dtypes and broadcasts."""
+    elements = max(tensor.elements for tensor in (*inputs, *outputs))
+    kernel = Elementwise("compiled rmsnorm" if reduces else "copy", elements)
+    return KernelCall(name, elements, stored_bytes(inputs) + stored_bytes(outputs), kernel=kernel)
 
 
 def compiled(call: Call) -> Work:
     """Inductor passes a kernel its inputs and outputs alike."""
-    tensors = call.tensors() or [call.tensor(0)]
-    flops = max(tensor.elements for tensor in tensors)
-    return Work("compiled", flops, stored_bytes(tensors), assumed="each argument is moved once")
+    tensors = call.inputs() or list(call.results or [call.tensor(0)])
+    kernel = fused("", tensors, call.results or (), reduces="_poi_" not in call.name)
+    assumed = "each argument is moved once"
+    return Work("compiled", kernel.flops, round(kernel.traffic_bytes), assumed=assumed).run_as(
+        kernel
+    )

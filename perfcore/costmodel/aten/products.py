@@ -1,5 +1,6 @@
 """Matrix products and fused attention."""
 
+import re
 from math import prod
 from typing import NamedTuple
 
@@ -58,26 +59,27 @@ def vector_product(call: Call) -> Work:
 class _Signature(NamedTuple):
     query: int  # then key and value; 1 in a backward pass, after the output's gradient
     causal: int
+    dropout: int
     heads_first: bool = True  # (batch, heads, seq, size), not (batch, seq, heads, size)
     window: int | None = None
     bias: int | None = None
 
 
 ATTENTIONS = {
-    "aten::_flash_attention_forward": _Signature(0, 8, False, 11),
-    "aten::_flash_attention_backward": _Signature(1, 11, False, 15),
-    "aten::_efficient_attention_forward": _Signature(0, 9, False, 13, bias=3),
-    "aten::_efficient_attention_backward": _Signature(1, 14, False, 18, bias=4),
-    "aten::_cudnn_attention_forward": _Signature(0, 10, bias=3),
-    "aten::_cudnn_attention_backward": _Signature(1, 14, bias=8),
-    "aten::_scaled_dot_product_flash_attention": _Signature(0, 4),
-    "aten::_scaled_dot_product_flash_attention_backward": _Signature(1, 11),
-    "aten::_scaled_dot_product_efficient_attention": _Signature(0, 6, bias=3),
-    "aten::_scaled_dot_product_efficient_attention_backward": _Signature(1, 11, bias=4),
-    "aten::_scaled_dot_product_cudnn_attention": _Signature(0, 6, bias=3),
-    "aten::_scaled_dot_product_cudnn_attention_backward": _Signature(1, 14, bias=8),
-    "flash_attn::_flash_attn_forward": _Signature(0, 5, False, 6),
-    "flash_attn::_flash_attn_backward": _Signature(1, 11, False, 12),
+    "aten::_flash_attention_forward": _Signature(0, 8, 7, False, 11),
+    "aten::_flash_attention_backward": _Signature(1, 11, 10, False, 15),
+    "aten::_efficient_attention_forward": _Signature(0, 9, 8, False, 13, bias=3),
+    "aten::_efficient_attention_backward": _Signature(1, 14, 11, False, 18, bias=4),
+    "aten::_cudnn_attention_forward": _Signature(0, 10, 9, bias=3),
+    "aten::_cudnn_attention_backward": _Signature(1, 14, 13, bias=8),
+    "aten::_scaled_dot_product_flash_attention": _Signature(0, 4, 3),
+    "aten::_scaled_dot_product_flash_attention_backward": _Signature(1, 11, 10),
+    "aten::_scaled_dot_product_efficient_attention": _Signature(0, 6, 5, bias=3),
+    "aten::_scaled_dot_product_efficient_attention_backward": _Signature(1, 11, 9, bias=4),
+    "aten::_scaled_dot_product_cudnn_attention": _Signature(0, 6, 5, bias=3),
+    "aten::_scaled_dot_product_cudnn_attention_backward": _Signature(1, 14, 13, bias=8),
+    "flash_attn::_flash_attn_forward": _Signature(0, 5, 3, False, 6),
+    "flash_attn::_flash_attn_backward": _Signature(1, 11, 9, False, 12),
 }
 
 
@@ -91,6 +93,19 @@ def _pairs(call: Call, queries: int, keys: int, causal: bool) -> float:
         pairs = side * side / 2 + tail
     window = (call.numbers(ATTENTIONS[call.name].window) or [0])[0]
     return min(pairs, (queries - min(window, queries) / 2) * window) if 0 < window < keys else pairs
+
+
+def _extras(call: Call, q: Tensor, *, biased: bool) -> tuple[str, ...]:
+    """What a score costs beyond plain attention's. The memory-efficient kernel is flash's elder."""
+    rate = str(call.at(ATTENTIONS[call.name].dropout))
+    present = {
+        "efficient": "efficient" in call.name and q.dtype != "fp32",
+        "fp32": q.dtype == "fp32",
+        "bias": biased and (q.dtype != "fp32"),
+        "dropout": re.fullmatch(r"0?\.0*[1-9][0-9]*", rate),
+        "odd head": "cudnn" in call.name and q.sizes[3] % 64 and q.sizes[3] > 32,
+    }
+    return tuple(name for name, is_present in present.items() if is_present)
 
 
 def attention(call: Call) -> Work:
@@ -115,10 +130,12 @@ def attention(call: Call) -> Work:
     bias = call.at(signature.bias)
     bias_bytes = bias.stored_bytes if isinstance(bias, Tensor) and bias.sizes else 0
     kv_heads, kernel = k.sizes[head_axis], None
-    if queries == keys and q.dtype in ("fp16", "bf16") and q.elements and kv_heads:
-        # The memory-efficient backend has no model of its own, and is nearest to flash.
+    if q.dtype in ("fp16", "bf16", "fp32") and q.elements and k.elements:
         backend, group = "cudnn" if "cudnn" in call.name else "flash", max(heads // kv_heads, 1)
-        kernel = FusedAttention(backend, backward, batch * heads, group, keys, q.sizes[3], causal)
+        sizes = batch * heads, group, queries, q.sizes[3]
+        extras = _extras(call, q, biased=bias_bytes > 0)
+        other_keys = 0 if keys == queries else keys
+        kernel = FusedAttention(backend, backward, *sizes, causal, keys=other_keys, extras=extras)
     params = {"batch": batch, "heads": heads, "kv_heads": kv_heads, "seq": queries}
     return Work(
         "attention",
@@ -132,4 +149,5 @@ def attention(call: Call) -> Work:
         params=params
         | {"head_dim": q.sizes[3], "causal": causal}
         | {"direction": "backward" if backward else "forward", "dtype": q.dtype},
+        workspace_bytes=4 * q.elements if backward else 0,  # the queries' gradient adds up in fp32
     )

@@ -2,8 +2,18 @@
 
 from collections.abc import Callable
 
-from perfcore.costmodel.aten import convolutions, copies, elementwise, products
+from perfcore.costmodel.aten import (
+    convolutions,
+    copies,
+    elementwise,
+    norms,
+    optimizers,
+    pooling,
+    products,
+    reductions,
+)
 from perfcore.costmodel.aten.call import Call, Work, aten, no_formula
+from perfcore.costmodel.aten.elementwise import fused as fused
 
 _INDUCTOR_KERNELS = ("triton_poi_", "triton_per_", "triton_red_")
 _FORMULAS: dict[str, Callable[[Call], Work]] = {
@@ -15,14 +25,18 @@ _FORMULAS: dict[str, Callable[[Call], Work]] = {
     "aten::convolution": convolutions.any_backend,
     convolutions.BACKWARD: convolutions.backward,
     **dict.fromkeys(elementwise.POINTWISE, elementwise.pointwise),
-    **dict.fromkeys(elementwise.ONE_PASS, elementwise.one_pass),
-    **dict.fromkeys(elementwise.REDUCTIONS, elementwise.reduction),
+    **dict.fromkeys(aten("native_dropout _fused_dropout"), elementwise.dropout),
+    **norms.FORMULAS,
+    **reductions.FORMULAS,
+    **pooling.FORMULAS,
+    **dict.fromkeys(copies.SHIFTS, copies.shift),
     **dict.fromkeys(copies.FILLS, copies.fill),
     **dict.fromkeys(copies.FACTORIES, copies.factory),
     **dict.fromkeys(copies.COPIES, copies.copy),
     **dict.fromkeys(copies.GATHERS, copies.gather),
-    **dict.fromkeys(copies.SCATTERS, copies.scatter),
-    **dict.fromkeys(aten("cat _cat"), copies.concatenation),
+    **dict.fromkeys(copies.SCATTERS + copies.INDEX_PUTS, copies.scatter),
+    "aten::embedding_dense_backward": copies.embedding_backward,
+    **dict.fromkeys(aten("cat _cat stack"), copies.concatenation),
     "aten::copy_": copies.copy_into,
 }
 NEED_NEIGHBOURS = (*convolutions.FORWARD, *convolutions.EARLY_BACKWARD)
@@ -34,6 +48,8 @@ def work_of(call: Call) -> Work:
         return formula(call)
     if call.name.startswith(_INDUCTOR_KERNELS):
         return elementwise.compiled(call)
+    if call.name.startswith(optimizers.PREFIXES):
+        return optimizers.over_lists(call)
     if elementwise.ALSO_PER_ELEMENT.match(call.name):
         return elementwise.per_element(call)
     raise no_formula(call)

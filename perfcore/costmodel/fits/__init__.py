@@ -2,7 +2,8 @@
 
 These numbers describe code, where a card's constants describe hardware, so calibration leaves
 them alone. `scripts/fit_kernels.py` writes one file here for each architecture. A number that the
-timings do not call for is left out, and takes its default below.
+timings do not call for is left out, and takes its default below. `scripts/fit_operators.py` writes
+operators.toml, for PyTorch's and cuDNN's operators, which all architectures share.
 """
 
 import tomllib
@@ -14,6 +15,7 @@ from typing import Any, NamedTuple
 
 FOLDER = Path(__file__).parent
 _STAND_IN = "hopper"  # for an architecture that has no file
+OPERATORS = FOLDER / "operators.toml"
 
 
 class GemmFit(NamedTuple):
@@ -43,6 +45,21 @@ class ElementwiseFit(NamedTuple):
     bandwidth_share: float = 1  # of a copy's
     row_cycles: float = 0  # the least that a row takes, however short
     row_latency_cycles: float = 0  # more latency, for each 4096 elements in a row
+    step_cycles: float = 0  # of one SM, for each step of an inner loop
+
+
+class ConvolutionFit(NamedTuple):
+    """A family of cuDNN's implicit GEMMs. Shares are of the card's constant of that name."""
+
+    latency_cycles: float = 0
+    tile_cycles: float = 0
+    slice_cycles: float = 0  # finding the addresses of a tile's next slice of K
+    math_share: float = 1
+    load_share: float = 1
+    store_share: float = 1
+    bandwidth_share: float = 1
+    overlap: float = 3  # of a tile's arithmetic and loads
+    dram_overlap: float = 3
 
 
 class AttentionFit(NamedTuple):
@@ -55,6 +72,14 @@ class AttentionFit(NamedTuple):
     alone_share: float = 1  # the longest program's time when it has an SM to itself
     dram_overlap: float = 3
     extra_passes: float = 0  # the traffic of its helper kernels, as a share of its own
+
+
+class ScoreFit(NamedTuple):
+    """What a bias, dropout or a slower kernel adds to attention."""
+
+    score_cycles: float = 0
+    program_cycles: float = 0
+    math_share: float = 1
 
 
 class DecodeFit(NamedTuple):
@@ -86,6 +111,8 @@ TABLES: Mapping[str, Any] = {
     "alignment": AlignmentFit,
     "elementwise": ElementwiseFit,
     "attention": AttentionFit,
+    "scores": ScoreFit,
+    "convolution": ConvolutionFit,
     "decode": DecodeFit,
     "memory": MemoryFit,
 }
@@ -101,18 +128,24 @@ class Fit:
     alignment: Mapping[str, AlignmentFit]
     elementwise: Mapping[str, ElementwiseFit]
     attention: Mapping[str, AttentionFit]
+    scores: Mapping[str, ScoreFit]
+    convolution: Mapping[str, ConvolutionFit]
     decode: Mapping[str, DecodeFit]
     memory: Mapping[str, MemoryFit]  # one entry, "all"
 
 
 def parse(text: str) -> Fit:
+    """An architecture's file, with the operators' entries where it has none of its own."""
     fields = tomllib.loads(text)
+    for name, entries in tomllib.loads(OPERATORS.read_text("utf-8")).items():
+        fields[name] = entries | fields.get(name, {})
     for name, entry in TABLES.items():
-        fields[name] = {key: entry(**numbers) for key, numbers in fields[name].items()}
+        fields[name] = {key: entry(**numbers) for key, numbers in fields.get(name, {}).items()}
     return Fit(**fields | {"capability": tuple(fields["capability"])})
 
 
 @cache
 def fit_for(capability: tuple[int, int]) -> Fit:
-    fits = {path.stem: parse(path.read_text("utf-8")) for path in FOLDER.glob("*.toml")}
+    paths = (path for path in FOLDER.glob("*.toml") if path != OPERATORS)
+    fits = {path.stem: parse(path.read_text("utf-8")) for path in paths}
     return next((fit for fit in fits.values() if fit.capability == capability), fits[_STAND_IN])

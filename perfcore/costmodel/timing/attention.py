@@ -1,5 +1,7 @@
 """Fused attention: whole sequences forward and backward, and one token against a cache."""
 
+from math import prod
+
 from perfcore.costmodel.card import Card
 from perfcore.costmodel.kernels import DecodeAttention, Effects, FusedAttention, Timing, overlapped
 
@@ -17,9 +19,11 @@ def attention_timing(
     kernel: FusedAttention, dtype: str, traffic_bytes: float, card: Card, effects: Effects
 ) -> Timing:
     """Each score costs its products and its exponential, and each program a fixed start."""
-    backend, backward, heads, group, seq, head_dim, causal, share = kernel
+    backend, backward, heads, group, seq, head_dim, causal, share, _, extras = kernel
     usual = head_dim in _TUNED_HEADS and dtype != "fp32" and backend != "triton_pointers"
     family = f"{backend} attention" if usual else "unmodelled"
+    if extras:
+        family = "other attention"
     name = f"{backend.removesuffix('_pointers')}_{'backward' if backward else 'forward'}"
     constants, own, sms = card.constants, card.fit.attention[name], card.sm_count
 
@@ -28,15 +32,23 @@ def attention_timing(
     if effects >= Effects.PADDING:
         blocks, head_dim = -(-seq // block), _padded_dim(head_dim, backend)
     length = blocks * block
+    if kernel.keys:  # going back, a program owns keys and walks over the queries
+        length = -(-kernel.keys // (block // 2)) * block // 2
+        if backward:
+            blocks, length = -(-kernel.keys // block), -(-seq // (block // 2)) * block // 2
+    more = [card.fit.scores[f"{name} {extra}"] for extra in extras]
     rate = constants[f"{dtype}_flops_per_s"] * constants[f"{name}_share"]
+    rate *= prod(extra.math_share for extra in more)
     products_s = (10 if backward else 4) * head_dim * sms / rate
     score_s = overlapped(products_s, card.cycles_s(own.score_cycles), 2)
+    score_s += card.cycles_s(sum(extra.score_cycles for extra in more))
     if effects >= Effects.PADDING and seq % _BLOCK:
         score_s += card.cycles_s(own.mask_cycles)
     keys = length
     if causal:  # the diagonal's blocks are computed whole, and masked
         keys = length / 2 + (own.diagonal_keys if effects >= Effects.PADDING else 0)
     start_s = card.cycles_s(own.program_cycles * head_dim / _BLOCK)
+    start_s += card.cycles_s(sum(extra.program_cycles for extra in more))
     each_s = share * (block * keys * score_s + start_s)
 
     waves = heads * blocks / sms

@@ -16,9 +16,11 @@ _QUANTISED = ("int", "unpack")  # how the kinds begin that multiply by narrow we
 def elementwise_timing(
     kernel: Elementwise, traffic_bytes: float, card: Card, effects: Effects
 ) -> Timing:
-    kind, elements, width, reused_bytes, cold = kernel
+    kind, elements, width, reused_bytes, cold, steps = kernel
     constants, memory, fitted = card.constants, card.fit.memory["all"], card.fit.elementwise
     family = "quantised" if kind.startswith(_QUANTISED) else "pointwise"
+    if ":" in kind:  # one of an operator's kernels, such as "batch norm: statistics"
+        family = kind.partition(":")[0]
     own, family = (fitted[kind], family) if kind in fitted else (fitted["copy"], "unmodelled")
     hit = 0.0
     if reused_bytes:
@@ -26,11 +28,12 @@ def elementwise_timing(
     byte_s = hit / constants["l2_bytes_per_s"] + (1 - hit) / constants["dram_bytes_per_s"]
     memory_s = traffic_bytes * byte_s / own.bandwidth_share
 
-    latency_cycles, sm_cycles = own.latency_cycles, elements * own.element_cycles / card.sm_count
+    element_cycles = own.element_cycles + own.step_cycles * steps / max(elements, 1)
+    latency_cycles, sm_cycles = own.latency_cycles, elements * element_cycles / card.sm_count
     if width:
         rows = elements // width
         turns = -(-rows // card.sm_count) if effects >= Effects.WAVES else rows / card.sm_count
-        sm_cycles = turns * max(width * own.element_cycles, own.row_cycles)
+        sm_cycles = turns * max(width * element_cycles, own.row_cycles)
         along_cycles = own.row_latency_cycles * width / _USUAL_WIDTH
         if kind in ("row max", "row sum"):
             serial = min(rows / _SERIAL_ROWS, 1) if width < _SERIAL_WIDTH else 0
