@@ -33,3 +33,9 @@ DTYPE_BYTES = {name: int(dtype.bytes) for name, dtype in DTYPES.items() if dtype
 STORAGE_DTYPES = tuple(name for name, dtype in DTYPES.items() if not dtype.matmul_only)
 # tf32 is a way to multiply float32 tensors, so torch has no name for it.
 BY_TORCH_NAME = {DTYPES[name].torch_name: name for name in reversed(DTYPE_BYTES)}
+_SPELLINGS = BY_TORCH_NAME | {"half": "fp16", "float": "fp32", DTYPES["fp4"].torch_name: "fp4"}
+
+
+def dtype_named(text: str) -> str:
+    """Our name for a dtype as torch spells it, such as `torch.bfloat16` or `half`; else `text`."""
+    return _SPELLINGS.get(text.strip().lower().removeprefix("torch."), text)

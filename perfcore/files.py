@@ -14,10 +14,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+import platformdirs
 from charset_normalizer import CharsetMatch, from_bytes
 
 from perfcore import units
-from perfcore.errors import InputError, PerfcoreError
+from perfcore.errors import InputError, PerfcoreError, quoted
 from perfcore.escapes import printable
 
 GZIP = b"\x1f\x8b"
@@ -36,6 +37,16 @@ _OTHER_FORMATS = {
     b"NVIDIA Tegra Profiler": "an Nsight Systems report",
     b"version https://git-lfs": "a Git LFS pointer; fetch the file itself",
 }
+
+
+def home() -> Path:
+    """The folder of the user's results, calibrations and cards."""
+    folder = os.environ.get("PERFCORE_HOME") or platformdirs.user_data_dir("perfcore")
+    try:
+        return Path(folder).expanduser()
+    except RuntimeError:
+        shown = quoted(folder)
+        raise InputError(f"PERFCORE_HOME is {shown}, and no such user has a home") from None
 
 
 def other_format(start: bytes) -> str | None:

@@ -324,9 +324,12 @@ def measuring_time_s(row: Row) -> float:
     return row.experiment.variant(row.variant).setup_s + timing_s
 
 
-@cache
 def predicted(gpu: str) -> Source:
-    sheet = catalogue.by_key(gpu)
+    return _predicted(catalogue.by_key(gpu))
+
+
+@cache
+def _predicted(sheet: Datasheet) -> Source:
     return Source(sheet.as_device(), sheet)
 
 

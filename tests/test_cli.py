@@ -117,7 +117,7 @@ def test_a_readable_table_and_a_csv(capsys, tmp_path):
         ("predict matmul dtype=int3", "dtype must be one of"),
         ("predict matmul dtype=fp8 --gpu a100-sxm-40gb", "lacks fp8"),
         ("run matmul dtype=tf32 --device cpu", "the CPU lacks tf32"),
-        ("predict matmul --gpu a10g", "unknown GPU 'a10g'"),
+        ("predict matmul --gpu a10x", "unknown GPU 'a10x'"),
         ("predict matmul --variants fast", "no variant 'fast'"),
         ("predict attention heads=6 kv_heads=4", "must divide"),
         ("predict attention causal=maybe", "true or false"),

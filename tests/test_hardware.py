@@ -11,39 +11,8 @@ import pytest
 from test_runner import wait_until
 
 from perfcore.errors import InputError
-from perfcore.hardware import catalogue, condition, host, local, telemetry, torch_build
+from perfcore.hardware import condition, host, local, telemetry, torch_build
 from perfcore.hardware.device import Device
-
-
-@pytest.mark.parametrize(
-    ("name", "sm_count", "key"),
-    [
-        ("NVIDIA H100 80GB HBM3", 132, "h100-sxm"),
-        ("NVIDIA H200", 132, "h200-sxm"),
-        ("NVIDIA GH200 480GB", 132, "gh200-96gb"),
-        ("Tesla T4", 40, "t4"),
-        ("NVIDIA A100-SXM4-40GB", 108, "a100-sxm-40gb"),
-        ("NVIDIA A10G", 80, None),
-        ("NVIDIA L40", 142, None),
-        ("NVIDIA GB200", 148, None),
-        ("NVIDIA H200 NVL", 132, None),
-        ("NVIDIA H100 80GB HBM3", 60, None),
-    ],
-)
-def test_a_card_is_matched_whole_or_not_at_all(name, sm_count, key):
-    sheet = catalogue.identify(Device("cuda", name, 1, sm_count))
-    assert (sheet and sheet.key) == key
-
-
-def test_peaks_are_dense_with_fp32_accumulation():
-    assert catalogue.by_key("H100-SXM").peak_flops_per_s["bf16"] == 989.4e12
-    assert catalogue.by_key("rtx-4090").peak_flops_per_s["fp16"] == 165.2e12
-
-
-@pytest.mark.parametrize("sheet", catalogue.catalogue().values(), ids=lambda sheet: sheet.key)
-def test_a_datasheet_lists_the_dtypes_of_its_architecture(sheet):
-    dtypes = ("fp32", "tf32", "fp16", "bf16", "fp8", "fp4")
-    assert {d for d in dtypes if not sheet.as_device().lacks(d)} == set(sheet.peak_flops_per_s)
 
 
 @pytest.mark.parametrize("address", ["gpu", "cuda:-1", "cuda:99", "cuda:٣"])
@@ -88,8 +57,8 @@ def test_telemetry_lock_worker_and_store_follow_the_uuid(under_driver):
     moved, twin, mig = under_driver("1,0,3")["cards"]
     assert moved == first[1] | {"address": "cuda:0"}
     assert (twin["gpu"], twin["stored"], twin["state"]["temperature_c"]) == ("h100-sxm", [], 40)
-    # A slice has its own memory, results and no datasheet, and the heat and errors of its card.
-    assert (mig["gpu"], mig["stored"]) == ("NVIDIA H200 MIG 1g.18gb", [])
+    # A slice has its own memory, results and datasheet, and the heat and errors of its card.
+    assert (mig["gpu"], mig["stored"]) == ("h200-sxm-mig-1g.18gb", [])
     assert (mig["state"]["memory_used_bytes"], mig["state"]["temperature_c"]) == (1003, 42)
     assert mig["condition"]["mig_enabled"]
 

@@ -147,7 +147,7 @@ def test_a_contended_run_is_neither_cleared_nor_blamed():
     [
         ("NVIDIA GH200 480GB", 1, "cannot_tell", "no_recording"),
         ("NVIDIA GH200 480GB", 0.4, "suspect", "low"),
-        ("NVIDIA A10G", 0.1, "cannot_tell", "no_datasheet"),
+        ("NVIDIA Z1", 0.1, "cannot_tell", "no_datasheet"),
     ],
 )
 def test_a_card_without_a_recording_is_never_cleared(name, speed, verdict, cause):
@@ -159,7 +159,7 @@ def test_a_card_without_a_recording_is_never_cleared(name, speed, verdict, cause
 
 def test_a_card_that_fades_under_load_is_suspect_even_without_a_recording():
     found = card()
-    unknown = replace(found.device, name="NVIDIA A10G")
+    unknown = replace(found.device, name="NVIDIA Z1")
     fading = replace(found, device=unknown, rounds=found.rounds + card(lambda m: 0.7).rounds)
     ground = single(fading).verdict.grounds[0]
     assert (ground.cause, ground.figures["faded_share"]) == ("fading", pytest.approx(0.3))

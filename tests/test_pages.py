@@ -160,7 +160,7 @@ def test_a_link_setting_that_the_view_lacks_is_not_dropped_silently(page, query)
 
 
 def test_an_unknown_card_borrows_no_figures(monkeypatch):
-    unknown = Device("cuda", "NVIDIA A10G", 23 * 2**30, 80, (8, 6), 6 * 2**20, "GPU-unknown")
+    unknown = Device("cuda", "NVIDIA Z1", 23 * 2**30, 80, (8, 6), 6 * 2**20, "GPU-unknown")
     monkeypatch.setattr(local, "gpus", lambda: (unknown,))
     monkeypatch.setattr(sources.Queue, "_next", lambda self, lane: None)  # it is not really there
     app = visit("overview")

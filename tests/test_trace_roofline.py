@@ -119,7 +119,7 @@ def test_a_time_below_the_bound_is_explained_or_says_that_it_is_not(elements, ca
 
 def test_an_unknown_card_borrows_no_figures_until_one_is_chosen():
     events = back_to_back(("aten::mm", shapes([64, 64], [64, 64]), "k", 10))
-    unknown = document(events, H100 | {"name": "NVIDIA A10G"})
+    unknown = document(events, H100 | {"name": "NVIDIA Z1"})
     report = report_of(unknown)
     assert report.gpu is None and "not in the catalogue" in report.roofline_note
     assert report.roofline.rows[0]["roofline_s"] is None

@@ -9,7 +9,7 @@ from perfcore import files, sources
 from perfcore.cli import jobs, streams
 from perfcore.cli.parser import parse
 from perfcore.errors import InputError, PerfcoreError, warn
-from perfcore.hardware import local
+from perfcore.hardware import catalogue, local
 from perfcore.plugins import files as plugin_files
 
 
@@ -18,6 +18,8 @@ def _run(argv: Sequence[str]) -> None:
     # Under torchrun only rank 0 writes, and other machines need not have the folder.
     if getattr(arguments, "out", None) and not (local.under_torchrun() and int(os.environ["RANK"])):
         files.check_destination(arguments.out)
+    if getattr(arguments, "gpu", None) is not None:
+        arguments.gpu = catalogue.key_for(arguments.gpu)
     jobs.say_if_gpu_is_unused(arguments)
     resolve_name(arguments.command)(arguments)
 

@@ -25,7 +25,11 @@ _SHARED: dict[str, dict[str, Any]] = {
     "--json": {"action": "store_true", "help": "print JSON instead of tables"},
     "--out": _FILE | {"help": ".json, .json.gz, .csv or .md"},
     "--device": {"metavar": "D", "help": "cuda:N or cpu; default: the first GPU, else cpu"},
-    "--gpu": {"metavar": "NAME", "help": "default: the local card, else h100-sxm"},
+    "--gpu": {
+        "metavar": "NAME",
+        "help": "a name from `perfcore list` or nvidia-smi, or a card file; "
+        "default: the local card, else h100-sxm",
+    },
     "--calibration": {
         "metavar": "NAME",
         "help": "predict from this shipped calibration or file, scaled if it is another card's",
@@ -76,6 +80,8 @@ def _add_serve(commands: Any) -> None:
     )
     offer = "offer this trace, or folder of ranks, to every viewer; may be repeated"
     serve.add_argument("--trace", **_FILES, help=offer)
+    offer = "offer the GPU that this card file or calibration describes; may be repeated"
+    serve.add_argument("--card", **_FILES, help=offer)
     serve.shared("plugin")
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from perfcore.cli.experiments import load_plugins
 from perfcore.errors import InputError, quoted, warn
-from perfcore.hardware import local
+from perfcore.hardware import catalogue, local
 from perfcore.plugins import files as plugin_files
 from perfcore.server.public_url import VARIABLE, PublicUrl
 from perfcore.traces import files
@@ -37,6 +37,9 @@ def serve(arguments: argparse.Namespace) -> None:
     check_address(arguments.host, arguments.port)
     load_plugins(arguments)  # to refuse a faulty one here; the server loads them for itself
     plugin_files.close()
+    for path in arguments.card:
+        catalogue.add_file(path)
+    catalogue.catalogue()  # a faulty card file in the home folder is refused here too
     traces, plugins, public_url = arguments.trace, arguments.plugin, arguments.public_url
     if public := PublicUrl.parse(public_url) if public_url else PublicUrl.from_environment():
         os.environ[VARIABLE] = str(public)

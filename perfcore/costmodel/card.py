@@ -7,7 +7,7 @@ from typing import Any
 
 from perfcore.costmodel.fits import Fit, fit_for
 from perfcore.dtypes import DTYPES
-from perfcore.hardware.catalogue import Datasheet, usual_link_gb_per_s
+from perfcore.hardware.catalogue import Datasheet
 from perfcore.hardware.device import Device
 
 BACKENDS = ("flash", "cudnn", "triton")
@@ -126,7 +126,7 @@ class Card:
     @property
     def link_bytes_per_s(self) -> float:
         """To the next card, one way, in the usual server."""
-        return 1e9 * usual_link_gb_per_s(self.sheet)
+        return (self.sheet or Datasheet).link_bytes_per_s
 
     def python_s(self, ratio: float = 1.0) -> float:
         """Python's time for each launch, in code that takes `ratio` times a bare operator's.

@@ -9,7 +9,7 @@ from perfcore import units
 from perfcore.costmodel.card import Card
 from perfcore.costmodel.kernels import Cost
 from perfcore.costmodel.terms import Term
-from perfcore.dtypes import BY_TORCH_NAME, DTYPE_BYTES, STORAGE_DTYPES
+from perfcore.dtypes import DTYPE_BYTES, STORAGE_DTYPES, dtype_named
 from perfcore.errors import InputError, quoted
 from perfcore.experiments.cases import Case as Case
 from perfcore.experiments.cases import Result
@@ -75,7 +75,7 @@ class Param:
                 raise InputError(f"{self.name} must be true or false, got {quoted(value)}")
             return _TRUTH[text]
         if self.choices:
-            choice = BY_TORCH_NAME.get(text, text)
+            choice = text if text in self.choices else dtype_named(text)
             if choice not in self.choices:
                 options = ", ".join(self.choices)
                 raise InputError(f"{self.name} must be one of {options}, got {quoted(value)}")

@@ -1,7 +1,6 @@
 """The SQLite store. It keeps measurements only; predictions are computed on read."""
 
 import json
-import os
 import sqlite3
 import time
 from collections.abc import Iterable, Mapping, Sequence
@@ -11,10 +10,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import platformdirs
-
-from perfcore import __version__, units
-from perfcore.errors import InputError, quoted, warn
+from perfcore import __version__, files, units
+from perfcore.errors import warn
 from perfcore.hardware.device import Device
 from perfcore.results import schema
 from perfcore.results.database import Database, LockedStoreError, NewerStoreError, StoreError
@@ -49,11 +46,7 @@ def versions_key(versions: Mapping[str, str]) -> str:
 
 
 def default_path() -> Path:
-    home = os.environ.get("PERFCORE_HOME") or platformdirs.user_data_dir("perfcore")
-    try:
-        return Path(home).expanduser() / "results.sqlite"
-    except RuntimeError:
-        raise InputError(f"PERFCORE_HOME is {quoted(home)}, and no such user has a home") from None
+    return files.home() / "results.sqlite"
 
 
 def insert_run(db: sqlite3.Connection, *columns: str) -> int:

@@ -18,6 +18,7 @@ from perfcore.ui.inference import formulas, setup, summary
 from perfcore.ui.model_plan import Plan
 
 _BARS_HEIGHT = 260  # in pixels, of all the rows together
+_MOST_BARS = 20
 _HEADLINE = (
     Metric(
         "**Kinds of card that fit**", "{fitting} of {kinds}", ["predicted; {ranks:card} at a time"]
@@ -54,9 +55,11 @@ def show_catalogue(plan: Plan) -> None:
     plan.ready(ranks, chosen.context)
     each = "each catalogued card" if ranks == 1 else f"{ranks} of each catalogued card"
     plan.cite("predicted", each, on_this_card=False)
+    own = plan.card.sheet
+    sheets = [sheet for sheet in catalogue().values() if not sheet.parent or sheet == own]
     options = [
         chosen.on(card=card, link=replace(link, bandwidth_bytes_per_s=card.link_bytes_per_s))
-        for card in (sources.predicted(key).card() for key in catalogue())
+        for card in (sources.predicted(sheet.key).card() for sheet in sheets)
     ]
     options.sort(key=lambda served: (not served.fits, served.decode.time_s))
     named = {served.deployment.card.device.name: served for served in options}
@@ -64,7 +67,8 @@ def show_catalogue(plan: Plan) -> None:
     fitting = {name: served for name, served in named.items() if served.fits}
     marked = {
         f"{name} †" if served.deployment.precision.substitutions else name: served
-        for name, served in fitting.items()
+        for place, (name, served) in enumerate(fitting.items())
+        if place < _MOST_BARS or served.deployment.card.sheet == own
     }
     if fitting:
         ttft_s, soonest = min((served.prefill.time_s, name) for name, served in fitting.items())
@@ -77,6 +81,11 @@ def show_catalogue(plan: Plan) -> None:
     else:
         st.warning("This batch fits no card. Take more cards, narrower weights or a smaller batch.")
     hop = f"Tensor parallelism is predicted only, at {units.duration(link.latency_s)} a hop."
+    if len(marked) < len(fitting):
+        st.caption(
+            f"The charts show the {_MOST_BARS} cards with the lowest TPOT, and the chosen one if "
+            "it fits. The table has them all."
+        )
     st.caption(
         "A card that the table calls uncalibrated is scaled from another by its datasheet, and may "
         f"be off by half. † marks a card that lacks a chosen type. {hop * (ranks > 1)}"
