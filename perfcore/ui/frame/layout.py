@@ -45,8 +45,8 @@ _STYLE = """<style>
 }
 .st-key-prose-small { font-size: 0.85rem; opacity: 0.8; }
 [data-testid=stMetricValue] { font-size: clamp(1.05rem, 1.7vw, 1.6rem); }
-[data-testid=stMetricValue] *, [data-testid=stMetricLabel] * { white-space: normal; }
-[data-testid=stMetricLabel] p { display: block; word-break: normal; overflow-wrap: normal; }
+[data-testid=stMetricValue] *, [data-testid=stMetricLabel] * { white-space: normal !important; }
+[data-testid=stMetricLabel] p { display: block; word-break: normal; overflow-wrap: anywhere; }
 [data-testid=stAlert] code { white-space: pre-wrap; }
 </style>"""
 

@@ -19,6 +19,7 @@ _DISPLAY_UNITS = {
     "_flops_per_s": ("TFLOP/s", 1e-12),
     "_bytes_per_s": ("GB/s", 1e-9),
     "_flops_per_byte": ("FLOP/byte", 1),
+    "_flops": ("GFLOP", 1e-9),
     "share": ("%", 100),
     "error": ("%", 100),
     "_hz": ("GHz", 1e-9),
@@ -48,7 +49,7 @@ def _columns(records: Records, time_unit: str, size_unit: str) -> list[_Column]:
     """Those that hold nothing are left out."""
     shown_as = _DISPLAY_UNITS | {
         "_bytes": (size_unit, _SCALES[size_unit]),
-        "_per_s": ("", None),
+        "_per_s": ("", 1),
         "_s": (time_unit, _SCALES[time_unit]),
     }
     columns = []
