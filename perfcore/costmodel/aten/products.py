@@ -38,13 +38,15 @@ def matmul(call: Call) -> Work:
     # With beta = 0 the added term is never read.
     added = call.tensors([0]) if MATMULS[call.name] and call.at(3) not in ("0", "0.") else []
     layout = "nt" if is_transposed(b) or not b.strides else "nn"
+    gradient = layout == "nn" and is_transposed(a)  # of a weight
+    kernel = Gemm(m, n, k, a.dtype, "tn" if gradient else layout, prod(batch))
     return Work(
         "matmul",
         2 * prod(batch) * m * n * k,
         stored_bytes([a, b, *added]) + output.dense_bytes,
         a.dtype,
         output,
-        kernel=Gemm(m, n, k, a.dtype, layout, prod(batch)) if a.elements and b.elements else None,
+        kernel=kernel if a.elements and b.elements else None,
         experiment="matmul",
         params={"m": m, "n": n, "k": k, "dtype": a.dtype, "layout": layout},
     )

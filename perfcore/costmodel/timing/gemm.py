@@ -41,9 +41,14 @@ def _misalignment(row_bytes: float, fit: Fit) -> AlignmentFit:
     return fit.alignment[str(aligned_bytes)] if aligned_bytes < 128 else AlignmentFit()
 
 
+def _a_row(gemm: Gemm) -> int:
+    """A weight's gradient, in the layout "tn", reads A along M."""
+    return gemm.m if gemm.layout == "tn" else gemm.k
+
+
 def kernel_family(gemm: Gemm, card: Card, *, aligned: bool = False) -> str:
     """Which family of kernels runs it: a key of `Fit.gemm`."""
-    m, n, k, dtype, _, _, tile, tma, *_ = gemm
+    m, n, _, dtype, _, _, tile, tma, *_ = gemm
     if tile and tma:
         return "triton"
     if min(m, n) == 1 and dtype in ("fp32", "tf32") and not tile:
@@ -51,7 +56,7 @@ def kernel_family(gemm: Gemm, card: Card, *, aligned: bool = False) -> str:
     if dtype == "fp32":
         return "triton fp32" if tile else "fp32"
     in_bytes, out_bytes = _BYTES[dtype]
-    row_bytes = min(_alignment(k * in_bytes), _alignment(n * out_bytes))
+    row_bytes = min(_alignment(_a_row(gemm) * in_bytes), _alignment(n * out_bytes))
     if row_bytes < 16 and not aligned:
         return "load4" if row_bytes >= 4 and not tile else "load2"
     return "flexible" if card.has_tma and dtype != "tf32" and not tile else "fixed"
@@ -96,7 +101,10 @@ def _plans(gemm: Gemm, name: str, sms: int) -> Iterable[Plan]:
         return [Plan(min(m, 8), min(n, 8), 1)]
     k_steps = math.ceil(k * _BYTES[dtype][0] / _STEP_BYTES)
     if name == "flexible":
-        return _flexible_plans(m, n, k_steps, batch, sms)
+        plans = _flexible_plans(m, n, k_steps, batch, sms)
+        if gemm.layout == "tn":  # its long K is worth splitting under wide tiles too
+            return [*plans, *_fixed_plans(m, n, k_steps, batch, sms, name)]
+        return plans
     return _fixed_plans(m, n, k_steps, batch, sms, name)
 
 
@@ -115,7 +123,7 @@ def _element_times_s(
             a_s = b_s = a_s * fit.alignment["odd n"].load_slowdown
     elif effects == Effects.MISALIGNMENT and dtype != "fp32":
         # Rows that start inside a 32-byte sector, or a 128-byte line, touch more of them.
-        a_s *= _misalignment(k * in_bytes, fit).load_slowdown
+        a_s *= _misalignment(_a_row(gemm) * in_bytes, fit).load_slowdown
         b_s *= _misalignment((k if layout == "nt" else n) * in_bytes, fit).load_slowdown
         c_s *= _misalignment(n * out_bytes, fit).store_slowdown
     return a_s * in_bytes, b_s * in_bytes * gemm.stored_share, c_s * out_bytes
