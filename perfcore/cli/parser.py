@@ -82,6 +82,10 @@ def _add_serve(commands: Any) -> None:
     serve.add_argument("--trace", **_FILES, help=offer)
     offer = "offer the GPU that this card file or calibration describes; may be repeated"
     serve.add_argument("--card", **_FILES, help=offer)
+    offer = "offer this function, or all of this file's, on the Your model page; may be repeated"
+    serve.add_argument(
+        "--model", action="append", default=[], metavar="FILE[:FUNCTION]", help=offer
+    )
     serve.shared("plugin")
 
 

@@ -11,6 +11,7 @@ from perfcore.cli.experiments import load_plugins
 from perfcore.errors import InputError, quoted, warn
 from perfcore.hardware import catalogue, local
 from perfcore.plugins import files as plugin_files
+from perfcore.plugins import offered_models
 from perfcore.server.public_url import VARIABLE, PublicUrl
 from perfcore.traces import files
 
@@ -35,6 +36,7 @@ def check_address(host: str, port: int) -> None:
 
 def serve(arguments: argparse.Namespace) -> None:
     check_address(arguments.host, arguments.port)
+    offered_models.launch_with(arguments.model)
     load_plugins(arguments)  # to refuse a faulty one here; the server loads them for itself
     plugin_files.close()
     for path in arguments.card:

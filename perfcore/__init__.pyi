@@ -1,0 +1,12 @@
+from perfcore.api.display import Figure as Figure
+from perfcore.api.experiments import Rows as Rows
+from perfcore.api.experiments import predict as predict
+from perfcore.api.experiments import run as run
+from perfcore.api.traces import Trace as Trace
+from perfcore.api.traces import read_trace as read_trace
+from perfcore.errors import InputError as InputError
+from perfcore.errors import PerfcoreError as PerfcoreError
+from perfcore.plugins.api import experiment as experiment
+from perfcore.plugins.api import param as param
+
+__version__: str
