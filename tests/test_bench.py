@@ -2,6 +2,7 @@
 
 import csv
 import json
+from functools import partial
 
 import pytest
 
@@ -12,15 +13,18 @@ from perfcore.hardware import catalogue, local
 from perfcore.results.types import Measurement
 from perfcore.runner.queue import Queue
 
-TIMES_S = {"torch": [8, 8], "int8": [2, 8], "int4": [4, 4]}  # at the linear group's two cases
+TIMES_S = {"torch": [8, 8], "int8": [2, 8], "int4": [4, 4]}  # at two cases
 
 
 def pretend(monkeypatch, gpu="h100-sxm", **changes):
     """A card whose worker answers with TIMES_S. `changes` alter int8's last result."""
     card = catalogue.by_key(gpu).as_device()
+    monkeypatch.setitem(bench.GROUPS, "linear", bench.GROUPS["linear"]._replace(count=2))
+    answered = []
 
     def answer(self, lane, job, point):
-        last = point.params["n"] == 4096
+        answered.append(point)
+        last = len(answered) > 1
         return [
             Measurement(
                 point.experiment,
@@ -40,14 +44,14 @@ def pretend(monkeypatch, gpu="h100-sxm", **changes):
 
 
 def rows_of(capsys):
-    assert main(["bench", "linear", "--json"]) == 0
+    assert main(["bench", "linear", "--seed", "1", "--json"]) == 0
     return json.loads(capsys.readouterr().out)["rows"]
 
 
 @pytest.mark.parametrize("name", bench.GROUPS)
 def test_every_case_can_run_on_hopper(name):
     source = sources.predicted("h100-sxm")
-    rows = source.predict(bench.GROUPS[name].points(source.device), to_measure=True)
+    rows = source.predict(bench.GROUPS[name].points(source.device, 1), to_measure=True)
     assert {(row.status, row.case.params["dtype"]) for row in rows} == {("ok", "bf16")}
 
 
@@ -58,11 +62,24 @@ def test_a_target_is_judged_on_the_geometric_mean(monkeypatch, capsys):
     assert (int8["met"], int4["met"]) == (True, False)
 
 
+def test_one_slow_case_misses_a_target_for_the_lowest(monkeypatch, capsys):
+    pretend(monkeypatch)
+    pairings = [bench.Pairing("int8", "torch", 1.6, lowest) for lowest in (1.0, 1.1)]
+    monkeypatch.setitem(bench.GROUPS, "linear", bench.GROUPS["linear"]._replace(pairings=pairings))
+    assert [row["met"] for row in rows_of(capsys)] == [True, False]
+
+
+@pytest.mark.parametrize("name", bench.GROUPS)
+def test_a_seed_gives_the_same_cases_and_another_gives_fresh_ones(name):
+    points = partial(bench.GROUPS[name].points, sources.predicted("h100-sxm").device)
+    assert points(1) == points(1) != points(2)
+
+
 def test_the_table_names_a_miss_and_the_file_has_every_case(monkeypatch, capsys, tmp_path):
     pretend(monkeypatch)
-    assert main(["bench", "LINEAR", "--out", str(tmp_path / "bench.csv")]) == 0
+    assert main(["bench", "LINEAR", "--seed", "1", "--out", str(tmp_path / "bench.csv")]) == 0
     printed = capsys.readouterr().out
-    assert "1.60× met" in printed and "2.30× MISSED" in printed
+    assert "1.60× met" in printed and "3.00× MISSED" in printed
     lines = csv.DictReader((tmp_path / "bench.csv").read_text("utf-8-sig").splitlines())
     assert [float(line["speedup"]) for line in lines] == [4, 1, 2, 2]
 

@@ -2,9 +2,11 @@
 
 import statistics
 from collections.abc import Sequence
-from itertools import product
+from functools import partial
+from random import Random
 from typing import Any, NamedTuple
 
+from perfcore.analysis import mixes
 from perfcore.analysis.rows import Row
 from perfcore.experiments import registry
 from perfcore.hardware.device import Device
@@ -12,83 +14,92 @@ from perfcore.results.types import Params, Point
 
 
 class Pairing(NamedTuple):
+    """Targets are for the peer's time over ours, on Hopper."""
+
     ours: str
     peer: str
-    target: float | None = None  # the least geometric mean of peer's time over ours, on Hopper
+    target: float | None = None  # the least geometric mean
+    lowest_target: float | None = None  # and the least that any one case may have
 
 
 class Group(NamedTuple):
     experiment: str
-    cases: Sequence[Params]
+    mix: mixes.Mix
+    count: int
     pairings: Sequence[Pairing]
 
-    def points(self, device: Device) -> list[Point]:
-        """At each case, the variants of every pairing take turns."""
+    def points(self, device: Device, seed: int) -> list[Point]:
+        """Fresh cases. At each, the variants of every pairing take turns."""
         variants = tuple(dict.fromkeys(name for pairing in self.pairings for name in pairing[:2]))
-        resolve = registry.find(self.experiment).resolve
-        return [Point(self.experiment, resolve(case, device), variants) for case in self.cases]
+        rng, resolve = Random(seed), registry.find(self.experiment).resolve
+        cases = (resolve(self.mix(rng), device) for _ in range(self.count))
+        return [Point(self.experiment, case, variants) for case in cases]
 
 
-def _named(names: str, *cases: tuple[object, ...]) -> list[Params]:
-    return [dict(zip(names.split(), case, strict=True)) for case in cases]
+def _multiples_of_64(rng: Random) -> Params:
+    return {name: mixes._size(rng, 256, 11584, 64) for name in "mnk"}
 
 
-def _cubes(*sizes: int) -> list[tuple[int, ...]]:
-    return [(size,) * 3 for size in sizes]
+def _square(rng: Random) -> Params:
+    return dict.fromkeys("mnk", rng.randrange(1024, 4097, 64))
 
 
-def _attention(direction: str) -> list[Params]:
-    """16k tokens a batch, at a model width of 2048."""
-    return [
-        {
-            "batch": 16384 // seq,
-            "heads": 2048 // head_dim,
-            "seq": seq,
-            "head_dim": head_dim,
-            "causal": causal,
-            "direction": direction,
-        }
-        for head_dim, causal, seq in product((64, 128), (False, True), (1024, 4096, 16384))
-    ]
+def _misaligned(rng: Random) -> Params:
+    """N or K is odd, or twice an odd number."""
+    return _multiples_of_64(rng) | {
+        rng.choice("nk"): mixes._size(rng, 1024, 11584, 4) + rng.randint(1, 3)
+    }
+
+
+def _attention(rng: Random, direction: str) -> Params:
+    """Causal, with grouped queries and a ragged length: about 16k tokens at a width of 4096."""
+    seq, head_dim = mixes._size(rng, 1024, 16384), rng.choice((64, 128, 256))
+    heads = {"heads": 4096 // head_dim, "kv_heads": 4096 // head_dim // rng.choice((2, 4, 8))}
+    shape = {"batch": 16384 // seq, "seq": seq, "head_dim": head_dim, **heads}
+    return shape | {"causal": True, "direction": direction}
+
+
+def _matmuls(mix: mixes.Mix, *targets: float) -> Group:
+    pairings = [Pairing("triton", "torch", *targets), Pairing("triton_pointers", "torch")]
+    return Group("matmul", mix, 16, pairings)
+
+
+def _attentions(direction: str, *targets: float) -> Group:
+    pairings = [Pairing("triton", "cudnn", *targets), Pairing("triton", "flash")]
+    return Group("attention", partial(_attention, direction=direction), 8, pairings)
 
 
 def _streaming(op: str, target: float, *others: Pairing) -> Group:
+    def mix(rng: Random) -> Params:
+        return {"op": op, "elements": mixes._size(rng, 2**26, 2**28, 4096)}
+
     pairings = [Pairing("triton", "copy", target), Pairing("triton", "builtin"), *others]
-    return Group("fusion", [{"op": op, "elements": 2**28}], pairings)
+    return Group("fusion", mix, 2, pairings)
+
+
+def _linear(tokens: int, int4_target: float, int8_target: float | None = None) -> Group:
+    """Weights of 32 MB or more in bf16: smaller ones are bound by the launch."""
+
+    def mix(rng: Random) -> Params:
+        while (layer := mixes.llm(rng))["n"] * layer["k"] < 2**24:
+            pass
+        return {"tokens": tokens, "n": layer["n"], "k": layer["k"]}
+
+    pairings = [Pairing("int8", "torch", int8_target), Pairing("int4", "torch", int4_target)]
+    return Group("linear", mix, 6, pairings)
 
 
 GROUPS = {
-    "matmul": Group(
-        "matmul",
-        _named("m n k", *_cubes(2048, 4096, 8192), (4096, 14336, 4096), (8192, 50304, 768)),
-        [Pairing("triton", "torch", 0.97), Pairing("triton_pointers", "torch")],
-    ),
-    "misaligned": Group(
-        "matmul",
-        _named("m n k", *_cubes(1793, 2049, 2050), (8192, 50257, 768)),
-        [Pairing("triton", "torch", 2.0), Pairing("triton_pointers", "torch")],
-    ),
-    "forward": Group(
-        "attention",
-        _attention("forward"),
-        [
-            Pairing("triton", "cudnn", 0.90),
-            Pairing("triton", "flash", 1.4),
-            Pairing("triton_pointers", "flash"),
-        ],
-    ),
-    "backward": Group(
-        "attention",
-        _attention("backward"),
-        [
-            Pairing("triton", "flash", 1.15),
-            Pairing("triton", "cudnn"),
-            Pairing("triton_pointers", "flash"),
-        ],
-    ),
+    "llm": _matmuls(mixes.llm, 1.0, 0.85),
+    "matmul": _matmuls(_multiples_of_64, 0.98, 0.85),
+    "squares": _matmuls(_square, 0.98, 0.9),
+    "misaligned": _matmuls(_misaligned, 4.0),
+    "forward": _attentions("forward", 1.0, 0.9),
+    "backward": _attentions("backward", 0.95),
     "decode": Group(
         "decode",
-        _named("batch context", (1, 4096), (1, 32768), (16, 4096), (64, 8192)),
+        mixes.decode,
+        8,
         [
             Pairing("triton", "cudnn", 0.95),
             Pairing("triton", "flash"),
@@ -98,11 +109,10 @@ GROUPS = {
     "gelu": _streaming("gelu", 0.97, Pairing("cuda", "copy", 0.97)),
     "softmax": _streaming("softmax", 0.90),
     "rmsnorm": _streaming("rmsnorm", 0.90),
-    "linear": Group(
-        "linear",
-        _named("n k", (14336, 4096), (4096, 14336)),
-        [Pairing("int8", "torch", 1.6), Pairing("int4", "torch", 2.3)],
-    ),
+    "linear": _linear(1, 3.0, 1.6),
+    "linear4": _linear(4, 2.8),
+    "linear16": _linear(16, 2.5),
+    "linear64": _linear(64, 1.3),
 }
 
 
@@ -123,13 +133,17 @@ def _case(ours: Row, peer: Row) -> dict[str, Any]:
 def compare(name: str, rows: Sequence[Row]) -> list[dict[str, Any]]:
     """A record for each pairing of a group. One missing case leaves it without a mean."""
     records = []
-    for ours, peer, target in GROUPS[name].pairings:
+    for ours, peer, target, lowest_target in GROUPS[name].pairings:
         sides = ([row for row in rows if row.variant == variant] for variant in (ours, peer))
         cases = [_case(*pair) for pair in zip(*sides, strict=True)]
         speedups = [case["speedup"] for case in cases]
         mean = statistics.geometric_mean(speedups) if all(speedups) else None
-        target = target if rows[0].case.device.capability == (9, 0) else None
+        if rows[0].case.device.capability != (9, 0):
+            target = lowest_target = None
         contended = any(case["contended"] for case in cases)
+        met = None
+        if mean and target and not contended:
+            met = mean >= target and min(speedups) >= (lowest_target or 0)
         records.append(
             {
                 "group": name,
@@ -140,7 +154,8 @@ def compare(name: str, rows: Sequence[Row]) -> list[dict[str, Any]]:
                 "lowest": mean and min(speedups),
                 "highest": mean and max(speedups),
                 "target": target,
-                "met": mean >= target if mean and target and not contended else None,
+                "lowest_target": lowest_target,
+                "met": met,
                 "cases": cases,
             }
         )

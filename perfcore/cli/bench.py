@@ -1,6 +1,7 @@
 """`perfcore bench`: every kernel against its library peers."""
 
 import argparse
+import secrets
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -9,6 +10,7 @@ from tabulate import tabulate
 
 from perfcore import sources, units
 from perfcore.analysis import bench as benchmark
+from perfcore.analysis.accuracy import SEED
 from perfcore.cli import jobs, output
 from perfcore.errors import InputError
 from perfcore.experiments.spec import chosen_names, needs_triton
@@ -23,10 +25,16 @@ def _times(value: float | None) -> str:
     return units.UNKNOWN if value is None else f"{value:.3f}×"
 
 
+def _target(record: _Record) -> str:
+    lowest = f" (lowest {record['lowest_target']:.2f}×)" if record["lowest_target"] else ""
+    return f"{record['target']:.2f}×{lowest} {_VERDICTS[record['met']]}" if record["target"] else ""
+
+
 def _group_table(name: str, records: Sequence[_Record]) -> str:
     """One line for each case, with every variant's time and every pairing's ratio."""
-    given = benchmark.GROUPS[name].cases
+    given = [case["params"] for case in records[0]["cases"]]
     table = {key: [str(case[key]) for case in given] for key in given[0]}
+    table = {key: values for key, values in table.items() if len(set(values)) > 1}
     for record in records:
         for side in ("ours", "peer"):
             table[record[side]] = [units.duration(case[f"{side}_s"]) for case in record["cases"]]
@@ -39,15 +47,15 @@ def _group_table(name: str, records: Sequence[_Record]) -> str:
     )
 
 
-def _report(records: Sequence[_Record], source: sources.Source) -> str:
+def _report(records: Sequence[_Record], source: sources.Source, seed: int) -> str:
     versions = ", ".join(f"{name} {version}" for name, version in source.versions.items())
-    parts = [f"measured on {source.device.name} in bf16; {versions}"]
+    parts = [f"measured on {source.device.name} in bf16, on cases from seed {seed}; {versions}"]
     for name in dict.fromkeys(record["group"] for record in records):
         parts.append(_group_table(name, [record for record in records if record["group"] == name]))
     lines = [
         [record[key] for key in ("group", "ours", "peer")]
         + [_times(record[key]) for key in ("speedup", "lowest", "highest")]
-        + [f"{record['target']:.2f}× {_VERDICTS[record['met']]}" if record["target"] else ""]
+        + [_target(record)]
         for record in records
     ]
     parts.append(tabulate(lines, ["group", "ours", "peer", "mean", "lowest", "highest", "target"]))
@@ -63,7 +71,9 @@ def _emit(
     records: Sequence[_Record], source: sources.Source, arguments: argparse.Namespace
 ) -> None:
     groups = list(dict.fromkeys(record["group"] for record in records))
-    provenance = source.provenance("bench", {"groups": groups, "load": "burst"})
+    provenance = source.provenance(
+        "bench", {"groups": groups, "load": "burst", "seed": arguments.seed}
+    )
     flat = [
         {key: record[key] for key in ("group", "ours", "peer")}
         | case
@@ -72,18 +82,21 @@ def _emit(
         for case in record["cases"]
     ]
     as_json = partial(export.to_json, records, provenance)
-    output.deliver(arguments, flat, provenance, as_json, lambda: _report(records, source))
+    output.deliver(
+        arguments, flat, provenance, as_json, lambda: _report(records, source, arguments.seed)
+    )
 
 
 def bench(arguments: argparse.Namespace) -> None:
     names = chosen_names(arguments.values, benchmark.GROUPS, "bench has no group")
+    arguments.seed = SEED.parse(arguments.seed or secrets.randbelow(10**6))
     device = local.find(arguments.device)
     if reason := needs_triton(device):
         cause = f": {local.why_no_gpu()}" if not local.gpus() else ""
         raise InputError(f"bench times our kernels, and {reason}{cause}")
     source, records = sources.live(device), []
     for name in names:
-        points = benchmark.GROUPS[name].points(device)
+        points = benchmark.GROUPS[name].points(device, arguments.seed)
         rows, job = jobs.measure(source, points, name, arguments.json)
         records += benchmark.compare(name, rows)
         if job.error or job.cancelled:

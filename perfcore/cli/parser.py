@@ -144,6 +144,7 @@ def _add_card_commands(commands: Any) -> None:
 
     bench = _command(commands, "bench", "bench:bench", "time our kernels against cuBLAS and cuDNN")
     bench.words("GROUP", f"default: {' '.join(GROUPS)}")
+    bench.add_argument("--seed", metavar="N", help="of the cases; default: a new one")
     bench.shared("out", "json", device=_ONLY_GPU)
 
 
