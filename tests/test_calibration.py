@@ -73,7 +73,7 @@ def test_a_disturbed_calibration_says_so_and_replaces_nothing(calibrated, capsys
     calibrated.changes = {}
     calibrated.before = lambda job: job.done == 50 and calibrate.latest(calibrated.source).cancel()
     assert main(["calibrate", "--json"]) == 1
-    assert "interrupted" in capsys.readouterr().err
+    assert "cancelled" in capsys.readouterr().err
     assert path.read_bytes() == good
 
 

@@ -262,7 +262,7 @@ def test_pretend_cards(pretend, constants, verdict, name):
 
 def test_it_measures_afresh_stores_nothing_and_reads_nvml_under_load(pretend, monkeypatch):
     gpu, jobs = pretend(), []
-    monkeypatch.setattr(run, "_POLL_S", 0.001)
+    monkeypatch.setattr("perfcore.probe_run._POLL_S", 0.001)
     monkeypatch.setattr(telemetry, "read", lambda device: LOADED)
     monkeypatch.setattr(condition, "read", lambda device: HEALTHY)
     gpu.before = lambda job: (jobs.append(job), time.sleep(0.01))

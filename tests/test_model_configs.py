@@ -171,19 +171,26 @@ def test_an_unknown_family_is_counted_in_a_child():
 def test_a_count_that_takes_too_long_is_stopped(monkeypatch):
     pytest.importorskip("transformers")
     monkeypatch.setattr(unknown, "_TIME_LIMIT_S", 0.3)
-    with pytest.raises(PerfcoreError, match="'olmo2' took over"):
+    with pytest.raises(PerfcoreError, match=r"'olmo2' failed: .* hung"):
         load.from_text(changed("llama-2-7b", model_type="olmo2"))
 
 
 def test_what_transformers_cannot_tell_stays_unknown():
     pytest.importorskip("transformers")
-    from perfcore.llm.configs.meta_device import count
+    from perfcore.llm.configs import meta_device
+
+    def count(text):
+        return meta_device.count(None, text)
 
     sizes = LLAMA | {"num_hidden_layers": 2}
     routed = {"model_type": "olmoe", "num_experts": 8, "num_experts_per_tok": 3}
     olmoe = count(json.dumps(sizes | routed))
     assert olmoe.parameters - olmoe.active_parameters == 2 * 5 * 3 * 2048 * 8192
     assert count(json.dumps(sizes | {"model_type": "mamba"})).cache is None
-    assert "decoder-only" in count(json.dumps(sizes | {"model_type": "bert"}))
-    assert "never run" in count(json.dumps(sizes | {"model_type": "homemade"}))
-    assert count('{"model_type": "olmo"}') == "hidden_size is missing"
+    for config, cause in (
+        (sizes | {"model_type": "bert"}, "decoder-only"),
+        (sizes | {"model_type": "homemade"}, "never run"),
+        ({"model_type": "olmo"}, "^hidden_size is missing$"),
+    ):
+        with pytest.raises(InputError, match=cause):
+            count(json.dumps(config))

@@ -14,14 +14,7 @@ from perfcore.results import calibrations
 def calibrate(arguments: argparse.Namespace) -> None:
     source = sources.live(local.find(arguments.device))
     run = calibrating.start(source)
-
-    def describe(brief: bool) -> str:
-        stage = run.progress[1]
-        return f"calibrating: {stage.partition(':')[0] if brief else stage}"
-
-    if not (finished := jobs.follow(run.finished, describe, arguments.json)):
-        run.cancel()
-        run.finished.wait()
+    finished = jobs.see_through(run, "calibrating", arguments.json)
     if (made := run.calibration) is None:
         complaint = f"nothing was stored, as {run.failure}; predictions use {source.card().label}"
         if finished:

@@ -21,7 +21,8 @@ from perfcore.health.check import LABELS, Check
 from perfcore.health.doctor import examine
 from perfcore.health.records import to_json
 from perfcore.health.report import Report, single
-from perfcore.health.run import CANCELLED, Run
+from perfcore.health.run import Run
+from perfcore.probe_run import CANCELLED
 from perfcore.results import export
 from perfcore.results.recorded import recorded_gpus
 
@@ -64,13 +65,7 @@ def _here(arguments: argparse.Namespace, timeout_s: int) -> Report:
     limit = threading.Timer(timeout_s, run.cancel, [f"the time limit of {timeout_s} s passed"])
     limit.daemon = True
     limit.start()
-
-    def describe(brief: bool) -> str:
-        return f"checking: {run.progress[1].partition(':')[0] if brief else run.progress[1]}"
-
-    if not jobs.follow(run.finished, describe, arguments.json):
-        run.cancel()
-        run.finished.wait()
+    jobs.see_through(run, "checking", arguments.json)
     limit.cancel()
     return single(run.evidence)
 

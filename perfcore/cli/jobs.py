@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from perfcore.analysis.rows import Row
 from perfcore.errors import PerfcoreError, warn
 from perfcore.hardware import local
+from perfcore.probe_run import ProbeRun
 from perfcore.results.types import Point
 from perfcore.runner.queue import Job
 from perfcore.sources import LiveSource, attach_results
@@ -22,7 +23,7 @@ def say_if_gpu_is_unused(arguments: argparse.Namespace) -> None:
         warn(notice)
 
 
-def follow(finished: threading.Event, describe: Callable[[bool], str], quiet: bool) -> bool:
+def _follow(finished: threading.Event, describe: Callable[[bool], str], quiet: bool) -> bool:
     """Show progress until `finished`; False on Ctrl-C. A log gets `describe`'s brief form."""
     shown, interactive = "", sys.stderr.isatty()
     try:
@@ -46,10 +47,23 @@ def wait(job: Job, what: str, quiet: bool) -> None:
         stage = "" if brief and not job.ahead else f", {job.stage}"
         return f"{what}: {job.done}/{job.total}{stage}"
 
-    if not follow(job.finished, describe, quiet):
+    if not _follow(job.finished, describe, quiet):
         job.cancelled = True
     for notice in job.notices:
         warn(notice)
+
+
+def see_through(run: ProbeRun, what: str, quiet: bool) -> bool:
+    """Wait for the run's end. Ctrl-C cancels it, and then this is False."""
+
+    def describe(brief: bool) -> str:
+        stage = run.progress[1]
+        return f"{what}: {stage.partition(':')[0] if brief else stage}"
+
+    if not (finished := _follow(run.finished, describe, quiet)):
+        run.cancel()
+        run.finished.wait()
+    return finished
 
 
 def measure(

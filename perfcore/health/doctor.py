@@ -187,9 +187,7 @@ def examine(device: Device, *, for_gpu: bool) -> list[Check]:
     """A fault is a lack that makes measurements fail: those on a GPU or, if not, on the CPU."""
     # The CPU stands in for a card that torch cannot use, and that card is what needs explaining.
     gpu = device if device.is_gpu else next(iter(local.gpus()), None) if for_gpu else None
-    with ExitStack() as stack:
-        child = Child("perfcore.runner.trials")
-        stack.callback(child.stop)
+    with Child("perfcore.runner.trials") as child:
         checks = [_driver(), _nvml()] if for_gpu else []
         checks.append(torch := _library(child, "torch"))
         with ExitStack() as held:

@@ -14,7 +14,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import psutil
 
@@ -51,6 +51,12 @@ class Child:
         self._process: subprocess.Popen[bytes] | None = None
         self._watched_at_s = 0.0
 
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *raised: object) -> None:
+        self.stop()
+
     @property
     def running(self) -> bool:
         return self._process is not None and self._process.poll() is None
@@ -63,7 +69,7 @@ class Child:
                 return int(psutil.Process(process.pid).memory_info().rss)
         return 0
 
-    def start(self) -> None:
+    def start(self, limit_s: float | None = None) -> None:
         if self.running:
             return
         self.stop()
@@ -82,7 +88,7 @@ class Child:
             )
         self._connection = Connection(ours.detach())
         try:
-            self._reply(lambda stage: None, lambda: None, _SILENCE_LIMIT_S)
+            self._reply(lambda stage: None, lambda: None, limit_s or _SILENCE_LIMIT_S)
         except ChildDiedError as error:
             raise PerfcoreError(f"the worker could not start: {error}") from error
 

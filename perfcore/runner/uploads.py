@@ -32,11 +32,7 @@ def read_run(data: bytes, name: str) -> Contents:
         too_large = child.memory_bytes > _MOST_MEMORY_BYTES
         return f"reading {name} took over {units.size(_MOST_MEMORY_BYTES)}" if too_large else None
 
-    with readers:
-        try:
-            contents: Contents = child.call(
-                "parse", data, name, declared_parameters(), why_stop=why_stop
-            )
-            return contents
-        finally:
-            child.stop()
+    with readers, child:
+        declared = declared_parameters()
+        contents: Contents = child.call("parse", data, name, declared, why_stop=why_stop)
+    return contents

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from perfcore.dtypes import DTYPES, STORAGE_DTYPES
 from perfcore.errors import InputError
 from perfcore.llm.blocks import Experts, Matrix, Mlp, Recurrent
 from perfcore.llm.configs import parts
@@ -10,7 +11,7 @@ from perfcore.llm.configs.parts import FULL
 from perfcore.llm.model import Layer, Model
 
 _LINEAR = "linear_attention"
-_STATE_DTYPES = {"float32": "fp32", "bfloat16": "bf16", "float16": "fp16"}
+_STATE_DTYPES = {DTYPES[name].torch_name: name for name in STORAGE_DTYPES}
 _MIXERS = {FULL: FULL, _LINEAR: _LINEAR, "attention": FULL, "mamba": _LINEAR}
 _NEMOTRON_NAMES = _MIXERS | {"moe": "moe", "mlp": "mlp"}
 _NEMOTRON_LETTERS = {"M": _LINEAR, "*": FULL, "E": "moe", "-": "mlp"}

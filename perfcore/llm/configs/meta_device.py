@@ -2,10 +2,7 @@
 
 import inspect
 import json
-import pickle
 import re
-import sys
-from contextlib import redirect_stdout
 from typing import Any
 
 import torch
@@ -135,17 +132,11 @@ def _count(given: dict[str, Any]) -> LoadedModel:
     )
 
 
-def count(config_json: str) -> LoadedModel | str:
-    """The counts, or the reason why this config has none."""
+def count(report: object, config_json: str) -> LoadedModel:
     try:
         return _count(json.loads(config_json))
-    except InputError as error:
-        return str(error)
+    except InputError:
+        raise
     except Exception as error:  # transformers refuses a bad field with many kinds of exception
-        return f"transformers says: {' '.join(str(error).split())[:300] or type(error).__name__}"
-
-
-if __name__ == "__main__":
-    with redirect_stdout(sys.stderr):  # standard output carries the answer alone
-        answer = count(sys.stdin.read())
-    pickle.dump(answer, sys.stdout.buffer)
+        said = " ".join(str(error).split())[:300] or type(error).__name__
+        raise InputError(f"transformers says: {said}") from None

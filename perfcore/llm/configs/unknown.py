@@ -3,9 +3,7 @@
 import importlib.util
 import json
 import os
-import pickle
 import re
-import subprocess
 import sys
 import threading
 from dataclasses import replace
@@ -16,6 +14,7 @@ from perfcore.llm.configs.families import families
 from perfcore.llm.configs.fields import MAX_CONTEXT, MAX_LAYERS, MAX_SIZE, Fields
 from perfcore.llm.configs.loaded import LoadedModel
 from perfcore.llm.configs.text import Config
+from perfcore.processes.child import Child
 
 _TIME_LIMIT_S = 90.0
 _ENVIRONMENT = {"HF_HUB_OFFLINE": "1", "CUDA_VISIBLE_DEVICES": "", "USE_HUB_KERNELS": "0"}
@@ -39,27 +38,16 @@ def _refuse_absurd_sizes(config: Config, prefix: str = "") -> None:
 
 @lru_cache(maxsize=32)
 def _count(kind: str, config_json: str) -> LoadedModel:
-    command = [sys.executable, "-P", "-m", "perfcore.llm.configs.meta_device"]
-    environment = os.environ | _ENVIRONMENT | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    search_path = {"PYTHONPATH": os.pathsep.join(sys.path)}
+    child = Child("perfcore.llm.configs.meta_device", _ENVIRONMENT | search_path)
     try:
-        with _one_at_a_time:
-            child = subprocess.run(
-                command,
-                input=config_json.encode(),
-                capture_output=True,
-                env=environment,
-                timeout=_TIME_LIMIT_S,
-                check=True,
-            )
-    except subprocess.TimeoutExpired:
-        raise PerfcoreError(f"counting {quoted(kind)} took over {_TIME_LIMIT_S:g} s") from None
-    except subprocess.CalledProcessError as error:
-        said = error.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-        cause = said or f"the process ended with status {error.returncode}"
-        raise PerfcoreError(f"counting {quoted(kind)} failed: {cause}") from None
-    counted: LoadedModel | str = pickle.loads(child.stdout)
-    if isinstance(counted, str):
-        raise InputError(f"model_type {quoted(kind)} cannot be counted: {counted}")
+        with _one_at_a_time, child:
+            child.start(_TIME_LIMIT_S)
+            counted: LoadedModel = child.call("count", config_json, silence_s=_TIME_LIMIT_S)
+    except InputError as error:
+        raise InputError(f"model_type {quoted(kind)} cannot be counted: {error}") from None
+    except PerfcoreError as error:
+        raise PerfcoreError(f"counting {quoted(kind)} failed: {error}") from None
     return counted
 
 
