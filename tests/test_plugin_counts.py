@@ -81,7 +81,6 @@ def test_bytes(row, inputs, function, traffic_bytes):
 @pytest.mark.parametrize(
     ("variant", "cause"),
     [
-        ("torch.compile(lambda x: x.sin().cos())", "torch.compile"),
         ("lambda x: torch.empty_like(x)", "outside torch's operators"),
         ("lambda x: x.data_ptr()", "address"),
         ("lambda x: x * x.max().item()", "depends on the data"),
@@ -167,7 +166,8 @@ def test_attention_is_fused_inside_torchs_own_layers_unless_that_is_switched_off
     inputs = "torch.nn.MultiheadAttention(64, 2, dtype=dtype), torch.randn(n, 1, 64, dtype=dtype)"
     steps = row(inputs, "lambda net, x: net(x, x, x, need_weights=False)[0]").cost.kernels
     assert sum("attention" in step.name for step in steps) == 1
-    assert [step.name for step in row(HEADS, only("MATH")).cost.kernels].count("bmm") == 2
+    stored = row(HEADS, only("MATH")).cost
+    assert [step.name for step in stored.kernels].count("bmm") == 2, stored.traffic_origin
 
 
 def test_inference_mode_and_autocast_are_followed(row):
@@ -178,4 +178,18 @@ def test_inference_mode_and_autocast_are_followed(row):
     cast = row(
         f"{X}, {X}", "torch.autocast('cuda', torch.float16)(lambda a, b: a @ b)", dtype="fp32"
     )
-    assert (cast.cost.unit, cast.cost.traffic_origin.kind) == ("fp16", "assumed")
+    assert (cast.cost.unit, cast.cost.traffic_origin.kind) == ("fp16", "counted")
+    assert cast.cost.traffic_bytes == 2 * 3 * TENSOR + 3 * TENSOR  # two casts and the product
+
+
+def test_compiled_operators_become_one_kernel(row):
+    chain = "lambda x: (x.sin().cos() + x).relu()"
+    cost = row(X, chain, f"torch.compile({chain})", variant="v0").cost
+    assert (cost.launches, cost.traffic_bytes, cost.memory_bytes) == (1, 2 * TENSOR, TENSOR)
+    assert (cost.flops, cost.traffic_origin.kind) == (4 * 64 * 64, "counted")
+
+
+def test_a_backward_pass_is_counted(row):
+    gradients = "lambda a, b: torch.autograd.grad((a @ b).sum(), (a, b))"
+    cost = row(f"{X}.requires_grad_(), {X}.requires_grad_()", gradients).cost
+    assert cost.flops == 3 * 2 * 64**3

@@ -12,6 +12,7 @@ from perfcore.analysis.bench import GROUPS
 from perfcore.errors import InputError
 from perfcore.experiments.spec import Param
 from perfcore.llm.configs.load import presets
+from perfcore.modules import setup
 from perfcore.traces.table_names import TABLES
 
 EVERY_GPU = "torchrun --standalone --nproc-per-node gpu -m perfcore report"
@@ -126,6 +127,27 @@ def _add_experiments(commands: Any) -> None:
     formats = _command(commands, "formats", "formats:formats", about)
     formats.add_argument("number", help="such as 0.1, 1e-8 or 1/3; after -- if it starts with -")
     formats.shared("json")
+
+
+def _add_module(commands: Any) -> None:
+    about = "a step of your own PyTorch model: predict it, measure it, and what would speed it up"
+    module = _command(commands, "module", "module:module", about)
+    module.add_argument("model", metavar="FILE.py:FUNCTION", help="returns a module and its inputs")
+    module.words("name=value", "the function's arguments: 32, a list 8,16 or a range 8:64:8")
+    module.add_argument("--points", **_FILE, help="CSV of the arguments, by column")
+    module.flag("--ignore-extra-columns", "skip columns that name no argument")
+    module.flag("--train", "a training step, with fp32 weights and autocast; default: inference")
+    about = "of the weights in inference, and of autocast in training; default: bf16"
+    module.add_argument("--dtype", choices=setup.DTYPES, help=about)
+    module.add_argument("--optimizer", choices=setup.OPTIMIZERS, default=setup.OPTIMIZERS[0])
+    changes: dict[str, Any] = {
+        "dest": "changes",
+        "help": f"make these changes: {', '.join(setup.CHANGES)}",
+    }
+    module.add_argument("--with", metavar="a,b", action="append", default=[], **changes)
+    module.flag("--advise", "rank changes by predicted gain; with --measure, try the best three")
+    module.flag("--measure", "also time and profile the step on this machine")
+    module.shared("gpu", "device", "calibration", "out", "json")
 
 
 def _add_card_commands(commands: Any) -> None:
@@ -243,6 +265,7 @@ def _parser() -> _Parser:
     _add_serve(commands)
     _add_trace(commands)
     _add_experiments(commands)
+    _add_module(commands)
     _add_card_commands(commands)
     _add_compare(commands)
     _add_runs(commands)

@@ -143,7 +143,7 @@ class Experiment:
     # A cause, given the limit at the plain ceilings and the time over theirs (None if unknown).
     diagnose: Callable[[Case, str, float | None], Finding | None] = lambda case, limit, gap: None
     validate: Callable[[Params], None] = lambda params: None
-    profile: str | None = None  # "launches" or "trace": what follows the timing
+    profile: str | None = None  # "launches", "trace" or "layers": what follows the timing
     size_blocks: Mapping[str, int] = field(default_factory=dict)  # what advice may pad sizes to
     # A model of its own, in place of the calibrated one. With `python_terms`, of Python's share.
     terms: Callable[[Case, Card], Sequence[Term]] = no_terms

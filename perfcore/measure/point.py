@@ -101,7 +101,8 @@ def _prepare(blank: Measurement, device: Device, report: Report, alone: bool) ->
     measurement = replace(
         blank, check_error=check_error, details=details, peak_memory_bytes=peak_bytes, cache=cache
     )
-    return _Prepared(measurement, timer.Burst(calls, call_s, timing, warm=cache == "warm"))
+    burst_s = 0.0 if timing == "graph" else workload.burst_s
+    return _Prepared(measurement, timer.Burst(calls, call_s, timing, cache == "warm", burst_s))
 
 
 def _measure_together(

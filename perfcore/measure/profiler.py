@@ -2,6 +2,7 @@
 
 import json
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from perfcore.experiments.spec import Case
 from perfcore.hardware.device import Device
 from perfcore.measure.point import Report, describe_failure, release_memory
 from perfcore.results.types import Point, Profile
-from perfcore.traces.profiles import launched
+from perfcore.traces.profiles import by_layer, launched
 from perfcore.traces.reader import read_text
 from perfcore.workloads import factory as workloads
 from perfcore.workloads.base import Call
@@ -69,14 +70,19 @@ def _grids(trace: str) -> list[list[int]]:
 
 
 def _profile_variant(blank: Profile, device: Device) -> Profile:
-    keep_trace = registry.find(blank.experiment).profile == "trace"
+    wanted = registry.find(blank.experiment).profile
+    keep_trace = wanted == "trace"
     calls = PROFILED_CALLS if keep_trace else 1
     workload = workloads.build(blank.experiment, Case(blank.params, blank.variant, device))
-    profiler = _record(workload.bind(workload.inputs()), calls, device)
+    call = workload.bind(workload.inputs())
+    with workload.profiled():
+        profiler = _record(call, calls, device)
     trace = _chrome_trace(profiler)
-    kernels = launched(read_text(trace), on_gpu=device.is_gpu)
+    kernels = launched(parsed := read_text(trace), on_gpu=device.is_gpu)
     if not kernels and registry.find(blank.experiment).variant(blank.variant).timing != "host":
         raise RuntimeError("the profiler saw no kernels; CUPTI may be missing or in use elsewhere")
+    if wanted == "layers":
+        return replace(blank, key_averages=by_layer(parsed, on_gpu=device.is_gpu))
     return Profile(
         blank.experiment,
         blank.variant,

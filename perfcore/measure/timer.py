@@ -108,12 +108,13 @@ class Burst:
     call_s: float  # a first estimate
     timing: str
     warm: bool = False  # its sets do not outgrow L2
+    shortest_s: float = 0.0  # if its calls must run for longer than usual
     samples_s: list[float] = field(default_factory=list)
     throttle: set[str] | None = None
     readings: dict[str, float] = field(default_factory=dict)  # of a meter, where there was one
 
     def __post_init__(self) -> None:
-        wanted = min(_SHORTEST_BURST_S / self.call_s, _MAX_CALLS)
+        wanted = min(max(_SHORTEST_BURST_S, self.shortest_s) / self.call_s, _MAX_CALLS)
         rounds = math.ceil(wanted / len(self.calls))
         self._count = rounds * len(self.calls)
 

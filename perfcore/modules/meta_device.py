@@ -7,14 +7,16 @@ without CUDA they raise at the first index and abort the process in autograd.
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
+from unittest.mock import patch
 
 import torch
-import triton
 from torch.overrides import TorchFunctionMode
+from torch.utils import checkpoint
+from torch.utils._device import _device_constructors
 
 from perfcore.hardware.device import Device
 
-TRITON = "it launches a Triton kernel"
+_FROM_DATA = (torch.tensor, torch.as_tensor, torch.asarray)
 
 
 class Untraceable(BaseException):
@@ -22,11 +24,14 @@ class Untraceable(BaseException):
 
 
 class DeviceMode(TorchFunctionMode):
-    """Tensors say that they are on `device`. Wherever they are sent, they go to `really`."""
+    """Tensors say that they are on `device`. Wherever they are sent, they go to `really`.
 
-    def __init__(self, device: Device, really: str) -> None:
+    Unless `by_default`, those made without a device stay on the host, and say so.
+    """
+
+    def __init__(self, device: Device, really: str, by_default: bool) -> None:
         super().__init__()
-        self._really = really
+        self._really, self._by_default = really, by_default
         self._answers = {
             torch.Tensor.device.__get__: torch.device(device.address),
             torch.Tensor.is_cuda.__get__: device.is_gpu,  # type: ignore[attr-defined]
@@ -34,15 +39,22 @@ class DeviceMode(TorchFunctionMode):
         }
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = {key: value for key, value in (kwargs or {}).items() if key != "generator"}
-        if func in self._answers:
+        if func in self._answers and (self._by_default or args[0].is_meta):
             return self._answers[func]
+        kwargs = {key: value for key, value in (kwargs or {}).items() if key != "generator"}
         if func in (torch.Tensor.cuda, torch.Tensor.cpu):
             return args[0].to(self._really)
+        if func is torch.Tensor.numpy:
+            args = [args[0].detach().cpu()]
         if func is torch.Tensor.to:
             args = [self._really if isinstance(a, str | torch.device) else a for a in args]
-        if kwargs.get("device") is not None:
+        if kwargs.get("device") is not None or (
+            self._by_default and func in _device_constructors()  # type: ignore[no-untyped-call]
+        ):
             kwargs["device"] = self._really
+            if func in _FROM_DATA and args and not torch.is_tensor(args[0]):
+                # torch would drop the values before any mode saw them.
+                return func(*args, **kwargs | {"device": "cpu"}).to(self._really)
         return func(*args, **kwargs)
 
 
@@ -53,52 +65,22 @@ class _CpuGenerator(torch.Generator):
         return super().__new__(cls)
 
 
-class _NoTritonDriver:
-    """A launch begins by asking the active driver for the current device."""
-
-    def __getattr__(self, name: str) -> None:
-        raise Untraceable(TRITON)
-
-
-def fused_attention(
-    q: torch.Tensor,
-    k: torch.Tensor,
-    v: torch.Tensor,
-    mask: torch.Tensor | None = None,
-    dropout: float = 0.0,
-    causal: bool = False,
-    **options: Any,
-) -> Any:
-    """On meta tensors torch would store the S × S scores, as no real device does."""
-    aten, cuda = torch.ops.aten, torch.backends.cuda
-    fused = cuda.flash_sdp_enabled() or cuda.cudnn_sdp_enabled() or cuda.mem_efficient_sdp_enabled()
-    if q.ndim != 4 or not fused:
-        written_out = aten.scaled_dot_product_attention.default.decompose
-        return written_out(q, k, v, mask, dropout, causal, **options)
-    return aten._scaled_dot_product_efficient_attention(
-        q, k, v, mask, q.requires_grad, 0.0, causal
-    )[0]
-
-
 @contextmanager
-def standing_in_for(device: Device, really: str = "meta") -> Iterator[None]:
-    # No mode sees a generator being made, so its class is the one name that has to be replaced.
-    generator, torch.Generator = torch.Generator, _CpuGenerator  # type: ignore[misc]
-    try:
-        with torch.device(really), DeviceMode(device, really):
-            yield
-    finally:
-        torch.Generator = generator  # type: ignore[misc]
+def standing_in_for(
+    device: Device, really: str = "meta", *, by_default: bool = True
+) -> Iterator[None]:
+    mode, run_backward = DeviceMode(device, really, by_default), torch.autograd._engine_run_backward  # type: ignore[attr-defined]
 
+    def backward_in_mode(*args: Any, **kwargs: Any) -> Any:
+        """A mode is off inside a call that it handles, and a backward pass runs Python too."""
+        with mode, torch.autograd.set_multithreading_enabled(False):
+            return run_backward(*args, **kwargs)
 
-@contextmanager
-def gpu_kernels() -> Iterator[None]:
-    """Attention is fused as on a GPU, and a Triton launch is `Untraceable`."""
-    library = torch.library.Library("aten", "IMPL")  # type: ignore[no-untyped-call]
-    library.impl("scaled_dot_product_attention", fused_attention, "AutogradMeta")  # type: ignore[no-untyped-call]
-    triton.runtime.driver.set_active(_NoTritonDriver())
-    try:
+    with (
+        patch.object(torch, "Generator", _CpuGenerator),  # no mode sees one being made
+        # It compares devices, which it asks for once inside a call and once outside.
+        patch.dict(checkpoint._allowed_determinism_checks_to_fns, default=lambda tensor: None),
+        patch.object(torch.autograd, "_engine_run_backward", backward_in_mode),
+        mode,
+    ):
         yield
-    finally:
-        triton.runtime.driver.set_active(None)  # the real one is found again when it is needed
-        library._destroy()  # type: ignore[no-untyped-call]

@@ -1,152 +1,240 @@
-"""The operators that a function calls, and the memory that it holds, recorded on meta tensors."""
+"""The operators that code calls, and the memory that it holds, recorded on meta tensors."""
 
-import traceback
+import sys
 import weakref
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import count
+from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import torch
-import torch.nn.functional as F
+import triton
+from torch.fx.experimental import _config as fx_config
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
-from perfcore.costmodel.aten.call import Call
+from perfcore.costmodel.aten.call import Call, Tensor, Work
+from perfcore.costmodel.steps.operations import Allocation, Operation, Recording
 from perfcore.hardware.device import Device
-from perfcore.modules import operators
-from perfcore.modules.meta_device import (
-    TRITON,
-    Untraceable,
-    fused_attention,
-    gpu_kernels,
-    standing_in_for,
-)
-from perfcore.modules.operators import Counted
-from perfcore.modules.tensors import described, dtype_name, storage_id, tensors_in
+from perfcore.modules import cuda_paths, operators, shapes
+from perfcore.modules.autocast import autocasting
+from perfcore.modules.constants import Constants
+from perfcore.modules.layers import LayerTracker
+from perfcore.modules.meta_device import Untraceable, standing_in_for
+from perfcore.modules.tensors import described, storage_id, tensors_in
 
-MOST_OPERATORS = 5000
-_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+TRITON = "it launches a Triton kernel"
+ON_DATA = "what it does depends on the data"
+_OURS = tuple(str(Path(each).parent) for each in (torch.__file__, triton.__file__, __file__))
+_FOREVER = sys.maxsize
 
 
-@dataclass
-class Trace:
-    operators: list[Counted] = field(default_factory=list)
-    outputs: list[torch.Tensor] | None = None  # None if it could not be followed to its end
-    captured: list[torch.Tensor] = field(default_factory=list)  # used, and not passed in
-    peak_bytes: int = 0
-    blind: str = ""  # why its FLOPs cannot be counted
-    fused: str = ""  # why these operators are not the kernels that will run
-    autocast: str = ""  # the dtype that products will really use
+def _frames() -> Iterator[Any]:
+    frame: Any = sys._getframe()
+    while frame := frame.f_back:
+        yield frame
 
 
-class _Recorder(TorchDispatchMode):
-    def __init__(self, trace: Trace, device: Device) -> None:
+def calling_line() -> str:
+    """The innermost line outside torch."""
+    frame = next(each for each in _frames() if not each.f_code.co_filename.startswith(_OURS))
+    return f"{Path(frame.f_code.co_filename).name} line {frame.f_lineno}"
+
+
+class _NoAddresses(TorchFunctionMode):
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is torch.Tensor.data_ptr and args[0].is_meta:
+            raise Untraceable("it hands a tensor's address to other code")
+        return func(*args, **kwargs or {})
+
+
+class Recorder(TorchDispatchMode):
+    """`on_gap` hears of what cannot be followed. If it returns, the code goes on by a guess."""
+
+    def __init__(self, device: Device, on_gap: Callable[[str], None], most_operations: int) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self._trace, self.device = trace, device
-        self._live: dict[int, int] = {}
-        self._stand_ins: dict[int, torch.Tensor] = {}
-        self._real: list[torch.Tensor] = []  # held, so that their ids stay theirs
+        self._device, self._on_gap, self._most = device, on_gap, most_operations
+        self._parts = cuda_paths.composites(device) | cuda_paths.WRITTEN_OUT
+        self.layers, self.constants = LayerTracker(), Constants()
+        self.phase: str | None = None  # nothing is recorded without one
+        self.operations: list[Operation] = []
+        self.captured: list[torch.Tensor] = []  # stand-ins for the real tensors that it met
         self.unwritten: set[int] = set()
+        self._allocations: dict[int, Allocation] = {}
+        self._identities: dict[int, int] = {}  # of the storages that are alive, by their ids
+        self._serials = count()
+        self._stand_ins: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}  # with the real one
+        self._compiled_nodes: set[int] = set()
+        self._views, self._waits_at, self._on_host = 0, "", False
 
-    def as_one_kernel(self, name: str, func: Any, args: Any, kwargs: Any) -> Any:
-        """For an operator that is fused on a GPU, and written out for meta tensors."""
-        trace, first, peak_bytes = self._trace, len(self._trace.operators), self._trace.peak_bytes
-        result = func(*args, **kwargs)
-        call = Call(name, (*map(described, tensors_in([args, kwargs])),), (described(result),))
-        trace.operators[first:] = [operators.counted(call, self.device)]
-        trace.peak_bytes = max(peak_bytes, sum(self._live.values()))
-        return result
+    @contextmanager
+    def following(self, *, by_default: bool) -> Iterator[None]:
+        """Unless tensors are on the device `by_default`, work on real ones is the host's."""
 
-    def _on_meta(self, tensor: torch.Tensor) -> torch.Tensor:
+        def launcher(kernel: Any, grid: Any) -> Callable[..., None]:
+            return lambda *args, **kwargs: self._on_gap(TRITON)
+
+        self._on_host = not by_default
+        with (
+            patch.object(triton.runtime.KernelInterface, "__getitem__", launcher),
+            autocasting(self._device),
+            cuda_paths.cuda_paths(self._device),
+            torch.compiler.set_stance("force_eager"),
+            standing_in_for(self._device, by_default=by_default),
+            _NoAddresses(),
+            self,
+        ):
+            yield
+
+    def recording(self) -> Recording:
+        """What is still alive counts as left behind by the step."""
+        return Recording((*self.operations,), dict(self._allocations), waits_at=self._waits_at)
+
+    def hold(self, tensors: list[torch.Tensor], kind: str, *, from_start: bool = True) -> None:
+        for tensor in (tensor for tensor in tensors if tensor.is_meta):
+            identity = self._identity(tensor)
+            allocation = self._allocations[identity]._replace(kind=kind)
+            self._allocations[identity] = (
+                allocation._replace(first=-1) if from_start else allocation
+            )
+
+    def stand_in(self, tensor: torch.Tensor) -> torch.Tensor:
+        """A real tensor's. Views of one storage stay so."""
         if tensor.is_meta:
             return tensor
         if (storage := storage_id(tensor)) not in self._stand_ins:
             size = tensor.untyped_storage().nbytes() // tensor.element_size()
-            self._stand_ins[storage] = torch.empty(size, dtype=tensor.dtype, device="meta")
-            self._trace.captured.append(self._stand_ins[storage])
-            self._real.append(tensor)
-        whole = self._stand_ins[storage]
+            self.captured.append(torch.empty(size, dtype=tensor.dtype, device="meta"))
+            self._stand_ins[storage] = self.captured[-1], tensor
+        whole = self._stand_ins[storage][0]
         return whole.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
 
-    def _allocated(self, given: Any, result: Any) -> None:
-        known = {storage_id(tensor) for tensor in tensors_in(given)}
-        for tensor in tensors_in(result):
-            if (storage := storage_id(tensor)) not in known and storage not in self._live:
-                self._live[storage] = tensor.untyped_storage().nbytes()
-                weakref.finalize(tensor.untyped_storage(), self._live.pop, storage)
-        self._trace.peak_bytes = max(self._trace.peak_bytes, sum(self._live.values()))
+    def _identity(self, tensor: torch.Tensor, first: int = -1) -> int:
+        if (key := storage_id(tensor)) not in self._identities:
+            self._identities[key] = next(self._serials)
+            size_bytes = tensor.untyped_storage().nbytes() if tensor.is_meta else 0
+            self._allocations[self._identities[key]] = Allocation(size_bytes, first, _FOREVER)
+            weakref.finalize(tensor.untyped_storage(), self._freed, key)
+        return self._identities[key]
 
-    def _note_autocast(self) -> None:
-        """Without a GPU, autocast disables itself, but it still sets its dtype and its depth."""
-        torch.autocast_increment_nesting()
-        dtype = torch.get_autocast_dtype(self.device.kind)
-        if torch.autocast_decrement_nesting() and dtype != torch.float32:
-            self._trace.autocast = dtype_name(dtype)
-            self._trace.fused = "autocast chooses its data types"
+    def _freed(self, key: int) -> None:
+        allocation = self._allocations.pop(identity := self._identities.pop(key))
+        if self.phase:
+            self._allocations[identity] = allocation._replace(last=len(self.operations) - 1)
+
+    def _describe(self, tensor: torch.Tensor) -> Tensor:
+        return described(tensor, self._identity(tensor))
+
+    def _is_compiled(self) -> bool:
+        if (node := torch._C._current_autograd_node()) is not None:  # type: ignore[attr-defined]
+            return node._sequence_nr() in self._compiled_nodes
+        if compiled := any(frame.f_code.co_name == "compile_wrapper" for frame in _frames()):
+            self._compiled_nodes.add(torch.autograd._get_sequence_nr() - 1)  # type: ignore[attr-defined]
+        return compiled
+
+    def _record(self, call: Call, work: Work | None, *, waits: bool = False) -> None:
+        if self.phase is None:
+            return
+        if len(self.operations) >= self._most:
+            raise Untraceable(f"it runs over {self._most:,} operators")
+        if waits:
+            self._waits_at = self._waits_at or calling_line()
+        place = (self.layers.current, self.phase, self._is_compiled(), operators.allows_tf32(work))
+        self.operations.append(Operation(call, work, *place, self._views, self.layers.calls, waits))
+        self._views = self.layers.calls = 0
+
+    def _read(self, func: Any, args: Any, kwargs: Any) -> Any:
+        """A call that brings values to the host, which waits for them."""
+        tensors = tensors_in(args)
+        if self.constants.knows(tensors):
+            result = self.constants.compute(func, args, kwargs)
+        else:
+            self._on_gap(ON_DATA)
+            result = _guess(func, args, kwargs)
+        if torch.is_tensor(result) and func is not torch.ops.aten._to_copy.default:
+            value, result = result, torch.empty_like(result, device="meta")
+            self._identity(result, len(self.operations))
+            if not value.is_meta:
+                self.constants.keep(result, value)
+        call = operators.call_of(func, args, kwargs, result, self._describe)
+        read_bytes = sum(each.stored_bytes for each in call.inputs())
+        self._record(call, Work("pointwise", 0, read_bytes, only_moves=True), waits=True)
+        return result
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        trace = self._trace
-        if len(trace.operators) >= MOST_OPERATORS:
-            raise Untraceable(f"it runs over {MOST_OPERATORS:,} operators")
-        args, kwargs = tree_map_only(torch.Tensor, self._on_meta, (args, kwargs or {}))
-        if torch.is_inference_mode_enabled() and func.has_kernel_for_dispatch_key(_COMPOSITE):
-            is_sdpa = func is torch.ops.aten.scaled_dot_product_attention.default
-            with self:  # in any other mode, autograd has taken `linear` and its like apart already
-                return (fused_attention if is_sdpa else func.decompose)(*args, **kwargs)
+        kwargs, traits = kwargs or {}, operators.traits(func)
+        tensors, target = tensors_in([args, kwargs]), str(kwargs.get("device"))
+        real = [tensor for tensor in tensors if not tensor.is_meta]
+        if len(real) == len(tensors) and target != "meta":
+            is_literal = not tensors or func is torch.ops.aten.lift_fresh.default
+            if self._on_host or is_literal:
+                return func(*args, **kwargs)
+        if func in cuda_paths.WRITTEN_OUT or traits.is_composite:
+            with self:  # outside inference mode, autograd has taken `linear` and its like apart
+                return self._parts.get(func, func.decompose)(*args, **kwargs)
+        is_upload = bool(real) and func is torch.ops.aten._to_copy.default and target == "meta"
+        given = args, kwargs
+        if real and not is_upload:
+            args, kwargs = tree_map_only(
+                torch.Tensor, lambda t: self.stand_in(t) if t.ndim else t, given
+            )
+        if func is torch.ops.aten.add.Tensor and _sums_gradients(*args):
+            func = torch.ops.aten.add_.Tensor
+        if traits.is_view:
+            self._views += 1
+            return func(*args, **kwargs)
+        if tensors and target == "cpu":
+            return self._read(func, args, kwargs)
         try:
-            result = func(*args, **kwargs)
+            result = shapes.result_of(func, args, kwargs)
         except RuntimeError:
-            if {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & {*func.tags}:
-                raise Untraceable("what it does depends on the data") from None
-            raise
-        self._allocated([args, kwargs], result)
-        made = {storage_id(tensor) for tensor in tensors_in(result) if tensor.numel()}
-        if func._schema.name in operators.ALLOCATIONS:
+            if not traits.reads_data:
+                raise
+            return self._read(func, *given)
+        results = tensors_in(result)
+        for tensor in tensors_in([args, kwargs]):
+            self._identity(tensor)
+        for tensor in results:
+            self._identity(tensor, len(self.operations) if self.phase else -1)
+        made = {storage_id(tensor) for tensor in results if tensor.numel()}
+        if traits.allocates_only:
             self.unwritten |= made
-        elif counted := operators.count(func, args, kwargs, result, self.device):
-            self.unwritten -= made
-            trace.operators.append(counted)
-            self._note_autocast()
-            if counted.kind == "unknown" and not trace.blind:
-                trace.blind = f"there is no formula for {counted.call.name}"
-            if any(f.f_code.co_name == "compile_wrapper" for f, _ in traceback.walk_stack(None)):
-                trace.fused = "torch.compile chooses its kernels"
+            return result
+        self.unwritten -= made
+        # Random numbers drawn while the model is built stand for weights and data.
+        is_data = (
+            traits.is_random and not self.phase and any(t.is_floating_point() for t in results)
+        )
+        if results and not is_data and self.constants.knows(tensors):
+            self.constants.propagate(func, *given, results)
+        else:
+            self.constants.forget(tensors_in([results, args[:1] if traits.written else ()]))
+        if self.phase:
+            call = operators.call_of(func, args, kwargs, result, self._describe)
+            work = operators.work_of(call, func, args, kwargs, result)
+            self._record(call, work, waits=is_upload and not kwargs.get("non_blocking"))
         return result
 
 
-class _AboveDispatch(TorchFunctionMode):
-    """The calls that never reach the dispatcher, or reach it in pieces."""
-
-    def __init__(self, recorder: _Recorder) -> None:
-        super().__init__()
-        self._recorder = recorder
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func is torch.Tensor.data_ptr:
-            raise Untraceable("it hands a tensor's address to other code")
-        if func in (F.rms_norm, torch.rms_norm) and self._recorder.device.is_gpu:
-            return self._recorder.as_one_kernel("aten::_fused_rms_norm", func, args, kwargs or {})
-        return func(*args, **kwargs or {})
+def _sums_gradients(a: Any, b: Any) -> bool:
+    """Autograd sums a tensor's gradients in place, though not under a mode such as ours."""
+    in_backward = torch._C._current_autograd_node() is not None and not torch.is_grad_enabled()  # type: ignore[attr-defined]
+    is_alike = in_backward and torch.is_tensor(b) and (a.shape, a.dtype) == (b.shape, b.dtype)
+    return is_alike and a.untyped_storage().nbytes() == a.nbytes
 
 
-def follow(call: Callable[[], Any], device: Device, describe: Callable[[Exception], str]) -> Trace:
-    """`call`'s inputs are meta tensors already."""
-    trace = Trace()
-    recorder = _Recorder(trace, device)
+def _guess(func: Any, args: Any, kwargs: Any) -> Any:
+    """A value is taken as 0, and a mask as selecting everything."""
+    if func is torch.ops.aten._to_copy.default:
+        return torch.zeros((), dtype=args[0].dtype, device="cpu").expand(args[0].shape)
+    if torch.Tag.data_dependent_output in func.tags:
+        is_item = func is torch.ops.aten._local_scalar_dense.default
+        return torch.zeros((), dtype=args[0].dtype, device="cpu").item() if is_item else False
     try:
-        with gpu_kernels(), standing_in_for(device), _AboveDispatch(recorder), recorder:
-            trace.outputs = tensors_in(call())
-    except Untraceable as error:
-        trace.blind = str(error)
-    except Exception as error:
-        trace.blind = f"it fails on tensors without data ({describe(error)})"
-        # Triton's interpreter asks no driver, and fails when it copies its arguments.
-        if any("triton/runtime" in at.filename for at in traceback.extract_tb(error.__traceback__)):
-            trace.blind = TRITON
-    kinds = {each.kind: each.call.name for each in trace.operators}
-    if "sort" in kinds and "product" not in kinds:
-        trace.blind = trace.blind or f"there is no formula for {kinds['sort']}"
-    if not trace.blind and any(storage_id(t) in recorder.unwritten for t in trace.outputs or ()):
-        trace.blind = "its result is written outside torch's operators"
-    return trace
+        with fx_config.patch(meta_nonzero_assume_all_nonzero=True):  # type: ignore[attr-defined]
+            return func(*args, **kwargs)
+    except RuntimeError:
+        raise Untraceable(ON_DATA) from None

@@ -193,6 +193,40 @@ class ModelRow:
             points.append(where | {f"{kind}_bytes": live[kind][index] for kind in live})
         return points
 
+    @property
+    def findings(self) -> list[Finding]:
+        """What is predicted to limit the step, and whether it fits."""
+        predicted, slowest = (
+            self.predicted,
+            max(self.operators, key=lambda p: p.predicted_s, default=None),
+        )
+        found = []
+        if predicted.limit == "host":
+            said = "Python takes {host_s} to launch kernels that run for {kernel_time_s}."
+            found.append(
+                Finding("The step", "host", origin="predicted").with_detail(
+                    said, **predicted._asdict()
+                )
+            )
+        elif slowest and predicted.kernel_time_s:
+            said = "The GPU sets the pace, and {operator} takes {share} of its kernel time."
+            share = slowest.predicted_s / predicted.kernel_time_s
+            found.append(
+                Finding("The step", "gpu", origin="predicted").with_detail(
+                    said, operator=slowest.name, share=share
+                )
+            )
+        if not self.fits:
+            sizes = {
+                "peak_bytes": self.predicted_memory_bytes,
+                "room_bytes": self.card.device.capacity_bytes,
+            }
+            said = "It needs {peak_bytes}, and {room_bytes} can be used."
+            found.append(
+                Finding("The step", "capacity", origin="predicted").with_detail(said, **sizes)
+            )
+        return found
+
     def record(self) -> dict[str, Any]:
         """The figures that fit one line of a table."""
         predicted, measured = self.predicted, self.measurement

@@ -10,6 +10,7 @@ from perfcore.experiments.spec import chosen_names
 
 DTYPES = ("bf16", "fp16", "fp32")
 OPTIMIZERS = ("fused_adamw", "adamw", "sgd", "none")
+SETUP_PARAM = "perfcore.step"  # holds a setup among a stored result's parameters
 BATCH_NAMES = ("batch", "batch_size", "bs")
 CHANGES = {
     "channels_last": "Lay the weights and images out as channels_last",

@@ -7,10 +7,10 @@ import torch
 
 from perfcore.costmodel.kernels import KernelCall
 from perfcore.dtypes import DTYPES
-from perfcore.modules.meta_device import TRITON
-from perfcore.modules.recorder import Trace
+from perfcore.modules.recorder import TRITON
 from perfcore.modules.tensors import dtype_name, held_bytes, moved_bytes
 from perfcore.plugins.outline import NO_UNIT, CountedCost, Origin
+from perfcore.plugins.trace import Trace
 
 _STATED = Origin("stated", "stated in the file")
 
@@ -45,9 +45,8 @@ class Costing:
     def _work(self) -> _Work:
         """Where there are products, only they count, as in torch's counter and in MFU."""
         trace = self.reference
-        products = [each.call for each in trace.operators if each.kind == "product"]
-        if products:
-            unit = trace.autocast or max(products, key=lambda call: call.flops).unit
+        if products := trace.products:
+            unit = max(products, key=lambda call: call.flops).unit
         else:  # what could not be seen may be a product
             unit = self._precision() if trace.blind else "fp32"
         if self.stated_flops is not None:
@@ -59,7 +58,7 @@ class Costing:
             text = "counted from the reference's matrix products, at two for each multiply-add"
         else:
             text = "counted from the reference, at one for each element of each arithmetic operator"
-        flops = sum(call.flops for call in products or (each.call for each in trace.operators))
+        flops = sum(call.flops for call in products) or trace.eager_flops
         return _Work(flops, unit, Origin("counted", text))
 
     def _least_bytes(self, trace: Trace) -> tuple[int, str] | None:
@@ -68,20 +67,20 @@ class Costing:
         if seen is None:
             return None
         whole_bytes = moved_bytes([*self.inputs, *seen.captured]) + moved_bytes(seen.outputs or ())
-        traced_bytes = round(sum(each.call.traffic_bytes for each in seen.operators))
+        traced_bytes = round(sum(each.traffic_bytes for each in seen.kernels))
         if not seen.blind and 0 < traced_bytes < whole_bytes:
             return traced_bytes, "the outputs plus the part of the inputs that the reference reads"
         return whole_bytes, "the inputs plus the outputs"
 
     def cost(self, trace: Trace, stated_bytes: float | None) -> CountedCost:
         work, least = self._work(), self._least_bytes(trace)
-        why_one = trace.blind or trace.fused
-        if not (why_one or trace.operators):
+        why_one = trace.blind
+        if not (why_one or trace.kernels):
             return refused("it does no work: it returns no tensor, or only a view of an input")
-        kernels = [each.call for each in trace.operators]
+        kernels = trace.kernels
         if why_one:
             outputs = self.reference.outputs or trace.outputs or self.inputs
-            memory_bytes = max(moved_bytes(outputs), 0 if trace.fused else trace.peak_bytes)
+            memory_bytes = max(moved_bytes(outputs), trace.peak_bytes)
             kernels = [KernelCall("one kernel", work.flops, least[0] if least else 1, work.unit)]
             origin = Origin("unknown", f"unknown, since {why_one}")
             if least:

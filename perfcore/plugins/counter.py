@@ -1,4 +1,4 @@
-"""The child process that loads a plugin and counts its work. It times nothing."""
+"""The child process that loads a user's file and counts its work. It times nothing."""
 
 import math
 import resource
@@ -13,18 +13,22 @@ import psutil
 import torch
 import torch._dynamo  # slow to import, and needed by every dispatch mode: not the user's time
 
-from perfcore.errors import quoted
+from perfcore.costmodel.steps.operations import Recording
+from perfcore.errors import InputError, quoted
 from perfcore.hardware.device import Device
+from perfcore.modules.autocast import without_a_gpu
+from perfcore.modules.following import follow_model
 from perfcore.modules.meta_device import standing_in_for
-from perfcore.modules.recorder import Trace, follow
+from perfcore.modules.setup import Setup
 from perfcore.modules.tensors import as_arguments, tensors_in
-from perfcore.plugins import loading
+from perfcore.plugins import loading, model_function
 from perfcore.plugins.api import Count
 from perfcore.plugins.costing import Costing, refused
 from perfcore.plugins.declaration import Declared
 from perfcore.plugins.faults import Printed, described, time_limit
 from perfcore.plugins.outline import CountedCost, Outline
 from perfcore.plugins.snapshot import PluginError, Snapshot
+from perfcore.plugins.trace import Trace, follow
 from perfcore.results.types import Params
 
 Report = Callable[[str], None]
@@ -33,9 +37,15 @@ _REAL_BYTES = 2**31
 _REFUSALS = (ValueError, AssertionError, RuntimeError, MemoryError)  # of a size; others are bugs
 
 
+@without_a_gpu()
 def outline(report: Report, snapshot: Snapshot, limit_s: float) -> tuple[list[Outline], str]:
     """The file's experiments, and the first thing that it printed."""
     loaded = loading.activate(snapshot, limit_s)
+    if not loaded.experiments:
+        raise PluginError(
+            f"{snapshot.path.name} declares no experiment: put @perfcore.experiment above a "
+            "function that builds the inputs, outside any `if __name__` block"
+        )
     return [declared.outline for declared in loaded.experiments.values()], loaded.printed
 
 
@@ -121,6 +131,7 @@ def _on_meta(value: Any) -> Any:
     return type(value)(map(_on_meta, value)) if type(value) in (list, tuple) else value
 
 
+@without_a_gpu()
 def count(
     report: Report,
     snapshot: Snapshot,
@@ -138,8 +149,35 @@ def count(
             time_limit(snapshot, limit_s, f"counting {name} {at}".strip()),
             _little_memory(),
             warnings.catch_warnings(action="ignore"),
-            torch.compiler.set_stance("force_eager"),
         ):
             return point.costs(report, fatal)
     except (Exception, SystemExit) as error:
         raise PluginError(described(snapshot, error)) from None
+
+
+@without_a_gpu()
+def model_outline(
+    report: Report, snapshot: Snapshot, name: str, limit_s: float
+) -> tuple[list[Outline], str]:
+    function = model_function.find(snapshot, name, limit_s)
+    return [function.outline], loading.activate(snapshot).printed
+
+
+@without_a_gpu()
+def follow_step(
+    report: Report, snapshot: Snapshot, name: str, params: Params, setup: Setup, limit_s: float
+) -> Recording:
+    function = model_function.find(snapshot, name, limit_s)
+    try:
+        with (
+            time_limit(snapshot, limit_s, f"following {name}"),
+            _little_memory(),
+            redirect_stdout(Printed(snapshot)),
+        ):
+            return follow_model(partial(function, params, setup, torch.device("cuda")), setup)
+    except PluginError:
+        raise
+    except InputError as error:
+        raise PluginError(f"{function.outline.place}: {error}") from None
+    except (Exception, SystemExit) as error:
+        raise PluginError(described(snapshot, error, function.outline.place)) from None

@@ -15,7 +15,7 @@ from perfcore.errors import quoted
 from perfcore.experiments.spec import DTYPE, Param, Variant
 from perfcore.plugins.api import ExperimentNote, Function, Line, ParamNote, VariantNote
 from perfcore.plugins.outline import Outline
-from perfcore.plugins.snapshot import PluginError, Snapshot, place
+from perfcore.plugins.snapshot import PluginError, place
 from perfcore.results.types import Measurement, Params
 
 DTYPE_NAMES = {getattr(torch, DTYPES[name].torch_name): name for name in STORAGE_DTYPES}
@@ -79,7 +79,7 @@ def _name(given: object, kind: str) -> str:
     return name
 
 
-def _help(text: object) -> str:
+def help_text(text: object) -> str:
     return units.clipped(" ".join(str(text or "").strip().split("\n\n")[0].split()), 200)
 
 
@@ -88,7 +88,7 @@ def _choice(value: object) -> str:
     return text.lower().removeprefix("torch.")
 
 
-def _param(spelling: str, note: ParamNote) -> tuple[Param, dict[str, Any]]:
+def as_param(spelling: str, note: ParamNote) -> tuple[Param, dict[str, Any]]:
     name, default, cpu_default = _name(spelling, "a parameter"), note.default, note.cpu_default
     choices = note.choices
     if choices is None and isinstance(default, torch.dtype):
@@ -96,7 +96,7 @@ def _param(spelling: str, note: ParamNote) -> tuple[Param, dict[str, Any]]:
     if name in _TAKEN or name.endswith((*_UNIT_ENDINGS, *(["_bytes"] if choices else []))):
         raise ValueError(f"the name {name} means something else in results or links; rename it")
     meanings = {_choice(value): value for value in choices or ()}
-    param = Param(name, spelling, default, _help(note.help), cpu_default=cpu_default)
+    param = Param(name, spelling, default, help_text(note.help), cpu_default=cpu_default)
     if meanings:
         param = replace(param, default=_choice(default), choices=(*meanings,))
         param = replace(param, cpu_default=None if cpu_default is None else _choice(cpu_default))
@@ -136,7 +136,7 @@ def _variant(note: VariantNote) -> Variant:
     if hasattr(function, "_torchdynamo_orig_callable"):
         meaning = f"{own_name} under torch.compile"
         return Variant(name, meaning, note.timing, compiles=True, setup_s=2.0)
-    meaning = _help(inspect.isfunction(function) and function.__doc__)
+    meaning = help_text(inspect.isfunction(function) and function.__doc__)
     return Variant(name, meaning or f"Declared at {place(*note.line)}", note.timing)
 
 
@@ -150,7 +150,7 @@ def _declared(note: ExperimentNote) -> Declared:
     for spelling, argument in inspect.signature(note.inputs).parameters.items():
         if spelling != "device":
             given = argument.default
-            param, behind = _param(
+            param, behind = as_param(
                 spelling, given if isinstance(given, ParamNote) else ParamNote(given)
             )
             if param.name in spellings:
@@ -169,17 +169,12 @@ def _declared(note: ExperimentNote) -> Declared:
             if variant.name in notes:
                 raise ValueError(f"{name} already has a variant {variant.name}; give it a name=")
         notes[variant.name] = each
-    summary = _help(note.inputs.__doc__) or f"Declared at {place(*note.line)}"
+    summary = help_text(note.inputs.__doc__) or f"Declared at {place(*note.line)}"
     outline = Outline(name, summary, (*params,), (*variants,), place(*note.line))
     return Declared(outline, note, notes, spellings, meanings)
 
 
-def declare(snapshot: Snapshot, notes: Sequence[ExperimentNote]) -> dict[str, Declared]:
-    if not notes:
-        raise PluginError(
-            f"{snapshot.path.name} declares no experiment: put @perfcore.experiment above a "
-            "function that builds the inputs, outside any `if __name__` block"
-        )
+def declare(notes: Sequence[ExperimentNote]) -> dict[str, Declared]:
     experiments: dict[str, Declared] = {}
     for note in notes:
         with _at(note.line):

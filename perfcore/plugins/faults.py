@@ -22,13 +22,13 @@ def _innermost(snapshot: Snapshot, frames: Iterable[tuple[FrameType, int]]) -> s
     return next((place(path, line) for path, line in lines if path in own), None)
 
 
-def raised_at(snapshot: Snapshot, error: BaseException) -> str:
+def raised_at(snapshot: Snapshot, error: BaseException, otherwise: str = "") -> str:
     frames = list(traceback.walk_tb(error.__traceback__))
-    return _innermost(snapshot, reversed(frames)) or snapshot.path.name
+    return _innermost(snapshot, reversed(frames)) or otherwise or snapshot.path.name
 
 
-def described(snapshot: Snapshot, error: BaseException) -> str:
-    """The error on one line, after the user's last line on the way to it."""
+def described(snapshot: Snapshot, error: BaseException, otherwise: str = "") -> str:
+    """The error on one line, after the user's last line on the way to it, if it has one."""
     if isinstance(error, PluginError):
         return str(error)
     if isinstance(error, SyntaxError) and error.filename:
@@ -39,7 +39,7 @@ def described(snapshot: Snapshot, error: BaseException) -> str:
         while root.__cause__:
             root = root.__cause__
         cause = f"{cause} {str(root).strip().splitlines()[-1].strip()[:200]}"
-    return f"{raised_at(snapshot, error)}: {cause}"
+    return f"{raised_at(snapshot, error, otherwise)}: {cause}"
 
 
 @contextmanager

@@ -89,7 +89,7 @@ def _run(loaded: Loaded, limit_s: float) -> None:
         raise PluginError(described(snapshot, error)) from None
     finally:
         sys.argv = arguments
-    loaded.experiments = declare(snapshot, api.notes)
+    loaded.experiments = declare(api.notes)
     loaded.printed, loaded.own_settings = printed.first, settings.current()
 
 

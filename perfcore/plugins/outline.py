@@ -1,5 +1,7 @@
 """What a child tells its parent about a plugin. Nothing here needs torch."""
 
+import ast
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -8,10 +10,33 @@ from perfcore.analysis.explain import explain
 from perfcore.analysis.rows import Row
 from perfcore.costmodel.aten.call import UNKNOWN_DTYPE
 from perfcore.costmodel.kernels import Cost
+from perfcore.errors import InputError, quoted
 from perfcore.experiments.spec import Param, Variant
 from perfcore.findings import Finding
 
 NO_UNIT = UNKNOWN_DTYPE
+REQUIRED = "(required)"  # the default of an argument that has none
+
+
+class LiteralParam(Param):
+    """An argument of a model's function that is no slider: any number, None or text."""
+
+    @property
+    def is_text(self) -> bool:
+        return True
+
+    def parse(self, value: object) -> Any:
+        text = str(value).strip()
+        if isinstance(self.default, str) and self.default != REQUIRED:
+            return text
+        try:
+            literal = ast.literal_eval(text)
+        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            literal = text
+        is_number = isinstance(literal, int) or (type(literal) is float and math.isfinite(literal))
+        if isinstance(self.default, int | float) and not is_number:
+            raise InputError(f"{self.name} must be a number, got {quoted(value)}")
+        return literal if is_number or literal is None else text
 
 
 class Outline(NamedTuple):

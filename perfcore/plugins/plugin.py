@@ -14,22 +14,22 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from perfcore.errors import InputError
+from perfcore import files
+from perfcore.errors import InputError, PerfcoreError
 from perfcore.experiments.registry import PluginName
 from perfcore.experiments.spec import Case, Experiment
 from perfcore.hardware.device import Device
 from perfcore.plugins.experiment import as_experiment
 from perfcore.plugins.outline import CountedCost, Outline
 from perfcore.plugins.snapshot import PluginError, Snapshot
-from perfcore.runner import limits
-from perfcore.runner.process import Child, ChildDiedError
+from perfcore.processes import time_limits
+from perfcore.processes.child import Child, ChildDiedError
 
 LOADING_LIMIT_S = 60.0
 COUNTING_LIMIT_S = 10.0
 GRACE_S = 5.0  # for the child to interrupt itself, and name the line
-_KEPT_POINTS = 512
+_KEPT_POINTS = 64
 
-_Costs = dict[str, CountedCost] | PluginError
 _by_folder: "weakref.WeakValueDictionary[Path, Plugin]" = weakref.WeakValueDictionary()
 
 
@@ -60,7 +60,7 @@ class Plugin:
             weakref.finalize(self, shutil.rmtree, self._folder, ignore_errors=True)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _arrive, (self.snapshot, self._folder, self.outlines)
+        return _arrive, (type(self), self.snapshot, self._folder, self.outlines)
 
     @property
     def digest(self) -> str:
@@ -77,10 +77,17 @@ class Plugin:
             self.experiments[outline.name] = as_experiment(name, outline, self.cost)
 
     def cost(self, name: str, case: Case) -> CountedCost:
-        costs = self._costs(name, (*case.params.items(),), case.device)
-        if isinstance(costs, PluginError):
-            raise PluginError(*costs.args)
+        costs: dict[str, CountedCost] = self._answer(name, (*case.params.items(),), case.device)
         return costs[case.variant]
+
+    def _answer(self, *question: Any) -> Any:
+        if isinstance(answer := self._costs(*question), PluginError):
+            raise PluginError(*answer.args)
+        return answer
+
+    @property
+    def closed(self) -> bool:
+        return self._folder not in _by_folder
 
     def rest(self) -> None:
         """End the child, which may hold a CUDA context. Another starts when one is needed."""
@@ -95,25 +102,29 @@ class Plugin:
         _by_folder.pop(self._folder, None)
         shutil.rmtree(self._folder, ignore_errors=True)
 
-    def _shared_costs(self, name: str, params: tuple[Any, ...], device: Device) -> _Costs:
-        path = self._folder / hashlib.sha256(ascii((name, params, device)).encode()).hexdigest()
+    def _shared_costs(self, name: str, params: tuple[Any, ...], how: Any) -> Any:
+        """`how` is the device that it is counted for, or a model's setup."""
+        path = self._folder / hashlib.sha256(ascii((name, params, how)).encode()).hexdigest()
         with suppress(OSError, EOFError, pickle.UnpicklingError):
-            return pickle.loads(path.read_bytes())  # type: ignore[no-any-return]
+            return pickle.loads(path.read_bytes())
         try:
-            costs: _Costs = self._thread.submit(self._count, name, dict(params), device).result()
+            costs = self._thread.submit(self._count, name, dict(params), how).result()
         except PluginError as error:
             return error
-        with suppress(OSError):  # a worker that finds no file counts for itself
-            path.write_bytes(pickle.dumps(costs))
+        with suppress(PerfcoreError):  # a worker that finds no file counts for itself
+            files.write(path, pickle.dumps(costs))
         return costs
+
+    def _load(self) -> Any:
+        return self._ask("outline", LOADING_LIMIT_S)
 
     def _outline(self) -> Any:
         try:
-            return self._ask("outline", LOADING_LIMIT_S)
+            return self._load()
         except ChildDiedError as error:
             raise PluginError(f"{self.snapshot.path.name} ended its process: {error}") from None
 
-    def _count(self, name: str, params: dict[str, Any], device: Device) -> Any:
+    def _count(self, name: str, params: dict[str, Any], device: Device, /) -> Any:
         """An extension may crash on tensors without data. It is then taken for one kernel."""
         while True:
             if not self._child.running:
@@ -147,7 +158,7 @@ class Plugin:
                 raise PluginError(f"{self.snapshot.path.name} hung for {limit_s:g} s") from None
             raise
         finally:
-            self._idle = threading.Timer(limits.idle_s(), self.rest)
+            self._idle = threading.Timer(time_limits.idle_s(), self.rest)
             self._idle.daemon = True
             self._idle.start()
 
@@ -157,8 +168,10 @@ def close_all() -> None:
         plugin.close()
 
 
-def _arrive(snapshot: Snapshot, folder: Path, outlines: Sequence[Outline]) -> Plugin:
+def _arrive(
+    kind: type[Plugin], snapshot: Snapshot, folder: Path, outlines: Sequence[Outline]
+) -> Plugin:
     if (plugin := _by_folder.get(folder)) is None:
-        plugin = Plugin(snapshot, folder)
+        plugin = kind(snapshot, folder)
         plugin._declare(outlines)
     return plugin

@@ -1,8 +1,13 @@
 """The app's own profiles: what they launched, and whether torch's own table agrees with ours."""
 
-from perfcore.traces import tables
-from perfcore.traces.model import NONE, Kind, Record, Trace
+from collections import Counter
 
+import numpy as np
+
+from perfcore.traces import tables
+from perfcore.traces.model import NONE, Kind, Record, Trace, look_up, sum_by
+
+LAYER_MARK = "perfcore layer: "  # an annotation, after which that layer runs
 _COMPILE_BOOKKEEPING = ("TorchDynamo Cache Lookup", "Pregraph bytecode")
 _AGREEMENT_S = 1e-8  # per call: trace times are rounded to a nanosecond
 
@@ -14,6 +19,38 @@ def launched(trace: Trace, *, on_gpu: bool) -> list[str]:
     host = trace.host.take((trace.host.kind == Kind.OPERATOR) & (trace.host.parent == NONE))
     names = (trace.names[name] for name in host.name[host.start_ns.argsort(kind="stable")])
     return [name for name in names if name not in _COMPILE_BOOKKEEPING]
+
+
+def by_layer(trace: Trace, *, on_gpu: bool) -> list[Record]:
+    """Kernel time by the layer that was marked last before the launch, and by operator.
+
+    On a CPU, an operator's own time stands for its kernels'.
+    """
+    host, notes = trace.host, trace.annotations
+    marks = sorted(
+        (start_ns, trace.names[name].removeprefix(LAYER_MARK))
+        for start_ns, name in zip(notes.start_ns.tolist(), notes.name.tolist(), strict=True)
+        if trace.names[name].startswith(LAYER_MARK)
+    )
+    if on_gpu:
+        gpu = trace.gpu
+        at_ns = np.where(gpu.launch == NONE, gpu.start_ns, look_up(host.start_ns, gpu.launch))
+        names, times_ns = look_up(host.name, gpu.operator), gpu.duration_ns
+        names = np.where(names == NONE, gpu.name, names)
+    else:
+        inner = host.parent != NONE
+        times_ns = host.duration_ns - sum_by(host.parent[inner], host.duration_ns[inner], len(host))
+        is_aten = np.array([name.startswith("aten::") for name in trace.names])[host.name]
+        at_ns, names, times_ns = host.start_ns[is_aten], host.name[is_aten], times_ns[is_aten]
+    layers = ["", *(layer for _, layer in marks)]
+    after = np.searchsorted([start_ns for start_ns, _ in marks], at_ns, side="right")
+    totals_ns: Counter[tuple[str, str]] = Counter()
+    for mark, name, time_ns in zip(after.tolist(), names.tolist(), times_ns.tolist(), strict=True):
+        totals_ns[layers[mark], trace.names[name]] += time_ns
+    return [
+        {"layer": layer, "name": name, "time_s": time_ns / 1e9}
+        for (layer, name), time_ns in totals_ns.items()
+    ]
 
 
 def disagreements(trace: Trace, key_averages: list[Record]) -> list[str]:

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
@@ -37,6 +38,7 @@ class Workload(ABC):
 
     tolerance_factor = 1.0  # above 1 where rounding errors pass through several operators
     rotates = True  # through copies of its inputs, so that L2 is cold
+    burst_s = 0.0  # how long its eager calls must run back to back, if longer than usual
 
     def __init__(self, case: Case) -> None:
         self.case, self.params, self.variant = case, case.params, case.variant
@@ -70,6 +72,10 @@ class Workload(ABC):
     def details(self) -> dict[str, Any]:
         """Findings besides time and memory, kept with the measurement."""
         return {}
+
+    def profiled(self) -> AbstractContextManager[None]:
+        """What its calls run inside while they are profiled."""
+        return nullcontext()
 
 
 def maker_of(experiment: Experiment) -> Callable[[Case], Workload]:

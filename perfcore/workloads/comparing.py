@@ -88,10 +88,21 @@ def _parts(actual: torch.Tensor, expected: torch.Tensor) -> Iterator[Comparison]
         yield Comparison(actual[part].clone(), expected[part].clone(), typical)
 
 
-def parts(actual: Tensors, expected: Tensors) -> list[Comparison]:
-    """Of each result, an even sample and the stretch that holds the worst element of all."""
+def _require_alike(actual: Tensors, expected: Tensors) -> None:
     if not actual or [t.shape for t in actual] != [t.shape for t in expected]:
         raise WrongResultError(
             f"it returns {_shapes(actual)}, and the reference returns {_shapes(expected)}"
         )
+
+
+def whole(actual: Tensors, expected: Tensors) -> list[Comparison]:
+    """Each result as one: through a deep model, rounding moves single elements far."""
+    _require_alike(actual, expected)
+    finite = (tuple(t.nan_to_num(math.nan, 0, 0) for t in each) for each in (actual, expected))
+    return [Comparison(mine, theirs, 1e-30) for mine, theirs in zip(*finite, strict=True)]
+
+
+def parts(actual: Tensors, expected: Tensors) -> list[Comparison]:
+    """Of each result, an even sample and the stretch that holds the worst element of all."""
+    _require_alike(actual, expected)
     return [part for pair in zip(actual, expected, strict=True) for part in _parts(*pair)]

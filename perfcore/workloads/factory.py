@@ -2,8 +2,10 @@
 
 from perfcore.experiments.registry import EXPERIMENTS, PluginName, find
 from perfcore.experiments.spec import Case
+from perfcore.modules.setup import SETUP_PARAM
 from perfcore.plugins import loading
 from perfcore.workloads.base import Workload, maker_of
+from perfcore.workloads.module import ModelStep
 from perfcore.workloads.plugin import UsersCode
 
 # A worker imports them all as it starts, so that no measurement waits for an import.
@@ -15,6 +17,6 @@ for _each in EXPERIMENTS.values():
 def build(name: str, case: Case) -> Workload:
     experiment = find(name)
     if isinstance(experiment.name, PluginName):
-        return UsersCode(experiment.name, case)
+        return (ModelStep if SETUP_PARAM in case.params else UsersCode)(experiment.name, case)
     loading.deactivate()
     return maker_of(experiment)(case)

@@ -6,12 +6,12 @@ from math import prod
 
 from perfcore.costmodel.aten.call import Argument, Call, Tensor
 from perfcore.costmodel.aten.products import MATMULS
+from perfcore.costmodel.counts.sdpa import sdpa_backend
 from perfcore.costmodel.steps.operations import Operation
 from perfcore.hardware.device import Device
 
 ALIGNMENT = 8  # elements: tensor cores load 16 bytes at a time
 CUDNN_ATTENTION = "aten::_scaled_dot_product_cudnn_attention"
-_CUDNN_FIRST = ((9, 0), (10, 0), (10, 3))
 # Their CUDA kernels take NCHW alone, so a channels_last tensor is copied there and back.
 _NCHW_ONLY = ("native_group_norm", "native_group_norm_backward")
 
@@ -27,21 +27,21 @@ def with_tensors(call: Call, change: Callable[[Tensor], Tensor]) -> Call:
 
 
 def on_device(operation: Operation, device: Device) -> Operation:
-    """Where torch does not prefer cuDNN's attention, it takes flash, or with a mask efficient."""
+    """cuDNN's attention, as the backend that torch chooses on another card."""
     call = operation.call
-    if not call.name.startswith(CUDNN_ATTENTION) or device.capability in _CUDNN_FIRST:
+    if not call.name.startswith(CUDNN_ATTENTION):
         return operation
     given, backward = call.arguments, call.name.endswith("backward")
-    if isinstance(call.at(8 if backward else 3), Tensor):
-        backend = "efficient"
-        if backward:
-            given = (*given[:4], given[8], *given[4:8], given[13], None, given[14])
-    else:
-        backend = "flash"
+    q, masked = call.tensor(int(backward)), isinstance(call.at(8 if backward else 3), Tensor)
+    backend = sdpa_backend(device.capability, q.dtype, q.sizes[-1], masked=masked)
+    if backend == "cudnn":
+        return operation
+    if backend == "flash":
         given = (*given[:6], *given[9:15]) if backward else (*given[:3], *given[5:7])
-    return operation.calling(
-        replace(call, name=call.name.replace("cudnn", backend), arguments=given)
-    )
+    elif backward:
+        given = (*given[:4], given[8], *given[4:8], given[13], None, given[14])
+    name = call.name.replace("cudnn", "flash" if backend == "flash" else "efficient")
+    return operation.calling(replace(call, name=name, arguments=given))
 
 
 def _in_order(tensor: Tensor, sizes: tuple[int, ...], innermost_first: list[int]) -> Tensor:

@@ -54,7 +54,6 @@ class StepTime(NamedTuple):
 
 def kernels_of(operation: Operation, device: Device) -> tuple[KernelCall, ...]:
     """Without a formula, it is taken to move its tensors once."""
-    operation = on_device(operation, device)
     if (work := operation.work) is None:
         moved = stored_bytes(operation.call.inputs()) + stored_bytes(operation.call.results or ())
         return (KernelCall(operation.name, 0, moved),)
@@ -76,7 +75,7 @@ def timed(operations: Iterable[Operation], card: Card) -> list[Timed]:
     priced = lru_cache(None)(lambda kernels: predict(kernels, card))  # layers repeat
     launch_s, found = card.python_s(), []
     for operation in operations:
-        kernels = kernels_of(operation, card.device)
+        kernels = kernels_of(on_device(operation, card.device), card.device)
         gpu = priced(kernels) if operation.work else None
         found.append(Timed(operation, kernels, gpu, launch_s * _host_launches(operation)))
     return found

@@ -1,0 +1,108 @@
+"""The changes that are made to a model itself. The same code is followed and measured."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch.overrides import TorchFunctionMode
+from torch.utils.checkpoint import checkpoint
+
+from perfcore.costmodel.steps.changes import ALIGNMENT
+from perfcore.errors import InputError
+
+_FORMATS = {4: torch.channels_last, 5: torch.channels_last_3d}
+
+
+def channels_last(tensor: torch.Tensor) -> torch.Tensor:
+    layout = _FORMATS.get(tensor.ndim) if tensor.is_floating_point() else None
+    return tensor.to(memory_format=layout) if layout else tensor
+
+
+def _lay_out(model: nn.Module) -> None:
+    """`Module.to` takes one format, and fails on a model with both 4-D and 5-D weights."""
+    model._apply(channels_last)  # type: ignore[no-untyped-call]
+
+
+def _blocks(module: nn.Module) -> Iterator[nn.Module]:
+    """The members of its outermost lists of layers."""
+    children = list(module.children())
+    if isinstance(module, nn.ModuleList | nn.Sequential):
+        blocks = [each for each in children if any(True for _ in each.children())]
+        if len(blocks) > 1 and not any(isinstance(each, nn.ModuleList) for each in blocks):
+            yield from blocks
+            return
+    for child in children:
+        yield from _blocks(child)
+
+
+def _checkpoint(model: nn.Module) -> None:
+    if getattr(model, "supports_gradient_checkpointing", False):  # transformers' own way
+        model.gradient_checkpointing_enable({"use_reentrant": False})  # type: ignore[operator]
+        return
+    if not (blocks := list(_blocks(model))):
+        raise InputError("checkpointing needs a ModuleList or Sequential of blocks")
+    for block in blocks:
+        block.forward = partial(checkpoint, block.forward, use_reentrant=False)
+
+
+def _padded_linear(layer: nn.Linear, x: torch.Tensor) -> torch.Tensor:
+    rows, columns = -layer.out_features % ALIGNMENT, -layer.in_features % ALIGNMENT
+    weight, bias = F.pad(layer.weight, (0, columns, 0, rows)), layer.bias
+    y = F.linear(
+        F.pad(x, (0, columns)) if columns else x,
+        weight,
+        bias if bias is None else F.pad(bias, (0, rows)),
+    )
+    return y[..., : layer.out_features].contiguous()
+
+
+def _pad(model: nn.Module) -> None:
+    """With zeros, as it runs: the weights keep their shapes, and stay tied."""
+    layers = [
+        each
+        for each in model.modules()
+        if type(each) is nn.Linear
+        and any(size % ALIGNMENT and size > ALIGNMENT for size in each.weight.shape)
+    ]
+    if not layers:
+        raise InputError(
+            f"padding needs an nn.Linear with a size that is no multiple of {ALIGNMENT}"
+        )
+    for layer in layers:
+        layer.forward = partial(_padded_linear, layer)  # type: ignore[method-assign]
+
+
+class _FusableAttention(TorchFunctionMode):
+    """The fused kernels refuse a tensor whose last dimension is not contiguous."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        def dense(value: Any) -> Any:
+            is_strided = torch.is_tensor(value) and value.stride(-1) != 1
+            return value.contiguous() if is_strided else value
+
+        if func is F.scaled_dot_product_attention:
+            return func(*map(dense, args), **{name: dense(v) for name, v in (kwargs or {}).items()})
+        return func(*args, **kwargs or {})
+
+
+def _fuse_attention(model: nn.Module) -> None:
+    if getattr(model, "_supports_sdpa", False):  # transformers' own way
+        model.set_attn_implementation("sdpa")  # type: ignore[operator]
+    forward = model.forward
+
+    def fused_forward(*args: Any, **kwargs: Any) -> Any:
+        with _FusableAttention():
+            return forward(*args, **kwargs)
+
+    model.forward = fused_forward
+
+
+TO_MODEL: dict[str, Callable[[nn.Module], None]] = {
+    "channels_last": _lay_out,
+    "fused_attention": _fuse_attention,
+    "checkpointing": _checkpoint,
+    "padding": _pad,
+}

@@ -1,0 +1,194 @@
+"""The operators that take another path on CUDA than on meta tensors."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+from unittest.mock import patch
+
+import torch
+import torch.nn.functional as F
+
+from perfcore.costmodel.counts.sdpa import sdpa_backend
+from perfcore.hardware.device import Device
+from perfcore.modules.tensors import dtype_name
+
+aten = torch.ops.aten
+Tensor = torch.Tensor
+_BACKENDS = ("cudnn", "flash", "efficient", "math")
+
+
+def _backend(
+    device: Device,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    mask: Tensor | None,
+    dropout: float,
+    causal: bool,
+) -> str:
+    if q.ndim != 4 or any(t.stride(-1) != 1 for t in (q, k, v, mask) if t is not None):
+        return "math"
+    backend = "efficient"  # a CPU has one fused kernel, for every dtype
+    if device.is_gpu:
+        backend = sdpa_backend(
+            device.capability,
+            dtype_name(q.dtype),
+            q.shape[-1],
+            value_dim=v.shape[-1],
+            grouped=q.shape[1] != k.shape[1],
+            masked=mask is not None,
+            causal_rectangle=causal and q.shape[2] != k.shape[2],
+            one_key=k.shape[2] == 1,
+            training=q.requires_grad,
+            dropout=dropout > 0,
+        )
+    cuda = torch.backends.cuda
+    allowed = {
+        "cudnn": cuda.cudnn_sdp_enabled() and not (mask is not None and mask.requires_grad),
+        "flash": cuda.flash_sdp_enabled() and mask is None,
+        "efficient": cuda.mem_efficient_sdp_enabled(),
+        "math": cuda.math_sdp_enabled(),
+    }
+    at = _BACKENDS.index(backend)
+    return next(filter(allowed.get, _BACKENDS[at:] + _BACKENDS[:at]), "math")
+
+
+def _attention(
+    device: Device,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    mask: Tensor | None = None,
+    dropout: float = 0.0,
+    causal: bool = False,
+    **options: Any,
+) -> Any:
+    """On meta tensors torch would always store the S × S scores."""
+    backend = _backend(device, q, k, v, mask, dropout, causal)
+    if mask is not None and mask.dtype == torch.bool:
+        mask = torch.where(mask, 0.0, q.new_full((), -torch.inf))
+    if backend == "math":
+        return aten._scaled_dot_product_attention_math(q, k, v, mask, dropout, causal, **options)[0]
+    if backend == "flash":
+        return aten._scaled_dot_product_flash_attention(q, k, v, dropout, causal)[0]
+    fused = getattr(aten, f"_scaled_dot_product_{backend}_attention")
+    if mask is not None:
+        mask = mask.expand(*q.shape[:3], k.shape[2])
+    return fused(q, k, v, mask, q.requires_grad, dropout, causal)[0]
+
+
+def _dropout(x: Tensor, p: float, train: bool) -> Any:
+    if train and 0 < p < 1 and x.numel():
+        return aten.native_dropout(x, p, train)[0]
+    return x * 0 if train and p else x
+
+
+def _rms_norm(x: Tensor, shape: list[int], weight: Any = None, eps: Any = None) -> Any:
+    rows = x.shape[: x.ndim - len(shape)]
+    return x.new_empty(x.shape), x.new_empty(*rows, *[1] * len(shape), dtype=torch.float32)
+
+
+def _safe_softmax(x: Tensor, dim: int, dtype: torch.dtype | None = None) -> Tensor:
+    """A row that is all masked gives zeros. It takes four kernels."""
+    scores = aten._softmax(x, dim, False)
+    return torch.where(x.isneginf().all(dim, keepdim=True), x.new_zeros(()), scores)
+
+
+def composites(device: Device) -> dict[Any, Callable[..., Any]]:
+    """What is taken apart before autograd sees it, and how."""
+    on_gpu = {aten.dropout.default: _dropout} if device.is_gpu else {}
+    return {aten.scaled_dot_product_attention.default: partial(_attention, device), **on_gpu}
+
+
+def _self_attention(x: Tensor, heads: int, weights: Any, mask: Any, stored: bool) -> Any:
+    """nn.MultiheadAttention's fast path. With a mask, or to return them, it stores the scores."""
+    qkv = F.linear(x, *weights[:2]).unflatten(-1, (3, heads, -1)).permute(2, 0, 3, 1, 4)
+    scores = None
+    if stored or mask is not None or qkv.shape[-1] % 8:
+        q, k, v = qkv.contiguous()
+        scores = (q @ k.mT).softmax(-1)
+        mixed = scores @ v
+    else:
+        mixed = F.scaled_dot_product_attention(*qkv)
+    return F.linear(mixed.transpose(1, 2).flatten(2), *weights[2:4]), scores
+
+
+def _multi_head_attention(
+    x: Tensor, _k: Tensor, _v: Tensor, _width: int, heads: int, *rest: Any
+) -> Any:
+    mask, stored, averaged = (*rest[4:7], *(None, True, True)[len(rest[4:7]) :])
+    y, scores = _self_attention(x, heads, rest[:4], mask, stored)
+    return y, (scores.mean(1) if averaged else scores) if stored else None
+
+
+def _encoder_layer(x: Tensor, width: int, heads: int, *rest: Any) -> Tensor:
+    """nn.TransformerEncoderLayer's fast path, whose activation is its GEMM's epilogue."""
+    norm_first, (w1, b1, w2, b2), mask = rest[5], rest[11:15], (*rest, None)[15]
+
+    def attend(x: Tensor) -> Any:
+        return _self_attention(x, heads, rest[:4], mask, False)[0]
+
+    def feed_forward(x: Tensor) -> Any:
+        hidden = aten._addmm_activation(b1, x.flatten(0, 1), w1.t())
+        return F.linear(hidden, w2, b2).view(x.shape)
+
+    for block, affine in ((attend, rest[7:9]), (feed_forward, rest[9:11])):
+        norm = partial(F.layer_norm, normalized_shape=[width], weight=affine[0], bias=affine[1])
+        x = block(norm(x)).add_(x) if norm_first else norm(block(x).add_(x))
+    return x
+
+
+# What is taken apart after autograd has seen it.
+WRITTEN_OUT: dict[Any, Callable[..., Any]] = {
+    aten._safe_softmax.default: _safe_softmax,
+    aten._native_multi_head_attention.default: _multi_head_attention,
+    aten._transformer_encoder_layer_fwd.default: _encoder_layer,
+}
+
+
+def _format(*tensors: Tensor) -> torch.memory_format:
+    """cuDNN's rule: channels last if any of them is."""
+    formats = [torch._prims_common.suggest_memory_format(tensor) for tensor in tensors]
+    return next((f for f in formats if f != torch.contiguous_format), torch.contiguous_format)
+
+
+def as_laid_out(func: Any, args: Any, result: Any) -> Any:
+    """The result with the strides that CUDA's kernel gives it."""
+
+    def laid_out(tensor: Tensor | None, layout: torch.memory_format) -> Tensor | None:
+        if tensor is None or tensor.ndim not in (4, 5):
+            return tensor if tensor is None else tensor.contiguous()
+        return torch.empty_like(tensor, memory_format=layout)
+
+    if func is aten.convolution.default:
+        return laid_out(result, _format(args[0], args[1]))
+    if func is aten.convolution_backward.default:
+        gradients = (laid_out(each, _format(args[1], args[2])) for each in result)
+        return (
+            *(each if wanted else None for each, wanted in zip(gradients, args[10], strict=True)),
+        )
+    if func in (aten.native_batch_norm.default, aten.native_batch_norm_backward.default):
+        x = args[func is aten.native_batch_norm_backward.default]
+        return laid_out(result[0], _format(x)), *result[1:]
+    if func.overloadpacket.__name__.startswith(("native_layer_norm", "native_group_norm")):
+        return laid_out(result[0], torch.contiguous_format), *result[1:]
+    return result
+
+
+@contextmanager
+def cuda_paths(device: Device) -> Iterator[None]:
+    library = torch.library.Library("aten", "IMPL")  # type: ignore[no-untyped-call]
+    try:
+        for operator, kernel in composites(device).items():
+            library.impl(operator, kernel, "AutogradMeta")  # type: ignore[no-untyped-call]
+        if device.is_gpu:  # with a kernel of its own, it is no longer taken apart
+            library.m.impl("_fused_rms_norm", "Meta", _rms_norm, False)  # type: ignore[union-attr]
+        with (
+            patch.object(torch.cuda, "synchronize", lambda *_, **__: None),
+            # Or torch.nn would take our modes for tensor subclasses, and leave its fast paths.
+            patch.object(torch.overrides, "has_torch_function", lambda _: False),
+        ):
+            yield
+    finally:
+        library._destroy()  # type: ignore[no-untyped-call]

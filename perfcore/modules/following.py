@@ -1,0 +1,139 @@
+"""A model's step, followed without a GPU and without allocating its tensors."""
+
+import copy
+import gc
+import warnings
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+from unittest.mock import patch
+
+import torch
+from torch.utils._pytree import tree_leaves
+
+from perfcore.costmodel.steps.fusion import fused
+from perfcore.costmodel.steps.operations import Layer, Recording, Unpriced
+from perfcore.errors import InputError, first_line
+from perfcore.hardware import catalogue
+from perfcore.modules.meta_device import Untraceable, standing_in_for
+from perfcore.modules.recorder import ON_DATA, TRITON, Recorder, calling_line
+from perfcore.modules.setup import Setup
+from perfcore.modules.step import Model, Step, as_model
+from perfcore.modules.tensors import tensors_in
+
+MOST_OPERATIONS = 200_000
+_DEVICE = catalogue.by_key(catalogue.DEFAULT_GPU).as_device()  # pricing allows for another card
+_GUESSES = {
+    ON_DATA: "it depends on the data: a value is taken as 0, and a mask as selecting everything",
+    TRITON: "it launches a Triton kernel, whose work is unknown",
+}
+
+
+def _on_meta(model: Model) -> Model:
+    """A copy, with no tensor copied. It may be a live model, or one that the file keeps."""
+    attributes = [list(vars(each).values()) for each in model.module.modules()]
+    found = [*tensors_in(model.module), *tree_leaves([attributes, model.inputs])]
+    memo: dict[int, Any] = {}
+    for tensor in filter(torch.is_tensor, found):
+        is_weight = isinstance(tensor, torch.nn.Parameter)
+        if id(tensor) not in memo:
+            meta = tensor.detach().to("meta")
+            wrap = torch.nn.Parameter if is_weight else torch.Tensor.requires_grad_
+            memo[id(tensor)] = wrap(meta, tensor.requires_grad)
+    return Model(*copy.deepcopy((model.module, model.inputs), memo), model.loss)
+
+
+@contextmanager
+def _as_libraries_see_it(setup: Setup) -> Iterator[None]:
+    """transformers asks whether it is being compiled or captured, and then reads no mask."""
+    is_captured = "cuda_graphs" in setup.changes
+    with patch.object(torch.cuda, "is_current_stream_capturing", lambda: is_captured):
+        yield
+
+
+def _is_for_lack_of_data(error: Exception) -> bool:
+    return isinstance(error, NotImplementedError | RuntimeError) and any(
+        words in str(error).lower()
+        for words in ("meta tensor", "'meta'", "fake impl", "device meta")
+    )
+
+
+class _Follower:
+    def __init__(self, setup: Setup) -> None:
+        self._setup = setup
+        self._gaps: Counter[tuple[str, str, str]] = Counter()
+        self._recorder = Recorder(_DEVICE, self._on_gap, MOST_OPERATIONS)
+
+    def _on_gap(self, reason: str) -> None:
+        if self._recorder.phase:
+            self._gaps[calling_line(), _GUESSES[reason], ""] += 1
+
+    def _built(self, build: Callable[[], Any]) -> Step:
+        with standing_in_for(_DEVICE), self._recorder:
+            model = as_model(build())
+            is_real = [not t.is_meta for t in tensors_in([model.module, model.inputs])]
+            step = Step(_on_meta(model), self._setup, _DEVICE.kind)
+            step.prepare(for_real=False)
+        for each in step.module.modules():
+            if isinstance(each, torch.nn.TransformerEncoder):
+                each.use_nested_tensor = False  # meta tensors cannot be nested
+        data = [t for t in tensors_in(step.inputs) if t.is_floating_point() and any(is_real)]
+        self._recorder.constants.forget([*step.module.parameters(), *data])
+        return step
+
+    def _on_phase(self, step: Step, phase: str) -> None:
+        recorder = self._recorder
+        if phase == "optimizer":
+            gradients = [each.grad for each in step.module.parameters()]
+            recorder.hold(tensors_in(gradients), "gradients", from_start=False)
+        if phase == "optimizer" and step.optimizer:
+            for name in filter(lambda name: name.endswith("health_check"), dir(step.optimizer)):
+                setattr(step.optimizer, name, lambda: None)  # it would ask the real GPU
+            recorder.phase = None
+            step.optimizer.step()  # the first step makes its state, which every other one finds
+            recorder.hold(step.state(), "optimizer")
+        recorder.phase = phase
+
+    def follow(self, build: Callable[[], Any]) -> Recording:
+        recorder, step = self._recorder, self._built(build)
+        recorder.hold(tensors_in(step.inputs), "inputs")
+        recorder.hold(tensors_in(step.module), "weights")
+        step.on_phase = lambda phase, _: self._on_phase(step, phase)
+        layers = {
+            path: Layer(type(each).__name__, sum(weight.numel() for weight in each.parameters()))
+            for path, each in step.module.named_modules()
+        }
+        gc.collect(1)  # what building has left over
+        try:
+            with (
+                _as_libraries_see_it(self._setup),
+                recorder.following(by_default=False),
+                recorder.layers.tracking(step.module),
+            ):
+                output = step()  # noqa: F841 - alive until the recording is taken
+        except (Untraceable, Exception) as error:
+            if isinstance(error, Exception) and not (self._gaps or _is_for_lack_of_data(error)):
+                raise
+            cause = str(error) if isinstance(error, Untraceable) else first_line(error)
+            layer = recorder.operations[-1].layer if recorder.operations else ""
+            self._gaps["the rest of the step", f"it cannot be followed: {cause}", layer] += 1
+        unpriced = (*(Unpriced(*gap, calls) for gap, calls in self._gaps.items()),)
+        return replace(recorder.recording(), unpriced=unpriced, layers=layers)
+
+
+def follow_model(build: Callable[[], Any], setup: Setup) -> Recording:
+    """`build` returns a module and its inputs, and they are left as they are."""
+    with warnings.catch_warnings(action="ignore"), torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        recording = _Follower(setup).follow(build)
+    if "compile" in setup.changes:
+        marked = (
+            each._replace(compiled=each.phase != "optimizer") for each in recording.operations
+        )
+        recording = replace(recording, operations=(*marked,))
+    if "cuda_graphs" in setup.changes and recording.waits_at:
+        where = recording.waits_at
+        raise InputError(f"{where} waits for the GPU, so a CUDA graph cannot capture the step")
+    return replace(fused(recording), graphed="cuda_graphs" in setup.changes)
