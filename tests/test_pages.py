@@ -42,7 +42,7 @@ def test_a_recording_fills_the_default_view_and_never_passes_for_live(page, gpu)
 def test_a_catalogued_card_is_predicted_only_and_without_bf16_opens_on_fp16(page):
     app = visit(page, unfold=False, source="predicted-t4")
     assert not app.error
-    assert "fp16" in [control.value for control in app.segmented_control]
+    assert "fp16" in [each.value for each in (*app.segmented_control, *app.selectbox)]
     assert not any("measured" in label or "recorded" in label for label in labels(app))
     # No variant of Decode runs on a card this old.
     assert app.info if page == "decode" else subtitles(app)[0] == "Predicted for T4"

@@ -114,6 +114,7 @@ def shared_view(name):
 def test_the_shared_view_shows_a_built_in_experiment(name):
     app = AppTest.from_function(shared_view, args=(name,), default_timeout=60)
     app.query_params["source"] = H100
+    app.session_state["unfold"] = True
     assert not app.run().exception and not app.error
     assert app.metric and app.get("vega_lite_chart") and len(app.dataframe[-1].value)
     assert len(app.select_slider) == sum(param.is_number for param in EXPERIMENTS[name].params)
