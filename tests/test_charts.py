@@ -13,7 +13,7 @@ from perfcore.experiments.sweeps import matmul_sweep
 from perfcore.results.types import Point
 from perfcore.sources import predicted
 from perfcore.ui.charts import plots
-from perfcore.ui.charts.bars import bar_chart, time_bars
+from perfcore.ui.charts.bars import bar_chart
 from perfcore.ui.charts.roofline import Roof, roofline, variant_roofline
 from perfcore.ui.charts.style import BLUE, RED, Axis
 from perfcore.ui.charts.sweep import MEMORY, RATE, sweep_chart
@@ -92,8 +92,17 @@ def test_a_waterfall_runs_on_from_each_step_and_its_total_starts_at_zero():
 
 
 def test_bars_with_the_same_label_keep_their_own_rows():
-    chart = time_bars("", "", COLOURS, [("x" * 99, [1, 2]), ("x" * 98, [3, 0]), ("x" * 99, [1, 1])])
+    rows = [("x" * 99, {NAME: 1, "other": 2}), ("x" * 98, {NAME: 3}), ("x" * 99, {"other": 2})]
+    chart = plots.stacked_bars("", "", Axis(""), COLOURS, rows)
     assert chart.data.groupby("y", sort=False).x2.max().tolist() == [3, 3, 2]
+
+
+def test_tooltips_and_totals_are_in_the_units_of_the_axes():
+    axes = Axis("Batch"), plots.SECONDS
+    line = plots.curves("", "", axes, COLOURS, plots.line("other", [(4096, 0.0025)])).data
+    assert line.tip.tolist() == ["other: 2.5 ms (Batch 4,096)"]
+    bar = plots.stacked_bars("", "", plots.BYTES, COLOURS, [("a", {NAME: 1e9, "other": 5e8})]).data
+    assert (bar.tip[1], bar.label[2]) == ("a, other: 500 MB", "1.5 GB")
 
 
 def test_only_unsupported_variants_make_empty_charts():

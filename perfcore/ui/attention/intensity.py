@@ -30,10 +30,8 @@ def show(view: View, sweep: Sweep, x_axis: Axis) -> None:
     selected = sweep.position(sweep.focus)
     marks = [plots.selected(selected)]
     for name in _VARIANTS:
-        for seq in sweep.positions():
-            intensity = cost(name, seq).intensity_flops_per_byte
-            tip = f"{name} at {seq:,} tokens: {units.number(intensity)} FLOP/byte"
-            marks.append(plots.point(name, seq, intensity, tip))
+        points = ((seq, cost(name, seq).intensity_flops_per_byte) for seq in sweep.positions())
+        marks += plots.line(name, points)
     naive, fused = (cost(name, selected) for name in _VARIANTS)
     text = (
         f"At {units.count(selected, 'token')}, naive attention moves "

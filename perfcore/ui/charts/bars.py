@@ -1,13 +1,10 @@
-"""Bars of time: variants side by side at one point, and any times split into parts."""
+"""Bars of time: variants side by side at one point."""
 
 from collections.abc import Mapping, Sequence
 
-from perfcore import units
 from perfcore.analysis.rows import Row
 from perfcore.ui.charts import plots
 from perfcore.ui.charts.style import Axis, Chart, row_tooltip, variant_colours
-
-_LONGEST_LABEL = 56
 
 
 def bar_chart(
@@ -35,22 +32,7 @@ def bar_chart(
 
 
 def time_bars(
-    title: str,
-    key: str,
-    colours: Mapping[str, str],
-    bars: Sequence[tuple[str, Sequence[float]]],
-    axis_title: str = "Time",
+    title: str, key: str, colours: Mapping[str, str], bars: Sequence[tuple[str, Sequence[float]]]
 ) -> Chart:
-    """Each bar is a label, and a time for each part in `colours`. Labels may repeat."""
-    marks, rows = [], set()
-    for label, times_s in bars:
-        row, start_s = units.clipped(label, _LONGEST_LABEL), 0.0
-        while row in rows:
-            row += "\N{ZERO WIDTH SPACE}"
-        rows.add(row)
-        for part, time_s in zip(colours, times_s, strict=True):
-            if time_s:
-                tip = {"name": label, "part": part, "time": units.duration(time_s)}
-                marks.append(plots.span(part, row, start_s, start_s + time_s, tip))
-                start_s += time_s
-    return plots.bars(title, key, Axis(axis_title, unit="s"), colours, marks, 22)
+    rows = [(name, dict(zip(colours, times_s, strict=True))) for name, times_s in bars]
+    return plots.stacked_bars(title, key, plots.SECONDS, colours, rows)

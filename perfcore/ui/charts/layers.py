@@ -14,7 +14,8 @@ import pandas as pd
 from perfcore.ui.charts.style import DASH, GREY, ORANGE, RED, Axis, Chart, Spec
 
 # A mark has a `kind`, a position (`x`, `y`, `x2`, `y2`, `low`, `high`), a `series` that colours it,
-# and optionally a `tip`, `label`, `group`, `opacity`, `size`, `shape` and `jitter`.
+# and optionally a `tip`, `label`, `group`, `opacity`, `size`, `shape` and `jitter`. Where it
+# says what it is `about`, its tip is made of that and of its values on the axes.
 Mark = dict[str, Any]
 Tip = str | Mapping[str, object]
 
@@ -177,8 +178,17 @@ def _layers(kind: str, columns: Sequence[str], shared: Mapping[str, Spec]) -> It
         yield {"transform": only, "mark": {"color": GREY} | mark, "encoding": encoding}
 
 
+def _tip(about: str, mark: Mark, across: Axis, up: Axis) -> str:
+    if "x2" in mark:
+        return f"{about}: {across.shown(mark['x2'] - mark['x'])}"
+    place = f"{across.title} {across.shown(mark['x'])}".strip()
+    return f"{about}: {up.shown(mark['y'])} ({place})"
+
+
 def _record(mark: Mark, axes: Mapping[str, Axis], shapes: Mapping[str, str]) -> Mark:
     record = {name: value for name, value in mark.items() if value is not None and value != ""}
+    if (about := record.pop("about", None)) and "y" in record:
+        record["tip"] = _tip(about, record, axes["x"], axes["y"])
     if not isinstance(record.get("tip", ""), str):
         record |= {_TIP + name: str(value) for name, value in record.pop("tip").items()}
     if shapes:

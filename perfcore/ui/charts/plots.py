@@ -4,10 +4,11 @@ A filled point always means a measurement. Predictions are lines, bars and rings
 `opacity`, and a point also takes `size` (its area in pixels), `shape` and `jitter` (0 to 1).
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
+from perfcore import units
 from perfcore.ui.charts import layers
 from perfcore.ui.charts.layers import Tip
 from perfcore.ui.charts.style import BLUE, GREEN, ORANGE, PURPLE, Axis, Chart
@@ -16,8 +17,9 @@ Mark = layers.Mark
 Place = float | str  # a name, on an axis of names
 
 PART_COLOURS = {"memory": BLUE, "compute": ORANGE, "launch": PURPLE, "link": GREEN}
-ROWS = Axis("", names=True)
+ROWS, SECONDS, BYTES = Axis("", names=True), Axis("", unit="s"), Axis("", unit="B")
 _ROOM_PER_CHARACTER = 0.02  # of the longest bar, for the label at its end
+_LONGEST_ROW_NAME = 56
 
 curves = layers.draw
 
@@ -27,6 +29,13 @@ def point(
 ) -> Mark:
     """`kind` is a line (line, dotted, bound) or a single point (measured, ring, cross, tick)."""
     return {"kind": kind, "series": series, "x": x, "y": y, "tip": tip, **look}
+
+
+def line(
+    series: str, points: Iterable[tuple[float, float]], kind: str = "line", about: str = ""
+) -> list[Mark]:
+    """Its tooltips say what it is `about`, by default its series, in the units of the axes."""
+    return [point(series, x, y, kind=kind, about=about or series) for x, y in points]
 
 
 def label(
@@ -94,16 +103,6 @@ def _piled(parts: Mapping[str, float]) -> Iterator[tuple[str, float, float]]:
         start += size
 
 
-def stack(row: str, parts: Mapping[str, float], tips: Mapping[str, str], text: str) -> list[Mark]:
-    """One level bar of several parts, with `text` at its end."""
-    pieces = [
-        span(name, row, start, stop, f"{name}: {tips[name]}")
-        for name, start, stop in _piled(parts)
-        if start != stop
-    ]
-    return [*pieces, label(max(0, sum(parts.values())), row, text)]
-
-
 def column(
     x: Place, parts: Mapping[str, float], tips: Mapping[str, Tip], kind: str = "column", **look: Any
 ) -> list[Mark]:
@@ -136,6 +135,34 @@ def bars(
     height = (150 if legend else 130) + row_height * len(rows)
     marks = [*marks, *room]
     return curves(title, key, (axis, ROWS), colours, marks, height, legend=legend, shapes=shapes)
+
+
+def stacked_bars(
+    title: str,
+    key: str,
+    axis: Axis,
+    colours: Mapping[str, str],
+    rows: Iterable[tuple[str, Mapping[str, float]]],
+    row_height: int = 22,
+    *,
+    total_text: Callable[[float], str] | None = None,
+    more: Iterable[Mark] = (),
+) -> Chart:
+    """Each row is a name, which may repeat, and the sizes of its parts. Its total ends its bar."""
+    marks, taken = [], set()
+    for name, parts in rows:
+        row = units.clipped(name, _LONGEST_ROW_NAME)
+        while row in taken:
+            row += "\N{ZERO WIDTH SPACE}"
+        taken.add(row)
+        marks += [
+            span(part, row, start, stop, "", about=f"{name}, {part}")
+            for part, start, stop in _piled(parts)
+            if start != stop
+        ]
+        total = sum(parts.values())
+        marks.append(label(max(0, total), row, (total_text or axis.shown)(total)))
+    return bars(title, key, axis, colours, [*marks, *more], row_height)
 
 
 class Step(NamedTuple):

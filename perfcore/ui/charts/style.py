@@ -71,9 +71,13 @@ class Axis:
     labels: str = ",~f"  # their d3 format, where there is no unit
     zero: bool = True  # whether a linear axis reaches zero
     names: bool = False  # categories in order of appearance, or whole numbers in rising order
-    ticks: Mapping[float, str] | None = None  # the only labels; an empty one hides the axis
+    ticks: Mapping[Any, str] | None = None  # the only labels; an empty one hides the axis
     span: tuple[float, float] | None = None  # its two ends, where the marks should not set them
     pixels: int = 0  # a fixed width for its labels, so that charts line up
+
+    def shown(self, value: float) -> str:
+        """A value on this axis, for a tooltip or a label."""
+        return units.by_name({"s": "s", "B": "bytes"}.get(self.unit or "", ""), value)
 
 
 def variant_colours(variants: Sequence[str]) -> dict[str, str]:

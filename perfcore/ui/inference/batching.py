@@ -1,5 +1,6 @@
 """Static against in-flight batching, as slots over time."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -15,30 +16,32 @@ from perfcore.ui.inference import serving, setup
 from perfcore.ui.model_plan import Plan, of_record
 
 _REQUESTS_PER_SLOT = 8
-_MOST_DRAWN_SLOTS = 16  # of each policy
+_MOST_DRAWN_SLOTS = 32  # of each policy
+_NAMED_SLOTS = 8  # of each policy, as more labels would overlap
 _LEAST_GAIN = 1.02
 
 
 def _picture(runs: Mapping[str, Run]) -> Chart:
-    marks = []
+    marks, named = [], {}
     for policy, run in runs.items():
-        for slot in range(min(run.slots, _MOST_DRAWN_SLOTS)):
+        rows = [f"{policy} {slot + 1}" for slot in range(min(run.slots, _MOST_DRAWN_SLOTS))]
+        named |= {row: row for row in rows[:: math.ceil(len(rows) / _NAMED_SLOTS)]}
+        for slot, row in enumerate(rows):
             for turn, index in enumerate(np.flatnonzero(run.slot == slot)):
                 tip = (
                     f"request {index + 1}: {run.requests.prompt_tokens[index]:,} tokens in, "
                     f"{run.requests.output_tokens[index]:,} out"
                 )
-                row, first_s = f"{policy} {slot + 1}", run.first_token_s[index]
-                shade = 0.55 if turn % 2 else 0.85
+                first_s, shade = run.first_token_s[index], 0.55 if turn % 2 else 0.85
                 marks += [
                     plots.span("decode", row, first_s, run.finish_s[index], tip, opacity=shade),
                     plots.span("prefill", row, run.start_s[index], first_s, tip),
                 ]
     key = "One bar a request; gaps are idle."
     key += f" First {_MOST_DRAWN_SLOTS} slots." if run.slots > _MOST_DRAWN_SLOTS else ""
-    axes = Axis("Time", unit="s"), Axis("Slot", names=True)
+    axes = Axis("Time", unit="s"), Axis("Slot", names=True, ticks=named)
     colours = {"prefill": ORANGE, "decode": BLUE}
-    return plots.curves("Slots over time", key, axes, colours, marks, 370)
+    return plots.curves("Slots over time", key, axes, colours, marks, 420)
 
 
 def _record(policy: str, run: Run, static: Run) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from perfcore.llm.inference import findings
 from perfcore.llm.inference.sharding import possible_ranks
 from perfcore.llm.inference.static_batch import StaticBatch
 from perfcore.ui.charts import plots
-from perfcore.ui.charts.style import Axis, Chart
+from perfcore.ui.charts.style import Chart
 from perfcore.ui.frame.layout import Metric
 from perfcore.ui.inference import formulas, setup, summary
 from perfcore.ui.model_plan import Plan
@@ -34,18 +34,17 @@ _HEADLINE = (
 
 
 def _bars(options: Mapping[str, StaticBatch], phase: str, origin: str = "") -> Chart:
-    marks = []
-    for name, served in options.items():
-        if not served.fits:
-            marks += summary.time_bar(name, {}, "does not fit")
-            continue
-        timed = served.phase(phase)
-        marks += summary.time_bar(name, timed.parts_s, units.duration(timed.time_s))
-        if timed.roofline_s:
-            marks.append(plots.bound(name, timed.roofline_s))
-    title, axis = summary.PHASES[phase], Axis("", unit="s")
-    row_height = max(13, min(24, _BARS_HEIGHT // len(options)))
-    chart = plots.bars(title, "Grey: roofline.", axis, plots.PART_COLOURS, marks, row_height)
+    timed = {name: served.phase(phase) for name, served in options.items() if served.fits}
+    chart = plots.stacked_bars(
+        summary.PHASES[phase],
+        "Grey: roofline.",
+        plots.SECONDS,
+        plots.PART_COLOURS,
+        [(name, timed[name].parts_s if name in timed else {}) for name in options],
+        row_height=max(13, min(24, _BARS_HEIGHT // len(options))),
+        total_text=lambda time_s: units.duration(time_s) if time_s else "does not fit",
+        more=[plots.bound(name, one.roofline_s) for name, one in timed.items() if one.roofline_s],
+    )
     return replace(chart, origin=origin)
 
 

@@ -56,40 +56,32 @@ def _curves(
 def _latency_chart(
     records: list[Record], latency: str, capacities: Mapping[str, float], rate_per_s: float
 ) -> Chart:
-    rows = [
-        plots.point(
-            record["batching"],
-            record["requests_per_s"],
-            record[column],
-            f"{record['batching']}, p{rank}: {units.duration(record[column])}",
-            kind,
-        )
-        for rank, kind in ((50, "line"), (99, "dotted"))
-        for record in records
-        if (column := f"{_FIELDS[latency]}_p{rank}_s") in record
-    ]
     most = max(capacities.values())
-    rows += [
+    marks = [
         plots.selected(rate_per_s),
         plots.shaded(most, max(1.2 * most, rate_per_s), "unstable"),
     ]
-    rows += [plots.limit(policy, rate) for policy, rate in capacities.items()]
+    for policy, capacity_per_s in capacities.items():
+        marks.append(plots.limit(policy, capacity_per_s))
+        for rank, kind in ((50, "line"), (99, "dotted")):
+            field = f"{_FIELDS[latency]}_p{rank}_s"
+            own = (r for r in records if r["batching"] == policy and field in r)
+            points = ((record["requests_per_s"], record[field]) for record in own)
+            marks += plots.line(policy, points, kind, f"{policy}, p{rank}")
     axes = Axis("Requests per second"), Axis("", log=True, unit="s")
     key = "Solid: median. Dotted: 99th percentile. Upright: capacity."
-    return plots.curves(
-        f"{_LATENCIES[latency]} against request rate", key, axes, POLICY_COLOURS, rows, 340
-    )
+    title = f"{_LATENCIES[latency]} against request rate"
+    return plots.curves(title, key, axes, POLICY_COLOURS, marks, 340)
 
 
 def _queue_chart(runs: Mapping[str, Run], rate_per_s: float) -> Chart:
-    rows = []
+    marks = []
     for policy, run in runs.items():
         at_s = np.linspace(0, run.requests.arrival_s[-1], _QUEUE_MOMENTS)
-        waiting = zip(at_s.tolist(), run.waiting(at_s).tolist(), strict=True)
-        rows += [plots.point(policy, x, y, f"{policy}: {y:,} waiting") for x, y in waiting]
+        marks += plots.line(policy, zip(at_s, run.waiting(at_s).tolist(), strict=True))
     axes = Axis("Time", unit="s"), Axis("Requests")
     key = f"At {units.number(rate_per_s)} requests/s."
-    return plots.curves("Waiting for a slot", key, axes, POLICY_COLOURS, rows)
+    return plots.curves("Waiting for a slot", key, axes, POLICY_COLOURS, marks)
 
 
 def _metric(record: Record, latency: str, stable: bool) -> Metric:

@@ -7,7 +7,7 @@ from perfcore.experiments.spec import Param
 from perfcore.llm.inference.deployment import Deployment, PassTime
 from perfcore.ui.charts import plots
 from perfcore.ui.charts.roofline import Roof, roofline, share_size
-from perfcore.ui.charts.style import BLUE, ORANGE, Axis, Chart
+from perfcore.ui.charts.style import BLUE, ORANGE, Chart
 from perfcore.ui.inference import setup, summary
 from perfcore.ui.model_plan import Plan
 
@@ -65,14 +65,17 @@ def _time_chart(deployment: Deployment, timed: PassTime) -> Chart:
         split_s[f"{len(rest)} others"] = deployment.predict(*rest).parts_s
     if timed.link_s:
         split_s["collectives"] = {"link": timed.link_s}
-    marks = [
-        mark
-        for name, parts in split_s.items()
-        for mark in summary.time_bar(name, parts, units.percent(sum(parts.values()) / timed.time_s))
-    ]
-    shares = [f"{k} {units.percent(s / timed.time_s)}" for k, s in timed.parts_s.items() if s]
-    title, key = f"Time in {timed.forward.phase}", f"Over all layers: {', '.join(shares)}."
-    return plots.bars(title, key, Axis("", unit="s"), plots.PART_COLOURS, marks, 18)
+
+    def share(time_s: float) -> str:
+        return units.percent(time_s / timed.time_s)
+
+    shares = ", ".join(
+        f"{part} {share(time_s)}" for part, time_s in timed.parts_s.items() if time_s
+    )
+    title, key = f"Time in {timed.forward.phase}", f"Over all layers: {shares}."
+    return plots.stacked_bars(
+        title, key, plots.SECONDS, plots.PART_COLOURS, split_s.items(), 18, total_text=share
+    )
 
 
 def show(plan: Plan) -> None:

@@ -36,22 +36,16 @@ def _means_bytes(holding: Holding) -> dict[str, float]:
 
 
 def _waste_chart(held: Mapping[str, Holding]) -> Chart:
-    rows = []
-    for scheme, holding in held.items():
-        parts = _means_bytes(holding)
-        tips = {name: units.size(size) for name, size in parts.items()}
-        rows += plots.stack(scheme, parts, tips, units.size(sum(parts.values())))
-    return plots.bars("Mean cache memory", "", Axis("", unit="B"), _PARTS, rows, 56)
+    rows = [(scheme, _means_bytes(holding)) for scheme, holding in held.items()]
+    return plots.stacked_bars("Mean cache memory", "", plots.BYTES, _PARTS, rows, 56)
 
 
 def _history_chart(held: Mapping[str, Holding], at_s: Floats) -> Chart:
-    rows = [
-        plots.point(scheme, x, y, f"{scheme}: {units.size(y)}")
-        for scheme, holding in held.items()
-        for x, y in zip(at_s.tolist(), holding.total_bytes.tolist(), strict=True)
-    ]
-    axes = Axis("Time", unit="s"), Axis("", unit="B")
-    return plots.curves("Cache memory over time", "", axes, _SCHEME_COLOURS, rows, 318)
+    marks = []
+    for scheme, holding in held.items():
+        marks += plots.line(scheme, zip(at_s, holding.total_bytes, strict=True))
+    axes = Axis("Time", unit="s"), plots.BYTES
+    return plots.curves("Cache memory over time", "", axes, _SCHEME_COLOURS, marks)
 
 
 def _record(scheme: str, holding: Holding, requests_that_fit: int) -> dict[str, Any]:

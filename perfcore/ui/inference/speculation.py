@@ -25,7 +25,7 @@ _OWN = "own"
 _OWN_SHARE = 16  # of the layers, one in this many
 _ACCEPTANCE = Param("acceptance", "Acceptance, %", 80, "Chance that a token is kept", 100, low=0)
 _DRAFTED = Param("drafted", "Draft length", 4, "Tokens drafted each round", MAX_DRAFT_TOKENS)
-_COLOURS = (PURPLE, GREEN, ORANGE)
+_COLOURS = (BLUE, PURPLE, GREEN, ORANGE)
 _SPEEDUP, _ACCEPTED = Axis("Speed-up, ×"), Axis("Acceptance, %")
 _HEADLINE = (
     Metric("**Speed-up**", "{speedup_ratio}", ["simulated; {tokens_per_s} tokens/s"]),
@@ -73,16 +73,13 @@ def _speedups(rounds: list[Round], percent: int, seed: int) -> list[float]:
 
 def _chart(title: str, axis: Axis, curves: dict[str, dict[int, float]], at: int) -> Chart:
     """The first curve is the chosen one."""
-    rows = [
-        plots.point(name, x, y, f"{name}: {units.times(y)}", "dotted" if index else "line")
-        for index, (name, curve) in enumerate(curves.items())
-        for x, y in curve.items()
-    ]
-    ends = min(row["x"] for row in rows), max(row["x"] for row in rows)
-    rows += [plots.point("", x, 1, "plain decoding", "bound") for x in ends]
-    colours = dict(zip(curves, (BLUE, *_COLOURS), strict=False))
+    marks = [plots.selected(at)]
+    for index, (name, curve) in enumerate(curves.items()):
+        marks += plots.line(name, curve.items(), "dotted" if index else "line")
+    marks += plots.line("", [(min(curve), 1), (max(curve), 1)], "bound", "plain decoding")
+    colours = dict(zip(curves, _COLOURS, strict=False))
     key = "Solid: as chosen. Grey: plain decoding."
-    return plots.curves(title, key, (axis, _SPEEDUP), colours, [plots.selected(at), *rows], 340)
+    return plots.curves(title, key, (axis, _SPEEDUP), colours, marks, 340)
 
 
 def _finding(records: list[dict[str, Any]], chosen: dict[str, Any]) -> Finding:

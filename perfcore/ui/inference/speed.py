@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from perfcore import units
 from perfcore.experiments.spec import Param
 from perfcore.experiments.sweeps import doublings
 from perfcore.llm.inference.static_batch import StaticBatch
@@ -25,17 +24,15 @@ def _sweep_chart(
     is_rate, marks = figure == "throughput", [plots.selected(at)]
     if largest < max(swept):
         marks.append(plots.shaded(max(largest, min(swept)), max(swept), "does not fit"))
-    for x, served in swept.items():
-        timed = served.prefill if figure == "ttft" else served.decode
-        for series, time_s in (("predicted", timed.time_s), ("roofline", timed.roofline_s)):
-            if time_s:
-                y = served.batch / time_s if is_rate else time_s
-                text = f"{units.number(y)} tokens/s" if is_rate else units.duration(y)
-                kind = "line" if series == "predicted" else "bound"
-                marks.append(plots.point(series, x, y, f"{series}, {axis} {x:,}: {text}", kind))
+    passes = {x: one.prefill if figure == "ttft" else one.decode for x, one in swept.items()}
+    predicted = {x: timed.time_s for x, timed in passes.items()}
+    bounds = {x: timed.roofline_s for x, timed in passes.items() if timed.roofline_s}
+    for series, times_s, kind in (("predicted", predicted, "line"), ("roofline", bounds, "bound")):
+        points = ((x, swept[x].batch / s if is_rate else s) for x, s in times_s.items())
+        marks += plots.line(series, points, kind)
     y_axis = Axis("Tokens/s" if is_rate else "", log=True, unit="" if is_rate else "s")
     axes = Axis(_AXES[axis], log=True, base=2), y_axis
-    key = "Dashed: roofline." if timed.roofline_s else ""
+    key = "Dashed: roofline." if bounds else ""
     title = f"{_FIGURES[figure]} against {axis}"
     return plots.curves(title, key, axes, {"predicted": BLUE}, marks, height=310)
 
@@ -44,12 +41,9 @@ def _memory_chart(served: StaticBatch) -> Chart:
     held, capacity_bytes = served.footprint, served.deployment.memory.capacity_bytes
     sizes = (held.weight_bytes, held.cache_bytes, held.state_bytes, held.activation_bytes)
     parts = dict(zip(_HELD, (*sizes, held.runtime_bytes), strict=True))
-    tips = {name: units.size(size) for name, size in parts.items()}
-    marks = plots.stack("needed", parts, tips, units.size(held.total_bytes))
-    capacity = units.size(capacity_bytes)
-    marks += plots.stack("the card", {"card": capacity_bytes}, {"card": capacity}, capacity)
+    rows = [("needed", parts), ("the card", {"card": capacity_bytes})]
     colours = _HELD | {"card": "#8a909944"}
-    return plots.bars("Peak memory of one card", "", Axis("", unit="B"), colours, marks, 24)
+    return plots.stacked_bars("Peak memory of one card", "", plots.BYTES, colours, rows)
 
 
 def show(plan: Plan) -> None:

@@ -4,12 +4,10 @@ from typing import Any
 
 import streamlit as st
 
-from perfcore import units
 from perfcore.findings import words
 from perfcore.llm.configs.fields import MAX_CONTEXT
 from perfcore.llm.inference import findings
 from perfcore.llm.inference.static_batch import StaticBatch
-from perfcore.ui.charts import plots
 from perfcore.ui.frame.layout import Metric
 from perfcore.ui.inference import formulas, setup
 from perfcore.ui.model_plan import Plan
@@ -30,10 +28,6 @@ _HEADLINE = (
         ["{limited_by}", "at batch {batch}"],
     ),
 )
-
-
-def time_bar(row: str, parts_s: dict[str, float], label: str) -> list[plots.Mark]:
-    return plots.stack(row, parts_s, {k: units.duration(s) for k, s in parts_s.items()}, label)
 
 
 def record(plan: Plan, served: StaticBatch) -> dict[str, Any]:

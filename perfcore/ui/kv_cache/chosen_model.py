@@ -59,11 +59,10 @@ def _chart(memory: Memory, record: Record, axis: str, values: Iterable[int], ful
         return {name: size for name, size in each if size}
 
     marks = [plots.selected(record[axis])]
-    for value in sorted({*values, record[axis], full_at or record[axis]}):
-        for name, size_bytes in sizes(value).items():
-            tip = f"{name} at {axis} {value:,}: {units.size(size_bytes)}"
-            kind = "dotted" if name == _UNCAPPED else "line"
-            marks.append(plots.point(name, value, float(size_bytes), tip, kind))
+    along = {x: sizes(x) for x in sorted({*values, record[axis], full_at or record[axis]})}
+    for name in sizes(1):
+        points = ((x, float(each[name])) for x, each in along.items())
+        marks += plots.line(name, points, "dotted" if name == _UNCAPPED else "line")
     if room_bytes := record["room_for_the_cache_bytes"]:
         marks.append(plots.level(room_bytes, f"{units.size(room_bytes)} of room"))
     other = "batch" if axis == "context" else "context"

@@ -23,9 +23,8 @@ def show_sizes(view: View, sweep: Sweep, schemes: Mapping[str, Params]) -> None:
         marks.append(plots.level(free_bytes, f"{units.size(free_bytes)} free beside the weights"))
     stops = doublings(sweep.span[0], 2 * max(*full.values(), sweep.span[1]))
     for name, params in schemes.items():
-        for value in sorted({*stops, sweep.focus[axis]}):
-            size_bytes = cache_bytes(params, **{axis: value})
-            marks.append(plots.point(name, value, size_bytes, f"{name}: {units.size(size_bytes)}"))
+        values = sorted({*stops, sweep.focus[axis]})
+        marks += plots.line(name, ((x, cache_bytes(params, **{axis: x})) for x in values))
         if most := full[name]:
             tip = f"{name} fills the memory at {axis} {most:,}"
             marks.append(plots.cross(most, cache_bytes(params, **{axis: most}), tip, name))
@@ -36,7 +35,7 @@ def show_sizes(view: View, sweep: Sweep, schemes: Mapping[str, Params]) -> None:
 
 
 def show_schemes(view: View, schemes: Mapping[str, Params]) -> None:
-    records = []
+    records, device = [], view.source.device
     for name, params in schemes.items():
         row = next((r for r in view.rows if r.case[:2] == (params, "cached")), None)
         records.append(
@@ -45,12 +44,8 @@ def show_schemes(view: View, schemes: Mapping[str, Params]) -> None:
                 "kv_heads": params["kv_heads"],
                 "bytes_per_token": cache_bytes(params, context=1, batch=1),
                 "cache_bytes": cache_bytes(params),
-                "longest_context_at_this_batch": most_that_fits(
-                    params, "context", view.source.device
-                ),
-                "largest_batch_at_this_context": most_that_fits(
-                    params, "batch", view.source.device
-                ),
+                "longest_context_at_this_batch": most_that_fits(params, "context", device),
+                "largest_batch_at_this_context": most_that_fits(params, "batch", device),
                 "source": row and row.source,
                 "predicted_s": row and row.predicted_s,
                 "measured_s": row and row.time_s,

@@ -4,12 +4,13 @@ import streamlit as st
 
 from perfcore.traces.compare import Comparison
 from perfcore.traces.model import Record
-from perfcore.ui.charts.bars import time_bars
-from perfcore.ui.charts.style import GREEN, RED
+from perfcore.ui.charts import plots
+from perfcore.ui.charts.style import GREEN, RED, Axis
 from perfcore.ui.frame.messages import literal, show_notices
 from perfcore.ui.trace.view import TraceView, operator_records, search_box
 
 _CHANGES = 12
+_DIRECTIONS = {"faster now": GREEN, "slower now": RED}
 _MEANINGS = {
     "Operators": "Self time belongs to one row alone, so each self column adds up to the whole. "
     "GPU and CPU also count what the operator calls.",
@@ -56,11 +57,9 @@ def show_comparison(view: TraceView, comparison: Comparison) -> None:
     show_notices(comparison.notices)
     st.markdown(f"Against {literal(comparison.before)}: {comparison.finding.text}")
     if changed := [row for row in comparison.ops[:_CHANGES] if row["change_s"]]:
-        bars = [(r["name"], [min(r["change_s"], 0), max(r["change_s"], 0)]) for r in changed]
-        parts, key = {"faster now": GREEN, "slower now": RED}, f"Less {comparison.before[:60]}."
-        view.chart(
-            time_bars("Largest changes by operator", key, parts, bars, "Change in self time")
-        )
+        bars = [(r["name"], {[*_DIRECTIONS][r["change_s"] > 0]: r["change_s"]}) for r in changed]
+        key, axis = f"Less {comparison.before[:60]}.", Axis("Change in self time", unit="s")
+        view.chart(plots.stacked_bars("Largest changes by operator", key, axis, _DIRECTIONS, bars))
     view.table("Totals, before and after", comparison.totals)
     choices = {"Operators": comparison.ops, "Kernels": comparison.kernels}
     if choices := {title: records for title, records in choices.items() if records}:

@@ -8,9 +8,8 @@ from perfcore.hardware import catalogue
 from perfcore.traces.model import Record
 from perfcore.traces.report import Report
 from perfcore.ui.charts import plots
-from perfcore.ui.charts.bars import time_bars
 from perfcore.ui.charts.roofline import Roof, roofline, share_size
-from perfcore.ui.charts.style import BROWN, GOLD, GREY, ORANGE, PALETTE, TEAL, Chart
+from perfcore.ui.charts.style import BROWN, GOLD, GREY, ORANGE, PALETTE, TEAL, Axis, Chart
 from perfcore.ui.trace.view import TraceView, search_box
 
 _FAMILIES = "matmul attention pointwise convolution softmax norm reduction compiled"
@@ -48,16 +47,14 @@ def _scatter(report: Report, rows: list[Record]) -> Chart:
 
 
 def _ranking(rows: list[Record]) -> Chart:
-    bars = [
-        (
-            f"{row['name'].removeprefix('aten::')} {row['shapes']}",
-            [row["recoverable_s"], row["self_gpu_s"] - row["recoverable_s"]],
-        )
-        for row in rows[:_RANKED]
-    ]
-    parts = {"recoverable": ORANGE, "roofline bound": GREY}
-    key = "The whole bar is the time in the trace."
-    return time_bars("Most recoverable time", key, parts, bars, "Self GPU time of all calls")
+    bars = []
+    for row in rows[:_RANKED]:
+        name, above_s = row["name"].removeprefix("aten::"), row["recoverable_s"]
+        parts = {"recoverable": above_s, "roofline bound": row["self_gpu_s"] - above_s}
+        bars.append((f"{name} {row['shapes']}", parts))
+    colours = {"recoverable": ORANGE, "roofline bound": GREY}
+    key, axis = "The whole bar is the time in the trace.", Axis("Self GPU time", unit="s")
+    return plots.stacked_bars("Most recoverable time", key, axis, colours, bars)
 
 
 def show(view: TraceView) -> None:

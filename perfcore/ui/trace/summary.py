@@ -9,12 +9,13 @@ from perfcore import units
 from perfcore.findings import words
 from perfcore.traces.layers import PARTS
 from perfcore.traces.model import Record
-from perfcore.ui.charts.bars import time_bars
+from perfcore.ui.charts import plots
 from perfcore.ui.charts.style import BLUE, GREEN, GREY, ORANGE, RED
 from perfcore.ui.frame.layout import Metric
 from perfcore.ui.trace.view import TraceView, operator_records, zoom
 
 _COLOURS = {"compute": ORANGE, "exposed communication": RED, "copies": GREEN, "idle": GREY}
+_PARTS = dict(zip(_COLOURS, PARTS, strict=True))
 _MEANINGS = (
     "Any kernel runs, other than communication",
     "Only NCCL or RCCL kernels run. That includes waiting for other ranks",
@@ -29,11 +30,11 @@ _TOP_FINDINGS = 3
 
 def _breakdown(view: TraceView, title: str, rows: Sequence[Record], label: str) -> None:
     on_gpu = [row for row in rows if row.get(PARTS[0]) is not None]
-    bars = [(row[label], [row[part] for part in PARTS]) for row in on_gpu]
+    bars = [(row[label], {name: row[part] for name, part in _PARTS.items()}) for row in on_gpu]
     key = "Each moment counts once, under the first of these that applies."
     if len(bars) > _MOST_BARS:
         key += f" The first {_MOST_BARS} of {len(bars):,}; the table has all."
-    chart = time_bars(title, key, _COLOURS, bars[:_MOST_BARS])
+    chart = plots.stacked_bars(title, key, plots.SECONDS, _COLOURS, bars[:_MOST_BARS])
     across_files = label == "trace" and len(rows) > 1
     view.chart(replace(chart, origin=f"From {len(rows)} traces" * across_files))
 
@@ -84,9 +85,9 @@ def _gaps(view: TraceView) -> None:
 
 def _cpu_operators(view: TraceView) -> None:
     top = view.report.ops[:_TOP_OPERATORS]
-    bars = [(operator["name"], [operator["self_cpu_s"]]) for operator in top]
-    key = "Time in each, less the operators that it calls."
-    view.chart(time_bars("Operators by CPU time", key, {"self CPU": BLUE}, bars))
+    bars = [(operator["name"], {"self CPU": operator["self_cpu_s"]}) for operator in top]
+    title, key = "Operators by CPU time", "Time in each, less the operators that it calls."
+    view.chart(plots.stacked_bars(title, key, plots.SECONDS, {"self CPU": BLUE}, bars))
 
 
 def show(view: TraceView) -> None:

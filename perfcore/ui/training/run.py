@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import streamlit as st
 
-from perfcore import units
 from perfcore.experiments.spec import Param
 from perfcore.experiments.sweeps import doublings
 from perfcore.findings import Finding
@@ -75,10 +74,7 @@ def _choose(plan: Plan) -> Run:
 
 
 def _chart(title: str, key: str, y_title: str, ys: dict[int, float], *marks: plots.Mark) -> Chart:
-    line = [
-        plots.point("predicted", gpus, y or None, f"{gpus:,} GPUs: {units.number(y)}")
-        for gpus, y in ys.items()
-    ]
+    line = plots.line("predicted", ys.items())
     axes = Axis("GPUs", log=True, base=2), Axis(y_title, log=True)
     return plots.curves(title, key, axes, {"predicted": BLUE}, [*marks, *line], height=380)
 
