@@ -1,7 +1,7 @@
 """Every experiment. Pages, the command line, tests and benchmarks all start here."""
 
 import hashlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from functools import cache
 from pkgutil import resolve_name
 from typing import Any, Protocol, Self
@@ -56,7 +56,6 @@ class PluginVersion(Protocol):
     """One version of a user's file. The plugins package makes it."""
 
     snapshot: Any  # the file's text, and its `digest`
-    outlines: Sequence[Any]  # what it declares
     experiments: dict[str, Experiment]
 
 

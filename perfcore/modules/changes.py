@@ -2,16 +2,15 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import nn
-from torch.overrides import TorchFunctionMode
 from torch.utils.checkpoint import checkpoint
 
 from perfcore.costmodel.steps.changes import ALIGNMENT
 from perfcore.errors import InputError
+from perfcore.modules.attention import with_fused_attention
 
 _FORMATS = {4: torch.channels_last, 5: torch.channels_last_3d}
 
@@ -75,29 +74,10 @@ def _pad(model: nn.Module) -> None:
         layer.forward = partial(_padded_linear, layer)  # type: ignore[method-assign]
 
 
-class _FusableAttention(TorchFunctionMode):
-    """The fused kernels refuse a tensor whose last dimension is not contiguous."""
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        def dense(value: Any) -> Any:
-            is_strided = torch.is_tensor(value) and value.stride(-1) != 1
-            return value.contiguous() if is_strided else value
-
-        if func is F.scaled_dot_product_attention:
-            return func(*map(dense, args), **{name: dense(v) for name, v in (kwargs or {}).items()})
-        return func(*args, **kwargs or {})
-
-
 def _fuse_attention(model: nn.Module) -> None:
     if getattr(model, "_supports_sdpa", False):  # transformers' own way
         model.set_attn_implementation("sdpa")  # type: ignore[operator]
-    forward = model.forward
-
-    def fused_forward(*args: Any, **kwargs: Any) -> Any:
-        with _FusableAttention():
-            return forward(*args, **kwargs)
-
-    model.forward = fused_forward
+    model.forward = partial(with_fused_attention, model.forward)
 
 
 TO_MODEL: dict[str, Callable[[nn.Module], None]] = {

@@ -186,6 +186,8 @@ def cuda_paths(device: Device) -> Iterator[None]:
             library.m.impl("_fused_rms_norm", "Meta", _rms_norm, False)  # type: ignore[union-attr]
         with (
             patch.object(torch.cuda, "synchronize", lambda *_, **__: None),
+            patch.object(torch.cuda.device, "__enter__", lambda _: None),
+            patch.object(torch.cuda.device, "__exit__", lambda *_: False),
             # Or torch.nn would take our modes for tensor subclasses, and leave its fast paths.
             patch.object(torch.overrides, "has_torch_function", lambda _: False),
         ):

@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import re
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -25,6 +26,10 @@ from perfcore.modules.tensors import tensors_in
 
 MOST_OPERATIONS = 200_000
 _DEVICE = catalogue.by_key(catalogue.DEFAULT_GPU).as_device()  # pricing allows for another card
+# An error that is ours, for having no data and no GPU, and would not be raised on a card.
+_ONLY_HERE = re.compile(
+    r"(?i)\bmeta\b|fake impl|not compiled with CUDA|CUDA GPUs|NVIDIA driver|a CUDA tensor"
+)
 _GUESSES = {
     ON_DATA: "it depends on the data: a value is taken as 0, and a mask as selecting everything",
     TRITON: "it launches a Triton kernel, whose work is unknown",
@@ -51,13 +56,6 @@ def _as_libraries_see_it(setup: Setup) -> Iterator[None]:
     is_captured = "cuda_graphs" in setup.changes
     with patch.object(torch.cuda, "is_current_stream_capturing", lambda: is_captured):
         yield
-
-
-def _is_for_lack_of_data(error: Exception) -> bool:
-    return isinstance(error, NotImplementedError | RuntimeError) and any(
-        words in str(error).lower()
-        for words in ("meta tensor", "'meta'", "fake impl", "device meta")
-    )
 
 
 class _Follower:
@@ -114,7 +112,7 @@ class _Follower:
             ):
                 output = step()  # noqa: F841 - alive until the recording is taken
         except (Untraceable, Exception) as error:
-            if isinstance(error, Exception) and not (self._gaps or _is_for_lack_of_data(error)):
+            if isinstance(error, Exception) and not (self._gaps or _ONLY_HERE.search(str(error))):
                 raise
             cause = str(error) if isinstance(error, Untraceable) else first_line(error)
             layer = recorder.operations[-1].layer if recorder.operations else ""

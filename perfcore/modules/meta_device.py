@@ -26,7 +26,7 @@ class Untraceable(BaseException):
 class DeviceMode(TorchFunctionMode):
     """Tensors say that they are on `device`. Wherever they are sent, they go to `really`.
 
-    Unless `by_default`, those made without a device stay on the host, and say so.
+    Unless `by_default`, those made without a device, or for the CPU, stay on the host, and say so.
     """
 
     def __init__(self, device: Device, really: str, by_default: bool) -> None:
@@ -38,23 +38,27 @@ class DeviceMode(TorchFunctionMode):
             torch.Tensor.is_cpu.__get__: not device.is_gpu,  # type: ignore[attr-defined]
         }
 
+    def _placed(self, device: Any) -> Any:
+        is_host = not self._by_default and str(device) == "cpu"
+        return device if is_host else self._really
+
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func in self._answers and (self._by_default or args[0].is_meta):
             return self._answers[func]
         kwargs = {key: value for key, value in (kwargs or {}).items() if key != "generator"}
         if func in (torch.Tensor.cuda, torch.Tensor.cpu):
-            return args[0].to(self._really)
+            return args[0].to(self._placed(func.__name__))
         if func is torch.Tensor.numpy:
             args = [args[0].detach().cpu()]
         if func is torch.Tensor.to:
-            args = [self._really if isinstance(a, str | torch.device) else a for a in args]
+            args = [self._placed(a) if isinstance(a, str | torch.device) else a for a in args]
         if kwargs.get("device") is not None or (
             self._by_default and func in _device_constructors()  # type: ignore[no-untyped-call]
         ):
-            kwargs["device"] = self._really
+            kwargs["device"] = target = self._placed(kwargs.get("device"))
             if func in _FROM_DATA and args and not torch.is_tensor(args[0]):
                 # torch would drop the values before any mode saw them.
-                return func(*args, **kwargs | {"device": "cpu"}).to(self._really)
+                return func(*args, **kwargs | {"device": "cpu"}).to(target)
         return func(*args, **kwargs)
 
 

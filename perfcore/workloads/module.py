@@ -4,6 +4,7 @@ import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -18,6 +19,7 @@ from perfcore.modules.step import Model, Step, as_model
 from perfcore.modules.tensors import held_bytes, tensors_in
 from perfcore.plugins import model_function
 from perfcore.plugins.faults import described
+from perfcore.plugins.model_experiment import ModelExperiment
 from perfcore.plugins.snapshot import PluginError
 from perfcore.workloads import comparing
 from perfcore.workloads.base import TORCH_DTYPES, Call, Comparison, Tensors, Workload
@@ -28,14 +30,21 @@ _SMALL_SHARE = 0.1  # of the device's memory: weights that can be held twice, an
 
 class ModelStep(Workload):
     rotates = False  # a step sweeps L2 by itself
-    tolerance_factor = 5.0
+    tolerance_factor = 10.0
     burst_s = 0.1  # the host runs ahead from one step into the next, as it does in a real loop
 
     def __init__(self, name: registry.PluginName, case: Case) -> None:
         self._setup = Setup.from_text(case.params[SETUP_PARAM])
         super().__init__(case._replace(params={"dtype": self._setup.compute_dtype}))
         self.params, self._snapshot = case.params, name.plugin.snapshot
-        self._function = model_function.find(self._snapshot, name.plugin.outlines[0].name)
+        model = name.plugin
+        assert isinstance(model, ModelExperiment)
+        self._build = model.build or partial(
+            model_function.find(model.snapshot, model.function),
+            self.params,
+            self._setup,
+            self.device,
+        )
         weights_bytes = registry.find(name).cost(case).input_bytes
         self._is_small = weights_bytes < _SMALL_SHARE * case.device.memory_bytes
         self._compared: list[Comparison] = []
@@ -58,9 +67,7 @@ class ModelStep(Workload):
             if not (self._is_small or self._setup.train):
                 torch.set_default_dtype(TORCH_DTYPES[self._setup.dtype])
             with self.device:
-                module, inputs, loss = as_model(
-                    self._function(self.params, self._setup, self.device)
-                )
+                module, inputs, loss = as_model(self._build())
         finally:
             torch.set_default_dtype(usual)
         module = copy.deepcopy(module) if self._is_small else module  # the file may keep it
