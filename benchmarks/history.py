@@ -29,7 +29,7 @@ def main(path: Path) -> None:
     for run in range(RUNS):
         sizes = range(run * ROWS_PER_RUN, (run + 1) * ROWS_PER_RUN)
         results = [replace(like, params=like.params | {"m": m}) for m in sizes]
-        store.add(store.start_run(card.device, card.versions), "revision", results)
+        store.add(card.device, card.versions, "revision", results)
         history.rename(store, str(run + 1), f"run {run}")
     print(f"{RUNS * ROWS_PER_RUN:,} rows in {RUNS} runs: {units.size(path.stat().st_size)}")
     timed("open and check", lambda: Store(path))

@@ -5,12 +5,10 @@ import threading
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, replace
-from datetime import UTC, datetime
 from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
-from perfcore import __version__
 from perfcore.analysis.rows import Row, predicted_row
 from perfcore.costmodel.card import Card, Ceilings
 from perfcore.errors import InputError
@@ -24,8 +22,9 @@ from perfcore.hardware.device import Device
 from perfcore.results import calibrations, cards, recorded, store
 from perfcore.results.calibrations import Calibration
 from perfcore.results.database import NewerStoreError
+from perfcore.results.export import provenance_of
 from perfcore.results.types import Measurement, Point, Profile, ResultKey, result_key
-from perfcore.runner import analysis
+from perfcore.runner import trace_analysis
 from perfcore.runner.queue import Job, Queue
 
 _SUSTAINED_S = 2.2
@@ -163,19 +162,13 @@ class Source:
         return self.rows([Point(experiment, m.params, (m.variant,), m.load) for m in known])
 
     def provenance(self, experiment: str, settings: Mapping[str, Any]) -> dict[str, Any]:
-        """What every export carries besides its rows."""
         card = self.card()
         return {
             "experiment": experiment,
-            "source": self.kind,
             "gpu": self.gpu,
-            "device": asdict(self.device),
-            "perfcore_version": __version__,
-            "versions": dict(self.versions),
+            **provenance_of(self.kind, asdict(self.device), self.versions, settings),
             "ceilings": asdict(card.ceilings) if card.ceilings else None,
             "calibration": card.record(),
-            "settings": dict(settings),
-            "created_at": datetime.now(UTC).isoformat(timespec="seconds"),
         }
 
 
@@ -363,7 +356,7 @@ def to_predict(gpu: str | None) -> Source:
 
 def shut_down() -> None:
     """Stop every worker, and close the store."""
-    analysis.close_all()
+    trace_analysis.close_all()
     with _live_lock:
         while _live:
             _live.popitem()[1].queue.close()

@@ -24,7 +24,7 @@ def timed(m=1, time_s=1.0, **changes):
 
 
 def add(store, *results, versions=VERSIONS, revision="rev"):
-    store.add(store.start_run(CARD, versions), revision, results)
+    store.add(CARD, versions, revision, results)
 
 
 def run_file(*results, **about):

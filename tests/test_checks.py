@@ -134,8 +134,8 @@ def test_dense_first_layers_never_stand_for_experts():
 
 
 def test_a_step_that_waits_for_python_is_said_to():
-    finding = explain(predicted("train_step", "transformers", batch=1, seq=1024))
-    assert finding.cause == "launch" and "Python issues" in finding.text
+    finding = explain(row := predicted("train_step", "transformers", batch=1, seq=1024))
+    assert finding.cause == "launch" and finding.figures["kernels"] == row.cost.launches
 
 
 def test_an_extrapolation_carries_the_measured_error_to_all_layers():

@@ -11,7 +11,7 @@ from perfcore.llm.inference.forward import decode, prefill
 from perfcore.llm.model_memory import Cache, CachedLayer
 from perfcore.llm.serving import paging, speculation
 from perfcore.llm.serving.engine import POLICIES, simulate
-from perfcore.llm.serving.load import Server, percentiles_s
+from perfcore.llm.serving.server import Server, percentiles_s
 from perfcore.llm.serving.step_times import PredictedTimes
 from perfcore.llm.serving.traffic import Traffic
 

@@ -16,9 +16,9 @@ from run_helpers import SCOPE, add, file_size_limit, timed
 
 from perfcore.cli.main import main
 from perfcore.errors import PerfcoreError
-from perfcore.results import database, history
+from perfcore.results import database, history, schema
 from perfcore.results.salvage import set_aside_files
-from perfcore.results.store import SCHEMA_VERSION, Store
+from perfcore.results.store import Store
 
 PAGE_BYTES = 4096
 PRELUDE = """
@@ -174,7 +174,7 @@ def test_the_next_run_works_after_any_bytes_are_scrambled(path, seed):
 def test_a_newer_store_is_left_untouched_and_predictions_still_work(pretend, capsys):
     source = pretend().source
     assert source.store.problem() is None
-    execute(path := source.store.path, f"PRAGMA user_version = {SCHEMA_VERSION + 1}")
+    execute(path := source.store.path, f"PRAGMA user_version = {schema.VERSION + 1}")
     before = path.read_bytes()
     for words in (["run", "matmul"], ["runs"], ["runs", "name", "1", "x"]):
         assert main(words) == 1

@@ -14,7 +14,7 @@ from page_properties import Screen
 from trace_helpers import back_to_back, document, event, kernel, shapes
 
 from perfcore.errors import PerfcoreError
-from perfcore.runner.analysis import Analysis
+from perfcore.runner.trace_analysis import Analysis
 from perfcore.traces.files import LAUNCH_VARIABLE
 from perfcore.traces.unpack import MAX_UNPACKED_BYTES
 

@@ -40,30 +40,21 @@ def _resized(verb: str, params: Params, sizes: Params) -> tuple[str, Params]:
 def _shapes(row: Row) -> Iterator[tuple[str, Params]]:
     """Padding, with the fewest sizes changed first; then trimming to just under a tile's edge."""
     params, blocks = row.case.params, row.experiment.size_blocks
-    up = {
-        name: size
-        for name, block in blocks.items()
-        if params[name]
-        < (size := round_up(params[name], block))
-        <= max(_MOST_ADDED * params[name], block)
-    }
+    up, down = {}, {}
+    for name, block in blocks.items():
+        size = params[name]
+        if size < (padded := round_up(size, block)) <= max(_MOST_ADDED * size, block):
+            up[name] = padded
+        if name != "k" and _MOST_TRIMMED * size <= (trimmed := size // 128 * 128) < size:
+            down[name] = trimmed
     names = sorted(up, key=lambda name: name == "m")  # M never misaligns a row
-    for subset in [
-        *([name] for name in names),
-        *(names[:count] for count in range(2, len(names) + 1)),
-    ]:
+    together = [names[:count] for count in range(2, len(names) + 1)]
+    for subset in [[name] for name in names] + together:
         yield _resized("pad", params, {name: up[name] for name in subset})
-    down = {
-        name: size
-        for name in blocks
-        if name != "k"
-        and _MOST_TRIMMED * params[name] <= (size := params[name] // 128 * 128) < params[name]
-    }
-    for sizes in [
-        *({name: size} for name, size in down.items()),
-        *([down] if len(down) > 1 else []),
-    ]:
-        yield _resized("trim", params, sizes)
+    for name, size in down.items():
+        yield _resized("trim", params, {name: size})
+    if len(down) > 1:
+        yield _resized("trim", params, down)
 
 
 def _options(row: Row) -> Iterator[tuple[str, str, Params, str]]:

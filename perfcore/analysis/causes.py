@@ -78,7 +78,7 @@ def meaning(row: Row, cause: str) -> str:
     return own.get(cause) or CAUSES.get(cause, "The bound from the datasheet")
 
 
-def product_of(row: Row) -> Gemm | None:
+def gemm_of(row: Row) -> Gemm | None:
     """The row's matmul, where it is one matmul and at most some padding copies."""
     kernel = row.cost.kernels[0].kernel
     alone = all(map(is_padding, row.cost.kernels[1:]))
@@ -86,8 +86,8 @@ def product_of(row: Row) -> Gemm | None:
 
 
 def assumed_tile(row: Row) -> Plan | None:
-    product = product_of(row)
-    return assumed_plan(product, row.card) if product and row.modelled and row.prediction else None
+    gemm = gemm_of(row)
+    return assumed_plan(gemm, row.card) if gemm and row.modelled and row.prediction else None
 
 
 def parse_tile(kernel: str) -> tuple[int, int] | None:
@@ -101,8 +101,8 @@ def parse_tile(kernel: str) -> tuple[int, int] | None:
 
 def real_kernel(row: Row) -> RealKernel | None:
     """The kernel that did the multiplying, once the row has been profiled."""
-    product = product_of(row)
-    if not (product and row.profile and row.profile.ok and row.profile.grids):
+    gemm = gemm_of(row)
+    if not (gemm and row.profile and row.profile.ok and row.profile.grids):
         return None
     launched = [
         pair for pair in zip(row.profile.kernels, row.profile.grids, strict=False) if pair[1]
@@ -111,5 +111,5 @@ def real_kernel(row: Row) -> RealKernel | None:
     if not launched:
         return None
     name, grid = (named or launched)[0]
-    splits_k = "splitK" in " ".join(row.profile.kernels) or (product.batch == 1 and grid[-1] > 1)
-    return RealKernel(name, (*grid,), product.tile or parse_tile(name), splits_k)
+    splits_k = "splitK" in " ".join(row.profile.kernels) or (gemm.batch == 1 and grid[-1] > 1)
+    return RealKernel(name, (*grid,), gemm.tile or parse_tile(name), splits_k)

@@ -8,7 +8,7 @@ from perfcore import units
 from perfcore.analysis.causes import (
     assumed_tile,
     cause_name,
-    product_of,
+    gemm_of,
     real_kernel,
     unit_cost,
     waterfall_s,
@@ -33,8 +33,8 @@ def range_text(prediction: Prediction) -> str:
 
 def _tile_finding(row: Row, shares: Mapping[str, float]) -> Finding | None:
     """The largest of a matmul's three tiling costs, if it is large."""
-    product, plan = product_of(row), assumed_tile(row)
-    if product is None or plan is None:
+    gemm, plan = gemm_of(row), assumed_tile(row)
+    if gemm is None or plan is None:
         return None
     cause = max(("misalignment", "partial wave", "tile padding"), key=shares.__getitem__)
     if (share := shares[cause]) < _NOTABLE_SHARE:
@@ -43,11 +43,11 @@ def _tile_finding(row: Row, shares: Mapping[str, float]) -> Finding | None:
     if cause == "misalignment":
         said = "Rows start inside a cache line"
         return row.case.finding("alignment", said + cost, cost_share=share)
-    tiles = Tiling(product.m * product.batch, product.n, *plan[:2], row.case.device.sm_count)
-    said = "Our kernel's " if product.tile else "The assumed "
+    tiles = Tiling(gemm.m * gemm.batch, gemm.n, *plan[:2], row.case.device.sm_count)
+    said = "Our kernel's " if gemm.tile else "The assumed "
     if cause == "tile padding":
         said += "tiles of {tile} reach past the matrices' edges"
-    elif product.batch > 1 or plan.split > 1:
+    elif gemm.batch > 1 or plan.split > 1:
         said += "tiles of {tile} leave SMs idle"
     else:
         said += "{tiles:tile} of {tile} leave {idle_sms} of {sms} SMs idle in the last wave"
@@ -205,10 +205,10 @@ def slowest_kernel(row: Row) -> Finding | None:
 
 def tile_sentence(row: Row) -> str:
     """The tile that the prediction is for and, once it is profiled, whether that one ran."""
-    product, plan, real = product_of(row), assumed_tile(row), real_kernel(row)
+    gemm, plan, real = gemm_of(row), assumed_tile(row), real_kernel(row)
     found = row.case.finding("tile")
-    if product and plan:
-        said = "Our kernel's tile is" if product.tile else "The prediction assumes a tile of"
+    if gemm and plan:
+        said = "Our kernel's tile is" if gemm.tile else "The prediction assumes a tile of"
         said += " {tile}, with K split {ways} ways." if plan.split > 1 else " {tile}."
         found = found.with_detail(said, tile=f"{plan.tile_m}×{plan.tile_n}", ways=plan.split)
     if real:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from perfcore import units
-from perfcore.analysis import pricing
+from perfcore.analysis import term_probes
 from perfcore.costmodel.card import Card
 from perfcore.costmodel.kernels import Cost
 from perfcore.costmodel.predict import Prediction, predict
@@ -55,7 +55,7 @@ class Row:
     @property
     def probes(self) -> list[Point]:
         """What must be measured to price its terms."""
-        found = pricing.probe_params(self.experiment, self.case) if self.priced else []
+        found = term_probes.probe_params(self.experiment, self.case) if self.priced else []
         return [Point(self.experiment.name, each, (self.variant,), self.load) for each in found]
 
     @property
@@ -257,7 +257,7 @@ def predicted_row(
         return row
     if card.ceilings and experiment.terms is not no_terms:
         origin = "measured" if measured_as == "live" else measured_as
-        row.priced = pricing.price(experiment, case, load, card, probes, origin)
+        row.priced = term_probes.price(experiment, case, load, card, probes, origin)
     row.prediction = timed = row.timed()
     if row.modelled and timed and row.roofline_s and timed.low_s < row.roofline_s < timed.time_s:
         row.prediction = replace(timed, low_s=row.roofline_s)

@@ -8,7 +8,7 @@ from contextlib import closing, nullcontext
 from dataclasses import replace
 
 from perfcore import sources
-from perfcore.analysis.pricing import probe_params
+from perfcore.analysis.term_probes import probe_params
 from perfcore.cli import jobs, output
 from perfcore.errors import InputError
 from perfcore.experiments import registry
@@ -62,8 +62,7 @@ def run(arguments: argparse.Namespace, read_points: Callable[[Device], list[Poin
         except RingError as error:
             fault = error
     if rank == 0 and results:
-        run_id = source.store.start_run(device, source.versions)
-        source.store.add(run_id, registry.revision(points[0].experiment), results)
+        source.store.add(device, source.versions, registry.revision(points[0].experiment), results)
         if fault is None:
             jobs.measure_ceilings(source, quiet=True)
         rows = source.predict(points, to_measure=True)

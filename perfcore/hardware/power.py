@@ -3,14 +3,14 @@
 import statistics
 import threading
 import time
-from types import TracebackType
 from typing import Self
+
+import pynvml
 
 from perfcore.hardware.device import Device
 from perfcore.hardware.nvml import ask, handles, watts
 
 _POLL_S = 0.005
-_SM_CLOCK = 1  # NVML_CLOCK_SM
 
 
 class Meter:
@@ -27,9 +27,7 @@ class Meter:
         self._thread.start()
         return self
 
-    def __exit__(
-        self, kind: type | None, error: BaseException | None, trace: TracebackType | None
-    ) -> None:
+    def __exit__(self, *raised: object) -> None:
         self._stop.set()
         self._thread.join()
 
@@ -40,7 +38,7 @@ class Meter:
             if (energy_mj := ask("TotalEnergyConsumption", card)) != last_mj and energy_mj:
                 self._steps += [] if last_mj is None else [(time.perf_counter(), energy_mj)]
                 last_mj = energy_mj
-            self._clocks_mhz += filter(None, [ask("ClockInfo", card, _SM_CLOCK)])
+            self._clocks_mhz += filter(None, [ask("ClockInfo", card, pynvml.NVML_CLOCK_SM)])
             self._powers_w += filter(None, [watts("PowerUsage", card)])
 
     def readings(self, call_s: float) -> dict[str, float]:

@@ -16,7 +16,7 @@ from perfcore.hardware.device import Device
 from perfcore.health import setting_checks
 from perfcore.health.check import Check, answer, sentence
 from perfcore.processes.child import Child
-from perfcore.results import store
+from perfcore.results import schema, store
 from perfcore.runner.lock import device_lock
 
 _OLDEST = {"torch": (2, 11), "Triton": (3, 6)}
@@ -155,7 +155,7 @@ def _store() -> Iterator[Check]:
             with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)) as database:
                 (version,) = database.execute("PRAGMA user_version").fetchone()
                 database.execute("SELECT count(*) FROM sqlite_master")
-            if version > store.SCHEMA_VERSION:
+            if version > schema.VERSION:
                 remedy = f"Upgrade perfcore. {_MOVE_STORE}"
                 yield _failed("Store", "newer", f"a newer version wrote {path}", remedy)
                 return

@@ -1,5 +1,6 @@
 """What a health check found on one device, before any judgement."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from perfcore.hardware.condition import Condition
@@ -11,6 +12,12 @@ from perfcore.results import calibrations, recorded
 from perfcore.results.types import Measurement, result_key
 
 _AT_LIMIT = 0.97  # of the power limit
+
+
+def all_reasons(answers: Iterable[Iterable[str] | None]) -> list[str] | None:
+    """Every reason for throttling in NVML's answers, or None if it gave no answer."""
+    given = [reasons for reasons in answers if reasons is not None]
+    return sorted({reason for reasons in given for reason in reasons}) if given else None
 
 
 @dataclass(frozen=True)
@@ -35,8 +42,7 @@ class Round:
         """The flag comes and goes, so a card that draws its limit is at its power cap too."""
         capped = ["power cap"] if (self.power_share or 0) >= _AT_LIMIT else None
         flags = (self.measurement.throttle, self.state.throttle if self.state else None, capped)
-        answers = [reasons for reasons in flags if reasons is not None]
-        return sorted({reason for reasons in answers for reason in reasons}) if answers else None
+        return all_reasons(flags)
 
 
 @dataclass(frozen=True)

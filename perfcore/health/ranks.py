@@ -9,7 +9,6 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import msgspec
 
@@ -65,23 +64,19 @@ class TorchrunRank:
             if self._past(3):
                 self._store.kill()
 
-    def _call(self, function: str, *arguments: object) -> Any:
-        return self._store.call(function, *arguments)
-
     def _share(self, run: Run | None, failure: str | None) -> None:
         sent = None
         while not (sent and sent.final):
             final = run is None or run.finished.wait(_POLL_S)
             if (post := _Post(final, run.evidence if run else None, failure)) != sent:
-                self._call("put", f"rank {self.number}", msgspec.json.encode(post))
+                self._store.call("put", f"rank {self.number}", msgspec.json.encode(post))
                 sent = post
 
     def _read(self) -> bool:
         """Whether every rank has had its last word."""
         waiting = [n for n in range(self.size) if not (n in self._posts and self._posts[n].final)]
-        for rank, data in zip(
-            waiting, self._call("get", [f"rank {n}" for n in waiting]), strict=True
-        ):
+        posted = self._store.call("get", [f"rank {n}" for n in waiting])
+        for rank, data in zip(waiting, posted, strict=True):
             if data is not None:
                 self._posts[rank] = msgspec.json.decode(data, type=_Post)
         return len(self._posts) == self.size and all(post.final for post in self._posts.values())
@@ -91,21 +86,19 @@ class TorchrunRank:
         if self.number == 0:
             while not self._read() and not self._past(1):
                 time.sleep(_POLL_S)
-            self._call("add", "writers", 1)
+            self._store.call("add", "writers", 1)
             return True
-        while not self._call("add", "writers", 0) and not self._past(2):
+        while not self._store.call("add", "writers", 0) and not self._past(2):
             time.sleep(_POLL_S)
-        if writes := self._call("add", "writers", 1) == 1:
+        if writes := self._store.call("add", "writers", 1) == 1:
             self._read()
         return bool(writes)
 
     def _linger(self) -> None:
         """The store may end with rank 0, so the ranks that wait must see first that it writes."""
-        waiting, until = (
-            sum(post.final for post in self._posts.values()),
-            time.monotonic() + _STEP_S,
-        )
-        while self._call("add", "writers", 0) < waiting and time.monotonic() < until:
+        waiting = sum(post.final for post in self._posts.values())
+        until = time.monotonic() + _STEP_S
+        while self._store.call("add", "writers", 0) < waiting and time.monotonic() < until:
             time.sleep(_POLL_S)
 
     def _report(self, silence: str) -> report.Report:

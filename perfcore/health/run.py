@@ -2,14 +2,13 @@
 
 import socket
 from dataclasses import replace
-from datetime import UTC, datetime
 
 from perfcore.hardware import condition, local, modes, nvml, telemetry
 from perfcore.hardware.telemetry import Telemetry
 from perfcore.health import plan
 from perfcore.health.evidence import Evidence, Round
 from perfcore.probe_run import CANCELLED, ProbeRun
-from perfcore.results.types import Measurement, Point
+from perfcore.results.types import Measurement, Point, now
 from perfcore.sources import LiveSource
 
 _LAST_ROUND_BY_S = 110.0  # on a slow start, fewer rounds keep the whole under two minutes
@@ -36,7 +35,7 @@ class Run(ProbeRun):
             "live",
             device,
             dict(source.versions),
-            datetime.now(UTC).isoformat(timespec="seconds"),
+            now(),
             socket.gethostname(),
             rank,
             state_before=telemetry.read(device),

@@ -64,7 +64,7 @@ def _sharing(card: Comparison) -> Check:
 
 def _throttling(card: Comparison) -> Check:
     name = "Throttling"
-    if reasons := sorted((card.throttle or set()) - {"power cap"}):
+    if reasons := [reason for reason in card.throttle or () if reason != "power cap"]:
         return answer(
             name,
             "warning" if reasons == ["temperature"] else "fault",

@@ -10,7 +10,7 @@ from perfcore.experiments import registry
 from perfcore.experiments.spec import Case
 from perfcore.hardware import catalogue
 from perfcore.health import plan
-from perfcore.health.evidence import Evidence, from_recording
+from perfcore.health.evidence import Evidence, all_reasons, from_recording
 from perfcore.results.types import Measurement
 
 _BY_BANDWIDTH = ("fusion", "decode")  # these experiments are limited by memory
@@ -61,11 +61,8 @@ def _kind(measurement: Measurement) -> tuple[str, str, str | None]:
     experiment, variant = measurement.experiment, measurement.variant
     if experiment != "ceilings":
         group = "ours" if variant in plan.OUR_VARIANTS else "library"
-        return (
-            group,
-            f"{experiment}, {variant}",
-            "bytes" if experiment in _BY_BANDWIDTH else "flops",
-        )
+        unit = "bytes" if experiment in _BY_BANDWIDTH else "flops"
+        return group, f"{experiment}, {variant}", unit
     if measurement.load == "sustained":
         return "sustained", f"{variant} matmul, sustained", "flops"
     return {
@@ -129,12 +126,9 @@ class Comparison:
         return next(iter(timings), None)
 
     @cached_property
-    def throttle(self) -> set[str] | None:
-        """Every reason that NVML gave for holding the clock down, or None if it gave no answer."""
-        flags = [each.throttle for each in self.evidence.bursts]
-        flags += [each.throttle for each in self.evidence.rounds]
-        answers = [reasons for reasons in flags if reasons is not None]
-        return {reason for reasons in answers for reason in reasons} if answers else None
+    def throttle(self) -> list[str] | None:
+        bursts = (each.throttle for each in self.evidence.bursts)
+        return all_reasons([*bursts, *(each.throttle for each in self.evidence.rounds)])
 
     @cached_property
     def power_cap(self) -> str:

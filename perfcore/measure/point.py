@@ -3,7 +3,6 @@
 import gc
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
 
 import torch
 
@@ -16,7 +15,7 @@ from perfcore.kernels._compiles import listening
 from perfcore.measure import timer
 from perfcore.measure.check import check
 from perfcore.measure.memory import with_peak_bytes
-from perfcore.results.types import Measurement, Point
+from perfcore.results.types import Measurement, Point, now
 from perfcore.workloads import factory as workloads
 from perfcore.workloads.base import Call, Tensors, UnsupportedError, Workload, WrongResultError
 
@@ -61,9 +60,8 @@ def describe_failure(error: Exception) -> tuple[str, str]:
 
 def blank_measurement(point: Point, variant: str, device: Device) -> Measurement:
     timing = registry.find(point.experiment).variant(variant).timing if device.is_gpu else "host"
-    now = datetime.now(UTC).isoformat(timespec="seconds")
     return Measurement(
-        point.experiment, variant, point.params, point.load, "ok", timing=timing, measured_at=now
+        point.experiment, variant, point.params, point.load, "ok", timing=timing, measured_at=now()
     )
 
 

@@ -6,11 +6,10 @@ import statistics
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any
 
-from perfcore import __version__
+from perfcore.results.export import provenance_of
 from perfcore.results.runs import Case, Contents, case_of, params_text
 from perfcore.results.types import Measurement, Params
 from perfcore.tabular import column_name
@@ -257,20 +256,11 @@ class Comparison:
 
     def provenance(self) -> dict[str, Any]:
         a, b = self.a.run, self.b.run
-        settings = {
-            "a": a.title,
-            "b": b.title,
-            "threshold": self.threshold,
-            "noise": self.least_noise,
-        }
-        return {
-            "source": f"{b.kind} against {a.kind}",
-            "device": {"name": f"{b.device_name} against {a.device_name}"},
-            "perfcore_version": __version__,
-            "versions": {f"a.{k}": v for k, v in a.versions.items()}
-            | {f"b.{k}": v for k, v in b.versions.items()},
-            "settings": {name: value for name, value in settings.items() if value is not None},
-            "created_at": datetime.now(UTC).isoformat(timespec="seconds"),
-            "a": a.record(),
-            "b": b.record(),
-        }
+        settings: dict[str, Any] = {"a": a.title, "b": b.title, "threshold": self.threshold}
+        if self.least_noise is not None:
+            settings["noise"] = self.least_noise
+        versions = {f"a.{name}": version for name, version in a.versions.items()}
+        versions |= {f"b.{name}": version for name, version in b.versions.items()}
+        device = {"name": f"{b.device_name} against {a.device_name}"}
+        about = provenance_of(f"{b.kind} against {a.kind}", device, versions, settings)
+        return about | {"a": a.record(), "b": b.record()}

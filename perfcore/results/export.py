@@ -7,7 +7,8 @@ from typing import Any
 
 from tabulate import tabulate
 
-from perfcore import escapes
+from perfcore import __version__, escapes
+from perfcore.results.types import now
 
 FORMAT_VERSION = 1
 
@@ -25,13 +26,27 @@ def _text(value: object) -> str:
     return str(value)
 
 
+def provenance_of(
+    source: str, device: Mapping[str, Any], versions: Mapping[str, str], settings: Provenance
+) -> dict[str, Any]:
+    """What every export carries besides its rows."""
+    return {
+        "source": source,
+        "device": dict(device),
+        "perfcore_version": __version__,
+        "versions": dict(versions),
+        "settings": dict(settings),
+        "created_at": now(),
+    }
+
+
 def provenance_text(provenance: Provenance) -> dict[str, str]:
     """What a reader of a flat export needs to know, as text."""
     return {
         "source": provenance["source"],
         "device": provenance["device"]["name"],
         "versions": _text({"perfcore": provenance["perfcore_version"], **provenance["versions"]}),
-        **({"predictions": basis["label"]} if (basis := provenance.get("calibration")) else {}),
+        **({"predictions": card["label"]} if (card := provenance.get("calibration")) else {}),
         "settings": _text(provenance["settings"]),
         "created_at": provenance["created_at"],
     }

@@ -6,7 +6,6 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,9 +15,8 @@ from perfcore.hardware.device import Device
 from perfcore.results import schema
 from perfcore.results.database import Database, LockedStoreError, NewerStoreError, StoreError
 from perfcore.results.schema import Result
-from perfcore.results.types import Measurement, Profile, ResultKey
+from perfcore.results.types import Measurement, Profile, ResultKey, now
 
-SCHEMA_VERSION = schema.VERSION
 RUN_GAP_S = 1800  # a pause this long ends a run
 
 _ROWS_AT_ONCE = 2000
@@ -35,8 +33,15 @@ class Scope(NamedTuple):
     versions: str
 
 
+class _Setup(NamedTuple):
+    """What the results of one run have in common."""
+
+    device: Device
+    versions: str
+
+
 class _Unsaved(NamedTuple):
-    setup: int
+    setup: _Setup
     revision: str
     result: Measurement | Profile
 
@@ -86,7 +91,6 @@ class Store(Database):
     def __init__(self, path: Path, *, lazy: bool = False) -> None:
         super().__init__(path)
         self.most_cases: int | None = None  # of a scope that reads give, the newest ones
-        self._setups: list[tuple[Device, str]] = []
         self._unsaved: list[_Unsaved] = []
         self._reported = ""
         self._forget()
@@ -96,19 +100,19 @@ class Store(Database):
     def _forget(self) -> None:
         self._seen: dict[tuple[type, Scope], tuple[int, dict[ResultKey, Any]]] = {}
         self._deleted = 0
-        self._open_runs: dict[int, tuple[int, float]] = {}  # by setup: id and time of last write
+        self._open_runs: dict[_Setup, tuple[int, float]] = {}  # id and time of last write
 
-    def start_run(self, device: Device, versions: Mapping[str, str]) -> int:
-        """A handle for `add`. It writes nothing, so it cannot fail and cost a result."""
-        with self._lock:
-            if (setup := (device, versions_key(versions))) not in self._setups:
-                self._setups.append(setup)
-            return self._setups.index(setup) + 1
-
-    def add(self, run_id: int, revision: str, results: Sequence[Measurement | Profile]) -> None:
+    def add(
+        self,
+        device: Device,
+        versions: Mapping[str, str],
+        revision: str,
+        results: Sequence[Measurement | Profile],
+    ) -> None:
+        setup = _Setup(device, versions_key(versions))
         json.dumps(list(map(vars, results)))  # what is not JSON must not hold up later writes
         with self._lock:
-            self._unsaved += [_Unsaved(run_id - 1, revision, result) for result in results]
+            self._unsaved += [_Unsaved(setup, revision, result) for result in results]
             try:
                 self._save()
             except LockedStoreError as error:  # unlike a full disk, a lock usually goes by itself
@@ -122,18 +126,18 @@ class Store(Database):
             what = "going on without the store" if locked else "stored results are not used"
             warn(f"{what}: {error}")
 
-    def _run_for(self, db: sqlite3.Connection, setup: int) -> int:
+    def _run_for(self, db: sqlite3.Connection, setup: _Setup) -> int:
         """The run that this process is adding to, until it pauses or is named or deleted."""
         run_id, written_s = self._open_runs.get(setup, (0, 0.0))
         exists = db.execute("SELECT 1 FROM runs WHERE id = ?", (run_id,)).fetchone()
         if exists and time.time() - written_s < RUN_GAP_S and run_id not in schema.labels(db):
             return run_id
-        device, versions = self._setups[setup]
-        now = datetime.now(UTC).isoformat(timespec="seconds")
-        return insert_run(db, now, __version__, device.uuid, json.dumps(asdict(device)), versions)
+        device, versions = setup
+        described = json.dumps(asdict(device))
+        return insert_run(db, now(), __version__, device.uuid, described, versions)
 
     def _save(self) -> None:
-        def write(db: sqlite3.Connection) -> dict[int, int]:
+        def write(db: sqlite3.Connection) -> dict[_Setup, int]:
             runs = {setup: self._run_for(db, setup) for setup in {u.setup for u in self._unsaved}}
             for setup, revision, result in self._unsaved:
                 insert_result(db, runs[setup], revision, result)
@@ -193,8 +197,7 @@ class Store(Database):
             latest = self._seen.get((kind, scope), (0, {}))[1]
             waiting = [
                 result
-                for setup, revision, result in self._unsaved
-                for device, versions in [self._setups[setup]]
+                for (device, versions), revision, result in self._unsaved
                 if isinstance(result, kind)
                 and Scope(result.experiment, revision, device.uuid, versions) == scope
             ]

@@ -1,6 +1,7 @@
 """What a worker is asked for and what it gives back."""
 
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from typing import Any
 
 Params = dict[str, Any]  # values are int, str or bool
@@ -8,6 +9,11 @@ Params = dict[str, Any]  # values are int, str or bool
 LOADS = ("burst", "sustained")
 
 ResultKey = tuple[str, frozenset[tuple[str, Any]], str | None]
+
+
+def now() -> str:
+    """As results, runs and exports state their time."""
+    return datetime.now(UTC).isoformat(timespec="seconds")
 
 
 def result_key(variant: str, params: Params, load: str | None = None) -> ResultKey:

@@ -4,18 +4,16 @@ import re
 import time
 from collections.abc import Sequence
 from dataclasses import replace
-from datetime import UTC, datetime
 
-from perfcore.results.types import Measurement, Point, Profile
+from perfcore.results.types import Measurement, Point, Profile, now
 from perfcore.runner.turns import PROFILING
 
 _ONE_VARIANT = re.compile(r"(?:compiling and checking|checking|profiling) (.+)")
 
 
 def unmeasured(point: Point, variant: str, status: str, reason: str) -> Measurement:
-    now = datetime.now(UTC).isoformat(timespec="seconds")
     case = (point.experiment, variant, point.params, point.load)
-    return Measurement(*case, status, reason, measured_at=now)
+    return Measurement(*case, status, reason, measured_at=now())
 
 
 class Attempt:

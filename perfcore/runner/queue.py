@@ -215,10 +215,8 @@ class Queue:
 
     def _keep(self, job: Job, point: Point, results: Results) -> None:
         if results and job.keep:
-            job.run_id = job.run_id or self._store.start_run(
-                self._device, local.versions(self._device)
-            )
-            self._store.add(job.run_id, registry.revision(point.experiment), results)
+            revision = registry.revision(point.experiment)
+            self._store.add(self._device, local.versions(self._device), revision, results)
 
     def _complete(self, lane: str, job: Job, point: Point, results: Results) -> None:
         timed = tuple(r.variant for r in results if isinstance(r, Measurement) and r.ok)

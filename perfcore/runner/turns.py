@@ -31,7 +31,6 @@ class Job:
     is_watched: Callable[[], bool] = lambda: True  # false once its viewer has left
     viewer_left: bool = False
     finished: threading.Event = field(default_factory=threading.Event)
-    run_id: int | None = None
 
     @property
     def running(self) -> bool:

@@ -2,26 +2,19 @@
 
 from collections.abc import Iterable
 from dataclasses import asdict
-from datetime import UTC, datetime
 from typing import Any
 
-from perfcore import __version__
 from perfcore.findings import words
+from perfcore.results.export import provenance_of
 from perfcore.traces.model import Record
 from perfcore.traces.report import Report
 
 
 def provenance(report: Report, **settings: Any) -> dict[str, Any]:
     own = {"file": report.file, "rank": report.rank, "roofline_gpu": report.gpu}
-    return {
-        "source": "trace",
-        "gpu": report.gpu,
-        "device": {"name": report.device or "not named in the trace"},
-        "perfcore_version": __version__,
-        "versions": report.versions,
-        "settings": {name: v for name, v in (own | settings).items() if v not in (None, "")},
-        "created_at": datetime.now(UTC).isoformat(timespec="seconds"),
-    }
+    given = {name: value for name, value in (own | settings).items() if value not in (None, "")}
+    device = {"name": report.device or "not named in the trace"}
+    return provenance_of("trace", device, report.versions, given) | {"gpu": report.gpu}
 
 
 def matching(records: Iterable[Record], search: str) -> list[Record]:
@@ -34,7 +27,7 @@ def matching(records: Iterable[Record], search: str) -> list[Record]:
 
 
 def as_json(report: Report) -> dict[str, Any]:
-    roofline = report.roofline
+    roofline, tables = report.roofline, ("ops", "ops_by_shape", "kernels", "annotations")
     return {
         "file": report.file,
         "rank": report.rank,
@@ -44,8 +37,5 @@ def as_json(report: Report) -> dict[str, Any]:
         "findings": [asdict(finding) for finding in report.findings],
         **{name: getattr(report, name) for name in ("ranks", "steps", "gaps")},
         "roofline": {"note": report.roofline_note or None, **vars(roofline)},
-        **{
-            name: getattr(report, name)
-            for name in ("ops", "ops_by_shape", "kernels", "annotations")
-        },
+        **{name: getattr(report, name) for name in tables},
     }

@@ -8,7 +8,7 @@ from perfcore.findings import Finding
 from perfcore.hardware import catalogue
 from perfcore.hardware.catalogue import Datasheet
 from perfcore.traces import gaps, steps, summary, tables
-from perfcore.traces.findings import fusion, host, products, ranks
+from perfcore.traces.findings import fusion, gemms, host, ranks
 from perfcore.traces.findings.base import Opportunity
 from perfcore.traces.layers import PARTS, Layers
 from perfcore.traces.model import Record, Trace
@@ -159,8 +159,8 @@ class Run:
         ran_on = own if trace.device and trace.device.name else sheet
         groups, idle = group_operators(trace), self._gaps[label]
         findings = [
-            products.misaligned(trace, groups, ran_on),
-            products.plain_fp32(trace, groups, ran_on),
+            gemms.misaligned(trace, groups, ran_on),
+            gemms.plain_fp32(trace, groups, ran_on),
             fusion.pointwise_chains(trace, groups),
             fusion.attention_scores(trace, groups),
             host.launch_bound(idle),

@@ -28,14 +28,14 @@ def _originals(workload: Workload, rows: int) -> Tensors:
     return tuple(torch.randn(shape, device=workload.device) for shape in shapes)
 
 
-class _FloatProduct(Matmul):
+class _FloatGemm(Matmul):
     def details(self) -> dict[str, Any]:
         x, w = _originals(self, self.params["m"])
         result = self.bind((x.to(self.dtype), w.to(self.dtype).T))()
         return _deviation(result, x.double() @ w.double().T)
 
 
-class _IntegerProduct(Linear):
+class _IntegerGemm(Linear):
     def details(self) -> dict[str, Any]:
         x, w = _originals(self, self.params["tokens"])
         packed = quantize(w.to(self.dtype), BITS[self.variant])
@@ -44,7 +44,7 @@ class _IntegerProduct(Linear):
 
 
 def precision(case: Case) -> Workload:
-    return (_IntegerProduct if case.variant in BITS else _FloatProduct)(borrowed(case)[1])
+    return (_IntegerGemm if case.variant in BITS else _FloatGemm)(borrowed(case)[1])
 
 
 def _sum_row_by_row(x: torch.Tensor, accumulator: torch.dtype) -> torch.Tensor:

@@ -84,10 +84,8 @@ def _stalls(trace: Trace, gaps: Gaps) -> Iterator[Evidence]:
     for position in np.argsort(-gain_ns, kind="stable"):
         index = once[position]
         window_s = int(host.start_ns[blocker[index]]) / 1e9, int(gaps.end_ns[gap[index]]) / 1e9
-        what, detail = (
-            _caller(trace, calls[index]),
-            f"waits in {trace.names[host.name[calls[index]]]}",
-        )
+        what = _caller(trace, calls[index])
+        detail = f"waits in {trace.names[host.name[calls[index]]]}"
         times_s = int(blocked_ns[index]) / 1e9, int(gain_ns[position]) / 1e9
         yield Evidence(what, detail, 1, *times_s, window_s=window_s)
 
@@ -110,10 +108,8 @@ def _pageable(trace: Trace, layers: Layers) -> Iterator[Evidence]:
         same = copies.take(copies.name == name)
         time_s = float(same.duration_ns.sum(dtype=float)) / 1e9
         hidden_s = float(layers.kernels.within(same.start_ns, same.end_ns).sum(dtype=float)) / 1e9
-        size_bytes, longest = (
-            float(same.copied_bytes.clip(0).sum(dtype=float)),
-            same.duration_ns.argmax(),
-        )
+        size_bytes = float(same.copied_bytes.clip(0).sum(dtype=float))
+        longest = same.duration_ns.argmax()
         detail = "size not recorded"
         if size_bytes and time_s:
             detail = f"{units.size(size_bytes)} at {units.bandwidth(size_bytes / time_s)}"

@@ -10,7 +10,7 @@ from perfcore import units
 from perfcore.experiments.spec import Param
 from perfcore.findings import Finding
 from perfcore.llm.serving.engine import POLICIES, Run
-from perfcore.llm.serving.load import CURVE_LOADS, MAX_REQUESTS, WARM_UP_SHARE, percentiles_s
+from perfcore.llm.serving.server import CURVE_LOADS, MAX_REQUESTS, WARM_UP_SHARE, percentiles_s
 from perfcore.llm.serving.step_times import PredictedTimes, StepTimes
 from perfcore.ui.charts import plots
 from perfcore.ui.charts.style import Axis, Chart

@@ -10,7 +10,7 @@ from perfcore.experiments.sweeps import doublings
 from perfcore.llm.inference.deployment import Deployment
 from perfcore.llm.inference.findings import misfit
 from perfcore.llm.inference.static_batch import StaticBatch
-from perfcore.llm.serving.load import MAX_SLOTS, Server
+from perfcore.llm.serving.server import MAX_SLOTS, Server
 from perfcore.llm.serving.step_times import StepTimes
 from perfcore.llm.serving.traffic import Traffic
 from perfcore.ui.charts.style import BLUE, PURPLE

@@ -7,7 +7,7 @@ import streamlit as st
 from perfcore import units
 from perfcore.hardware import catalogue
 from perfcore.results import recorded
-from perfcore.runner.analysis import Analysis
+from perfcore.runner.trace_analysis import Analysis
 from perfcore.traces.compare import compare, counterpart
 from perfcore.traces.report import Report
 from perfcore.traces.unpack import MAX_UNPACKED_BYTES

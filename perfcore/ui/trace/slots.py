@@ -10,7 +10,7 @@ import streamlit as st
 
 from perfcore import units
 from perfcore.errors import InputError
-from perfcore.runner.analysis import Analysis, File
+from perfcore.runner.trace_analysis import Analysis, File
 from perfcore.traces import files
 from perfcore.traces.unpack import MAX_UNPACKED_BYTES
 from perfcore.ui.frame import uploads

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from perfcore.errors import PerfcoreError
-from perfcore.runner.process import Child
+from perfcore.processes.child import Child
 from perfcore.runner.uploads import readers
 
 if TYPE_CHECKING:  # every command loads this module, and most need no NumPy
