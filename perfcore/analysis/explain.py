@@ -171,8 +171,8 @@ def caveats(row: Row) -> Iterator[Finding]:
         yield about("throttled", said, reasons=measured.throttle)
     spread = ((measured.time_high_s or 0) - (measured.time_low_s or 0)) / row.time_s
     if spread > _NOISY_SPREAD:
-        said = "The samples of {subject} spread by {spread_share}; other work may be running."
-        yield about("noisy", said, spread_share=spread)
+        said = "The samples of {subject} spread by over {spread_share}; other work may be running."
+        yield about("noisy", said, spread_share=_NOISY_SPREAD)
 
 
 def explanation(

@@ -13,7 +13,6 @@ HOST_SHARE = 0.75  # of the host's memory, which a worker may hold whatever was 
 
 _FAR_BEYOND = 1.25  # times the free memory; predictions of peak memory are closer than that
 _SETUP_MARGIN = 3  # times the set-up that a variant declares as typical
-idle_s = time_limits.idle_s  # OLD
 
 
 def point_s(point: Point) -> float:
