@@ -28,6 +28,7 @@ def main() -> None:
             st.Page("pages/collectives.py", title="Collectives"),
         ],
         "Your work": [
+            st.Page("pages/your_model.py", title="Your model"),
             st.Page("pages/training.py", title="Training"),
             st.Page("pages/inference.py", title="Inference"),
             st.Page("pages/your_code.py", title="Your code"),

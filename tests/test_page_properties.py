@@ -11,6 +11,7 @@ from perfcore.experiments import registry
 SEEDS = range(12 if os.environ.get("PERFCORE_LONG_TESTS") else 1)
 SOURCES = ["recorded-h100-sxm", "recorded-h200-sxm", "predicted-a100-sxm-40gb", "predicted-t4"]
 INFERENCE = ["speed", "layers", "cards", "parallel", "batching", "paging", "speculation", "latency"]
+YOUR_MODEL = ["layers", "operators", "roofline", "memory", "advice"]
 FILES = {"Int8 and int4": "linear"}
 VIEWS = [
     *((page, {}) for page in ("overview", "matmul", "kv_cache", "profiler", "accuracy", "runs")),
@@ -23,6 +24,7 @@ VIEWS = [
     ("kv_cache", {"model": "qwen3-0.6b"}),
     *(("training", {"view": view}) for view in ("step", "run")),
     *(("inference", {"view": view}) for view in INFERENCE),
+    *(("your_model", {"function": "diffusion", "view": view}) for view in YOUR_MODEL),
 ]
 MOST_REFUSALS = 4
 

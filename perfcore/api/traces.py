@@ -16,7 +16,7 @@ from perfcore.traces import document, files
 from perfcore.traces.reader import read_path
 from perfcore.traces.report import Report, Run
 from perfcore.traces.table_names import TABLES
-from perfcore.ui.charts.bars import time_bars
+from perfcore.ui.charts import plots
 from perfcore.ui.charts.style import BLUE, Chart
 
 _MOST_BARS = 12
@@ -71,9 +71,10 @@ class Trace(Result):
 
     def _ranking(self, what: str, records: Records, label: str) -> Chart:
         clock = "GPU" if self._report.kernels else "CPU"
-        bars = [(row[label], [row[f"self_{clock.lower()}_s"]]) for row in records[:_MOST_BARS]]
+        part, field = f"self {clock}", f"self_{clock.lower()}_s"
+        bars = [(row[label], {part: row[field]}) for row in records[:_MOST_BARS]]
         key = f"The first {len(bars)} of {len(records):,}." * (len(bars) < len(records))
-        return time_bars(f"{what} by {clock} time", key, {f"self {clock}": BLUE}, bars)
+        return plots.stacked_bars(f"{what} by {clock} time", key, plots.SECONDS, {part: BLUE}, bars)
 
     def _origin(self) -> str:
         return f"From {self._report.heading}"
