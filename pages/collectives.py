@@ -1,6 +1,10 @@
 """Collectives: sharing a tensor among ranks."""
 
 from perfcore.ui.experiment_view import Picture, show_page
-from perfcore.ui.topics import ring
+from perfcore.ui.topics import nccl, ring
 
-show_page("Collectives", {"collectives": [Picture("The ring, hop by hop", ring.show)]})
+pictures = [
+    Picture("The ring, hop by hop", ring.show),
+    Picture("The GPU's own time, beside nccl-tests", nccl.show),
+]
+show_page("Collectives", {"collectives": pictures})

@@ -2,11 +2,12 @@
 
 from perfcore import sources
 from perfcore.costmodel.card import Card, Ceilings
-from perfcore.costmodel.counts.collectives import Link
+from perfcore.costmodel.timing.collectives import Link, LinkFit, Protocol
 from perfcore.llm.configs import load
 from perfcore.llm.inference.deployment import Deployment
 
-LINK = Link(450e9, 1e-6)
+_ROUND = {"LL": Protocol(2e-6, 1e-6, 1)}
+LINK = Link(LinkFit(_ROUND, _ROUND, {"ring": (1, 1, 1)}, 1.1), 450e9)
 
 
 def deploy(model, gpu="h100-sxm", calibrated=False, **settings):

@@ -8,6 +8,7 @@ import sys
 import time
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 import psutil
 import pytest
@@ -15,27 +16,86 @@ from helpers import measured, point, predicted
 
 from perfcore import sources
 from perfcore.cli.main import main
-from perfcore.costmodel.counts.collectives import COLLECTIVES, Link, ring, ring_states
-from perfcore.hardware import local
+from perfcore.costmodel.counts.collectives import COLLECTIVES, Collective, ring, ring_states
+from perfcore.costmodel.timing.collectives import Link, LinkFit, Protocol, usual_link
+from perfcore.errors import InputError
+from perfcore.hardware import catalogue, local
+from perfcore.results import nccl_tests
 from perfcore.runner import ring as rings
 from perfcore.runner.turns import TIMING
 
 CPU = local.cpu()
 
 
-def test_an_all_reduce_is_a_scatter_and_a_gather():
-    whole = ring("all_reduce", 800, 8)
-    assert (whole.hops, whole.sent_bytes) == (14, 2 * 7 / 8 * 800)
-    halves = ring("reduce_scatter", 800, 8) + ring("all_gather", 800, 8)
-    assert Link(100, 0.5).time_s(whole) == Link(100, 0.5).time_s(halves) == 7 + 14
-    assert Link(100).time_s(ring("all_reduce", 800, 1)) == 0
+PUBLIC = Path(__file__).parents[2] / "shared" / "data" / "cards" / "collectives.csv"
+LOG = """\
+# Collective test starting: alltoall_perf
+#  Rank  0 Group  0 Pid 11 on box device  0 [0000:06:00] NVIDIA H200
+#  Rank  1 Group  0 Pid 11 on box device  1 [0000:09:00] NVIDIA H200
+#   size   count   type  redop  root    time  algbw  busbw #wrong    time  algbw  busbw #wrong
+       0       0  float   none    -1    0.20   0.00   0.00      0    0.20   0.00   0.00    N/A
+    1024     128  float   none    -1    6.50   0.16   0.08      0    9.00   0.11   0.06    N/A
+"""
+
+
+def test_a_collective_takes_its_fastest_protocol():
+    protocols = {"LL": Protocol(1, 0.5, 0.5), "Simple": Protocol(10, 1, 1)}
+    link = Link(LinkFit(protocols, protocols, {"ring": (0.25, 1, 1)}, 1.1), 100)
+    assert link.timing(Collective("all_reduce", 800, 8)) == ("LL", 1 + 7, 28)
+    assert link.timing(Collective("all_reduce", 8000, 8)) == ("Simple", 10 + 14, 140)
+    assert [link.bus_bytes_per_s("all_gather", n) for n in (2, 4, 64)] == [25, 100, 100]
+    assert 25 < link.bus_bytes_per_s("all_gather", 3) < 100
+    own = replace(link, own_bytes_per_s=1000, own_hop_s=0)
+    assert own.time_s(ring("all_gather", 800, 8, 3)) == pytest.approx(3 * (1 + 1.4))
+    assert link.time_s(ring("all_reduce", 800, 1)) == 0
+
+
+def test_a_link_rests_on_the_nearest_timings_and_its_range_says_so():
+    links = [usual_link(catalogue.by_key(gpu)) for gpu in ("h100-sxm", "h800-sxm", "rtx-4090")]
+    assert [link.basis for link in links] == ["public", "sibling", "datasheet"]
+    assert links[0].spread(8) < links[1].spread(8) < links[1].spread(16) < links[2].spread(8)
+    h100, h800 = (link.bus_bytes_per_s("all_reduce", 8) for link in links[:2])
+    assert h800 / h100 == pytest.approx(200 / 450)
+
+
+def test_the_gpus_time_is_apart_from_the_hosts():
+    small, large = (
+        predicted("collectives", "all_reduce", "h200-sxm", ranks=2, size_bytes=size).to_json()
+        for size in (1024, 2**29)
+    )
+    assert 5e-6 < small["predicted_kernel_time_s"] < 8e-6 < 20e-6 < small["predicted_s"]
+    assert large["predicted_kernel_time_s"] == pytest.approx(large["predicted_s"])
+    assert large["predicted_bus_bytes_per_s"] == pytest.approx(315e9, rel=0.05)
+    assert large["predicted_kernel_high_s"] == pytest.approx(large["predicted_high_s"])
+    alone = predicted("collectives", "all_to_all", ranks=1, size_bytes=2**30).to_json()
+    assert alone["predicted_kernel_time_s"] == pytest.approx(2**31 / 3e12, rel=0.15)
+
+
+@pytest.mark.skipif(not PUBLIC.exists(), reason="needs the public timings")
+def test_the_shipped_fits_follow_the_public_timings():
+    errors = [
+        abs(usual_link(catalogue.by_key(gpu)).timing(call).time_s / time_s - 1)
+        for gpu, call, time_s in nccl_tests.parse(PUBLIC.read_text())
+    ]
+    assert sum(errors) / len(errors) < 0.08
+
+
+def test_timings_are_read_from_a_log_or_a_table():
+    expected = [("NVIDIA H200", ("all_to_all", 1024, 2), 6.5e-6)]
+    table = "My run\n\nGPU;Collective;Ranks;Size bytes;time_s\nNVIDIA H200;AllToAll;2;1024;6,5e-6"
+    older = LOG.partition("\n")[2].replace("none    -1", "")
+    assert nccl_tests.parse(LOG) == nccl_tests.parse(table) == expected
+    assert nccl_tests.parse(older, "all_to_all") == expected
+    for text, cause in ((table.replace("6,5e-6", "nan"), "line 4: time_s"), ("", "no timing")):
+        with pytest.raises(InputError, match=cause):
+            nccl_tests.parse(text)
 
 
 @pytest.mark.parametrize("ranks", [2, 3, 8])
 @pytest.mark.parametrize("name", COLLECTIVES)
 def test_the_step_through_takes_the_models_hops_to_the_right_end(name, ranks):
     states = ring_states(name, ranks)
-    assert len(states) - 1 == ring(name, 1, ranks).hops
+    assert len(states) - 1 == Collective(name, 1, ranks).hops
     for rank, held in enumerate(states[-1].shares):
         complete = [chunk for chunk, shares in enumerate(held) if shares == ranks]
         assert complete == ([rank] if name == "reduce_scatter" else list(range(ranks)))
@@ -62,7 +122,8 @@ def ranks_of(parent=None):
 
 def test_gloo_ranks_give_checked_times_and_survive_a_death_and_a_hang(monkeypatch):
     monkeypatch.setenv("PERFCORE_RANK_LIMIT_S", "3")
-    local_ring, where = rings.LocalRing(), point("collectives", CPU, size_bytes=1001, ranks=3)
+    local_ring = rings.LocalRing()
+    where = point("collectives", CPU, COLLECTIVES, size_bytes=1001, ranks=3)
 
     def run(at, sending=None):
         def report(stage):

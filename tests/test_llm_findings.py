@@ -1,9 +1,12 @@
 """What the Training and Inference pages conclude, as data."""
 
+from dataclasses import replace
+
 import pytest
 from inference_helpers import deploy
 
 from perfcore import sources
+from perfcore.costmodel.timing.collectives import usual_link
 from perfcore.llm.configs import load
 from perfcore.llm.configs.style import style_of
 from perfcore.llm.inference import findings as inference
@@ -14,8 +17,9 @@ from perfcore.llm.training.setup import Setup
 from perfcore.llm.training.timing import ELEMENTWISE, GEMMS
 
 
-def step(name="llama-3.2-1b", batch=4, seq=2048, link=450e9, **setup):
+def step(name="llama-3.2-1b", batch=4, seq=2048, link=None, **setup):
     loaded, card = load.from_preset(name), sources.predicted("h100-sxm").card()
+    link = replace(usual_link(card.sheet), own_bytes_per_s=link)
     return Forecast(loaded.model, style_of(loaded), Setup(batch, seq, **setup), card, link)
 
 

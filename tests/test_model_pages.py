@@ -95,7 +95,7 @@ def test_a_model_too_large_shows_its_memory_and_the_change_that_fits():
     [
         ({"model": "mixtral-8x7b", "gpus": 16}, "approximate", "lacks bf16"),
         ({"source": "predicted-t4"}, "lacks bf16, so fp16 stands in", "450 GB/s"),
-        ({"source": "predicted-rtx-4090", "gpus": 2}, "link of 32 GB/s", "Between servers"),
+        ({"source": "predicted-rtx-4090", "gpus": 2}, "link of 17", "Between servers"),
         ({"view": "run", "model": "llama-3.1-70b", "gpus": 1}, "**does not fit**", "**fits"),
     ],
 )

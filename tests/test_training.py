@@ -7,6 +7,7 @@ import pytest
 from random_configs import random_config
 
 from perfcore import sources
+from perfcore.costmodel.timing.collectives import usual_link
 from perfcore.hardware.device import RUNTIME_BYTES
 from perfcore.llm import model as counts
 from perfcore.llm.configs import load
@@ -26,7 +27,7 @@ def forecast(model, setup, capacity_bytes=80 * 10**9):
     loaded = load.from_preset(model) if isinstance(model, str) else model
     device = replace(H100.device, memory_bytes=int(capacity_bytes) + RUNTIME_BYTES)
     card = replace(H100.card().at_ceilings, device=device)
-    return Forecast(loaded.model, style_of(loaded), setup, card, 200e9)
+    return Forecast(loaded.model, style_of(loaded), setup, card, usual_link(card.sheet))
 
 
 def test_70b_on_15t_tokens_takes_143_9_days():
@@ -101,6 +102,23 @@ def test_each_stage_of_sharding_divides_one_more_part():
     assert [memory.gradients for memory in held] == [2 * count] * 2 + [2 * count // 8] * 2
     assert [memory.weights for memory in held[:3]] == [2 * count] * 3
     assert 2 * count / 8 < held[3].weights < 2 * count / 3
+
+
+def test_fsdp_beats_one_gpu_only_by_work_that_it_does_not_do():
+    def step(precision, **settings):
+        return forecast("llama-3.2-1b", Setup(4, 2048, precision, **settings)).step
+
+    alone, copied = step("half"), step("half", gpus=8)
+    sharded = step("half", gpus=8, sharding="weights")
+    saved_s = alone.operators_s["optimizer"] - sharded.operators_s["optimizer"]
+    added_s = sharded.operators_s["FSDP copies"] + sharded.exposed_s
+    assert saved_s == pytest.approx(7 / 8 * alone.operators_s["optimizer"], rel=0.02)
+    assert sharded.time_s == pytest.approx(alone.time_s - saved_s + added_s)
+    assert alone.time_s < copied.time_s == pytest.approx(alone.time_s + copied.link_s / 16)
+    # Under autocast it gathers bf16 weights, so it runs the bf16 model's kernels and casts nothing.
+    mixed = step("autocast", gpus=8, sharding="weights")
+    assert "autocast copies" not in mixed.operators_s
+    assert alone.time_s < mixed.time_s < step("autocast").time_s
 
 
 def test_an_all_reduce_sends_twice_the_other_gpus_share():

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from perfcore import sources
+from perfcore.costmodel.timing.collectives import usual_link
 from perfcore.llm.configs import load
 from perfcore.llm.configs.style import style_of
 from perfcore.llm.training.forecast import Forecast
@@ -23,7 +24,7 @@ def h100():
 
 def forecasts(h100):
     loaded, source = load.from_preset("llama-3.2-1b"), sources.predicted("h100-sxm")
-    hardware = (source.card(), 1e9)
+    hardware = (source.card(), usual_link(source.sheet))
     for case in h100["llama_1b_training"]:
         setup = Setup(case["batch"], case["seq"])
         yield case, Forecast(loaded.model, style_of(loaded), setup, *hardware)

@@ -166,6 +166,10 @@ class Row:
 
     def readings(self) -> dict[str, float | None]:
         found: dict[str, float | None] = {}
+        if self.experiment.kernel_time:
+            kernels = self.experiment.kernel_time(self)
+            for name in ("time_s", "low_s", "high_s"):
+                found[f"predicted_kernel_{name}"] = getattr(kernels, name, None)
         for reading in self.experiment.readings:
             if reading.of_time or reading.of_case:
                 found[f"predicted_{reading.name}"] = reading.predicted(self)

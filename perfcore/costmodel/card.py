@@ -123,11 +123,6 @@ class Card:
     def clock_hz(self) -> float:
         return self.constants.get("clock_hz", _ASSUMED_CLOCK_HZ)
 
-    @property
-    def link_bytes_per_s(self) -> float:
-        """To the next card, one way, in the usual server."""
-        return (self.sheet or Datasheet).link_bytes_per_s
-
     def python_s(self, ratio: float = 1.0) -> float:
         """Python's time for each launch, in code that takes `ratio` times a bare operator's.
 

@@ -22,6 +22,7 @@ class Term(NamedTuple):
     unit: str  # of the amount, in the singular
     assumed_s: float  # for each
     probe: Mapping[str, Any] | None = None  # the parameters that its probe changes
+    spread: float = _ASSUMED_SPREAD  # of `assumed_s`
 
 
 class Priced(NamedTuple):
@@ -71,6 +72,7 @@ def total(priced: Sequence[Priced]) -> Prediction:
         sum(each.time_s for each in priced if each.term.part == part)
         for part in ("launch", "memory", "compute")
     ]
-    spread = _ASSUMED_SPREAD if unprobed(priced) else _PROBED_SPREAD
+    assumed = unprobed(priced)
+    spread = max((p.term.spread for p in priced if p.term.name in assumed), default=_PROBED_SPREAD)
     launch_s, memory_s, compute_s = parts_s
     return Prediction(launch_s, memory_s, compute_s, sum(parts_s) / spread, sum(parts_s) * spread)

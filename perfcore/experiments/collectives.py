@@ -1,12 +1,17 @@
-"""All-gather, reduce-scatter and all-reduce, beside a ring's latency and bandwidth."""
+"""NCCL's and gloo's collectives, beside their latency and bandwidth."""
+
+from dataclasses import replace
 
 from perfcore import units
 from perfcore.costmodel.card import Card
-from perfcore.costmodel.counts.collectives import ASSUMED_HOP_S, COLLECTIVES, Exchange, ring
+from perfcore.costmodel.counts.collectives import COLLECTIVES, Collective
 from perfcore.costmodel.counts.matmul import round_up
 from perfcore.costmodel.kernels import Cost, KernelCall
+from perfcore.costmodel.predict import Prediction
 from perfcore.costmodel.terms import Term
+from perfcore.costmodel.timing.collectives import Link, usual_link
 from perfcore.errors import InputError
+from perfcore.experiments.cases import Result
 from perfcore.experiments.readings import bandwidth_reading
 from perfcore.experiments.results import Results, effect
 from perfcore.experiments.spec import Case, Experiment, Param, Takeaway, Variant
@@ -26,8 +31,16 @@ def tensor_bytes(params: Params) -> int:
     return round_up(params["size_bytes"], ELEMENT_BYTES * params["ranks"])
 
 
-def _exchange(case: Case) -> Exchange:
-    return ring(case.variant, tensor_bytes(case.params), case.params["ranks"])
+def _exchange(case: Case) -> Collective:
+    return Collective(case.variant, tensor_bytes(case.params), case.params["ranks"])
+
+
+def link_of(case: Case, card: Card) -> Link:
+    link = usual_link(card.sheet)
+    if case.params["machines"] == 1:
+        return link
+    slowest = min(_NETWORK_BYTES_PER_S, link.bus_bytes_per_s(case.variant, case.params["ranks"]))
+    return replace(link, basis="datasheet", own_bytes_per_s=slowest)
 
 
 def _cost(case: Case) -> Cost:
@@ -50,13 +63,36 @@ def _terms(case: Case, card: Card) -> list[Term]:
         copied_bytes = max(tensor_bytes(case.params) - hidden_bytes, 0)
         name = "copying after the call" if on_gpu else "a local copy"
         return [call, Term(name, "memory", copied_bytes, "byte", byte_s, large)]
-    link = _NETWORK_BYTES_PER_S if case.params["machines"] > 1 else card.link_bytes_per_s
-    hop_s, link = (ASSUMED_HOP_S, link) if on_gpu else (_GLOO_HOP_S, _GLOO_BYTES_PER_S)
+    latency_s, rate, spreads = sent.hops * _GLOO_HOP_S + call_s, _GLOO_BYTES_PER_S, {}
+    if on_gpu:
+        link = link_of(case, card)
+        rate, kernel_s = link.bus_bytes_per_s(sent.name, sent.ranks), link.timing(sent).time_s
+        # Python makes the next call while NCCL's kernel runs, so the slower of the two decides.
+        latency_s = max(call_s, kernel_s) - sent.sent_bytes / rate
+        spreads = {"spread": link.spread(sent.ranks)} if kernel_s > call_s else {}
     return [
         # One probe cannot tell the call from the hops, so each hop carries its share of the call.
-        Term("latency", "launch", sent.hops, "hop", hop_s + call_s / sent.hops, small),
-        Term("the link's bandwidth", "memory", sent.sent_bytes, "byte", 1 / link, large),
+        Term("latency", "launch", sent.hops, "hop", latency_s / sent.hops, small, **spreads),
+        Term("the link's bandwidth", "memory", sent.sent_bytes, "byte", 1 / rate, large, **spreads),
     ]
+
+
+def _kernel_time(row: Result) -> Prediction | None:
+    """As nccl-tests times it. A bandwidth that was measured here takes the place of the fit's."""
+    case, card, sent = row.case, row.card, _exchange(row.case)
+    if not (case.device.is_gpu and row.priced):
+        return None
+    link = link_of(case, card)
+    if sent.hops:
+        if (sending := row.priced[-1]).origin != "assumed" and sending.each_s:
+            link = replace(link, own_bytes_per_s=1 / sending.each_s)
+        _, latency_s, moving_s = link.timing(sent)
+    elif case.variant == "all_reduce":
+        latency_s = moving_s = 0
+    else:
+        latency_s, moving_s = card.launch_s, sent.tensor_bytes * row.priced[-1].each_s
+    time_s, spread = latency_s + moving_s, link.spread(sent.ranks)
+    return Prediction(latency_s, moving_s, 0, time_s / spread, time_s * spread)
 
 
 def _usual_ranks(device: Device) -> int:
@@ -111,7 +147,11 @@ def _takeaway(results: Results) -> Takeaway:
     found = effect(row, "ring", origin, said, bus_bytes_per_s=speed, ranks=ranks, sent_ratio=sent)
     if not (costs["hop"].each_s and costs["byte"].each_s):
         return [found]
-    even_bytes = costs["hop"].time_s / costs["byte"].each_s / sent
+    small = row.case._replace(params=row.case.params | {"size_bytes": 1})
+    hop_s = costs["hop"].each_s
+    if costs["hop"].origin == "assumed":  # NCCL's latency grows with the size, as protocols change
+        hop_s = _terms(small, row.card)[0].assumed_s
+    even_bytes = costs["hop"].term.amount * hop_s / costs["byte"].each_s / sent
     said = "By the model, latency outweighs bandwidth below {even_bytes}."
     return [found.with_detail(said, even_bytes=even_bytes)]
 
@@ -121,18 +161,19 @@ _MEANINGS = (
     "Each rank starts with one chunk, and ends with all of them",
     "Each rank starts with a whole tensor, and ends with the sum of one chunk",
     "A reduce-scatter and then an all-gather: every rank ends with the whole sum",
+    "Each rank sends a different chunk of its tensor to every other, as experts exchange tokens",
 )
 
 RING = Experiment(
     name="collectives",
-    summary="All-gather, reduce-scatter and all-reduce: NCCL on GPUs, gloo on a CPU",
+    summary="All-gather, reduce-scatter, all-reduce and all-to-all: NCCL on GPUs, gloo on a CPU",
     params=(
         Param("size_bytes", "Tensor size", 2**26, "Of the whole tensor", 2**33, cpu_default=2**22),
         Param("ranks", "Ranks", 8, "Processes in the ring", 4096, on_device=_usual_ranks),
         Param("machines", "Machines", 1, "That the ranks are spread over", 512),
     ),
     variants=tuple(
-        Variant(name, meaning, timing="host", setup_s=0.2)
+        Variant(name, meaning, timing="host", setup_s=0.2, default=name != "all_to_all")
         for name, meaning in zip(COLLECTIVES, _MEANINGS, strict=True)
     ),
     cost=_cost,
@@ -140,6 +181,7 @@ RING = Experiment(
     code=("measure/collectives.py",),
     validate=_validate,
     terms=_terms,
+    kernel_time=_kernel_time,
     readings=(_BUS,),
     on_roofline=False,
     distributed=True,

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from perfcore import units
 from perfcore.costmodel.card import Card
 from perfcore.costmodel.kernels import Cost
+from perfcore.costmodel.predict import Prediction
 from perfcore.costmodel.terms import Term
 from perfcore.dtypes import DTYPE_BYTES, STORAGE_DTYPES, dtype_named
 from perfcore.errors import InputError, quoted
@@ -148,6 +149,8 @@ class Experiment:
     # A model of its own, in place of the calibrated one. With `python_terms`, of Python's share.
     terms: Callable[[Case, Card], Sequence[Term]] = no_terms
     python_terms: bool = False
+    # The GPU's time without the host's, where its own terms include both.
+    kernel_time: Callable[[Result], Prediction | None] | None = None
     readings: tuple[Reading, ...] = ()
     advises: bool = True  # not where its variants compute different things
     on_roofline: bool = True  # whether DRAM traffic and arithmetic bound it at all

@@ -37,16 +37,21 @@ def _prepare(name: str, elements: int, where: str) -> tuple[Callable[[], object]
     each = elements // ranks
     whole = _pattern(torch.arange(251, device=where)).repeat(elements // 251 + 1)[:elements] + rank
     chunk = whole[rank * each : (rank + 1) * each].clone()
+    received = torch.empty_like(whole) if name == "all_to_all" else whole
     calls: dict[str, Callable[[], object]] = {
         "all_gather": lambda: _all_gather(whole, chunk),
         "reduce_scatter": lambda: _reduce_scatter(chunk, whole),
         "all_reduce": lambda: dist.all_reduce(whole),
+        "all_to_all": lambda: dist.all_to_all_single(received, whole),
     }
     calls[name]()
-    result, start = (chunk, rank * each) if name == "reduce_scatter" else (whole, 0)
+    result, start = (chunk, rank * each) if name == "reduce_scatter" else (received, 0)
     sample = torch.arange(_CHECKED, device=where) * (len(result) - 1) // (_CHECKED - 1)
-    own = _pattern(start + sample)
-    expected = own + sample // each if name == "all_gather" else ranks * (own + (ranks - 1) / 2)
+    if name == "all_to_all":  # every sender's chunk for this rank
+        own = _pattern(rank * each + sample % each)
+    else:
+        own = _pattern(start + sample)
+    expected = ranks * (own + (ranks - 1) / 2) if "reduce" in name else own + sample // each
     return calls[name], torch.equal(result[sample], expected)
 
 

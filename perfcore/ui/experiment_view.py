@@ -48,7 +48,8 @@ def variant_colours_of(view: View) -> dict[str, str]:
     usual = experiment.choose_variants()
     if len(set(variant_colours(usual).values())) == len(usual):  # names that every page shares
         return variant_colours([variant.name for variant in experiment.variants])
-    return dict(zip(usual, cycle((*PALETTE, TEAL, GOLD, BROWN))))
+    names = dict.fromkeys([*usual, *(variant.name for variant in experiment.variants)])
+    return dict(zip(names, cycle((*PALETTE, TEAL, GOLD, BROWN))))
 
 
 def also_rows(view: View) -> list[Row]:

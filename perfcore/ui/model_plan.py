@@ -7,7 +7,6 @@ import streamlit as st
 
 from perfcore import units
 from perfcore.costmodel.card import Card
-from perfcore.experiments.spec import Param
 from perfcore.findings import Finding
 from perfcore.llm.configs.loaded import LoadedModel
 from perfcore.llm.model import Model
@@ -53,13 +52,6 @@ class Plan:
     def __init__(self, page: Page, loaded: LoadedModel | None) -> None:
         self.page, self.controls, self.card = page, page.controls, page.source.card()
         self.loaded = loaded
-
-    @property
-    def link(self) -> Param:
-        """The setting for the bandwidth between cards, which starts from this card's usual one."""
-        meaning = "What one card can send to the next, on the slowest link of the ring"
-        usual = round(self.card.link_bytes_per_s / 1e9)
-        return Param("link_gb_per_s", "Link, GB/s one way", usual, meaning, 100_000)
 
     @property
     def basis(self) -> str:

@@ -1,48 +1,52 @@
-"""Collectives on a ring of n ranks, whose tensor is cut into n chunks.
+"""Collectives among n ranks, whose tensor is cut into n chunks.
 
-In each hop, every rank sends one chunk to the next. A reduce-scatter and an all-gather each take
-n − 1 hops, and an all-reduce is one and then the other.
+In each hop of a ring, every rank sends one chunk to the next. A reduce-scatter and an all-gather
+each take n − 1 hops, and an all-reduce is one and then the other. An all-to-all needs no ring:
+each of its n − 1 hops sends a chunk straight to another rank.
 """
 
 from dataclasses import dataclass
 from typing import NamedTuple
 
-_LAPS = {"all_gather": 1, "reduce_scatter": 1, "all_reduce": 2}
+_LAPS = {"all_gather": 1, "reduce_scatter": 1, "all_reduce": 2, "all_to_all": 1}
 COLLECTIVES = (*_LAPS,)
-ASSUMED_HOP_S = 1e-6
+
+
+class Collective(NamedTuple):
+    name: str
+    tensor_bytes: float  # when it is whole; in an all-to-all, what each rank starts with
+    ranks: int
+
+    @property
+    def hops(self) -> int:
+        return _LAPS[self.name] * (self.ranks - 1)
+
+    @property
+    def sent_bytes(self) -> float:
+        """By each rank. Over the time, it is the bus bandwidth that nccl-tests reports."""
+        return self.hops * self.tensor_bytes / self.ranks
 
 
 @dataclass(frozen=True)
 class Exchange:
-    """What one rank sends."""
+    """The collectives of a step, each with its count."""
 
-    collectives: int = 0
-    hops: int = 0
-    sent_bytes: float = 0
+    calls: tuple[tuple[Collective, int], ...] = ()
 
     def __add__(self, other: "Exchange") -> "Exchange":
-        return Exchange(
-            self.collectives + other.collectives,
-            self.hops + other.hops,
-            self.sent_bytes + other.sent_bytes,
-        )
+        return Exchange(self.calls + other.calls)
 
+    @property
+    def collectives(self) -> int:
+        return sum(count for _, count in self.calls)
 
-@dataclass(frozen=True)
-class Link:
-    bandwidth_bytes_per_s: float  # from one rank to the next, one way
-    latency_s: float = ASSUMED_HOP_S  # per hop
-
-    def time_s(self, exchange: Exchange) -> float:
-        return exchange.hops * self.latency_s + exchange.sent_bytes / self.bandwidth_bytes_per_s
+    @property
+    def sent_bytes(self) -> float:
+        return sum(count * call.sent_bytes for call, count in self.calls)
 
 
 def ring(collective: str, tensor_bytes: float, ranks: int, count: int = 1) -> Exchange:
-    """`count` collectives, each on a tensor that has `tensor_bytes` when it is whole."""
-    if ranks == 1:
-        return Exchange()
-    hops = count * _LAPS[collective] * (ranks - 1)
-    return Exchange(count, hops, hops * tensor_bytes / ranks)
+    return Exchange(((Collective(collective, tensor_bytes, ranks), count),) if ranks > 1 else ())
 
 
 class RingState(NamedTuple):
@@ -53,12 +57,15 @@ class RingState(NamedTuple):
 
 
 def ring_states(collective: str, ranks: int) -> list[RingState]:
-    """The start, and the state after each hop. Rank r is left with the sum of chunk r."""
-    gathering = collective == "all_gather"
+    """The start, and the state after each hop. Rank r is left with the sum of chunk r.
+
+    In an all-to-all, chunk c stands for what rank c has for this rank.
+    """
+    gathering = collective in ("all_gather", "all_to_all")
     held = [[ranks * (r == c) if gathering else 1 for c in range(ranks)] for r in range(ranks)]
     states = [RingState((*map(tuple, held),))]
-    laps = {"all_gather": [False], "reduce_scatter": [True], "all_reduce": [True, False]}
-    for adding in laps[collective]:
+    laps = {"reduce_scatter": [True], "all_reduce": [True, False]}
+    for adding in laps.get(collective, [False]):
         for hop in range(ranks - 1):
             before = states[-1].shares
             received = [(rank - 1 - hop - adding) % ranks for rank in range(ranks)]

@@ -4,9 +4,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from perfcore.costmodel.card import Card
-from perfcore.costmodel.counts.collectives import Exchange, Link, ring
+from perfcore.costmodel.counts.collectives import Exchange, ring
 from perfcore.costmodel.kernels import Cost, KernelCall
 from perfcore.costmodel.predict import Prediction, predict
+from perfcore.costmodel.timing.collectives import Link
 from perfcore.errors import InputError
 from perfcore.llm.inference.forward import ForwardPass
 from perfcore.llm.inference.memory import Memory, memory_of
@@ -87,8 +88,9 @@ class Deployment:
         steps, exchange = self.kernels.steps(forward), self.exchange(forward)
         flops = sum(step.flops * step.count for step in steps)
         cost = Cost(flops, self.precision.dtype, steps, 0, 0)  # `memory` has what is held
-        sending_s = exchange.sent_bytes / self.link.bandwidth_bytes_per_s
-        link_s = exchange.collectives * self.card.launch_s + self.link.time_s(exchange)
+        bus_bytes_per_s = self.link.bus_bytes_per_s("all_reduce", self.ranks)
+        sending_s = exchange.sent_bytes / max(self.link.rated_bytes_per_s, bus_bytes_per_s)
+        link_s = self.link.time_s(exchange)
         bound_s = None
         if sheet := self.card.sheet:
             peaks = sheet.peak_flops_per_s

@@ -6,6 +6,7 @@ from itertools import combinations
 from typing import Any
 
 from perfcore.costmodel.card import Card
+from perfcore.costmodel.timing.collectives import Link
 from perfcore.errors import InputError
 from perfcore.findings import listed
 from perfcore.llm.model import Model
@@ -40,7 +41,7 @@ class Forecast:
     style: Style
     setup: Setup
     card: Card
-    link_bytes_per_s: float  # what one GPU can send
+    link: Link
 
     @property
     def capacity_bytes(self) -> int:
@@ -68,7 +69,7 @@ class Forecast:
 
     @cached_property
     def step(self) -> StepTime:
-        return step_time(self.model, self.style, self.setup, self.card, self.link_bytes_per_s)
+        return step_time(self.model, self.style, self.setup, self.card, self.link)
 
     @property
     def tokens_per_s(self) -> float:

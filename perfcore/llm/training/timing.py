@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from perfcore.costmodel.card import Card
-from perfcore.costmodel.counts.collectives import Exchange, Link, ring
+from perfcore.costmodel.counts.collectives import Exchange, ring
 from perfcore.costmodel.kernels import Cost, Elementwise, Gemm, KernelCall
 from perfcore.costmodel.predict import MODEL_PYTHON_RATIO, Prediction, predict
+from perfcore.costmodel.timing.collectives import Link
 from perfcore.llm.model import Model, forward_flops, parameters
 from perfcore.llm.training.passes import segments
 from perfcore.llm.training.setup import Setup, Style
@@ -61,6 +62,13 @@ def operator_steps(model: Model, style: Style, setup: Setup) -> dict[Group, list
             )
             kind = GEMMS if kernel.flops else ELEMENTWISE
             steps.setdefault(Group(kernel.operator, kernel.phase, kind), []).append(step)
+    if setup.shards("weights") > 1:
+        # FSDP2 copies the weights out of both gathers' buffers, and gradients into the scatter's.
+        count = parameters(model) // len(model.layers)
+        moved_bytes, calls = 2 * count * setup.running.weight_bytes, 3 * len(model.layers)
+        stream = Elementwise("copy", count)
+        copy = KernelCall("FSDP copies", 0, moved_bytes, "fp32", calls * setup.accumulation, stream)
+        steps[Group(copy.name, "update", ELEMENTWISE)] = [copy]
     return steps | {Group("optimizer", "update", "optimizer"): _update_steps(model, setup)}
 
 
@@ -86,6 +94,7 @@ class StepTime:
     times: Mapping[Group, Prediction]
     host_s: float  # for Python to issue every kernel
     link_s: float  # for every transfer between GPUs
+    exposed_s: float  # one layer's, before the first kernel or after the last, so never hidden
     useful_flops: int  # on one GPU
 
     @property
@@ -95,7 +104,7 @@ class StepTime:
     @property
     def time_s(self) -> float:
         """Python and the links run beside the kernels, so the slowest of the three decides."""
-        return max(self.kernels_s, self.host_s, self.link_s)
+        return max(self.kernels_s + self.exposed_s, self.host_s, self.link_s)
 
     @property
     def launches(self) -> int:
@@ -120,9 +129,7 @@ class StepTime:
         return self.useful_flops / self.time_s / peak_flops_per_s
 
 
-def step_time(
-    model: Model, style: Style, setup: Setup, card: Card, link_bytes_per_s: float
-) -> StepTime:
+def step_time(model: Model, style: Style, setup: Setup, card: Card, link: Link) -> StepTime:
     costs, times = {}, {}
     for key, steps in operator_steps(model, style, setup).items():
         flops = sum(step.flops * step.count for step in steps)
@@ -130,10 +137,12 @@ def step_time(
         prediction = predict(steps, card, sustained=True)
         assert prediction is not None, "the card must have a rate for each dtype of the setup"
         times[key] = prediction
+    link_s = link.time_s(exchange(model, setup))
     return StepTime(
         costs,
         times,
         host_s=sum(cost.launches for cost in costs.values()) * card.python_s(MODEL_PYTHON_RATIO),
-        link_s=Link(link_bytes_per_s).time_s(exchange(model, setup)),
+        link_s=link_s,
+        exposed_s=link_s / len(model.layers),
         useful_flops=model_flops(model, setup.seq) * setup.batch * setup.accumulation,
     )

@@ -6,6 +6,7 @@ from dataclasses import replace
 import streamlit as st
 
 from perfcore import sources, units
+from perfcore.costmodel.timing.collectives import usual_link
 from perfcore.findings import Finding, words
 from perfcore.hardware.catalogue import catalogue
 from perfcore.llm.inference import findings
@@ -50,14 +51,14 @@ def _bars(options: Mapping[str, StaticBatch], phase: str, origin: str = "") -> C
 
 def show_catalogue(plan: Plan) -> None:
     chosen, page = setup.choose_batch(plan, link_from_ranks=None), plan.page
-    ranks, link = chosen.deployment.ranks, chosen.deployment.link
+    ranks = chosen.deployment.ranks
     plan.ready(ranks, chosen.context)
     each = "each catalogued card" if ranks == 1 else f"{ranks} of each catalogued card"
     plan.cite("predicted", each, on_this_card=False)
     own = plan.card.sheet
     sheets = [sheet for sheet in catalogue().values() if not sheet.parent or sheet == own]
     options = [
-        chosen.on(card=card, link=replace(link, bandwidth_bytes_per_s=card.link_bytes_per_s))
+        chosen.on(card=card, link=usual_link(card.sheet))
         for card in (sources.predicted(sheet.key).card() for sheet in sheets)
     ]
     options.sort(key=lambda served: (not served.fits, served.decode.time_s))
@@ -79,7 +80,7 @@ def show_catalogue(plan: Plan) -> None:
         page.takeaway(f"{first} has the lowest TPOT. {words(limit, bold=True)}")
     else:
         st.warning("This batch fits no card. Take more cards, narrower weights or a smaller batch.")
-    hop = f"Tensor parallelism is predicted only, at {units.duration(link.latency_s)} a hop."
+    hop = "Tensor parallelism is predicted only, with NCCL on each card's usual link."
     if len(marked) < len(fitting):
         st.caption(
             f"The charts show the {_MOST_BARS} cards with the lowest TPOT, and the chosen one if "
@@ -95,7 +96,7 @@ def show_catalogue(plan: Plan) -> None:
     def record(served: StaticBatch) -> dict[str, object]:
         card = served.deployment.card
         return summary.record(plan, served) | {
-            "link_bytes_per_s": card.link_bytes_per_s if ranks > 1 else None,
+            "link_bytes_per_s": served.deployment.link.rated_bytes_per_s if ranks > 1 else None,
             "calibration": card.kind,
             "predictions": card.label,
             "note": "; ".join(served.deployment.precision.substitutions) or None,

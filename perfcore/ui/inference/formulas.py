@@ -6,6 +6,7 @@ from perfcore.llm.inference.deployment import Deployment, PassTime
 from perfcore.llm.inference.memory import CHUNK_TOKENS
 from perfcore.llm.inference.precision import WEIGHT_FORMATS
 from perfcore.llm.inference.static_batch import StaticBatch
+from perfcore.ui import link_settings
 from perfcore.ui.model_plan import kernel_formula
 
 
@@ -32,9 +33,7 @@ def of_pass(deployment: Deployment, timed: PassTime) -> list[str]:
             f"sent = {exchange.collectives - 1} all-reduces · 2 · ({ranks} − 1)/{ranks} · "
             f"{forward.tokens:,} tokens · {deployment.model.width:,} · 2 B + logits gathered = "
             f"{units.size(exchange.sent_bytes)}",
-            f"link = {exchange.collectives} launches + {exchange.hops:,} hops · "
-            f"{units.duration(link.latency_s)} + sent / "
-            f"{units.bandwidth(link.bandwidth_bytes_per_s)} = {units.duration(timed.link_s)}",
+            *link_settings.formula(link, exchange),
         ]
     lines.append(
         f"time = Σ over {cost.launches:,} kernels{' + link' * (deployment.ranks > 1)}\n"

@@ -2,8 +2,7 @@
 
 import streamlit as st
 
-from perfcore import units
-from perfcore.costmodel.counts.collectives import ASSUMED_HOP_S, Link
+from perfcore.costmodel.timing.collectives import usual_link
 from perfcore.errors import InputError
 from perfcore.experiments.spec import Param
 from perfcore.experiments.sweeps import doublings
@@ -12,7 +11,7 @@ from perfcore.llm.inference.deployment import Deployment
 from perfcore.llm.inference.precision import CACHE_DTYPES, WEIGHT_FORMATS
 from perfcore.llm.inference.sharding import MAX_RANKS, possible_ranks
 from perfcore.llm.inference.static_batch import StaticBatch
-from perfcore.ui.frame.controls import Fractional
+from perfcore.ui import link_settings
 from perfcore.ui.frame.messages import as_text
 from perfcore.ui.model_plan import Plan
 
@@ -28,9 +27,6 @@ _WEIGHTS = Param(
 )
 _CACHE = Param("cache", "KV cache", "bf16", "How keys and values are stored", choices=CACHE_DTYPES)
 _CARDS = Param("cards", "Cards", 1, "Cards that split each layer: tensor parallelism", MAX_RANKS)
-_HOP = Fractional(
-    "hop_us", "Hop, µs", ASSUMED_HOP_S * 1e6, "Latency from one card to the next", 1000, low=0
-)
 _BATCH = Param("batch", "Batch", 8, "Sequences served together", 65_536)
 
 
@@ -43,10 +39,10 @@ def choose_deployment(plan: Plan, *, link_from_ranks: int | None = 2) -> Deploym
     if ranks not in possible:
         choices = ", ".join(map(str, possible))
         raise InputError(f"This model's heads do not divide among {ranks} cards; choose {choices}")
-    gb_per_s, hop_us = plan.link.default, _HOP.default
+    link = usual_link(plan.card.sheet)
     if link_from_ranks is not None and ranks >= link_from_ranks:
-        gb_per_s, hop_us = controls.numbers(plan.link, _HOP)
-    return Deployment(model, plan.card, Link(gb_per_s * 1e9, hop_us * 1e-6), weights, cache, ranks)
+        link = link_settings.choose(controls, plan.card, "all_reduce", ranks)
+    return Deployment(model, plan.card, link, weights, cache, ranks)
 
 
 def context_stops(plan: Plan) -> list[int]:
@@ -70,12 +66,8 @@ def ready(plan: Plan, deployment: Deployment, context: int, kind: str = "predict
 
 
 def link_basis(deployment: Deployment) -> str:
-    link = deployment.link
-    return (
-        "Tensor parallelism is predicted only, on an assumed link of "
-        f"{units.bandwidth(link.bandwidth_bytes_per_s)} one way and "
-        f"{units.number(link.latency_s * 1e6)} µs a hop: set yours in the sidebar."
-    )
+    link = link_settings.described(deployment.link, "all_reduce", deployment.ranks)
+    return f"Tensor parallelism is predicted only, {link}."
 
 
 def show_basis(plan: Plan, deployment: Deployment, what: str = "") -> None:

@@ -35,8 +35,13 @@ def _chart(state: RingState, summing: bool) -> Chart:
     return plots.grid(title, key, axes, _COLOURS, cells, height, origin="A worked example")
 
 
-def _meaning(state: RingState, hop: int, hops: int) -> str:
+def _meaning(name: str, state: RingState, hop: int, hops: int) -> str:
     ranks = len(state.shares)
+    if name == "all_to_all":
+        return (
+            f"Hop {hop} of {hops}. Chunk c is what rank c has for this rank. Each comes straight "
+            "from its sender, and NCCL runs these hops all at once."
+        )
     if not hop:
         return f"The tensor is cut into {ranks} chunks. Every rank sends only to the next one."
     verb = "adds it to its own" if state.adding else "keeps it"
@@ -76,8 +81,8 @@ def show(view: View) -> None:
         )
         states = ring_states(name, ranks)
         hop = st.slider("Hop", 0, len(states) - 1, 1, key=f"ring.hop {name} {ranks}")
-        st.markdown(_meaning(states[hop], hop, len(states) - 1))
+        st.markdown(_meaning(name, states[hop], hop, len(states) - 1))
         if "all_reduce" in names:
             _offer_link(view.focus[names.index("all_reduce")])
     with picture:
-        view.chart(_chart(states[hop], name != "all_gather"))
+        view.chart(_chart(states[hop], "reduce" in name))

@@ -1,11 +1,11 @@
 """The formulas of a step's memory and time, with the numbers in."""
 
 from perfcore import units
-from perfcore.costmodel.counts.collectives import ASSUMED_HOP_S
 from perfcore.llm.model import forward_flops, parameters
 from perfcore.llm.training.findings import place
 from perfcore.llm.training.forecast import Forecast, peak_flops_per_s
 from perfcore.llm.training.timing import PASSES, exchange
+from perfcore.ui import link_settings
 from perfcore.ui.model_plan import kernel_formula
 from perfcore.ui.training.step_charts import PARTS
 
@@ -35,11 +35,10 @@ def formulas(forecast: Forecast) -> list[str]:
         f" = {units.duration(step.host_s)}",
     ]
     if setup.gpus > 1:
-        sent = exchange(model, setup)
+        lines += link_settings.formula(forecast.link, exchange(model, setup))
         lines.append(
-            f"links = {sent.hops:,} hops · {units.duration(ASSUMED_HOP_S)} + "
-            f"{units.size(sent.sent_bytes)} sent round a ring / "
-            f"{units.bandwidth(forecast.link_bytes_per_s)} = {units.duration(step.link_s)}"
+            "kernels + one layer's transfers, which nothing hides = "
+            f"{units.duration(step.kernels_s + step.exposed_s)}"
         )
     return [
         *lines,

@@ -5,8 +5,7 @@ from typing import Any
 
 import streamlit as st
 
-from perfcore import units
-from perfcore.costmodel.counts.collectives import ASSUMED_HOP_S
+from perfcore.costmodel.timing.collectives import usual_link
 from perfcore.errors import InputError
 from perfcore.experiments.spec import Param
 from perfcore.experiments.sweeps import doublings
@@ -18,6 +17,7 @@ from perfcore.llm.configs.style import is_checked, style_of
 from perfcore.llm.training import findings
 from perfcore.llm.training.forecast import Forecast, half_dtype, peak_flops_per_s
 from perfcore.llm.training.setup import SHARDINGS, Setup
+from perfcore.ui import link_settings
 from perfcore.ui.frame.layout import Metric
 from perfcore.ui.model_plan import Plan
 from perfcore.ui.training import check, step_charts
@@ -81,13 +81,13 @@ def _forecast(plan: Plan, loaded: LoadedModel) -> Forecast:
     )
     accumulation = controls.number(_ACCUMULATION, doublings(1, 64))
     gpus = controls.number(GPUS, doublings(1, 1024))
-    setup, link = replace(setup, gpus=gpus, accumulation=accumulation), plan.link.default
+    setup, link = replace(setup, gpus=gpus, accumulation=accumulation), usual_link(plan.card.sheet)
     if gpus > 1:
         setup = replace(setup, sharding=controls.choice(_SHARDING, _SHARDING_LABELS))
-        link = controls.number(plan.link, (16, 32, 50, 100, 150, 300, 450, 900))
+        link = link_settings.choose(controls, plan.card, "all_gather", gpus)
     if setup.matmul_dtype not in plan.card.flops_per_s:
         raise InputError(f"no {setup.matmul_dtype} rate is known for {plan.card.device.name}")
-    return Forecast(model, style_of(loaded), setup, plan.card, link * 1e9)
+    return Forecast(model, style_of(loaded), setup, plan.card, link)
 
 
 def _record(forecast: Forecast) -> dict[str, Any]:
@@ -159,11 +159,8 @@ def _operators(forecast: Forecast) -> list[dict[str, Any]]:
 
 
 def _link_basis(forecast: Forecast) -> str:
-    return (
-        "Several GPUs are predicted only, on an assumed link of "
-        f"{units.bandwidth(forecast.link_bytes_per_s)} one way and "
-        f"{units.duration(ASSUMED_HOP_S)} a hop, whose transfers overlap the kernels."
-    )
+    link = link_settings.described(forecast.link, "all_gather", forecast.setup.gpus)
+    return f"Several GPUs are predicted only, {link}. Transfers overlap the kernels."
 
 
 def _caveats(forecast: Forecast, *, checked: bool) -> list[str]:
