@@ -254,11 +254,11 @@ def needs_fused_backend(case: Case) -> str | None:
     if not device.is_gpu:
         return "cuDNN needs an NVIDIA GPU" if variant == "cudnn" else None
     if device.capability < (8, 0):
-        return f"the {variant} backend needs compute capability 8.0, and {device.name} is older"
+        return f"this backend needs compute capability 8.0, and {device.name} is older"
     if params["dtype"] == "fp32":
-        return f"the {variant} backend takes fp16 and bf16 only"
+        return "this backend takes fp16 and bf16 only"
     if params["head_dim"] % 8:
-        return f"the {variant} backend needs head_dim to be a multiple of 8"
+        return "this backend needs head_dim to be a multiple of 8"
     if variant == "cudnn" and params.get("seq", params.get("context")) == 1:
         return "the cudnn backend needs at least two tokens"
     return None

@@ -21,6 +21,8 @@ import psutil
 from perfcore.errors import InputError, PerfcoreError
 from perfcore.hardware.environment import for_child
 
+Report = Callable[[str], None]  # a child's functions take it first, to report their stage
+
 _SILENCE_LIMIT_S = 300.0
 _WATCH_S = 0.25
 _EXIT_S = 10.0  # a process that is stuck in the driver can outlast SIGKILL

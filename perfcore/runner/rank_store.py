@@ -1,13 +1,13 @@
 """torchrun's key-value store, for a parent that must not import torch. Runs in a child process."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from datetime import timedelta
 from functools import cache
 
 from torch.distributed import PrefixStore, Store, TCPStore  # type: ignore[attr-defined]
 
-Report = Callable[[str], None]
+from perfcore.processes.child import Report
 
 
 @cache

@@ -14,7 +14,7 @@ from perfcore.errors import PerfcoreError
 from perfcore.hardware import local
 from perfcore.hardware.device import Device
 from perfcore.processes import time_limits
-from perfcore.processes.child import Child
+from perfcore.processes.child import Child, Report
 from perfcore.results.types import Measurement, Point
 from perfcore.runner.faults import unmeasured
 from perfcore.runner.lock import device_lock
@@ -110,7 +110,7 @@ class LocalRing:
     def __init__(self) -> None:
         self._ring: Ring | None = None
 
-    def _started(self, devices: Sequence[Device], report: Callable[[str], None]) -> Ring:
+    def _started(self, devices: Sequence[Device], report: Report) -> Ring:
         if self._ring and (self._ring.size != len(devices) or not self._ring.running):
             self.close()
         if self._ring is None:
@@ -121,9 +121,7 @@ class LocalRing:
             self._ring = Ring(dict(enumerate(devices)), len(devices), meeting, _LOOPBACK)
         return self._ring
 
-    def measure(
-        self, point: Point, device: Device, report: Callable[[str], None]
-    ) -> list[Measurement]:
+    def measure(self, point: Point, device: Device, report: Report) -> list[Measurement]:
         """The caller holds `device`'s lock. A fault costs the point's remaining variants."""
         ranks, results = point.params["ranks"], []
         devices = local.gpus()[:ranks] if device.is_gpu and ranks > 1 else [device] * ranks

@@ -7,7 +7,8 @@ import torch.distributed as dist
 
 from perfcore.hardware.device import Device
 from perfcore.measure import collectives
-from perfcore.measure.point import Report, release_memory
+from perfcore.measure.point import release_memory
+from perfcore.processes.child import Report
 from perfcore.results.types import Measurement, Point
 from perfcore.runner import context
 

@@ -1,22 +1,20 @@
 """One viewer's traces, held in a child process so that reading them stalls nobody else."""
 
 import os
-from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
 
 from perfcore.errors import InputError
+from perfcore.processes import child
 from perfcore.traces.reader import read_path
 from perfcore.traces.report import Report, Run
 from perfcore.traces.timeline import Timeline, Window
-
-Stage = Callable[[str], None]
 
 _READING_SHARE = 0.8  # of the whole wait
 _runs: list[Run] = []
 
 
-def load(stage: Stage, files: list[tuple[str, Path]]) -> tuple[list[str], list[str]]:
+def load(stage: child.Report, files: list[tuple[str, Path]]) -> tuple[list[str], list[str]]:
     """The traces' labels, and why any file was refused. Each stage begins with the share done."""
     os.nice(10)  # pages and timings come first
     traces, refusals = [], []
@@ -34,7 +32,7 @@ def load(stage: Stage, files: list[tuple[str, Path]]) -> tuple[list[str], list[s
     return list(_runs[0].traces), refusals
 
 
-def report(stage: Stage, label: str, gpu: str | None) -> Report:
+def report(stage: child.Report, label: str, gpu: str | None) -> Report:
     return _runs[0].report(label, gpu)
 
 
@@ -43,5 +41,5 @@ def _timeline(label: str) -> Timeline:
     return Timeline(_runs[0].traces[label])
 
 
-def window(stage: Stage, label: str, start_s: float, end_s: float) -> Window:
+def window(stage: child.Report, label: str, start_s: float, end_s: float) -> Window:
     return _timeline(label).window(start_s, end_s)

@@ -3,13 +3,10 @@
 Each returns what worked, or raises.
 """
 
-from collections.abc import Callable
-
 from perfcore.errors import PerfcoreError
 from perfcore.hardware import toolchain
 from perfcore.hardware.device import Device
-
-Report = Callable[[str], None]
+from perfcore.processes.child import Report
 
 
 def torch_loads(report: Report) -> str:

@@ -2,11 +2,10 @@
 
 import os
 import threading
-from collections.abc import Callable
 
 from perfcore import units
 from perfcore.experiments import registry
-from perfcore.processes.child import Child
+from perfcore.processes.child import Child, Report
 from perfcore.results import run_files
 from perfcore.results.run_tables import Declared
 from perfcore.results.runs import Contents
@@ -19,7 +18,7 @@ def declared_parameters() -> Declared:
     return {name: [p.name for p in each.params] for name, each in registry.everything().items()}
 
 
-def parse(stage: Callable[[str], None], data: bytes, name: str, declared: Declared) -> Contents:
+def parse(report: Report, data: bytes, name: str, declared: Declared) -> Contents:
     """In the child."""
     os.nice(10)  # pages and timings come first
     return run_files.parse(data, name, declared)

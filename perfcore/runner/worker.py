@@ -15,8 +15,9 @@ from perfcore import units
 from perfcore.experiments import registry
 from perfcore.hardware import host
 from perfcore.hardware.device import Device
-from perfcore.measure.point import Report, measure
+from perfcore.measure.point import measure
 from perfcore.measure.profiler import profile
+from perfcore.processes.child import Report
 from perfcore.results.types import Measurement, Point, Profile
 from perfcore.runner import context, limits
 from perfcore.runner.faults import unmeasured
