@@ -34,7 +34,7 @@ H100 = sources.predicted("h100-sxm")
 @pytest.fixture
 def negate(monkeypatch):
     """The manual's example, as its two modules and its line in the registry."""
-    manual = (ROOT / "docs/extending.md").read_text().partition("Adding a built-in experiment")[2]
+    manual = (ROOT / "docs/development.md").read_text().partition("Adding a built-in experiment")[2]
     blocks = re.findall(r"```python\n(.*?)```", manual, re.DOTALL)
     for package, code in zip(("experiments", "workloads"), blocks, strict=True):
         module = ModuleType(f"perfcore.{package}.negate")

@@ -1,6 +1,6 @@
 """The page's prediction against timings on real cards. `pytest -s` prints the scores.
 
-The bounds are the errors that docs/inference.md states, with a little room.
+The bounds are the errors that docs/method/accuracy.md states, with a little room.
 """
 
 import csv

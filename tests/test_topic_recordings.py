@@ -33,7 +33,9 @@ def test_every_axis_is_recorded_with_its_probes(gpu, name):
 
 def test_the_median_error_away_from_the_probes_is_within_15_percent(gpu, name, request):
     if (gpu, name) == ("h200-sxm", "columnar"):
-        request.applymarker(pytest.mark.xfail(reason="a miss: see docs/topics.md", strict=True))
+        request.applymarker(
+            pytest.mark.xfail(reason="a miss: see docs/method/accuracy.md", strict=True)
+        )
     errors = [row.error for row in opening_rows(gpu, name) if row.time_s and not row.is_probe]
     print(f"\n{name} {gpu}: {statistics.median(errors):.1%} of {len(errors)}", end="")
     assert statistics.median(errors) <= 0.15

@@ -1,4 +1,4 @@
-"""Judging the timings. docs/health.md gives the data behind each threshold."""
+"""Judging the timings. docs/method/health.md gives the data behind each threshold."""
 
 import statistics
 from collections.abc import Iterator, Sequence

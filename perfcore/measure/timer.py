@@ -1,4 +1,4 @@
-"""The timer. docs/method.md gives the reason for each constant."""
+"""The timer. docs/method/timing.md gives the reason for each constant."""
 
 import math
 import statistics

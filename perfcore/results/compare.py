@@ -15,7 +15,7 @@ from perfcore.results.types import Measurement, Params
 from perfcore.tabular import column_name
 
 # Samples taken within a second say nothing of what drifts between runs, so noise is never taken
-# to be less than this. docs/runs.md gives the reasons.
+# to be less than this. docs/method/timing.md gives the reasons.
 LEAST_NOISE = {"graph": 0.02, "throttled": 0.05, "eager": 0.10, "host": 0.25}
 DEFAULT_THRESHOLD = 0.05
 

@@ -63,7 +63,7 @@ def show_introduction(plugins: Sequence[Plugin], faults: Sequence[PerfcoreError]
             "its roofline and prediction. FLOPs and bytes are counted for you, and edits are "
             "picked up while the app runs.\n\n"
             "Code comes only from files named at launch, never from the browser. "
-            "The repository's `docs/extending.md` has the whole API."
+            "The repository's `docs/reference/plugins.md` has the whole API."
         )
         if not (example := _EXAMPLES / "swiglu.py").is_file():
             return
