@@ -15,6 +15,8 @@ __version__ = "0.1.0"
 # Imported on first use, so that importing this package loads neither pandas nor torch.
 # Type checkers read these names from __init__.pyi.
 _HOMES = {
+    "analyse": "modules",
+    "Analysis": "modules",
     "predict": "experiments",
     "run": "experiments",
     "Rows": "experiments",

@@ -2,6 +2,8 @@ from perfcore.api.display import Figure as Figure
 from perfcore.api.experiments import Rows as Rows
 from perfcore.api.experiments import predict as predict
 from perfcore.api.experiments import run as run
+from perfcore.api.modules import Analysis as Analysis
+from perfcore.api.modules import analyse as analyse
 from perfcore.api.traces import Trace as Trace
 from perfcore.api.traces import read_trace as read_trace
 from perfcore.errors import InputError as InputError

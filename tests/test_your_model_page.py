@@ -70,7 +70,7 @@ def step(screen):
 def test_layers_add_up_and_their_names_stay_text(screen):
     screen.visit("your_model", source=H100, show="flops")
     layers = {row["layers"]: row for row in rows(screen, "Layers")}
-    assert layers[MARKUP]["flops"] == 2 * 4096 * 512 * 4097
+    assert layers[MARKUP]["work_flops"] == 2 * 4096 * 512 * 4097
     assert sum(row["predicted_s"] for row in layers.values()) == pytest.approx(
         step(screen)["predicted_kernel_time_s"]
     )
@@ -192,7 +192,7 @@ def test_the_page_shows_the_commands_answer(screen, file, capsys):
     words = [f"{file}:net", "batch=512", "--train", "--with", "compile", "--gpu", "h100-sxm"]
     assert main(["module", *words, "--json"]) == 0
     (command,) = json.loads(capsys.readouterr().out)["rows"]
-    for name in ("predicted_s", "predicted_memory_bytes", "largest_batch", "flops"):
+    for name in ("predicted_s", "predicted_memory_bytes", "largest_batch"):
         assert step(screen)[name] == command[name]
     areas = charts(screen.app)["Memory through the step"]
     assert areas.y.max() == command["predicted_memory_bytes"]

@@ -41,7 +41,9 @@ QUANTITIES = {
     "time": Quantity("Time", "predicted_s", "kernel time", "s", units.duration),
     "flops": Quantity("FLOPs", "flops", "FLOPs", "", units.work),
     "bytes": Quantity("Bytes", "traffic_bytes", "bytes moved", "B", units.size),
-    "memory": Quantity("Memory", "activation_bytes", "activations at the peak", "B", units.size),
+    "activations": Quantity(
+        "Activations", "activation_bytes", "activations at the peak", "B", units.size
+    ),
 }
 TIME = QUANTITIES["time"]
 UNCHANGED = "as it is"
@@ -113,9 +115,10 @@ def _part_bars(
         marks.append(plots.label(end, row, text))
     has_phases = len({mark["series"] for mark in marks} & {*_PHASES}) > 1
     key = "Bars: predicted. Points: the profile." if is_measured else ""
+    key += " A * sums numbered layers of one class." * any("*" in name for name, _ in named)
     title = f"{quantity.what[0].upper()}{quantity.what[1:]}, by {what}"
     axis, colours = Axis("", unit=quantity.unit), _PHASES | {_MEASURED: GREEN}
-    return plots.bars(title, key, axis, colours, marks, 19, legend=has_phases)
+    return plots.bars(title, key.strip(), axis, colours, marks, 19, legend=has_phases)
 
 
 def _optimizer_s(row: ModelRow) -> dict[str, float]:
@@ -158,6 +161,8 @@ def roofline_chart(row: ModelRow) -> Chart:
             x, y = part.flops / part.traffic_bytes, part.flops / time_s
             kind, size = "measured" if part.time_s else "ring", share_size(time_s / total_s)
             marks.append(plots.point(part.type, x, y, _tip(part, part.name), kind, size=size))
+            if part is operators[0]:
+                marks.append(plots.label(x, y, _short(part.name), part.type, "below"))
     families = dict.fromkeys(mark["series"] for mark in marks)
     colours = {name: WIDE_PALETTE[(1 + i) % len(WIDE_PALETTE)] for i, name in enumerate(families)}
     looks = {"ring": "Rings: predicted.", "measured": "Points: the profile."}
@@ -205,6 +210,9 @@ def advice_chart(row: ModelRow) -> Chart:
     for each in row.advice:
         gain = faster(each.speedup or each.predicted_speedup)
         gain = each.verdict if each.verdict == "no gain" and not each.speedup else gain
+        if each.verdict == "saves memory":
+            peak_bytes = each.after.peak_memory_bytes or each.after.predicted_memory_bytes
+            gain += f", in {units.size(peak_bytes)}"
         bars.append((title(each), each.verdict, each.predicted_s, each.time_s, f", {gain}"))
     is_measured = any(time_s for _, _, _, time_s, _ in bars)
     marks = []

@@ -21,7 +21,7 @@ def of_parts(parts: Iterable[Part], row: ModelRow, heading: str) -> list[Record]
             "roofline_s": part.roofline_s,
             "predicted_backward_s": part.predicted_backward_s if row.setup.train else None,
             "calls": part.calls,
-            "flops": round(part.flops),
+            "work_flops": round(part.flops),
             "moved_bytes": round(part.traffic_bytes),
             "intensity_flops_per_byte": part.flops / part.traffic_bytes
             if part.traffic_bytes
@@ -40,7 +40,8 @@ def rate_flops_per_s(row: ModelRow) -> float | None:
 
 
 def of_step(row: ModelRow) -> Record:
-    return row.record() | {
+    record = {"work_flops" if name == "flops" else name: v for name, v in row.record().items()}
+    return record | {
         "changes": ", ".join(row.setup.changes) or None,
         "rate_flops_per_s": rate_flops_per_s(row),
         "capacity_bytes": row.card.device.capacity_bytes,

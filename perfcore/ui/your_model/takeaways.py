@@ -170,7 +170,7 @@ def of_trial(advice: Advice) -> Finding | None:
     if not (measured.ok and advice.time_s):
         said = "its output differs from the original's" if measured.status == "wrong_result" else ""
         return found.with_detail(
-            f"{said or 'it could not be run'}: {{name}}.", name=measured.reason
+            f"{said or 'it could not be run'}: {{name}}.", name=measured.reason or measured.status
         )
     if advice.speedup:
         said = "{gain}, from {before_s} to {after_s}."

@@ -100,10 +100,10 @@ class _Views:
         self._predicted = replace(page.source_origin("predicted"), record=page.origin.record)
 
     def _takeaway(self, *findings: Finding | None) -> None:
-        """What holds for the whole step comes first."""
-        row = self._row
-        whole = takeaways.partial(row), takeaways.of_fit(row), takeaways.limit(row)
-        self._page.takeaway(" ".join(filter(None, (_markdown(*whole), _markdown(*findings)))))
+        """What is wrong with the whole step comes before what the chart shows."""
+        row, fit = self._row, takeaways.of_fit(self._row)
+        said = [*findings, fit] if row.fits else [fit, *findings]
+        self._page.takeaway(_markdown(takeaways.partial(row), takeaways.limit(row), *said))
 
     def layers(self, quantity: charts.Quantity) -> None:
         row, counted = self._row, None if quantity is charts.TIME else self._predicted
@@ -111,7 +111,6 @@ class _Views:
         self._takeaway(*takeaways.of_layers(row, quantity))
         groups = layer_groups(row.layers, quantity.field)
         self.table("Layers", records.of_parts(groups, row, "layers"))
-        st.caption("A `*` stands for numbered layers of one class, which are summed.")
         self.table("Module tree", lambda: records.of_parts(row.layers, row, "layer"), folded=True)
 
     def operators(self, quantity: charts.Quantity) -> None:
