@@ -6,8 +6,9 @@ import streamlit as st
 
 from perfcore import units
 from perfcore.analysis.rows import Row
+from perfcore.dtypes import STORAGE_DTYPES
 from perfcore.experiments.kv_cache import KV_CACHE, sharing_schemes
-from perfcore.experiments.spec import Param
+from perfcore.experiments.spec import Param, head_divisors
 from perfcore.experiments.sweeps import declared_sweep, doublings
 from perfcore.ui import why
 from perfcore.ui.charts.style import Axis
@@ -20,6 +21,7 @@ from perfcore.ui.model_picker import pick_model
 from perfcore.ui.model_plan import Plan
 
 AXES = {"context": "Context", "batch": "Batch"}
+TPOT = replace(TIME, title="Time per output token (TPOT)")
 
 page = ExperimentPage(
     KV_CACHE, "KV cache", "What does remembering keys and values save, and what does it fill?"
@@ -30,12 +32,15 @@ if loaded := pick_model(page.controls, OWN_CHOICE, "Our small decoder, timed"):
     st.stop()
 controls = page.controls
 axis = controls.choice(Param("axis", "Sweep", "context", "What to vary", choices=(*AXES,)), AXES)
-controls.number("context", doublings(16, 2**20 if page.on_gpu else 2**13))
-controls.number("batch", doublings(1, 512))
-controls.number("layers", doublings(1, 64))
-controls.heads()
-controls.number("head_dim", doublings(16, 256))
-controls.storage_dtype()
+controls.declared(
+    context=doublings(16, 2**20 if page.on_gpu else 2**13),
+    batch=doublings(1, 512),
+    layers=doublings(1, 64),
+    heads=doublings(1, 64),
+    kv_heads=head_divisors,
+    head_dim=doublings(16, 256),
+    dtype=STORAGE_DTYPES,
+)
 page.timing_controls()
 sweep = declared_sweep(KV_CACHE, controls.params(), axis, page.source.device)
 schemes = sharing_schemes(sweep.focus)
@@ -49,10 +54,7 @@ def throughput(row: Row) -> str:
 def draw(view: View) -> None:
     view.headline(lambda row, time_s: f"{units.duration(time_s)}/token", throughput)
     x_axis = Axis(AXES[axis], log=True, base=2)
-    view.chart(
-        sweep_chart(view.swept, sweep, x_axis, replace(TIME, title="Time per output token (TPOT)")),
-        view.swept,
-    )
+    view.chart(sweep_chart(view.swept, sweep, x_axis, TPOT), view.swept)
     view.explanation()
     view.section("Cache size", small_decoder.show_sizes, view, sweep, schemes)
     view.section("Sharing keys and values", small_decoder.show_schemes, view, schemes)

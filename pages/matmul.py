@@ -45,9 +45,9 @@ if axis == "square":
     sizes = dict.fromkeys("mnk", size)
 else:
     for name in "mnk":
-        controls.number(name, stops if name == axis else doublings(1, 32768))
-dtype = controls.choice("dtype")
-controls.choice("layout")
+        controls.number(MATMUL.param(name), stops if name == axis else doublings(1, 32768))
+dtype = controls.choice(MATMUL.param("dtype"))
+controls.choice(MATMUL.param("layout"))
 tiled = controls.choice(Param("tile", "Tile", "torch", TILE_HELP, choices=(*TILES,)), TILES)
 page.timing_controls()
 if page.on_gpu and tiled in TILE_VARIANTS and (why_not := why_no_tile(TILE_VARIANTS[tiled], dtype)):
@@ -58,17 +58,9 @@ if tiled != "torch":
 
 cards = {"this": "This GPU"} if page.on_gpu else {}
 cards |= {key: sheet.label for key, sheet in catalogue.catalogue().items()}
-card = controls.choice(
-    Param(
-        "card",
-        "Lay tiles onto",
-        "this",
-        "For the picture",
-        choices=(*cards,),
-        cpu_default="a100-sxm-40gb",
-    ),
-    cards,
-)
+usual_card = "this" if page.on_gpu else "a100-sxm-40gb"
+onto = Param("card", "Lay tiles onto", usual_card, "For the picture", choices=(*cards,))
+card = controls.choice(onto, cards)
 with one_line_errors():
     sweep = matmul_sweep(controls.params(**sizes), axis, start, stop, step)
 

@@ -6,6 +6,7 @@ from perfcore import units
 from perfcore.analysis.explain import explanation
 from perfcore.analysis.rows import Row
 from perfcore.experiments.profiler import PROFILER
+from perfcore.experiments.spec import STORAGE_DTYPE
 from perfcore.experiments.sweeps import doublings
 from perfcore.ui import why
 from perfcore.ui.charts.bars import bar_chart
@@ -35,9 +36,9 @@ if tabs.chosen == "trace":
 question = "Which operators and kernels run, and who waits for whom?"
 page = ExperimentPage(PROFILER, "Profiler", question, tabs=tabs)
 controls = page.controls
-controls.choice("op", WORKLOADS)
-controls.number("size", doublings(64, 8192 if page.on_gpu else 2048))
-controls.storage_dtype()
+controls.choice(PROFILER.param("op"), WORKLOADS)
+controls.number(PROFILER.param("size"), doublings(64, 8192 if page.on_gpu else 2048))
+controls.choice(STORAGE_DTYPE)
 
 
 def launches(row: Row) -> str:

@@ -14,6 +14,7 @@ page = Page("training", "Training", "Does it fit, how long will it take, and at 
 page.predict_for_a_gpu()
 page.controls.presets(run.PRESETS)
 view = page.controls.choice(Param("view", "Plan", "step", "What to plan", choices=(*VIEWS,)), VIEWS)
+page.controls.keep_apart("gpus", view)  # a run's thousand GPUs are not what one step is planned on
 with one_line_errors():
     if view == "step":
         step.show(Plan(page, pick_model(page.controls, DEFAULT_MODEL)))

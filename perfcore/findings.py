@@ -71,7 +71,8 @@ def listed(names: Sequence[str], conjunction: str = "and") -> str:
     return f"{', '.join(names[:-1])} {conjunction} {names[-1]}" if names[1:] else "".join(names)
 
 
-def _filled(template: str, subject: str, figures: Mapping[str, Any]) -> str:
+def filled(template: str, figures: Mapping[str, Any], subject: str = "") -> str:
+    """With each {name} formatted by its unit."""
     parts = []
     for text, name, spec, _ in Formatter().parse(template):
         parts.append(text)
@@ -89,7 +90,7 @@ def _figure(name: str, value: Any, spec: str | None) -> str:
 
 
 def _advice(finding: Finding, subject: str) -> str:
-    change = _filled(finding.change, subject, finding.figures)
+    change = filled(finding.change, finding.figures, subject)
     if speedup := finding.speedup:
         times = f"from {units.duration(finding.before_s)} to {units.duration(finding.after_s)}"
         change += f": predicted {faster(speedup)}, {times}"
@@ -109,7 +110,7 @@ def _sentences(finding: Finding, subjects: Sequence[str], bold: bool) -> str:
         share = "" if finding.share is None else f" ({units.percent(finding.share)} of its time)"
         mark = "**" * bold
         lead = f"{mark}{subject} {verb} {limit}{mark}{share}."
-    detail = _filled(finding.detail, subject, finding.figures)
+    detail = filled(finding.detail, finding.figures, subject)
     return " ".join(filter(None, (lead, detail, _advice(finding, subject))))
 
 

@@ -30,6 +30,8 @@ def test_slider_box_and_url_stay_together():
     [
         ("fusion", "elements", "128mi", 2**27, "128 Mi"),
         ("fusion", "elements", "33554432", 2**25, "32 Mi"),
+        ("fusion", "elements", "128 MB", 64 * 10**6, "64 M"),  # of bf16
+        ("memory", "size_bytes", "3MiB", 3 * 2**20, "3 MiB"),
         ("attention", "seq", "17,980", 17980, "17980"),
         ("transfers", "size_bytes", "128 MB", 128 * 10**6, "128 MB"),
     ],
@@ -40,6 +42,24 @@ def test_sizes_are_typed_and_shown_with_their_prefixes(page, name, typed, value,
     assert enter(app, key, typed).query_params[name] == str(value)
     assert control(app.text_input, key).value == typed
     assert shown in control(app.select_slider, f"{key}.slider").options
+
+
+@pytest.mark.parametrize(
+    ("page", "query", "count"),
+    [
+        ("fusion", {"dtype": "fp32"}, "32 Mi"),
+        ("fusion", {"experiment": "recomputation"}, "64 Mi"),
+        ("memory", {"experiment": "coalescing"}, "32 Mi"),
+    ],
+)
+def test_a_link_may_give_elements_as_a_size(page, query, count):
+    app = visit(page, unfold=False, source=H100, elements="128MiB", **query)
+    assert not app.warning and app.text_input[0].value == count
+
+
+def test_every_variant_has_a_card():
+    app = visit("precision", unfold=False, source=H100)
+    assert [label.split("**")[1] for label in labels(app)] == app.pills[0].value
 
 
 def test_a_mistyped_value_stays_in_its_box_and_the_page_keeps_the_last_one():

@@ -74,11 +74,13 @@ def test_the_presets_give_the_worked_figures_on_any_card(source):
     assert "Peak memory" in figures(app) and not app.warning
 
 
-def test_a_preset_keeps_an_uploaded_model_and_its_gpus_are_in_the_label():
+def test_a_preset_keeps_an_uploaded_model_and_its_gpus_stay_with_its_view():
     app = upload(visit("training", model="upload"), "mine.json")
     assert "mine.json" in text(press(app, "8 × 80 GB"))
     control(press(app, "70B on 15T tokens").button_group, "training.view").set_value("step").run()
-    assert "mine.json" in text(app) and set(subtitles(app)) == {"Predicted for 1,024 × H100 SXM"}
+    assert "mine.json" in text(app) and set(subtitles(app)) == {"Predicted for H100 SXM"}
+    control(app.button_group, "training.view").set_value("run").run()
+    assert set(subtitles(app)) == {"Predicted for 1,024 × H100 SXM"}
     assert "mine.json" in text(follow(press(app, "70B on 15T tokens"), "inference"))
     assert not press(app, "Remove").metric
 

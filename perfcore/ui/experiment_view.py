@@ -1,6 +1,5 @@
 """The page of any experiment, from its declaration alone."""
 
-import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -31,7 +30,6 @@ from perfcore.ui.frame.tabs import Tabs
 from perfcore.ui.frame.view import View, bytes_moved
 
 _CHARTS = {"bars": None, "time": TIME, "rate": RATE, "bandwidth": BANDWIDTH, "memory": MEMORY}
-_MOST_CARDS = 5
 _LONGEST_KERNEL_NAME = 200
 
 
@@ -67,7 +65,7 @@ def _swept_name(page: ExperimentPage) -> str | None:
         return next(iter(labels), None)
     about = "The parameter along the charts. The others stay as they are set."
     choice = Param(experiment.axis_setting, "Sweep", next(iter(labels)), about, choices=(*labels,))
-    return page.controls.choice(choice, labels, menu=len("".join(labels.values())) > 24)
+    return page.controls.named_choice(replace(choice, choice_labels=labels))
 
 
 def _figure(row: Row, time_s: float) -> str:
@@ -191,17 +189,9 @@ def _show_why(view: View) -> None:
     why.show(view)
 
 
-def _headline_rows(view: View) -> list[Row]:
-    """Of more variants than fit in one row, the fastest and the slowest."""
-    rows = [row for row in view.focus if row.status != "unsupported"] or view.focus
-    ranked = sorted(rows, key=lambda row: row.time_s or row.predicted_s or math.inf)
-    left_out = [row.variant for row in ranked[_MOST_CARDS - 1 : -1]]
-    return [row for row in rows if row.variant not in left_out or not row.experiment.page]
-
-
 def _draw(view: View, sweep: Sweep | None, pictures: Sequence[Picture]) -> None:
     experiment, metrics = view.focus[0].experiment, _metrics(view)
-    view.headline(_figure, _note, rows=_headline_rows(view))
+    view.headline(_figure, _note)
     if main := next((picture for picture in pictures if not picture.title), None):
         main.draw(view)
     else:

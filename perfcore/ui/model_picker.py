@@ -5,6 +5,7 @@ Names, notices and errors can quote what a viewer typed, so none is rendered as 
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import streamlit as st
 
@@ -40,61 +41,45 @@ _LONGEST_NAME = 80
 Outcome = LoadedModel | str | None  # a model, why there is none, or nothing given yet
 
 
-def _attempt(read: Callable[[], LoadedModel]) -> Outcome:
-    try:
-        with st.spinner("Reading the config. An unknown family takes about ten seconds."):
-            return read()
-    except PerfcoreError as error:
-        return str(error)
-
-
-def _remembered(way: str, reader: Callable[[], LoadedModel] | None) -> Outcome:
-    """A widget's state ends with its page, so the request and its outcome are kept beside it."""
-    request, outcome = f"picker.{way}.request", f"picker.{way}.outcome"
-    if reader:
-        st.session_state[request] = reader
-    if request in st.session_state:  # still there if a rerun interrupted the reading
-        st.session_state[outcome] = _attempt(st.session_state[request])
-        del st.session_state[request]
-    kept: Outcome = st.session_state.get(outcome)
+def _outcome(way: str) -> Outcome:
+    """A widget's state ends with its page, so what it gave is kept beside it: first as a function
+    that reads it, which survives a rerun that interrupts the reading, and then as the outcome."""
+    state, key = st.session_state, f"picker.{way}.given"
+    if callable(read := state.get(key)):
+        try:
+            with st.spinner("Reading the config. An unknown family takes about ten seconds."):
+                state[key] = read()
+        except PerfcoreError as error:
+            state[key] = str(error)
+    kept: Outcome = state.get(key)
     return kept
 
 
-def _uploaded() -> Outcome:
+def _upload_box() -> None:
     state = st.session_state
 
     def take(files: list[uploads.File]) -> None:
         ((name, data),) = files
         state["picker.upload.name"] = name = name[:_LONGEST_NAME]
-        state["picker.upload.request"] = lambda: load.from_text(data, name)
+        state["picker.upload.given"] = partial(load.from_text, data, name)
 
     def remove() -> None:
-        for part in ("name", "request", "outcome"):
-            state.pop(f"picker.upload.{part}", None)
+        state["picker.upload.name"] = state["picker.upload.given"] = None
 
     uploads.box("picker", "config.json", take, limit_bytes=text.MAX_BYTES)
     if name := state.get("picker.upload.name"):
         uploads.held("picker", {name: remove})
-    return _remembered("upload", None)
 
 
-def _submitted(way: str, field: Callable[[str], str | None], action: str) -> str | None:
-    """What a form's one field holds, on the run in which the viewer sends it."""
-    key = f"picker.{way}"
-    st.session_state.setdefault(key, st.session_state.get(f"{key}.sent", ""))
+def _form(
+    way: str, field: Callable[..., str | None], action: str, read: Callable[[str], LoadedModel]
+) -> None:
+    state, key = st.session_state, f"picker.{way}"
+    state.setdefault(key, state.get(f"{key}.sent", ""))
     with st.sidebar.form(f"{key}.form", border=False):
-        typed = field(key) or ""
-        if not st.form_submit_button(action, key=f"{key}.send"):
-            return None
-    st.session_state[f"{key}.sent"] = typed
-    return typed
-
-
-def _pasted() -> Outcome:
-    typed = _submitted("paste", lambda key: st.text_area("config.json", key=key), "Read")
-    return _remembered(
-        "paste", None if typed is None else lambda: load.from_text(typed, "pasted config")
-    )
+        typed = field(key=key) or ""
+        if st.form_submit_button(action, key=f"{key}.send"):
+            state[f"{key}.sent"], state[f"{key}.given"] = typed, partial(read, typed)
 
 
 @st.cache_resource(ttl="1h", max_entries=32, show_spinner=False)
@@ -102,14 +87,17 @@ def _public_model(name: str) -> LoadedModel:
     return load.from_text(hub.fetch_config(name, anonymous=True), name[:_LONGEST_NAME])
 
 
-def _fetched() -> Outcome:
-    def field(key: str) -> str | None:
+def _given(way: str) -> Outcome:
+    if way == "upload":
+        _upload_box()
+    elif way == "paste":
+        area = partial(st.text_area, "config.json")
+        _form(way, area, "Read", lambda typed: load.from_text(typed, "pasted config"))
+    else:
         meaning = "Only a public model's config.json is fetched, and none of its code is run."
-        return st.text_input("Hub name", placeholder="owner/name", help=meaning, key=key)
-
-    if (typed := _submitted("hub", field, "Fetch")) is None:
-        return _remembered("hub", None)
-    return _remembered("hub", lambda: _public_model(typed.strip()))
+        line = partial(st.text_input, "Hub name", placeholder="owner/name", help=meaning)
+        _form(way, line, "Fetch", lambda typed: _public_model(typed.strip()))
+    return _outcome(way)
 
 
 def _sized(controls: Controls) -> Outcome:
@@ -136,16 +124,12 @@ def pick_model(
     controls.carry("model")
     if not own_label:
         controls.unset("model", OWN_CHOICE)
-    way = controls.choice(
-        Param("model", "Model", default, meaning, choices=choices),
-        labels,
-    )
+    way = controls.choice(Param("model", "Model", default, meaning, choices=choices), labels)
     if way == OWN_CHOICE:
         return None
     if way not in _WAYS:
         return load.from_preset(way)
-    readers = {"upload": _uploaded, "paste": _pasted, "hub": _fetched}
-    outcome = _sized(controls) if way == "sliders" else readers[way]()
+    outcome = _sized(controls) if way == "sliders" else _given(way)
     if outcome is None:
         st.info("Give the model in the sidebar. A link carries only presets and sizes.")
         controls.stop()

@@ -7,8 +7,9 @@ import streamlit as st
 
 from perfcore import units
 from perfcore.costmodel.card import Card
-from perfcore.findings import Finding
+from perfcore.llm.configs.fields import MAX_CONTEXT
 from perfcore.llm.configs.loaded import LoadedModel
+from perfcore.llm.inference.memory import Memory
 from perfcore.llm.model import Model
 from perfcore.results.export import Provenance, Records
 from perfcore.ui.frame.layout import Metric, Origin, Page
@@ -22,16 +23,6 @@ def parameter_count(count: float) -> str:
         (1, ""),
     )
     return units.number(count / scale) + suffix
-
-
-def filled(template: str, figures: Mapping[str, Any]) -> str:
-    """With each {name} formatted by its unit, as in a finding."""
-    return Finding("", "figures", detail=template, figures=figures).text
-
-
-def of_record(metric: Metric, record: Mapping[str, Any]) -> Metric:
-    lines = [filled(line, record) for line in metric.lines]
-    return metric._replace(figure=filled(metric.figure, record), lines=lines)
 
 
 def kernel_formula(card: Card, dtypes: Iterable[str]) -> str:
@@ -60,6 +51,22 @@ class Plan:
 
     def context_limit(self, otherwise: int) -> int:
         return (self.loaded and self.loaded.max_context) or otherwise
+
+    def room(self, memory: Memory, batch: int, context: int) -> dict[str, int]:
+        longest = memory.largest_context(batch, self.context_limit(MAX_CONTEXT))
+        return {
+            "largest_batch_at_this_context": memory.largest_batch(context),
+            "longest_context_at_this_batch": longest,
+        }
+
+    def room_metrics(self, memory: Memory, batch: int, context: int) -> list[Metric]:
+        """Each says what is held, as the two do not fit together."""
+        largest, longest = self.room(memory, batch, context).values()
+        why = "the model's limit" if longest == self.context_limit(MAX_CONTEXT) else "predicted"
+        return [
+            Metric("**Largest batch**", f"{largest:,}", ["predicted", f"at context {context:,}"]),
+            Metric("**Longest context**", f"{longest:,}", [why, f"at batch {batch:,}"]),
+        ]
 
     def layers(self) -> Model:
         """The page ends here for a family that has none."""
@@ -91,8 +98,7 @@ class Plan:
         self.page.cite(Origin(kind, f"{kind.capitalize()} for {hardware}", record))
 
     def headline(self, record: Mapping[str, Any], *metrics: Metric) -> None:
-        """The metrics' texts name fields of a table's record, so the two cannot differ."""
-        self.page.headline([of_record(metric, record) for metric in metrics])
+        self.page.headline([metric.of(record) for metric in metrics])
 
     def table(
         self,

@@ -74,10 +74,7 @@ class Controls:
         self._chosen.clear()
         self._mistyped.clear()
         self._chosen.update(settings)
-
-    def _param(self, param: Param | str) -> Param:
-        assert isinstance(param, Param), "only an experiment's parameters go by name"
-        return param
+        st.session_state.pop(f"{self._page}.by view", None)
 
     def _reject(self, name: str, error: object) -> None:
         st.warning(f"{literal(str(error))}. That setting is ignored.")
@@ -101,9 +98,8 @@ class Controls:
     def _bound(self, name: str, value: Any) -> dict[str, Any]:
         return widgets.bound(f"{self._page}.{name}", value, partial(self.put, name))
 
-    def number(self, param: Param | str, stops: Iterable[int]) -> int:
+    def number(self, param: Param, stops: Iterable[int]) -> int:
         """A slider over the usual values, beside a box that takes any."""
-        param = self._param(param)
         value: int = self._value(param)
         key, usual = f"{self._page}.{param.name}.slider", set(stops)
         # A typed value stays a stop after the slider has left it, so the track holds still.
@@ -166,10 +162,9 @@ class Controls:
         return value
 
     def choice(
-        self, param: Param | str, labels: Mapping[str, str] | None = None, *, menu: bool = False
+        self, param: Param, labels: Mapping[str, str] | None = None, *, menu: bool = False
     ) -> str:
         """A few choices stand side by side, unless `menu` says that their names are too long."""
-        param = self._param(param)
         menu = menu or len(param.choices) > _MOST_SEGMENTS
         size = {} if menu else {"size": "small"}
         return self._choice(st.sidebar, param, labels or {}, menu=menu, help=param.help, **size)
@@ -179,8 +174,7 @@ class Controls:
         param = Param(name, "View", next(iter(labels)), "", choices=(*labels,))
         return self._choice(st, param, labels, menu=False, label_visibility="collapsed")
 
-    def flag(self, param: Param | str) -> bool:
-        param = self._param(param)
+    def flag(self, param: Param) -> bool:
         value: bool = self._value(param)
         st.sidebar.toggle(param.label, value, help=param.help, **self._bound(param.name, value))
         return value
@@ -234,6 +228,16 @@ class Controls:
         if self._chosen.get(name) == value:
             del self._chosen[name]
             self._chosen.update(st.session_state.get(f"{self._carried}.carried", {}))
+
+    def keep_apart(self, name: str, view: str) -> None:
+        """Each view has its own value of this setting. A link or a preset sets that of its view."""
+        key = f"{self._page}.by view"
+        last, values = st.session_state.get(key, (view, {}))
+        if view != last:
+            values[last] = self._chosen.pop(name, None)
+            if values.get(view) is not None:
+                self._chosen[name] = values[view]
+        st.session_state[key] = (view, values)
 
     def _carried_settings(self) -> Params:
         prefix = self._carried

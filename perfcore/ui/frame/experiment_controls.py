@@ -1,14 +1,18 @@
 """Controls for an experiment: its parameters by name, its variants, and the point they select."""
 
-from dataclasses import replace
+import math
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
 
 import streamlit as st
 
-from perfcore.dtypes import STORAGE_DTYPES
+from perfcore import units
+from perfcore.dtypes import DTYPE_BYTES
 from perfcore.errors import InputError
 from perfcore.experiments.registry import PluginName
 from perfcore.experiments.spec import Experiment, Param
-from perfcore.experiments.sweeps import doublings, powers_around
+from perfcore.experiments.sweeps import powers_around
 from perfcore.hardware.device import Device
 from perfcore.results.types import Params
 from perfcore.ui.frame.controls import Controls
@@ -22,46 +26,63 @@ def prose(experiment: Experiment, text: str) -> str:
     return as_text(text) if isinstance(experiment.name, PluginName) else text
 
 
+@dataclass(frozen=True)
+class Elements(Param):
+    """A tensor's length, which may be typed as its size: 128 MB of bf16 is 64 M."""
+
+    element_bytes: int = 1
+
+    def parse(self, value: object) -> Any:
+        size_bytes = units.parse_exact(str(value), in_bytes=True)
+        if size_bytes and units.parse_exact(str(value)) is None:
+            value = math.ceil(size_bytes / self.element_bytes)
+        return super().parse(value)
+
+
 class ExperimentControls(Controls):
     def __init__(self, experiment: Experiment, device: Device) -> None:
         super().__init__(experiment.name, device)
         self._experiment = experiment
 
-    def _param(self, param: Param | str) -> Param:
-        if not isinstance(param, str):
+    def _sized(self, param: Param) -> Param:
+        """A count of elements can also be typed as a size, in the type that is chosen."""
+        experiment = self._experiment
+        if param.name != "elements":
             return param
-        declared = self._experiment.param(param)
-        return replace(declared, help=prose(self._experiment, declared.help))
+        dtype = "" if isinstance(experiment.name, PluginName) else "fp32"  # ours, without a choice
+        with suppress(InputError):  # the choice's own control names a bad one
+            choice = experiment.param("dtype")
+            dtype = choice.default_for(self.values, self.device)
+            dtype = choice.parse(self._chosen.get("dtype", dtype))
+        if dtype not in DTYPE_BYTES:
+            return param
+        return Elements(**vars(param), element_bytes=DTYPE_BYTES[dtype])
 
-    def declared(self) -> None:
-        """A control for each parameter, from the declaration alone. Text keeps its default."""
+    def declared(self, **own_stops: Any) -> None:
+        """A control for each parameter, from the declaration alone. Text keeps its default.
+
+        `own_stops` take the place of the declaration's, and have the same form.
+        """
         for param in self._experiment.params:
+            param = replace(param, help=prose(self._experiment, param.help))
             default = param.default_for(self.values, self.device)
-            offered = self._experiment.stops.get(param.name)
+            offered = own_stops.get(param.name) or self._experiment.stops.get(param.name)
             stops = offered(self.values) if callable(offered) else offered
             if stops is not None and not stops:
                 continue
             if param.is_number:
-                self.number(param.name, stops or powers_around(param, default, 1024, 64))
+                self.number(self._sized(param), stops or powers_around(param, default, 1024, 64))
             elif param.is_flag:
-                self.flag(param.name)
+                self.flag(param)
             elif param.choices:
-                choice = replace(self._param(param.name), choices=(*(stops or param.choices),))
-                names = (param.choice_labels or {}).values() or choice.choices
-                self.choice(
-                    choice, param.choice_labels, menu=len("".join(names)) > _SEGMENTS_LETTERS
-                )
+                self.named_choice(replace(param, choices=(*(stops or param.choices),)))
             else:
                 self.values[param.name] = default
 
-    def storage_dtype(self) -> str:
-        """The dtype, without the two that only a matmul takes."""
-        return self.choice(replace(self._param("dtype"), choices=STORAGE_DTYPES))
-
-    def heads(self) -> None:
-        """Query heads, then KV heads with only their divisors on the slider."""
-        heads = self.number("heads", doublings(1, 64))
-        self.number("kv_heads", [count for count in range(1, heads + 1) if heads % count == 0])
+    def named_choice(self, param: Param) -> str:
+        """Side by side if the names fit, and otherwise in a menu."""
+        names = (param.choice_labels or {}).values() or param.choices
+        return self.choice(param, param.choice_labels, menu=len("".join(names)) > _SEGMENTS_LETTERS)
 
     def variants(self) -> tuple[str, ...]:
         usual = self._experiment.choose_variants()

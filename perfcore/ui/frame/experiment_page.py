@@ -109,15 +109,6 @@ class ExperimentPage(Page):
                 f"from {self.source.card().label}.",
             )
 
-    def _notice_edits(self) -> None:
-        """The same points of an edited plugin are a new request."""
-        if not isinstance(name := self.experiment.name, registry.PluginName):
-            return
-        key, revision = f"revision of {name}", registry.revision(name)
-        if st.session_state.get(key, revision) != revision and "request" in st.session_state:
-            st.session_state["request"] = (st.session_state["request"][0], [])
-        st.session_state[key] = revision
-
     @one_line_errors()
     def show(
         self, focus: Sweep | Params, draw: Callable[[View], None], also: Sequence[Point] = ()
@@ -141,8 +132,9 @@ class ExperimentPage(Page):
         jobs = None
         if isinstance(self.source, LiveSource):
             jobs = Jobs(self.source, points, by_itself=by_itself)
-            self._notice_edits()
-            jobs.start_what_is_cheap()
+            # The same points of an edited plugin are a new request.
+            is_plugin = isinstance(self.name, registry.PluginName)
+            jobs.start_what_is_cheap(registry.revision(self.name) if is_plugin else "")
 
         def results() -> None:
             view = View(self, points, sweep, jobs)

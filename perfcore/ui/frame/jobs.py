@@ -76,13 +76,13 @@ class Jobs:
     def profile_now(self, rows: Sequence[Row]) -> None:
         self._own(self._source.profile(self._viewer, rows))
 
-    def start_what_is_cheap(self) -> None:
-        """Once per change of settings, so that a cancelled or failed job stays stopped."""
+    def start_what_is_cheap(self, revision: str = "") -> None:
+        """Once per change of settings or code, so that a cancelled or failed job stays stopped."""
         source = self._source
         source.queue.warm_up()
         # Ceilings come first: they tell what is cheap.
         points = self._points if source.has_ceilings else [source.ceilings_point()]
-        request = (source.device, list(points))
+        request = (source.device, list(points), revision)
         previous = st.session_state.get("request")
         if request == previous:
             return

@@ -17,6 +17,7 @@ from typing import Any, NamedTuple, ParamSpec
 import streamlit as st
 
 from perfcore import sources
+from perfcore.findings import filled
 from perfcore.hardware import local
 from perfcore.hardware.catalogue import DEFAULT_GPU
 from perfcore.results.export import Provenance, Records
@@ -29,7 +30,6 @@ from perfcore.ui.frame.tabs import Tabs
 _P = ParamSpec("_P")
 
 _BADGE_COLOURS = {"live": "green", "recorded": "orange", "trace": "violet", "failed": "red"}
-_MOST_METRICS_IN_A_ROW = 5
 _STYLE = """<style>
 .stMainBlockContainer { padding: 4rem 2.5rem 3rem; }
 [data-testid=stSidebarHeader] { height: 2rem; margin-bottom: 0; }
@@ -44,6 +44,10 @@ _STYLE = """<style>
   font: inherit;
 }
 .st-key-prose-small { font-size: 0.85rem; opacity: 0.8; }
+[class*=st-key-headline] [data-testid=stHorizontalBlock] {
+  display: grid; gap: 0.5rem; grid-template-columns: repeat(auto-fit, minmax(7.25rem, 1fr));
+}
+[class*=st-key-headline] [data-testid=stColumn] { width: auto; }
 [data-testid=stMetricValue] { font-size: clamp(1.05rem, 1.7vw, 1.6rem); }
 [data-testid=stMetricValue] *, [data-testid=stMetricLabel] * { white-space: normal !important; }
 [data-testid=stMetricLabel] p { display: block; word-break: normal; overflow-wrap: anywhere; }
@@ -58,6 +62,11 @@ class Metric(NamedTuple):
     figure: str
     lines: Sequence[str] = ()
     help: str | None = None
+
+    def of(self, record: Mapping[str, Any]) -> "Metric":
+        """Its texts name fields of a table's record, so the two cannot differ."""
+        label, figure, *lines = (filled(t, record) for t in (self.label, self.figure, *self.lines))
+        return Metric(label, figure, lines, self.help)
 
 
 @dataclass(frozen=True)
@@ -165,10 +174,8 @@ class Page:
 
     @staticmethod
     def headline(metrics: Sequence[Metric]) -> None:
-        in_a_row = len(metrics) if len(metrics) <= _MOST_METRICS_IN_A_ROW else 4
-        for first in range(0, len(metrics), in_a_row or 1):
-            columns = st.columns(max(in_a_row, 3))
-            for metric, column in zip(metrics[first : first + in_a_row], columns, strict=False):
+        with st.container(key=f"headline {hash(tuple(metric.label for metric in metrics))}"):
+            for metric, column in zip(metrics, st.columns(max(len(metrics), 3)), strict=False):
                 with column.container(border=True, gap=None, height="stretch"):
                     st.metric(metric.label, metric.figure, help=metric.help)
                     st.caption("  \n".join(filter(None, metric.lines)))

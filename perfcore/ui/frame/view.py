@@ -76,28 +76,23 @@ class View:
         self,
         value: Callable[[Row, float], str] = lambda row, time_s: units.duration(time_s),
         note: Callable[[Row], str] = lambda row: "",
-        rows: Sequence[Row] | None = None,
     ) -> None:
         """Cards for the selected point. `value` turns a time into the figure shown."""
-        rows = rows or self.focus
-        rows = [row for row in rows if row.status != "unsupported"] or rows
+        rows = [row for row in self.focus if row.status != "unsupported"] or self.focus
         measured, cards = self.measured, []
         caveat = " (uncalibrated)" if self.card.kind == "uncalibrated" else ""
         for row in rows:
             predicted = value(row, row.predicted_s) if row.predicted_s else units.UNKNOWN
             if row.time_s:
                 kind, figure = measured, value(row, row.time_s)
-                against = f"predicted {predicted}, prediction error {units.percent(row.error)}"
+                against = f"predicted {predicted}, off by {units.percent(row.error)}"
                 lines = [against if row.predicted_s else "not predicted", note(row)]
             elif row.status == "ok":
                 ranged = row.prediction if row.modelled else None
                 spread = f"90% range {range_text(ranged)}" if ranged else ""
                 spread = "from assumed costs" if unprobed(row.priced) else spread
-                kind, figure, lines = (
-                    f"predicted{caveat}",
-                    predicted,
-                    [spread or f"not {measured}", note(row)],
-                )
+                kind, figure = f"predicted{caveat}", predicted
+                lines = [spread or f"not {measured}", note(row)]
             else:
                 kind = measured if row.measurement else "predicted"
                 figure, lines = row.status.replace("_", " "), ["the reason is under the chart"]

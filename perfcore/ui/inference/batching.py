@@ -13,12 +13,14 @@ from perfcore.ui.charts import plots
 from perfcore.ui.charts.style import BLUE, ORANGE, Axis, Chart
 from perfcore.ui.frame.layout import Metric
 from perfcore.ui.inference import serving, setup
-from perfcore.ui.model_plan import Plan, of_record
+from perfcore.ui.model_plan import Plan
 
 _REQUESTS_PER_SLOT = 8
 _MOST_DRAWN_SLOTS = 32  # of each policy
 _NAMED_SLOTS = 8  # of each policy, as more labels would overlap
 _LEAST_GAIN = 1.02
+_RATE = Metric("**{name}**", "{tokens_per_s} tokens/s", ["simulated; slots {busy_share} busy"])
+_GAIN = Metric("**Gain**", "{gain_ratio}", ["simulated; {duration_s} against {static_s}"])
 
 
 def _picture(runs: Mapping[str, Run]) -> Chart:
@@ -79,15 +81,9 @@ def show(plan: Plan) -> None:
     count = _REQUESTS_PER_SLOT * scene.slots
     runs = {policy: scene.server(times, policy).run(count) for policy in POLICIES}
     static, in_flight = (_record(policy, run, runs["static"]) for policy, run in runs.items())
-    rate = Metric("", "{tokens_per_s} tokens/s", ["simulated; slots {busy_share} busy"])
-    gain = Metric("**Gain**", "{gain_ratio}", ["simulated; {duration_s} against {static_s}"])
-    plan.page.headline(
-        [
-            of_record(rate._replace(label="**Static**"), static),
-            of_record(rate._replace(label="**In-flight**"), in_flight),
-            of_record(gain, in_flight | {"static_s": static["duration_s"]}),
-        ]
-    )
+    gain = _GAIN.of(in_flight | {"static_s": static["duration_s"]})
+    rates = (_RATE.of(r | {"name": r["batching"].capitalize()}) for r in (static, in_flight))
+    plan.page.headline([*rates, gain])
     plan.page.chart(_picture(runs))
     plan.page.takeaway(_finding(static, in_flight).text)
     setup.show_basis(plan, scene.deployment, f"All {count:,} requests are waiting at the start.")

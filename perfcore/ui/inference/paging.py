@@ -15,7 +15,7 @@ from perfcore.ui.charts import plots
 from perfcore.ui.charts.style import BLUE, GREEN, ORANGE, PURPLE, RED, Axis, Chart
 from perfcore.ui.frame.layout import Metric
 from perfcore.ui.inference import serving, setup
-from perfcore.ui.model_plan import Plan, of_record
+from perfcore.ui.model_plan import Plan
 
 _PAGE = Param("page_tokens", "Page, tokens", 16, "Tokens in a page", 65_536)
 _PARTS = {"needed": GREEN, "copies of the prefix": ORANGE, "empty": RED}
@@ -23,7 +23,7 @@ _SCHEME_COLOURS = dict(zip(SCHEMES, (PURPLE, BLUE, GREEN), strict=True))
 _REQUESTS_PER_SLOT = 12
 _LEAST_REQUESTS = 200
 _WASTE = Metric(
-    "",
+    "**{name}**",
     "{wasted_share} wasted",
     ["simulated; {empty_share} empty", "{requests_that_fit:request} would fit"],
     "Waste is empty space and further copies of the shared prefix",
@@ -104,8 +104,7 @@ def show(plan: Plan) -> None:
         | {"mean_prefill_s": prefill.prefill_s(prefix + traffic.prompt_tokens)}
         for (scheme, holding), prefill in zip(held.items(), prefills, strict=True)
     ]
-    labelled = ((_WASTE._replace(label=f"**{r['scheme'].capitalize()}**"), r) for r in records)
-    plan.page.headline([of_record(*each) for each in labelled])
+    plan.page.headline([_WASTE.of(r | {"name": r["scheme"].capitalize()}) for r in records])
     plan.page.chart(_waste_chart(held))
     finding = _finding(records, longest, page, prefix)
     if reused:

@@ -8,7 +8,7 @@ import streamlit as st
 
 from perfcore import units
 from perfcore.experiments.spec import Param
-from perfcore.findings import Finding
+from perfcore.findings import Finding, filled
 from perfcore.llm.configs import load
 from perfcore.llm.inference.deployment import Deployment
 from perfcore.llm.inference.sharding import possible_ranks
@@ -19,7 +19,7 @@ from perfcore.ui.charts import plots
 from perfcore.ui.charts.style import BLUE, GREEN, ORANGE, PURPLE, Axis, Chart
 from perfcore.ui.frame.layout import Metric
 from perfcore.ui.inference import formulas, serving, setup
-from perfcore.ui.model_plan import Plan, filled
+from perfcore.ui.model_plan import Plan
 
 _OWN = "own"
 _OWN_SHARE = 16  # of the layers, one in this many

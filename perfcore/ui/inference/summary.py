@@ -5,7 +5,6 @@ from typing import Any
 import streamlit as st
 
 from perfcore.findings import words
-from perfcore.llm.configs.fields import MAX_CONTEXT
 from perfcore.llm.inference import findings
 from perfcore.llm.inference.static_batch import StaticBatch
 from perfcore.ui.frame.layout import Metric
@@ -17,25 +16,11 @@ _HEADLINE = (
     Metric("**TTFT**", "{ttft_s}", ["predicted", "roofline {ttft_roofline_s}"], setup.TTFT),
     Metric("**TPOT**", "{tpot_s}", ["predicted", "roofline {tpot_roofline_s}"], setup.TPOT),
     Metric("**Tokens/s**", "{tokens_per_s}", ["predicted, in decode", "{each_per_s} a sequence"]),
-    Metric(
-        "**Largest batch**",
-        "{largest_batch_at_this_context}",
-        ["predicted", "at context {context}"],
-    ),
-    Metric(
-        "**Longest context**",
-        "{longest_context_at_this_batch}",
-        ["{limited_by}", "at batch {batch}"],
-    ),
 )
 
 
 def record(plan: Plan, served: StaticBatch) -> dict[str, Any]:
-    memory, limit = served.deployment.memory, plan.context_limit(MAX_CONTEXT)
-    return served.record() | {
-        "largest_batch_at_this_context": memory.largest_batch(served.context),
-        "longest_context_at_this_batch": memory.largest_context(served.batch, limit),
-    }
+    return served.record() | plan.room(served.deployment.memory, served.batch, served.context)
 
 
 def open_view(plan: Plan, served: StaticBatch) -> None:
@@ -43,10 +28,8 @@ def open_view(plan: Plan, served: StaticBatch) -> None:
     setup.ready(plan, served.deployment, served.context)
     if problem := findings.misfit(served):
         st.warning(f"{problem.text} The times are those of a card with room enough.")
-    row = record(plan, served) | {"batch": served.batch, "context": served.context}
-    at_limit = row["longest_context_at_this_batch"] == plan.context_limit(MAX_CONTEXT)
-    row["limited_by"] = "the model's limit" if at_limit else "predicted"
-    plan.headline(row | {"each_per_s": 1 / row["tpot_s"]}, *_HEADLINE)
+    room = plan.room_metrics(served.deployment.memory, served.batch, served.context)
+    plan.headline(served.record() | {"each_per_s": 1 / served.decode.time_s}, *_HEADLINE, *room)
 
 
 def show_limits(plan: Plan, served: StaticBatch) -> None:

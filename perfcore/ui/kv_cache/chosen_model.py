@@ -30,8 +30,7 @@ _COLOURS = {"KV cache": BLUE, _UNCAPPED: ORANGE, "recurrent state": GREEN}
 Record = dict[str, Any]
 
 
-def _record(memory: Memory, context: int, batch: int, limit: int) -> Record:
-    """Every figure that the page states."""
+def _record(memory: Memory, context: int, batch: int) -> Record:
     held, cache, dtype = memory.footprint(batch, context), memory.cache, memory.cache_dtype
     return {
         "context": context,
@@ -43,8 +42,6 @@ def _record(memory: Memory, context: int, batch: int, limit: int) -> Record:
         "room_for_the_cache_bytes": memory.cache_room_bytes(batch, context),
         "peak_memory_bytes": held.total_bytes,
         "card_bytes": memory.capacity_bytes,
-        "largest_batch_at_this_context": memory.largest_batch(context),
-        "longest_context_at_this_batch": memory.largest_context(batch, limit),
     }
 
 
@@ -76,7 +73,7 @@ def _chart(memory: Memory, record: Record, axis: str, values: Iterable[int], ful
     return plots.curves(f"Cache against {axis}", key, axes, colours, marks, height=380)
 
 
-def _headline(record: Record, limit: int) -> Iterator[Metric]:
+def _headline(record: Record) -> Iterator[Metric]:
     capped = record["uncapped_bytes"] > record["kv_cache_bytes"]
     line = "windows capped; {uncapped_bytes} if not" if capped else "{per_token_bytes} a token"
     yield Metric("**KV cache**", "{kv_cache_bytes}", ["{kv_cache_bytes:,} B", line])
@@ -84,10 +81,6 @@ def _headline(record: Record, limit: int) -> Iterator[Metric]:
         yield Metric(
             "**Recurrent state**", "{state_bytes}", ["{state_bytes:,} B", "at any context"]
         )
-    largest, longest = "{largest_batch_at_this_context}", "{longest_context_at_this_batch}"
-    why = "the model's limit" if record["longest_context_at_this_batch"] == limit else "predicted"
-    yield Metric("**Largest batch**", largest, ["predicted", "at context {context}"])
-    yield Metric("**Longest context**", longest, [why, "at batch {batch}"])
 
 
 def _finding(record: Record) -> Finding:
@@ -137,16 +130,15 @@ def show(plan: Plan) -> None:
         st.info("No cache size is known for this model, so there is nothing to draw.")
         return
     memory = serving_memory(loaded, plan.card.device.memory_bytes, dtype)
-    record = _record(memory, context, batch, limit)
-    largest, longest = (
-        record["largest_batch_at_this_context"],
-        record["longest_context_at_this_batch"],
-    )
+    room = plan.room(memory, batch, context)
+    record, (largest, longest) = _record(memory, context, batch) | room, room.values()
     layers = Counter(loaded.cache.layers)
     contexts = {*stops, last, *(one.window for one in layers if one.window and one.window < limit)}
     batches = doublings(1, 2 * max(largest, batch, 32))
     per_token = {"per_token_bytes": loaded.cache.kv_bytes(1, 1, dtype)}
-    plan.headline(record | per_token, *_headline(record, limit))
+    plan.headline(
+        record | per_token, *_headline(record), *plan.room_metrics(memory, batch, context)
+    )
     page.chart(_chart(memory, record, "context", contexts, longest if longest < limit else 0))
     page.takeaway(_finding(record).text)
     page.section(

@@ -6,7 +6,7 @@ import streamlit as st
 
 from perfcore.experiments.spec import Param
 from perfcore.experiments.sweeps import doublings
-from perfcore.findings import Finding
+from perfcore.findings import Finding, filled
 from perfcore.llm.training.budget import Run
 from perfcore.llm.training.forecast import half_dtype, peak_flops_per_s
 from perfcore.llm.training.setup import PRECISIONS
@@ -15,7 +15,7 @@ from perfcore.ui.charts import plots
 from perfcore.ui.charts.style import BLUE, Axis, Chart
 from perfcore.ui.frame.controls import OWN_CHOICE, Fractional
 from perfcore.ui.frame.layout import Metric
-from perfcore.ui.model_plan import Plan, filled, parameter_count
+from perfcore.ui.model_plan import Plan, parameter_count
 from perfcore.ui.training.step import GPUS
 
 PRESETS: dict[str, Params] = {
