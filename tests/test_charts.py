@@ -12,6 +12,7 @@ from perfcore.analysis.causes import assumed_tile
 from perfcore.experiments.sweeps import matmul_sweep
 from perfcore.results.types import Point
 from perfcore.sources import predicted
+from perfcore.ui import why
 from perfcore.ui.charts import plots
 from perfcore.ui.charts.bars import bar_chart
 from perfcore.ui.charts.roofline import Roof, roofline, variant_roofline
@@ -83,12 +84,16 @@ def test_a_zero_on_a_log_axis_does_not_blank_the_other_points():
 
 
 def test_a_waterfall_runs_on_from_each_step_and_its_total_starts_at_zero():
-    steps = [
-        plots.Step(name, NAME, size, "", "")
-        for name, size in zip("abcd", (5, -2, 1, 4), strict=True)
-    ]
-    bars = plots.waterfall("", "", Axis(""), COLOURS, steps).data.query("kind == 'bar'")
-    assert bars[["x", "x2"]].to_numpy().tolist() == [[0, 5], [3, 5], [3, 4], [0, 4]]
+    (row,) = H100.predict([Point("matmul", square(1793), ("torch",))])
+    bars = why.waterfall(row, "predicted").data.query("kind == 'bar'")
+    *steps, total = bars.itertuples()
+    end_s = 0.0
+    for step in steps:
+        start_s, stop_s = (step.x2, step.x) if step.series == "saves" else (step.x, step.x2)
+        assert start_s == pytest.approx(end_s)
+        end_s = stop_s
+    assert len(steps) > 2 and total.x == 0
+    assert [end_s, total.x2] == pytest.approx([row.predicted_s] * 2, rel=0.002)
 
 
 def test_bars_with_the_same_label_keep_their_own_rows():

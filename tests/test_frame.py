@@ -47,14 +47,16 @@ def test_sizes_are_typed_and_shown_with_their_prefixes(page, name, typed, value,
 @pytest.mark.parametrize(
     ("page", "query", "count"),
     [
+        ("fusion", {}, "64 Mi"),
         ("fusion", {"dtype": "fp32"}, "32 Mi"),
-        ("fusion", {"experiment": "recomputation"}, "64 Mi"),
+        ("fusion", {"experiment": "sigmoids"}, "32 Mi"),
         ("memory", {"experiment": "coalescing"}, "32 Mi"),
     ],
 )
 def test_a_link_may_give_elements_as_a_size(page, query, count):
     app = visit(page, unfold=False, source=H100, elements="128MiB", **query)
-    assert not app.warning and app.text_input[0].value == count
+    (box,) = (box for box in app.text_input if box.key.endswith(".elements"))
+    assert not app.warning and box.value == count
 
 
 def test_every_variant_has_a_card():

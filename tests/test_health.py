@@ -338,7 +338,7 @@ def test_the_page_checks_cancels_and_shows_the_doctor(pretend, monkeypatch):
     monkeypatch.setattr(
         doctor, "examine", lambda *_, **__: [answer("NVRTC", "fault", "", "Absent.")]
     )
-    monkeypatch.setattr(health_views, "_examinations", {})
+    health_views.examination_of.clear()
     gpu = pretend(**calibrations.shipped("h100-sxm").constants)
     reached, release = stall_at(gpu, 2)
     app = visit("health")

@@ -1,6 +1,5 @@
 """The Health page's views: a check's button, progress and report, and the doctor's findings."""
 
-import threading
 from concurrent.futures import Future, ThreadPoolExecutor
 
 import streamlit as st
@@ -18,10 +17,7 @@ from perfcore.ui.frame.layout import Page
 from perfcore.ui.frame.progress import redraw_while, show_progress
 from perfcore.ui.streamlit_compat import DeltaGenerator
 
-# An examination takes seconds, so viewers share the last one of each device.
 _examiner = ThreadPoolExecutor(max_workers=1)
-_examinations: dict[Device, Future[list[Check]]] = {}
-_lock = threading.Lock()
 
 
 def _show_report(page: Page, report: Report, actions: DeltaGenerator) -> None:
@@ -44,14 +40,8 @@ def _offer_recordings() -> None:
     with st.container(horizontal=True, vertical_alignment="center"):
         st.caption("To see what a healthy GPU's report looks like:", width="content")
         for gpu in recorded_gpus():
-            label = f"Recorded {gpu.partition('-')[0].upper()}"
-            st.button(
-                label,
-                type="tertiary",
-                icon=":material/arrow_forward:",
-                on_click=source_picker.choose,
-                args=(f"recorded-{gpu}",),
-            )
+            label, name = f"Recorded {gpu.partition('-')[0].upper()}", f"recorded-{gpu}"
+            st.button(label, size="small", on_click=source_picker.choose, args=(name,))
 
 
 def _show_live(page: Page, source: LiveSource) -> None:
@@ -94,16 +84,19 @@ def show_health(page: Page) -> None:
         st.info("A prediction has no health to check. Choose a live or recorded Source.")
 
 
-def _examine(device: Device, again: bool = False) -> None:
-    with _lock:
-        if device not in _examinations or (again and _examinations[device].done()):
-            _examinations[device] = _examiner.submit(doctor.examine, device, for_gpu=True)
+@st.cache_resource(show_spinner=False)
+def examination_of(device: Device) -> Future[list[Check]]:
+    """It takes seconds, so viewers share the last one of each device."""
+    return _examiner.submit(doctor.examine, device, for_gpu=True)
 
 
 def show_doctor(source: Source) -> None:
     device = source.device if source.kind == "live" and source.device.is_gpu else local.find()
-    _examine(device)
-    examination = _examinations[device]
+    examination = examination_of(device)
+
+    def forget() -> None:
+        if examination.done():
+            examination_of.clear(device)
 
     def findings() -> None:
         if not examination.done():
@@ -113,5 +106,5 @@ def show_doctor(source: Source) -> None:
 
     with st.container(horizontal=True, vertical_alignment="center"):
         st.caption("What measuring needs, as `perfcore doctor` checks it.", width="stretch")
-        st.button("Look again", on_click=_examine, args=(device, True))
+        st.button("Look again", on_click=forget)
     redraw_while(lambda: not examination.done(), findings)

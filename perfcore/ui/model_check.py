@@ -24,8 +24,6 @@ from perfcore.ui.frame.messages import as_text, literal
 from perfcore.ui.frame.progress import redraw_while
 from perfcore.ui.model_plan import Plan
 
-TITLE = "Check on this GPU"
-
 _KEPT_JOBS = 100
 
 

@@ -13,6 +13,7 @@ from perfcore.findings import Finding, faster
 from perfcore.results.types import Point
 from perfcore.ui.charts import plots
 from perfcore.ui.charts.style import BLUE, GREEN, GREY, ORANGE, PURPLE, Axis, Chart
+from perfcore.ui.frame import widgets
 from perfcore.ui.frame.messages import as_text
 from perfcore.ui.frame.view import View
 
@@ -20,21 +21,26 @@ _COLOURS = {"bound": GREY, "adds": ORANGE, "saves": GREEN, "unexplained": PURPLE
 _NEGLIGIBLE_SHARE = 0.0005
 
 
-def _waterfall(row: Row, total: str) -> Chart:
+def waterfall(row: Row, total: str) -> Chart:
+    """Each cause starts where the one before it ends. The `total` starts at zero."""
     causes_s = causes.waterfall_s(row)
-    total_s = sum(causes_s.values())
-    steps: list[plots.Step] = []
+    total_s, end_s = sum(causes_s.values()), 0.0
+    marks: list[plots.Mark] = []
     for cause, time_s in causes_s.items():
         if abs(time_s) > _NEGLIGIBLE_SHARE * total_s or cause == "unexplained":
-            kind = "saves" if time_s < 0 else "adds" if steps or row.by_terms else "bound"
-            sign = "−" if time_s < 0 else "+" if steps else ""
-            label = f"{sign}{units.duration(abs(time_s))} ({units.percent(abs(time_s) / total_s)})"
+            kind = "saves" if time_s < 0 else "adds" if marks or row.by_terms else "bound"
+            sign = "−" if time_s < 0 else "+" if marks else ""
+            text = f"{sign}{units.duration(abs(time_s))} ({units.percent(abs(time_s) / total_s)})"
             series, name = cause if cause in _COLOURS else kind, causes.cause_name(cause)
-            steps.append(plots.Step(name, series, time_s, label, causes.meaning(row, cause)))
-    steps.append(plots.Step(total, "total", total_s, units.duration(total_s), "All of the above"))
-    title, key = f"Where the time of {row.variant} goes", "Point at a cause for its meaning."
+            start_s, end_s = end_s, end_s + time_s
+            marks.append(plots.span(series, name, start_s, end_s, causes.meaning(row, cause)))
+            marks.append(plots.label(max(start_s, end_s), name, text))
+    marks.append(plots.span("total", total, 0, total_s, "All of the above"))
+    marks.append(plots.label(total_s, total, units.duration(total_s)))
+    title = f"Where the time of {row.variant} goes"
+    key = "Causes are modelled. Point at a cause for its meaning."
     axis = Axis("Time per call", unit="s")
-    return plots.waterfall(title, f"Causes are modelled. {key}", axis, _COLOURS, steps)
+    return plots.bars(title, key, axis, _COLOURS, marks, 28, legend=False)
 
 
 def check_outcome(before: Row, after: Row) -> Finding | None:
@@ -100,21 +106,11 @@ def show(view: View) -> None:
     rows = {row.variant: row for row in view.focus if row.prediction and row.status == "ok"}
     if not rows:
         return
-    chosen = next(iter(rows))
-    if len(rows) > 1:
-        chosen = st.segmented_control(
-            "Variant",
-            list(rows),
-            default=chosen,
-            required=True,
-            key=f"why {' '.join(rows)}",
-            label_visibility="collapsed",
-        )
-    row = rows[chosen]
+    names = [*rows]
+    row = rows[widgets.pick("Variant", names, f"why {' '.join(names)}") if names[1:] else names[0]]
     picture, words = st.columns([3, 2])
     with picture:
-        total = view.measured if row.time_s else "predicted"
-        view.chart(_waterfall(row, total))
+        view.chart(waterfall(row, view.measured if row.time_s else "predicted"))
     with words:
         advice = advise(row, view.source.predict)
         for each in advice:

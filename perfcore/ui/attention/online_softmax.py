@@ -7,6 +7,7 @@ import streamlit as st
 from perfcore.costmodel.counts.online_softmax import State, online_softmax, softmax
 from perfcore.ui.charts import plots
 from perfcore.ui.charts.style import BLUE, ORANGE, Axis, Chart
+from perfcore.ui.frame import widgets
 from perfcore.ui.frame.view import View
 
 # The maximum grows in the second and the fourth block, and holds in the third.
@@ -69,9 +70,8 @@ def show(view: View) -> None:
     states = online_softmax(_SCORES, _VALUES, _BLOCK)
     picture, working = st.columns([3, 2])
     with working:
-        step = st.segmented_control(
-            "Block", range(1, len(states)), default=1, required=True, key="softmax.block"
-        )
+        blocks = range(1, len(states))
+        step = widgets.pick("Block", blocks, "softmax.block", label_visibility="visible")
         last, now = states[step - 1 : step + 1]
         st.text(_arithmetic(last, now))
         st.markdown(_meaning(last, now))

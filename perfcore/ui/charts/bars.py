@@ -29,10 +29,3 @@ def bar_chart(
     colours = colours or variant_colours([row.variant for row in rows])
     axis = Axis("Time per call", unit="s")
     return plots.bars("Time at this size", key, axis, colours, marks, 40, legend=False)
-
-
-def time_bars(
-    title: str, key: str, colours: Mapping[str, str], bars: Sequence[tuple[str, Sequence[float]]]
-) -> Chart:
-    rows = [(name, dict(zip(colours, times_s, strict=True))) for name, times_s in bars]
-    return plots.stacked_bars(title, key, plots.SECONDS, colours, rows)

@@ -1,4 +1,4 @@
-"""The marks that pages draw, and the charts made of them: curves, bars, waterfalls and grids.
+"""The marks that pages draw, and the charts made of them: curves, bars and grids.
 
 A filled point always means a measurement. Predictions are lines, bars and rings. Any mark takes
 `opacity`, and a point also takes `size` (its area in pixels), `shape` and `jitter` (0 to 1).
@@ -6,7 +6,7 @@ A filled point always means a measurement. Predictions are lines, bars and rings
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from perfcore import units
 from perfcore.ui.charts import layers
@@ -163,27 +163,6 @@ def stacked_bars(
         total = sum(parts.values())
         marks.append(label(max(0, total), row, (total_text or axis.shown)(total)))
     return bars(title, key, axis, colours, [*marks, *more], row_height)
-
-
-class Step(NamedTuple):
-    name: str
-    series: str
-    size: float  # negative for a saving
-    text: str
-    tip: Tip
-
-
-def waterfall(
-    title: str, key: str, axis: Axis, colours: Mapping[str, str], steps: Sequence[Step]
-) -> Chart:
-    """Each step starts where the one before it ends. The last is the total, and starts at zero."""
-    marks, end = [], 0.0
-    for step in steps:
-        start = 0.0 if step is steps[-1] else end
-        end = start + step.size
-        marks.append(span(step.series, step.name, start, end, step.tip))
-        marks.append(label(max(start, end), step.name, step.text))
-    return bars(title, key, axis, colours, marks, 28, legend=False)
 
 
 def grid(

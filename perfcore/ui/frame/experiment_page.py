@@ -109,7 +109,6 @@ class ExperimentPage(Page):
                 f"from {self.source.card().label}.",
             )
 
-    @one_line_errors()
     def show(
         self, focus: Sweep | Params, draw: Callable[[View], None], also: Sequence[Point] = ()
     ) -> None:

@@ -1,9 +1,11 @@
 """Widgets that show a value which the server holds, without ever overwriting an entry."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import streamlit as st
+
+_T = TypeVar("_T")
 
 
 def bound(
@@ -42,3 +44,10 @@ def choice(
         where.selectbox(label, options, options.index(value), **arguments)
     else:
         where.segmented_control(label, options, default=value, required=True, **arguments)
+
+
+def pick(label: str, options: Sequence[_T], key: str, **arguments: Any) -> _T:
+    """A choice inside a picture or above a table, which is no setting of the page."""
+    arguments.setdefault("label_visibility", "collapsed")
+    first = options[0]
+    return st.segmented_control(label, options, default=first, required=True, key=key, **arguments)

@@ -24,7 +24,8 @@ _GAIN = Metric("**Gain**", "{gain_ratio}", ["simulated; {duration_s} against {st
 
 
 def _picture(runs: Mapping[str, Run]) -> Chart:
-    marks, named = [], {}
+    marks = []
+    named: dict[str, str] = {}
     for policy, run in runs.items():
         rows = [f"{policy} {slot + 1}" for slot in range(min(run.slots, _MOST_DRAWN_SLOTS))]
         named |= {row: row for row in rows[:: math.ceil(len(rows) / _NAMED_SLOTS)]}

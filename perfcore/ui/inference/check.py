@@ -1,6 +1,7 @@
 """The project's own decoder at the chosen load, beside the prediction."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from perfcore import units
 from perfcore.analysis.checks import Check
@@ -23,20 +24,16 @@ def _bandwidth(plan: Plan, decoding: Check) -> Metric:
     return Metric("**Decode bandwidth**, measured", units.bandwidth(rate), lines)
 
 
-def show(plan: Plan, served: StaticBatch) -> None:
-    def metrics(found: Sequence[Check]) -> list[Metric]:
-        named = {(check.phase, check.row.variant): check for check in found}
-        times = [
-            model_check.figure_metric(
-                label,
-                named[phase, "graph"].time_s,
-                units.duration,
-                f"in eager mode {units.duration(named[phase, 'eager'].row.time_s)}",
-            )
-            for phase, label in _PHASES.items()
-        ]
-        return [*times, _bandwidth(plan, named["decode", "graph"])]
+def _metrics(plan: Plan, found: Sequence[Check]) -> list[Metric]:
+    named, times = {(check.phase, check.row.variant): check for check in found}, []
+    for phase, label in _PHASES.items():
+        eager = f"in eager mode {units.duration(named[phase, 'eager'].row.time_s)}"
+        graph = named[phase, "graph"].time_s
+        times.append(model_check.figure_metric(label, graph, units.duration, eager))
+    return [*times, _bandwidth(plan, named["decode", "graph"])]
 
+
+def show(plan: Plan, served: StaticBatch) -> None:
     deployment = served.deployment
     load = {"batch": served.batch, "context": served.context, "weights": deployment.weights}
     what = "Runs our own decoder with random weights, from a CUDA graph and in eager mode."
@@ -48,6 +45,4 @@ def show(plan: Plan, served: StaticBatch) -> None:
     elif deployment.cache != "bf16":
         refusal = f"An {deployment.cache} cache is predicted only: choose bf16 to check."
     settings = [load | {"phase": phase} for phase in _PHASES]
-    plan.page.section(
-        model_check.TITLE, model_check.show, plan, GENERATE, settings, what, metrics, refusal
-    )
+    model_check.show(plan, GENERATE, settings, what, partial(_metrics, plan), refusal)

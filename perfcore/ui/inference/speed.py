@@ -60,7 +60,7 @@ def show(plan: Plan) -> None:
         swept = {x: replace(served, context=x) for x in stops}
     page.chart(_sweep_chart(figure, axis, swept, at, largest))
     summary.show_limits(plan, served)
-    check.show(plan, served)
+    page.section("Check on this GPU", check.show, plan, served)
     page.section("Peak memory", lambda: page.chart(_memory_chart(served)))
     plan.table(f"Predictions by {axis}", lambda: [{axis: x} | s.record() for x, s in swept.items()])
     summary.show_details(plan, served)

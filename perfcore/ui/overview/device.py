@@ -18,15 +18,14 @@ def _state_lines(state: telemetry.Telemetry) -> dict[str, str]:
     def against(value: float | None, limit: float | None, unit: str) -> str:
         return f"{value:,.0f} of {shown(limit, unit)}" if value and limit else shown(value, unit)
 
+    throttle = ["not reported"] if state.throttle is None else state.throttle
     return {
         "SM clock": against(state.sm_clock_mhz, state.max_sm_clock_mhz, "MHz"),
         "Memory clock": shown(state.memory_clock_mhz, "MHz"),
         "Power": against(state.power_w, state.power_limit_w, "W"),
         "Temperature": shown(state.temperature_c, "°C"),
         "Memory in use": units.size(state.memory_used_bytes),
-        "Throttled by": "not reported"
-        if state.throttle is None
-        else ", ".join(state.throttle) or "nothing",
+        "Throttled by": ", ".join(throttle) or "nothing",
     }
 
 

@@ -12,23 +12,19 @@ def show(view: View) -> None:
     for row in also_rows(view):
         if (base := focus.get(row.variant)) and row.predicted_s and base.predicted_s:
             name = next(n for n in SCALED if row.case.params[n] != base.case.params[n])
+            timed_ratio = row.time_s and base.time_s and row.time_s / base.time_s
             records.append(
                 {
                     "variant": row.variant,
                     "scaled": f"{name} to {row.case.params[name]:,}",
                     "expected_from_FLOPs_ratio": row.cost.flops / base.cost.flops,
                     "predicted_ratio": row.predicted_s / base.predicted_s,
-                    f"{view.measured}_ratio": row.time_s
-                    and base.time_s
-                    and row.time_s / base.time_s,
+                    f"{view.measured}_ratio": timed_ratio,
                 }
             )
     if records:
-        view.table(
-            f"Time with one size {SCALE}× as large",
-            sorted(records, key=lambda r: str(r["variant"])),
-            titled=False,
-        )
+        records.sort(key=lambda record: str(record["variant"]))
+        view.table(f"Time with one size {SCALE}× as large", records, titled=False)
         st.caption(
             "Steps and layers add launches, so time follows them. Batch and width only fill each "
             "kernel, which costs nothing until a kernel outlasts its launch."

@@ -17,17 +17,12 @@ def show(view: View) -> None:
             if time_s and error:
                 place = row.variant, error, row.cost.flops / time_s / 1e12
                 tip = row_tooltip(row, f"rounding error {ERROR.shown(error)}")
-                marks += [
-                    plots.point(*place, tip, kind, size=size),
-                    plots.point(*place, opacity=0.4),
-                ]
+                marks.append(plots.point(*place, tip, kind, size=size))
+                marks.append(plots.point(*place, opacity=0.4))  # joins the two
                 if kind == "ring":
                     marks.append(plots.label(*place[1:], row.variant, row.variant))
     key = "Points: measured. " * any(mark["kind"] == "measured" for mark in marks)
     key += "Rings: predicted. Up and to the left is better."
     axes = Axis("Rounding error, relative to fp64", log=True, labels="~e"), Axis("TFLOP/s")
-    view.chart(
-        plots.curves(
-            "Speed against rounding", key, axes, variant_colours_of(view), marks, 340, legend=False
-        )
-    )
+    title, colours = "Speed against rounding", variant_colours_of(view)
+    view.chart(plots.curves(title, key, axes, colours, marks, 340, legend=False))

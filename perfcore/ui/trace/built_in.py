@@ -1,7 +1,8 @@
 """A built-in profile's timeline, tables and download."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import lru_cache
+from typing import NamedTuple
 
 import streamlit as st
 
@@ -20,8 +21,7 @@ from perfcore.ui.trace import slots
 from perfcore.ui.trace.view import operator_records
 
 
-@dataclass(frozen=True)
-class _Read:
+class _Read(NamedTuple):
     trace: Trace
     report: Report
     window: Window

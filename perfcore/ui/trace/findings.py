@@ -32,10 +32,8 @@ def _finding(view: TraceView, finding: Opportunity) -> None:
         st.markdown(finding.advice)
         for number, case in enumerate(finding.evidence[:_SHOWN_CASES]):
             _case(view, case, f"trace.case.{finding.kind}.{number}")
-        more = f"The largest {_SHOWN_CASES} of {finding.cases:,} cases. " * (
-            finding.cases > _SHOWN_CASES
-        )
-        st.caption(f"{more}**The estimate:** {finding.basis}")
+        more = f"The largest {_SHOWN_CASES} of {finding.cases:,} cases. "
+        st.caption(f"{more * (finding.cases > _SHOWN_CASES)}**The estimate:** {finding.basis}")
 
 
 def show(view: TraceView) -> None:

@@ -6,6 +6,7 @@ from perfcore.traces.compare import Comparison
 from perfcore.traces.model import Record
 from perfcore.ui.charts import plots
 from perfcore.ui.charts.style import GREEN, RED, Axis
+from perfcore.ui.frame import widgets
 from perfcore.ui.frame.messages import literal, show_notices
 from perfcore.ui.trace.view import TraceView, operator_records, search_box
 
@@ -22,16 +23,7 @@ _MEANINGS = {
 
 def _searchable(view: TraceView, choices: dict[str, list[Record]], suffix: str = "") -> str:
     with st.container(horizontal=True, vertical_alignment="center"):
-        names = list(choices)
-        title = st.segmented_control(
-            "Table",
-            names,
-            default=names[0],
-            required=True,
-            key=f"trace.table{suffix}",
-            label_visibility="collapsed",
-            persist_state="page",
-        )
+        title = widgets.pick("Table", [*choices], f"trace.table{suffix}", persist_state="page")
         search = search_box(f"tables{suffix}")
         full = title == "Kernels" and st.toggle(
             "Full names", key="trace.full_names", persist_state="page"
@@ -41,7 +33,7 @@ def _searchable(view: TraceView, choices: dict[str, list[Record]], suffix: str =
         hidden = ("kernel",) if full else ("name",)
     columns = {"name": st.column_config.TextColumn(width=900)} if full else None
     view.table(title + suffix, choices[title], columns, search=search, hidden=hidden)
-    return str(title)
+    return title
 
 
 def show_tables(view: TraceView) -> None:
@@ -59,7 +51,9 @@ def show_comparison(view: TraceView, comparison: Comparison) -> None:
     if changed := [row for row in comparison.ops[:_CHANGES] if row["change_s"]]:
         bars = [(r["name"], {[*_DIRECTIONS][r["change_s"] > 0]: r["change_s"]}) for r in changed]
         key, axis = f"Less {comparison.before[:60]}.", Axis("Change in self time", unit="s")
-        view.chart(plots.stacked_bars("Largest changes by operator", key, axis, _DIRECTIONS, bars))
+        view.page.chart(
+            plots.stacked_bars("Largest changes by operator", key, axis, _DIRECTIONS, bars)
+        )
     view.table("Totals, before and after", comparison.totals)
     choices = {"Operators": comparison.ops, "Kernels": comparison.kernels}
     if choices := {title: records for title, records in choices.items() if records}:

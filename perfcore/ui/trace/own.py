@@ -1,5 +1,6 @@
 """The Profiler page with a viewer's own trace."""
 
+from collections.abc import Callable
 from functools import partial
 
 import streamlit as st
@@ -18,7 +19,6 @@ from perfcore.ui.trace import findings, listings, roofline, slots, summary, time
 from perfcore.ui.trace.slots import BEFORE, TRACE
 from perfcore.ui.trace.view import TAB, TraceView
 
-_TABS = ("Summary", "Findings", "Roofline", "Tables", "Timeline", "Compare")
 _EXAMPLE = "attention_naive"
 _RECIPE = """from torch.profiler import profile, schedule
 
@@ -67,12 +67,8 @@ def _choose(label: str, key: str, options: dict[str, str], explanation: str) -> 
 def _report(analysis: Analysis) -> Report:
     label = analysis.labels[0]
     if len(analysis.labels) > 1:
-        label = _choose(
-            "Show",
-            "trace.label",
-            {n: n for n in analysis.labels},
-            "Whose findings, tables and timeline",
-        )
+        names = {name: name for name in analysis.labels}
+        label = _choose("Show", "trace.label", names, "Whose findings, tables and timeline")
     with st.spinner("Analysing"):
         report = analysis.report(label)
         if not (report.kernels and report.ops_by_shape):
@@ -94,19 +90,19 @@ def _compare(page: Page, report: Report, before: Analysis | None) -> None:
 
 
 def _tabs(page: Page, analysis: Analysis, report: Report, before: Analysis | None) -> None:
-    view = TraceView(page, report)
-    draws = (
-        partial(summary.show, view),
-        partial(findings.show, view),
-        partial(roofline.show, view),
-        partial(listings.show_tables, view),
-        partial(timeline.show, view, partial(analysis.window, report.label)),
-        partial(_compare, page, report, before),
-    )
-    for tab, draw in zip(st.tabs(_TABS, key=TAB, on_change="rerun"), draws, strict=True):
+    draws: dict[str, Callable[[TraceView], None]] = {
+        "Summary": summary.show,
+        "Findings": findings.show,
+        "Roofline": roofline.show,
+        "Tables": listings.show_tables,
+        "Timeline": partial(timeline.show, look=partial(analysis.window, report.label)),
+        "Compare": lambda view: _compare(page, report, before),
+    }
+    tabs = st.tabs([*draws], key=TAB, on_change="rerun")
+    for tab, draw in zip(tabs, draws.values(), strict=True):
         if tab.open:
             with tab:
-                draw()
+                draw(TraceView(page, report))
 
 
 @one_line_errors()

@@ -57,25 +57,24 @@ def _ranking(rows: list[Record]) -> Chart:
     return plots.stacked_bars("Most recoverable time", key, axis, colours, bars)
 
 
+def _show_table(view: TraceView, title: str) -> None:
+    view.table(title, view.report.roofline.rows, search=search_box("roofline"), titled=False)
+
+
 def show(view: TraceView) -> None:
-    report, rows = view.report, view.report.roofline.rows
+    page, report, rows = view.page, view.report, view.report.roofline.rows
+    computing = [row for row in rows if row["flops"]]
     if report.roofline_note:
         st.info(report.roofline_note)
     if rows:
         if report.gpu:
-            view.chart(_ranking(rows))
-        view.page.takeaway(words(report.coverage))
-        if computing := [row for row in rows if row["flops"]]:
-            if report.gpu:
-                view.page.section("The roofline", lambda: view.chart(_scatter(report, computing)))
-            else:
-                view.chart(_scatter(report, computing))
-        view.page.section(
-            "Roofline by operator",
-            lambda: view.table(
-                "Roofline by operator", rows, search=search_box("roofline"), titled=False
-            ),
-        )
-        view.page.formulas([_FORMULA], "The formulas")
+            page.chart(_ranking(rows))
+        elif computing:
+            page.chart(_scatter(report, computing))
+        page.takeaway(words(report.coverage))
+        if report.gpu and computing:
+            page.section("The roofline", lambda: page.chart(_scatter(report, computing)))
+        page.section("Roofline by operator", _show_table, view, "Roofline by operator")
+        page.formulas([_FORMULA], "The formulas")
     if report.roofline.uncovered:
         view.table("Not covered", report.roofline.uncovered, folded=bool(rows))

@@ -36,7 +36,7 @@ def _breakdown(view: TraceView, title: str, rows: Sequence[Record], label: str) 
         key += f" The first {_MOST_BARS} of {len(bars):,}; the table has all."
     chart = plots.stacked_bars(title, key, plots.SECONDS, _COLOURS, bars[:_MOST_BARS])
     across_files = label == "trace" and len(rows) > 1
-    view.chart(replace(chart, origin=f"From {len(rows)} traces" * across_files))
+    view.page.chart(replace(chart, origin=f"From {len(rows)} traces" * across_files))
 
 
 def _headline(view: TraceView) -> None:
@@ -87,7 +87,7 @@ def _cpu_operators(view: TraceView) -> None:
     top = view.report.ops[:_TOP_OPERATORS]
     bars = [(operator["name"], {"self CPU": operator["self_cpu_s"]}) for operator in top]
     title, key = "Operators by CPU time", "Time in each, less the operators that it calls."
-    view.chart(plots.stacked_bars(title, key, plots.SECONDS, {"self CPU": BLUE}, bars))
+    view.page.chart(plots.stacked_bars(title, key, plots.SECONDS, {"self CPU": BLUE}, bars))
 
 
 def show(view: TraceView) -> None:

@@ -51,10 +51,10 @@ def show(view: TraceView, look: Callable[[float, float], Window]) -> None:
         if span := st.session_state[name]["selection"][SELECTION].get("x"):
             zoom(min(span) / scale, max(span) / scale)
 
-    view.chart(chart, key=name, on_select=on_drag)
+    view.page.chart(chart, key=name, on_select=on_drag)
     if window.left_out:
         st.caption(f"Not drawn, but in every table: {window.left_out}.")
     if window.memory:
-        view.page.section("Memory", lambda: view.chart(memory_chart(window)))
+        view.page.section("Memory", lambda: view.page.chart(memory_chart(window)))
     elif not window.has_memory:
         st.caption("For a memory curve, record with `profile_memory=True`.")

@@ -1,6 +1,7 @@
 """One drawing of a report: its charts and tables, each naming the trace that it came from."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 from urllib.parse import urlencode
@@ -13,13 +14,14 @@ from perfcore.hardware import catalogue, local
 from perfcore.traces import document
 from perfcore.traces.model import Record
 from perfcore.traces.report import Report
-from perfcore.ui.charts.style import Chart
 from perfcore.ui.frame.layout import Origin, Page
 
 TAB = "trace.tab"
 
 _LONG_TRACE_S = 0.02
 _TEXT_WIDTHS = {"name": 260, "kernel": 330, "shapes": 290, "what": 300, "detail": 300}
+_COLUMNS = {name: st.column_config.TextColumn(width=width) for name, width in _TEXT_WIDTHS.items()}
+_COLUMNS["experiment"] = st.column_config.LinkColumn(display_text="Open")
 
 
 def zoom(start_s: float, end_s: float, margin_share: float = 0.0) -> None:
@@ -45,11 +47,10 @@ def search_box(place: str) -> str:
 
 class TraceView:
     def __init__(self, page: Page, report: Report, **settings: Any) -> None:
-        self.page, self.report, self._settings = page, report, settings
-
-    def _origin(self, **settings: Any) -> Origin:
-        record = partial(document.provenance, self.report, **settings, **self._settings)
-        return Origin("trace", f"From the trace {units.clipped(self.report.heading, 110)}", record)
+        self.page, self.report = page, report
+        self._provenance = partial(document.provenance, report, **settings)
+        label = f"From the trace {units.clipped(report.heading, 110)}"
+        page.cite(Origin("trace", label, self._provenance), badge="From a trace")
 
     def url(self, experiment: Mapping[str, Any] | None) -> str | None:
         """Live on this machine's GPU. Without one, a large shape can only be predicted."""
@@ -58,9 +59,6 @@ class TraceView:
         if not local.gpus():
             settings["source"] = f"predicted-{self.report.gpu or catalogue.DEFAULT_GPU}"
         return f"{experiment['name']}?{urlencode({k: str(v).lower() for k, v in settings.items()})}"
-
-    def chart(self, chart: Chart, **selecting: Any) -> None:
-        self.page.chart(chart, self._origin(), **selecting)
 
     def table(
         self,
@@ -84,16 +82,10 @@ class TraceView:
                 | {"experiment": self.url(r["experiment"])}
                 for r in found
             ]
-        formats: dict[str, Any] = {
-            name: st.column_config.TextColumn(width=width) for name, width in _TEXT_WIDTHS.items()
-        }
-        formats |= {
-            "experiment": st.column_config.LinkColumn(display_text="Open"),
-            **(columns or {}),
-        }
+        formats = {**_COLUMNS, **(columns or {})}
         is_long = self.report.end_s > _LONG_TRACE_S and not any("calls" in k for k in found[0])
         unit = "ms" if is_long else "µs"  # a single kernel needs µs
-        origin = self._origin(search=search)
+        origin = replace(self.page.origin, record=partial(self._provenance, search=search))
         self.page.table(title, found, formats, origin=origin, time_unit=unit, **options)
 
 

@@ -30,6 +30,4 @@ def show(plan: Plan, setup: Setup) -> None:
         what += " It checks one GPU's batch, unsharded: several GPUs are predicted only."
     missing = importlib.util.find_spec("transformers") is None
     refusal = "It needs the transformers package: `pip install transformers`." if missing else ""
-    plan.page.section(
-        model_check.TITLE, model_check.show, plan, TRAIN_STEP, [settings], what, _metrics, refusal
-    )
+    model_check.show(plan, TRAIN_STEP, [settings], what, _metrics, refusal)

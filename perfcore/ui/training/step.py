@@ -214,7 +214,7 @@ def show(plan: Plan) -> None:
     memory = words(findings.fit(forecast), findings.largest_part(forecast))
     page.takeaway(memory, words(findings.limit(forecast), bold=True))
     st.caption(" ".join([plan.basis, *_caveats(forecast, checked=checked)]))
-    check.show(plan, forecast.setup)
+    page.section("Check on this GPU", check.show, plan, forecast.setup)
 
     def show_alternatives() -> None:
         page.table("What a change would do", _alternatives(forecast), time_unit="ms", titled=False)
