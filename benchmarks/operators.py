@@ -5,7 +5,7 @@ time. Without arguments it takes the reference traces, and skips where they are 
 """
 
 import argparse
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from statistics import fmean
@@ -34,7 +34,7 @@ def priced(path: Path) -> Iterator[tuple[Group, float | None]]:
         work, prediction = group.work, None
         if work and work.modelled:
             prediction = predict(work.kernel_calls(group.name, unit_of(group, work, sheet)), card)
-        yield group, prediction and prediction.kernel_time_s * group.calls
+        yield group, prediction.kernel_time_s * group.calls if prediction else None
 
 
 def main() -> None:
@@ -43,12 +43,12 @@ def main() -> None:
     rows = []
     for path in parser.parse_args().traces:
         all_s = modelled_s = 0.0
-        missed_s = Counter[str]()
+        missed_s = defaultdict[str, float](float)
         for group, predicted_s in priced(path):
             all_s += group.time_s
             if predicted_s is not None:
                 modelled_s += group.time_s
-                missed_s[group.name] += predicted_s - group.time_s  # type: ignore[assignment]
+                missed_s[group.name] += predicted_s - group.time_s
         if modelled_s:
             worst = max(missed_s, key=lambda name: abs(missed_s[name]))
             error = sum(missed_s.values()) / modelled_s

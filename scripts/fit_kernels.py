@@ -47,6 +47,7 @@ Key = tuple[str, str, str]  # a table, an entry and its field
 _FREE = (1e-300, 1e300)
 _STARTS: dict[str | tuple[str, ...], tuple[float, float, float]] = {
     "elementwise latency_cycles": (500, *_FREE),  # about one more trip to L2 and back
+    "operator elementwise element_cycles": (1, *_FREE),  # they spend many on their indices
     "token_cycles": (10, *_FREE),
     "step_cycles": (0.1, *_FREE),
     "mask_cycles": (0.01, *_FREE),
@@ -119,7 +120,7 @@ def timings(gpu: str) -> Iterator[Timed]:
 
 
 def neutral(key: Key) -> tuple[float, float, float]:
-    name = f"{key[0]} {key[2]}"
+    name = f"{'operator ' * (':' in key[1])}{key[0]} {key[2]}"
     return next(value for ending, value in _STARTS.items() if name.endswith(ending))
 
 

@@ -9,7 +9,7 @@ import json
 import math
 import statistics
 import sys
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -34,7 +34,9 @@ from perfcore.costmodel.kernels import Cost, Elementwise, FusedAttention, Implic
 from perfcore.costmodel.predict import gap_s
 
 GPU = "h100-sxm"
-_LAST = ("rare convolution",)  # these share kernels with a family that has better timings of them
+# These share kernels with a family that has better timings of them.
+_LAST = ("rare convolution", "batch norm")
+_FEWEST = 20  # timings, for kernels to be fitted ahead of others
 _FULL_WEIGHT_S = 50e-6  # shorter kernels count for less, as they do in a model's step
 
 
@@ -50,13 +52,15 @@ def _family(call: KernelCall) -> str:
     kernel = call.kernel
     if isinstance(kernel, Elementwise | ImplicitGemm) and ":" in kernel.kind:
         return kernel.kind.partition(":")[0]
-    return "other attention" if isinstance(kernel, FusedAttention) and kernel.extras else ""
+    if isinstance(kernel, FusedAttention) and (kernel.extras or kernel.backend == "efficient"):
+        return "other attention"
+    return ""
 
 
-def timings(card: Card) -> Iterator[tuple[Call, Timed]]:
+def timings(card: Card, every: int = 1) -> Iterator[tuple[Call, Timed]]:
     """Each is filed under its family. Its time includes the gaps that a prediction includes."""
     for path in sorted((TIMINGS / "operators").glob(f"{GPU}*.json*")):
-        for row in json.loads(files.read_text(path, 10**8))["rows"]:
+        for row in json.loads(files.read_text(path, 10**8))["rows"][::every]:
             arguments = tuple(map(_argument, row["arguments"]))
             call = Call(row["name"], arguments, element_bytes=row["element_bytes"])
             try:
@@ -70,7 +74,7 @@ def timings(card: Card) -> Iterator[tuple[Call, Timed]]:
             yield call, Timed(GPU, family, cost, time_s, min(time_s / _FULL_WEIGHT_S, 1) ** 0.5)
 
 
-def _values(fit: fits.Fit) -> dict[Key, float]:
+def values_of(fit: fits.Fit) -> dict[Key, float]:
     return {
         (table, entry, name): value
         for table in fits.TABLES
@@ -83,14 +87,37 @@ def _is_ours(key: Key) -> bool:
     return key[0] == "scores" or ":" in key[1]
 
 
+def _unknown(timed: Timed, card: Card, known: Mapping[Key, float]) -> set[Key]:
+    """The numbers that it depends on, less those of rows or loops that its kernels do not have."""
+    idle = set()
+    for call in timed.cost.kernels:
+        if isinstance(kernel := call.kernel, Elementwise):
+            names = ["row_cycles", "row_latency_cycles"] * (not kernel.width)
+            names += ["step_cycles"] * (not kernel.steps)
+            idle |= {("elementwise", kernel.kind, name) for name in names}
+    return {key for key in keys_of(timed, card) if key not in known} - idle
+
+
 def fit_family(card: Card, timed: Sequence[Timed], held: Mapping[Key, float]) -> dict[Key, float]:
-    """The numbers that these timings depend on, and that are not yet known."""
-    users = defaultdict(list)
-    for index, each in enumerate(timed):
-        for key in keys_of(each, card):
-            if key not in held:
+    """Timings with the fewest unknown kernels go first, so that each fit is a small one."""
+    values, waiting = dict(held), {i: _unknown(each, card, held) for i, each in enumerate(timed)}
+    while waiting := {index: keys for index, keys in waiting.items() if keys}:
+        entries = {index: frozenset(key[:2] for key in keys) for index, keys in waiting.items()}
+        counts = Counter(entries.values())
+        chosen = min(
+            counts, key=lambda own: (counts[own] < _FEWEST, len(own), -counts[own], sorted(own))
+        )
+        if (
+            timed[0].experiment == "other attention"
+        ):  # attention's are too few to be told apart in turn
+            chosen = frozenset().union(*counts)
+        users = defaultdict(list)
+        for index in [index for index in waiting if entries[index] <= chosen]:
+            for key in waiting[index]:
                 users[key].append(index)
-    return fit_numbers({GPU: card}, timed, users, held)
+        values |= fit_numbers({GPU: card}, timed, users, values)
+        waiting = {i: {key for key in keys if key[:2] not in chosen} for i, keys in waiting.items()}
+    return values
 
 
 def _spread(card: Card, timed: Sequence[Timed]) -> float:
@@ -106,7 +133,7 @@ def main(chosen: Sequence[str]) -> None:
     families = sorted(filter(None, by_family), key=lambda name: (name in _LAST, name))
     values = {
         key: value
-        for key, value in _values(fits.fit_for(card.device.capability)).items()
+        for key, value in values_of(fits.fit_for(card.device.capability)).items()
         if not _is_ours(key)
         or (
             chosen

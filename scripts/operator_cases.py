@@ -234,7 +234,8 @@ class Draw(Random):
         kind = self.choice(
             (torch.optim.AdamW, torch.optim.AdamW, partial(torch.optim.SGD, momentum=0.9))
         )
-        optimizer = kind(weights, **{self.choice(("fused", "fused", "foreach")): True})
+        options: dict[str, Any] = {self.choice(("fused", "fused", "foreach")): True}
+        optimizer = kind(weights, **options)
         optimizer.step()  # which makes its state
         return optimizer.step
 

@@ -131,4 +131,4 @@ def test_the_script_makes_part_of_the_fit_again_from_the_kept_timings(script):
 
     assert mean_error(made[gpus[0]].fit) == pytest.approx(mean_error(HOPPER), abs=0.005)
     text = script["as_toml"](made[gpus[0]], HOPPER.spreads, len(timed))
-    assert fits.parse(text).attention == made[gpus[0]].fit.attention
+    assert fits.parse(text).attention.items() >= made[gpus[0]].fit.attention.items()

@@ -20,6 +20,8 @@ _DECLARATIONS = (
     "profiler:PROFILER",
     "decode:DECODE",
     "linear:LINEAR",
+    "convolution:CONVOLUTION",
+    "normalisation:NORMALISATION",
     "bmm:BMM",
     "train_step:TRAIN_STEP",
     "generate:GENERATE",

@@ -45,7 +45,9 @@ def _argument(dims: Any, kind: Any, strides: Any, value: Any) -> Argument:
     if (dtype := _dtype(kind)) and (sizes := _sizes(dims)) is not None:
         return Tensor(sizes, dtype, _sizes(strides))
     if kind == "TensorList" and isinstance(dims, list):
-        return [Tensor(s, UNKNOWN_DTYPE) for item in dims if (s := _sizes(item)) is not None]
+        steps = chain(strides if isinstance(strides, list) else (), repeat(None))
+        parts = zip(map(_sizes, dims), map(_sizes, steps), strict=False)
+        return [Tensor(sizes, UNKNOWN_DTYPE, own) for sizes, own in parts if sizes is not None]
     return value if isinstance(value, str) and value else None
 
 

@@ -80,6 +80,14 @@ class Tensor:
         storage = self.storage and Storage(-1, 0, 2**62, self.element_bytes)
         return Tensor(tuple(sizes), self.dtype, None, storage)
 
+    def in_layout(self, channels_last: bool) -> "Tensor":
+        """A new batch of images of the same size, in NHWC or NCHW."""
+        sizes, dense = self.sizes, self.resized(self.sizes)
+        if not channels_last:
+            return dense
+        batch, *spatial, _ = self.resized((sizes[0], *sizes[2:], sizes[1])).all_strides
+        return replace(dense, strides=(batch, 1, *spatial))
+
     @property
     def stored_bytes(self) -> int:
         """An expanded dimension, whose stride is 0, is stored once."""
@@ -178,13 +186,10 @@ class Work:
 
         `unit` is the work's own, or tf32 where fp32 runs as that.
         """
-        others = (_in_unit(call, unit) if call.flops else call for call in self.helpers)
-        return [self.kernel_call(name, unit), *others]
-
-    def kernel_call(self, name: str, unit: str) -> KernelCall:
         flops = 0 if self.only_moves else self.flops - sum(call.flops for call in self.helpers)
         moved_bytes = self.traffic_bytes if self.kernel_bytes is None else self.kernel_bytes
-        return _in_unit(KernelCall(name, flops, moved_bytes, kernel=self.kernel), unit)
+        main = _in_unit(KernelCall(name, flops, moved_bytes, kernel=self.kernel), unit)
+        return [main, *(_in_unit(call, unit) if call.flops else call for call in self.helpers)]
 
 
 def _in_unit(call: KernelCall, unit: str) -> KernelCall:
@@ -193,15 +198,24 @@ def _in_unit(call: KernelCall, unit: str) -> KernelCall:
 
 
 def launch(
-    kind: str, elements: float, traffic_bytes: float, *, blocks: float = 0, steps: float = 0
+    kind: str,
+    elements: float,
+    traffic_bytes: float,
+    *,
+    blocks: float = 0,
+    steps: float = 0,
+    reused_bytes: float = 0,
 ) -> KernelCall:
     """One of PyTorch's kernels. `blocks` share its elements, where too few can leave SMs idle.
 
     In a network, about half of what it moves has just been written by the kernel before it.
+    `reused_bytes` is what L2 must hold for its reads to hit, where that is something else.
     """
     width = max(round(elements / blocks), 1) if blocks else 0
     elements = width * max(round(blocks), 1) if blocks else round(elements)
-    kernel = Elementwise(kind, elements, width, round(traffic_bytes / 2), True, steps)
+    kernel = Elementwise(
+        kind, elements, width, round(reused_bytes or traffic_bytes / 2), True, steps
+    )
     return KernelCall(kind, 0, traffic_bytes, kernel=kernel)
 
 

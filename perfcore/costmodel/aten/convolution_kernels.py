@@ -56,7 +56,7 @@ class Convolution:
         elif self._is_matmul(direction):
             plan = self._matmul(direction)
         elif self._is_direct(direction):
-            plan = Plan([self._direct(direction)])
+            plan = Plan([self._direct()])
         else:
             plan = self._implicit_gemm(direction)
         flops = 2 * prod(self.y) * self.weight[1] * self.taps
@@ -73,7 +73,11 @@ class Convolution:
             kind = f"rare convolution: depthwise 3D {direction} {layout}"
         elif self.channels_last:
             kind += " strided" if self.is_strided and direction != "input gradient" else ""
-            if direction == "weight gradient":  # a block walks over one image
+            if direction == "forward" and (made[0] < 8 or self.element_bytes > 2):
+                kind = "depthwise: forward NHWC general"
+            if direction == "weight gradient" and self.element_bytes > 2 and self.taps > 25:
+                kind = "rare convolution: depthwise fp32 weight gradient"
+            elif direction == "weight gradient":  # a block walks over one image
                 blocks = made[0] * -(-made[1] // 32) * -(-made[2] // 32)
         elif direction == "weight gradient":
             elements = made[0] * made[1] * padded(prod(made[2:]), 32) * self.taps
@@ -113,16 +117,21 @@ class Convolution:
         return Plan([KernelCall("", 0, self.traffic_bytes, kernel=gemm)])
 
     def _is_direct(self, direction: Direction) -> bool:
-        """An image's few channels are not worth transposing and padding, so CUDA cores do it."""
-        few = self.x[1] <= 4 and len(self.x) < 5 and self.element_bytes == 2
-        return few and direction == "forward" and not self.channels_last and self.y[1] < _WIDE_STEM
+        """An image's few channels are seldom worth padding, so CUDA cores do a network's stem."""
+        if direction != "forward" or self.x[1] > 3 or self.element_bytes > 2:
+            return False
+        if len(self.x) == 5:
+            return self.y[1] < _WIDE_STEM / 2
+        if self.channels_last:
+            return self.y[1] <= 32
+        large_filter = self.taps >= 32 * 32 or (self.taps == 7 * 7 and self.y[1] > 32)
+        return self.y[1] < _WIDE_STEM and not large_filter
 
-    def _direct(self, direction: Direction) -> KernelCall:
+    def _direct(self) -> KernelCall:
+        name = "3D" if len(self.x) == 5 else "NHWC" if self.channels_last else "NCHW"
         elements = prod(self.y) // self.y[1] * padded(self.y[1], 32)
         steps = elements * padded(self.weight[1] * self.taps, 8)
-        return launch(
-            f"rare convolution: direct {direction}", elements, self.traffic_bytes, steps=steps
-        )
+        return launch(f"rare convolution: direct {name}", elements, self.traffic_bytes, steps=steps)
 
     def _implicit_gemm(self, direction: Direction) -> Plan:
         groups, aligned = self.groups, max(_ALIGNED_BYTES // self.element_bytes, 1)
@@ -137,7 +146,7 @@ class Convolution:
             sizes = filters, channels * self.taps, y_pixels, 1
         kind = f"convolution: {direction}"
         if min(self.x[1], self.y[1]) < 8:
-            kind = f"rare convolution: thin {direction}"
+            kind = f"rare convolution: {'stem' if self.x[1] < 8 else 'head'} {direction}"
         elif groups > 1:
             kind = f"rare convolution: grouped {direction}"
         elif self.is_strided and direction == "input gradient":

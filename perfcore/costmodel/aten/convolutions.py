@@ -1,7 +1,6 @@
 """Convolutions' calls. Their FLOPs are counted as the direct algorithm does them."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from itertools import compress
 from math import prod
 from typing import NamedTuple
@@ -49,14 +48,6 @@ def _is_channels_last(x: Tensor, weight: Tensor) -> bool:
     )
 
 
-def _in_layout(tensor: Tensor, channels_last: bool) -> Tensor:
-    sizes, dense = tensor.sizes, tensor.resized(tensor.sizes)
-    if not channels_last:
-        return dense
-    batch, *spatial, _ = Tensor((sizes[0], *sizes[2:], sizes[1]), tensor.dtype).all_strides
-    return replace(dense, strides=(batch, 1, *spatial))
-
-
 def _work(
     call: Call,
     x: Tensor,
@@ -89,7 +80,7 @@ def _work(
     copies = [
         iterated("", [tensor], wanted)
         for tensor in ((x, weight, y) if call.name == BACKWARD else (x, weight))
-        if call.followed and tensor.steps != (wanted := _in_layout(tensor, last)).steps
+        if call.followed and tensor.steps != (wanted := tensor.in_layout(last)).steps
     ]
     workspace_bytes = max(plan.workspace_bytes for plan in plans)
     workspace_bytes += sum(round(copy.traffic_bytes / 2) for copy in copies)

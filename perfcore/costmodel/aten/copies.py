@@ -24,6 +24,11 @@ FACTORIES = aten(
     "rand_like randn_like new_zeros new_ones new_full"
 )
 COPIES = aten("copy clone _to_copy repeat constant_pad_nd slice_backward select_backward")
+# Each element of the result works out an index of its own, as those of `flip` do.
+REINDEXED = aten(
+    "reflection_pad1d reflection_pad2d reflection_pad3d replication_pad1d replication_pad2d "
+    "replication_pad3d im2col pixel_shuffle pixel_unshuffle channel_shuffle"
+)
 SHIFTS = aten("flip roll")
 GATHERS = aten("embedding index index_select gather take")
 SCATTERS = aten("index_copy scatter scatter_add index_add", in_place=True)
@@ -37,7 +42,7 @@ def _work(read: Sequence[Tensor], output: Tensor, more_bytes: int = 0) -> Work:
 
 
 def _written(call: Call, output: Tensor) -> Work:
-    random = launch("activation: dropout", output.elements, output.dense_bytes)
+    random = launch("activation: random", output.elements, output.dense_bytes)
     is_random = any(word in call.name for word in ("rand", "normal", "uniform", "bernoulli"))
     return _work([], output).run_as(random if is_random else filled(output))
 
@@ -56,7 +61,7 @@ def copy_into(call: Call) -> Work:
 
 
 def copy(call: Call) -> Work:
-    source, output = call.inputs()[-1], call.outputs()[0]
+    output, source = call.outputs()[0], call.tensor(int(call.name == "aten::copy"))
     work = _work(call.inputs(), output)
     if call.name == "aten::repeat":
         moved = launch(
@@ -79,6 +84,11 @@ def shift(call: Call) -> Work:
     return work.run_as(
         *[launch(f"indexing: {name}", x.elements, work.traffic_bytes)] * max(passes, 1)
     )
+
+
+def reindexed(call: Call) -> Work:
+    work = _work(call.tensors(), output := call.outputs()[0])
+    return work.run_as(launch("indexing: flip", output.elements, work.traffic_bytes))
 
 
 def _gathered(call: Call) -> tuple[Tensor, list[Tensor], Tensor]:
@@ -122,15 +132,13 @@ def _sorted_sum(values: Tensor, rows: int, table_rows: int, name: str) -> list[K
     """Rows with equal indices are sorted together and added up, so that no atomics are needed."""
     distinct = min(rows, table_rows) * values.elements / max(rows, 1)
     moved_bytes = values.dense_bytes + distinct * values.element_bytes
-    if name == "embedding" and rows <= _UNSORTED_ROWS:
+    if name == "put":  # a block adds up all the rows of one index; its latency includes the sort
+        blocks = min(rows, table_rows)
+        return [launch("indexing: put sum", values.elements, moved_bytes, blocks=blocks)]
+    if rows <= _UNSORTED_ROWS:
         return [launch("indexing: few rows", rows * 32, moved_bytes, blocks=1)]
-    blocks = min(rows, table_rows) if name == "put" else 0
-    return [
-        launch(
-            f"indexing: {name} sum", values.elements, moved_bytes, steps=distinct, blocks=blocks
-        ),
-        launch("indexing: sort", rows, 32 * rows),
-    ]
+    summing = launch("indexing: embedding sum", values.elements, moved_bytes, steps=distinct)
+    return [summing, launch("indexing: sort", rows, 32 * rows)]
 
 
 def embedding_backward(call: Call) -> Work:
@@ -139,7 +147,7 @@ def embedding_backward(call: Call) -> Work:
         call.tensor(1),
         call.numbers(2) or [0],
     )
-    if not rows:
+    if rows < 1:
         raise NoModelError("the size of its table is not recorded")
     table = gradient.resized((rows, gradient.sizes[-1]))
     touched = gradient.resized((min(rows, indices.elements), gradient.sizes[-1]))
@@ -158,9 +166,10 @@ def concatenation(call: Call) -> Work:
     if call.results:
         work = _work(parts, call.results[0])
     parts = [part for part in parts if part.elements]
-    kind = "indexing: cat strided"
-    if all(part.is_channels_last for part in parts):
-        kind = "indexing: cat channels last"
-    elif all(part.is_contiguous for part in parts):
-        kind = "indexing: cat"
+    kind = "indexing: cat"
+    if not all(part.is_contiguous for part in parts):
+        last = all(part.is_channels_last for part in parts)
+        kind += " channels last" if last else " strided"
+        # The general kernel gives every part as many blocks, so the largest sets the time.
+        elements = len(parts) * max(part.elements for part in parts)
     return work.run_as(launch(kind, elements, work.traffic_bytes))

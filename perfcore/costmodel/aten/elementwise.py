@@ -27,7 +27,7 @@ _INPUTS = {
     "hardswish_backward hardsigmoid_backward mish_backward softplus_backward "
     "atan2 xlogy _prelu_kernel __and__ __or__ "
     f"native_dropout_backward _masked_scale {_COMPARISONS}",
-    3: "where addcmul addcdiv lerp clamp",
+    3: "where addcmul addcdiv lerp clamp log_sigmoid_backward",
 }
 POINTWISE = {
     name: inputs for inputs, names in _INPUTS.items() for name in aten(names, in_place=True)
@@ -98,10 +98,11 @@ def _loops(output: Tensor, inputs: Sequence[Tensor]) -> list[tuple[int, list[int
 
 def iterated(name: str, inputs: Sequence[Tensor], output: Tensor) -> KernelCall:
     """The kernel that TensorIterator picks. Wide loads need operands of one layout and dtype."""
-    inputs = [tensor for tensor in inputs if tensor.sizes]
+    # A Python number is recorded as a tensor without dimensions, but is no operand.
+    inputs = [t for t in inputs if t.sizes or t.dtype not in ("fp64", "int64")]
     elements, traffic_bytes = output.elements, stored_bytes(inputs) + output.dense_bytes
     loops = _loops(output, inputs)
-    casts = len({t.dtype for t in (output, *inputs)} - {"bool"}) > 1
+    casts = len({t.dtype for t in (output, *inputs) if t.sizes} - {"bool"}) > 1
     if len(loops) <= 1 and all(stride == 1 for _, strides in loops for stride in strides):
         kind = _KINDS.get(name, "copy")
         if casts and len(inputs) > 1:
@@ -116,6 +117,8 @@ def iterated(name: str, inputs: Sequence[Tensor], output: Tensor) -> KernelCall:
     apart = [s * t.element_bytes for s, t in zip(strides[1:], inputs, strict=True) if s > 1]
     if apart:
         sectors = sum(min(size, _WARP) * min(gap / _SECTOR_BYTES, 1) for gap in apart) / _WARP
+        # Neighbouring warps find them in L1, the less often the longer the loop is.
+        sectors *= min(size / _CACHED_ROWS, 1) ** 0.5
         kind = "strided: transposed" + (" far" if size > _CACHED_ROWS else "")
         return launch(kind, elements, traffic_bytes, steps=elements * sectors)
     kind = "strided: casting" if casts else f"strided: {_size_name(output)}"

@@ -5,13 +5,16 @@ the others read their input twice.
 """
 
 from collections.abc import Callable
+from functools import partial
 from math import prod
 
 from perfcore.costmodel.aten.call import Call, Tensor, Work, aten, launch, padded
 from perfcore.costmodel.aten.elementwise import made_contiguous, one_pass
+from perfcore.costmodel.aten.reductions import reduced
 from perfcore.costmodel.kernels import KernelCall
 
 _BLOCK_THREADS = 512
+_RUNNING_BLOCKS = 264  # two on each of 132 SMs
 _MANY_ROWS = 64 * 1024  # from here, layer norm spreads its weight's gradient over rows too
 
 
@@ -30,32 +33,52 @@ def _threads(elements: int) -> int:
     return padded(elements, min(max(1 << (elements - 1).bit_length(), 32), _BLOCK_THREADS))
 
 
-def batch_norm_kernels(
-    x: Tensor, *, backward: bool, training: bool, cudnn: bool
-) -> list[KernelCall]:
+def _by_channel(x: Tensor, name: str, backward: bool, training: bool) -> list[KernelCall]:
     """In NCHW one block sums each channel, so that few channels leave most SMs idle."""
     (batch, channels), pixels, size_bytes = x.sizes[:2], prod(x.sizes[2:]), x.dense_bytes
-    last = x.is_channels_last or pixels == 1
-    elements = x.elements if last else batch * channels * _threads(pixels)
-    name = f"batch norm: {'cuDNN ' * cudnn}{'NHWC' if last else 'NCHW'}"
-    blocks = 0 if last else channels
+    threads = batch * channels * _threads(pixels)
+    # A block reads its channel again at once, so L2 need hold only the running blocks'.
+    held_bytes = size_bytes * min(_RUNNING_BLOCKS / channels, 1)
+    whole = partial(launch, blocks=channels, steps=threads, reused_bytes=held_bytes)
     if backward:
-        kind = f"{name} backward" + (" frozen" if last and not (training or cudnn) else "")
-        if last and not cudnn:
-            sums = launch(f"{name} gradient sums", elements, 2 * size_bytes, steps=channels * 1024)
-            return [launch(kind, elements, 3 * size_bytes), sums]
-        return [launch(kind, elements, 5 * size_bytes, blocks=blocks, steps=x.elements)]
-    if cudnn and training:
-        return [launch(f"{name} training", x.elements, 3 * size_bytes, blocks=blocks)]
-    if last and len(x.sizes) == 5 and not (cudnn or training):
-        name += " 3D"
-    steps = 0 if last else 32 * batch * channels
-    kernels = [launch(f"{name} scale", x.elements, 2 * size_bytes, steps=steps)]
-    if training:
-        steps = channels * 1024
-        kernels.append(
-            launch(f"{name} statistics", elements, size_bytes, blocks=blocks, steps=steps)
+        turns = batch * channels * padded(pixels, _BLOCK_THREADS)
+        return [whole(f"{name} backward", turns, 5 * size_bytes)]
+    if training and "cuDNN" in name:
+        return [whole(f"{name} training", x.elements, 3 * size_bytes)]
+    scale = launch(f"{name} scale", x.elements, 2 * size_bytes, steps=32 * batch * channels)
+    sums = launch(f"{name} statistics", threads, size_bytes, blocks=channels, steps=1024 * channels)
+    return [scale, sums] if training else [scale]
+
+
+def _by_pixel(x: Tensor, name: str, backward: bool, training: bool) -> list[KernelCall]:
+    """In NHWC up to 128 blocks share each strip of 32 channels."""
+    channels, size_bytes = x.sizes[1], x.dense_bytes
+    if "cuDNN" in name:
+        kind, passes = (
+            ("backward", 5) if backward else ("training", 3) if training else ("scale", 2)
         )
+        return [launch(f"{name} {kind}", x.elements, passes * size_bytes)]
+    strips, pixels = -(-channels // 32), x.elements // channels
+    elements, blocks = (
+        pixels * padded(channels, min(channels, 32)),
+        strips * min(-(-pixels // 256), 128),
+    )
+    striped = partial(launch, elements=elements, blocks=blocks, steps=_BLOCK_THREADS * blocks)
+    kind = f"{name} " + ("backward" if backward else "scale")
+    moved_bytes = (2 + backward) * size_bytes
+    # PyTorch has only general kernels for volumes, and for the gradient with frozen statistics.
+    if backward and not training:
+        kernels = [launch(f"{kind} frozen", x.elements, moved_bytes)]
+    elif len(x.sizes) == 5:
+        kernels = [launch(f"{kind} 3D" + " frozen" * (not training), x.elements, moved_bytes)]
+    else:
+        kernels = [striped(kind, traffic_bytes=moved_bytes)]
+    if backward:
+        kernels.append(striped(f"{name} gradient sums", traffic_bytes=2 * size_bytes))
+    elif training and len(x.sizes) == 5:
+        kernels += reduced(x, (0, 2, 3, 4), "variance")
+    elif training:
+        kernels.append(striped(f"{name} statistics", traffic_bytes=size_bytes))
     return kernels
 
 
@@ -70,7 +93,9 @@ def batch_norm(call: Call) -> Work:
         cudnn = x.dtype in ("fp32", "fp16") and weights[:2] == ["fp32"] * 2 and len(x.sizes) > 2
     flags = [each for each in call.arguments if each in ("True", "False")]
     training = flags[0] == "True" if flags else "no_training" not in call.name
-    return work.run_as(*batch_norm_kernels(x, backward=backward, training=training, cudnn=cudnn))
+    last = x.is_channels_last or prod(x.sizes[2:]) == 1
+    name = f"batch norm: {'cuDNN ' * cudnn}{'NHWC' if last else 'NCHW'}"
+    return work.run_as(*(_by_pixel if last else _by_channel)(x, name, backward, training))
 
 
 def layer_norm(call: Call) -> Work:
@@ -82,7 +107,7 @@ def layer_norm(call: Call) -> Work:
     rows = max(x.elements // max(width, 1), 1)
     name = "layer norm: " + ("RMS " if "rms" in call.name else "")
     kind = name + ("backward" if backward else "forward")
-    kind += " fp32" if x.element_bytes > 2 and "rms" not in call.name else ""
+    kind += " fp32" if x.element_bytes > 2 else ""
     kernels = [launch(kind, x.elements, work.traffic_bytes, blocks=rows, steps=128 * rows)]
     wanted = call.numbers(len(call.arguments) - 1)
     if backward and (any(wanted[1:]) or not wanted):

@@ -35,12 +35,15 @@ def _work(
     backward = "backward" in call.name
     work = one_pass("pointwise", [read], made)
     kind = f"pooling: {name}{' backward' * backward} {'NHWC' if read.is_channels_last else 'NCHW'}"
-    blocks = 0
-    if kind == "pooling: linear NCHW":  # a thread makes one pixel of every image and channel
-        blocks = -(-prod(made.sizes[2:]) // _BLOCK_THREADS)
-    kernel = launch(
-        kind, made.elements, work.traffic_bytes + more_bytes, steps=steps, blocks=blocks
-    )
+    elements, blocks, pixels = made.elements, 0, prod(made.sizes[2:])
+    # These threads loop over the batch, so that small images leave most SMs idle.
+    if kind == "pooling: linear NCHW":
+        blocks, steps = -(-pixels // _BLOCK_THREADS), elements
+        elements = blocks * _BLOCK_THREADS * prod(made.sizes[:2])
+    elif kind == "pooling: nearest backward NCHW":
+        blocks = -(-pixels * made.sizes[1] // _BLOCK_THREADS)
+        elements = blocks * _BLOCK_THREADS * made.sizes[0]
+    kernel = launch(kind, elements, work.traffic_bytes + more_bytes, steps=steps, blocks=blocks)
     zeroed = backward and call.followed and name in ("max", "adaptive", "linear")
     return work.run_as(kernel, *[filled(made)] * zeroed)
 

@@ -97,15 +97,14 @@ def _pairs(call: Call, queries: int, keys: int, causal: bool) -> float:
     return min(pairs, (queries - min(window, queries) / 2) * window) if 0 < window < keys else pairs
 
 
-def _extras(call: Call, q: Tensor, *, biased: bool) -> tuple[str, ...]:
-    """What a score costs beyond plain attention's. The memory-efficient kernel is flash's elder."""
+def _extras(call: Call, backend: str, head_dim: int, keys: int, *, biased: bool) -> tuple[str, ...]:
+    """What a score costs beyond plain attention's."""
     rate = str(call.at(ATTENTIONS[call.name].dropout))
     present = {
-        "efficient": "efficient" in call.name and q.dtype != "fp32",
-        "fp32": q.dtype == "fp32",
-        "bias": biased and (q.dtype != "fp32"),
+        "bias": biased,
         "dropout": re.fullmatch(r"0?\.0*[1-9][0-9]*", rate),
-        "odd head": "cudnn" in call.name and q.sizes[3] % 64 and q.sizes[3] > 32,
+        "misaligned bias": backend == "cudnn" and biased and keys % 8,
+        "odd head": backend == "cudnn" and head_dim % 64 and head_dim > 32,
     }
     return tuple(name for name, is_present in present.items() if is_present)
 
@@ -133,9 +132,9 @@ def attention(call: Call) -> Work:
     bias_bytes = bias.stored_bytes if isinstance(bias, Tensor) and bias.sizes else 0
     kv_heads, kernel = k.sizes[head_axis], None
     if q.dtype in ("fp16", "bf16", "fp32") and q.elements and k.elements:
-        backend, group = "cudnn" if "cudnn" in call.name else "flash", max(heads // kv_heads, 1)
-        sizes = batch * heads, group, queries, q.sizes[3]
-        extras = _extras(call, q, biased=bias_bytes > 0)
+        backend = next((name for name in ("cudnn", "efficient") if name in call.name), "flash")
+        sizes = batch * heads, max(heads // kv_heads, 1), queries, q.sizes[3]
+        extras = _extras(call, backend, q.sizes[3], keys, biased=bias_bytes > 0)
         other_keys = 0 if keys == queries else keys
         kernel = FusedAttention(backend, backward, *sizes, causal, keys=other_keys, extras=extras)
     params = {"batch": batch, "heads": heads, "kv_heads": kv_heads, "seq": queries}

@@ -26,6 +26,7 @@ _KINDS = {
     for name in aten(names)
 }
 _RESIDENT_BLOCKS = 2112  # that PyTorch spreads a sum of columns over, on 132 SMs
+_SHARED_BYTES = 48 * 1024  # a softmax reads a longer row from L2 or DRAM again
 _BLOCK_COLUMNS, _BLOCK_ROWS = 128, 64
 
 
@@ -34,15 +35,32 @@ def reduced(x: Tensor, axes: Collection[int], kind: str = "sum") -> list[KernelC
     rows = prod(size for axis, size in enumerate(x.sizes) if axis in axes)
     outputs = x.elements // max(rows, 1)
     traffic_bytes = x.stored_bytes + outputs * x.element_bytes
-    moving = [axis for axis, size in enumerate(x.sizes) if size > 1]
-    if not moving or min(moving, key=x.all_strides.__getitem__) in axes:
-        return [launch(f"reduction: {kind} of rows", x.elements, traffic_bytes, steps=32 * outputs)]
-    kernels = [launch(f"reduction: {kind} of columns", x.elements, traffic_bytes, steps=outputs)]
+    name = f"reduction: {kind} of"
+    is_summed = [
+        axis in axes
+        for _, axis in sorted((stride, axis) for axis, stride in enumerate(x.all_strides))
+        if x.sizes[axis] > 1
+    ]
+    if not is_summed or is_summed[0]:
+        # Wide loads need the summed dimensions to lie together.
+        apart = kind == "sum" and is_summed != sorted(is_summed, reverse=True)
+        name += " scattered rows" if apart else " rows"
+        return [launch(name, x.elements, traffic_bytes, steps=32 * outputs)]
     # Blocks that share a column leave their parts for the last of them to add, one by one.
-    parts = min(_RESIDENT_BLOCKS // max(-(-outputs // _BLOCK_COLUMNS), 1), rows // _BLOCK_ROWS)
-    if parts > 1 and rows >= 1024:
-        kernels.append(launch("reduction: merge", parts, 0, blocks=1))
-    return kernels
+    strips = max(-(-outputs // _BLOCK_COLUMNS), 1)
+    parts = min(_RESIDENT_BLOCKS // strips, rows // _BLOCK_ROWS)
+    if parts <= 1 or rows < 1024:
+        return [
+            launch(
+                f"{name} short columns",
+                x.elements,
+                traffic_bytes,
+                blocks=strips,
+                steps=32 * outputs,
+            )
+        ]
+    merge = launch("reduction: merge" + " variances" * (kind == "variance"), parts, 0, blocks=1)
+    return [launch(f"{name} columns", x.elements, traffic_bytes), merge]
 
 
 def reduction(call: Call) -> Work:
@@ -74,7 +92,8 @@ def softmax(call: Call) -> Work:
         lanes = 1 << (width - 1).bit_length()
         kernel = launch(f"{name} by warps", rows * lanes, moved_bytes, steps=32 * rows)
     else:
-        size = "long" if width * x.element_bytes > 48 * 1024 else "short"
+        is_long = width * x.element_bytes > _SHARED_BYTES
+        size = ("long fp32" if x.element_bytes > 2 else "long") if is_long else "short"
         kernel = launch(
             f"{name} {size} rows", x.elements, moved_bytes, blocks=rows, steps=1024 * rows
         )
@@ -93,9 +112,10 @@ def nll_loss(call: Call) -> Work:
     x, labels = call.tensor(int(backward)), call.tensor(1 + backward)
     work = one_pass("pointwise", [labels], x.resized(labels.sizes))
     kind = "loss: labels" + (" backward" if backward else "")
-    picking = launch(
-        kind, labels.elements, work.traffic_bytes, blocks=0 if "2d" in call.name else 1
-    )
+    picking = launch("indexing: flip", labels.elements, work.traffic_bytes)
+    if "2d" not in call.name:  # 32 to 1024 threads, each of which waits for its loads in turn
+        threads = 32 if backward else min(max(labels.elements // 16, 32), 1024)
+        picking = launch(kind, -(-labels.elements // threads) * 1024, work.traffic_bytes, blocks=1)
     if backward and call.followed:
         return per_element(call).run_as(picking, filled(x))
     return work.run_as(picking)
@@ -106,7 +126,7 @@ def pointwise_loss(call: Call) -> Work:
     if "backward" in call.name:
         inputs, x = call.tensors(range(3)), call.tensor(1)
         work = one_pass("pointwise", inputs, x.resized(x.sizes))
-        spread = launch("loss: backward", x.elements, work.traffic_bytes)
+        spread = iterated("", inputs, x.resized(x.sizes))
         return work.run_as(spread, *[filled(x)] * call.followed)
     inputs, x = call.tensors(range(2)), call.tensor(0)
     work = one_pass("pointwise", inputs, x.resized(x.sizes)).run_as(iterated("", inputs, x))

@@ -29,6 +29,7 @@ _FORMULAS: dict[str, Callable[[Call], Work]] = {
     **norms.FORMULAS,
     **reductions.FORMULAS,
     **pooling.FORMULAS,
+    **dict.fromkeys(copies.REINDEXED, copies.reindexed),
     **dict.fromkeys(copies.SHIFTS, copies.shift),
     **dict.fromkeys(copies.FILLS, copies.fill),
     **dict.fromkeys(copies.FACTORIES, copies.factory),

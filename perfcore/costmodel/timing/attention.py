@@ -22,22 +22,28 @@ def attention_timing(
     backend, backward, heads, group, seq, head_dim, causal, share, _, extras = kernel
     usual = head_dim in _TUNED_HEADS and dtype != "fp32" and backend != "triton_pointers"
     family = f"{backend} attention" if usual else "unmodelled"
-    if extras:
+    direction = "backward" if backward else "forward"
+    name = rated = f"{backend.removesuffix('_pointers')}_{direction}"
+    if backend == "efficient":  # its products are as flash's, and in fp32 it makes each three times
+        name, rated = f"other attention: efficient {direction}", f"flash_{direction}"
+        extras = (*extras, "fp32") if dtype in ("fp32", "tf32") else extras
+    if extras or backend == "efficient":
         family = "other attention"
-    name = f"{backend.removesuffix('_pointers')}_{'backward' if backward else 'forward'}"
     constants, own, sms = card.constants, card.fit.attention[name], card.sm_count
 
-    block = _BLOCK // 2 if backend.startswith("triton") else _BLOCK  # rows that a program owns
+    # The rows that a program owns.
+    block = _BLOCK // 2 if backend.startswith(("triton", "efficient")) else _BLOCK
     blocks: float = seq / block
     if effects >= Effects.PADDING:
         blocks, head_dim = -(-seq // block), _padded_dim(head_dim, backend)
     length = blocks * block
     if kernel.keys:  # going back, a program owns keys and walks over the queries
-        length = -(-kernel.keys // (block // 2)) * block // 2
-        if backward:
-            blocks, length = -(-kernel.keys // block), -(-seq // (block // 2)) * block // 2
-    more = [card.fit.scores[f"{name} {extra}"] for extra in extras]
-    rate = constants[f"{dtype}_flops_per_s"] * constants[f"{name}_share"]
+        owned, walked = (kernel.keys, seq) if backward else (seq, kernel.keys)
+        blocks, length = -(-owned // block), -(-walked // 64) * 64
+    # Flash's extras were not timed, and are taken to cost what cuDNN's do.
+    timed_as = name if backend == "efficient" else f"cudnn_{direction}"
+    more = [card.fit.scores[f"{timed_as} {extra}"] for extra in extras]
+    rate = constants[f"{dtype}_flops_per_s"] * constants[f"{rated}_share"]
     rate *= prod(extra.math_share for extra in more)
     products_s = (10 if backward else 4) * head_dim * sms / rate
     score_s = overlapped(products_s, card.cycles_s(own.score_cycles), 2)

@@ -10,6 +10,7 @@ from perfcore.costmodel.kernels import Effects, Elementwise, Timing, overlapped
 _SERIAL_ROWS = 16  # from here, each row of a PyTorch reduction is left to a single warp
 _SERIAL_WIDTH = 8192  # unless it is this long
 _USUAL_WIDTH = 4096
+_L2_LATENCY_SAVING = 0.55  # a hit takes about 270 cycles, and a miss 600
 _QUANTISED = ("int", "unpack")  # how the kinds begin that multiply by narrow weights
 
 
@@ -35,6 +36,8 @@ def elementwise_timing(
         turns = -(-rows // card.sm_count) if effects >= Effects.WAVES else rows / card.sm_count
         sm_cycles = turns * max(width * element_cycles, own.row_cycles)
         along_cycles = own.row_latency_cycles * width / _USUAL_WIDTH
+        if ":" in kind:  # each step along a row waits for a load, which L2 answers sooner
+            along_cycles *= 1 - hit * _L2_LATENCY_SAVING
         if kind in ("row max", "row sum"):
             serial = min(rows / _SERIAL_ROWS, 1) if width < _SERIAL_WIDTH else 0
             along_cycles *= max(serial, 1 / _SERIAL_ROWS)
