@@ -11,7 +11,7 @@ from perfcore.modules.results import Advice
 from perfcore.modules.setup import CHANGES, DTYPES, OPTIMIZERS, Setup, batch_name
 from perfcore.plugins.outline import REQUIRED, LiteralParam
 from perfcore.ui.frame import widgets
-from perfcore.ui.frame.experiment_controls import ExperimentControls
+from perfcore.ui.frame.experiment_controls import ExperimentControls, prose
 
 # The other changes have a control of their own: the data type, the optimizer and the batch.
 _SWITCHED = ("channels_last", "compile", "cuda_graphs", "fused_attention", "padding")
@@ -68,7 +68,8 @@ class ModelControls(ExperimentControls):
         for param in self._experiment.params:
             is_text = isinstance(param.default, str) and param.default != REQUIRED
             if isinstance(param, LiteralParam) and not is_text:
-                self.numbers(_Number(**vars(self._param(param.name))))
+                meaning = prose(self._experiment, param.help)
+                self.numbers(_Number(**vars(replace(param, help=meaning))))
 
     def setup(self) -> Setup:
         """Draws every control."""
