@@ -19,7 +19,7 @@ TIMES_S = {"torch": [8, 8], "int8": [2, 8], "int4": [4, 4]}  # at two cases
 def pretend(monkeypatch, gpu="h100-sxm", **changes):
     """A card whose worker answers with TIMES_S. `changes` alter int8's last result."""
     card = catalogue.by_key(gpu).as_device()
-    monkeypatch.setitem(bench.GROUPS, "linear", bench.GROUPS["linear"]._replace(count=2))
+    monkeypatch.setitem(bench.GROUPS, "linear", bench.GROUPS["linear"]._replace(cases=2))
     answered = []
 
     def answer(self, lane, job, point):

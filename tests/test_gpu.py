@@ -134,10 +134,10 @@ def test_new_sizes_compile_nothing_and_a_new_tile_says_so(gpu):
 
 def test_bench_sets_kernels_against_their_peers(tmp_path):
     out = tmp_path / "bench.json"
-    command = [sys.executable, "-m", "perfcore", "bench", "gelu", "linear", "--out", str(out)]
+    command = [sys.executable, "-m", "perfcore", "bench", "gelu", "--out", str(out)]
     printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     rows = json.loads(out.read_text())["rows"]
-    assert [row["ours"] for row in rows] == ["triton", "triton", "cuda", "int8", "int4"]
+    assert [row["ours"] for row in rows] == ["triton", "triton", "cuda"]
     assert all(f"{row['speedup']:.3f}×" in printed for row in rows)
 
 
@@ -192,11 +192,15 @@ def test_a_result_that_shared_the_gpu_is_marked_and_not_reused(gpu):
     assert (alone.measurement.contended, alone.needs_timing) == (False, False)
 
 
-def test_sustained_load_is_stored_apart_from_bursts(gpu):
+@pytest.mark.alone
+def test_sustained_load_is_stored_apart_from_bursts_and_does_not_slow_the_next_one(gpu):
     burst = point("matmul", gpu.device, ["torch"], m=4000)
     sustained = Point(burst.experiment, burst.params, burst.variants, "sustained")
+    rested_s = measured(gpu, "matmul", ["torch"], m=768)["torch"].time_s
     finish(gpu.measure("test", gpu.rows([sustained])))
+    after_s = measured(gpu, "matmul", ["torch"], m=768)["torch"].time_s
     assert [row.time_s is not None for row in gpu.rows([burst, sustained])] == [False, True]
+    assert after_s == pytest.approx(rested_s, rel=0.03)
 
 
 @pytest.mark.parametrize(

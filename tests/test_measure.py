@@ -180,3 +180,14 @@ def test_a_burst_that_fits_in_cache_is_rerun_before_each_sample():
     timer.sample_bursts([cold, warm], CPU)
     assert calls == ["cold", "warm", *["cold", "warm", "warm"] * 9]
     assert len(cold.samples_s) == len(warm.samples_s) == 9
+
+
+def test_a_burst_waits_for_the_card_to_recover_from_sustained_load(monkeypatch):
+    card, waits_s = Device("cuda", "A card", 2**30, uuid="GPU-hot"), []
+    monkeypatch.setattr(timer, "elapsed_s", lambda work, timing: 1.0)
+    monkeypatch.setattr(timer, "throttle_reasons", lambda device: None)
+    monkeypatch.setattr(time, "sleep", waits_s.append)
+    timer.sample_bursts([], card)
+    timer.sample_sustained([timer.Burst([int], 1.0, "host")], card)
+    timer.sample_bursts([], card)
+    assert waits_s[0] == 0 < waits_s[1] <= 1.5

@@ -25,15 +25,15 @@ class Pairing(NamedTuple):
 class Group(NamedTuple):
     experiment: str
     mix: mixes.Mix
-    count: int
+    cases: int
     pairings: Sequence[Pairing]
 
     def points(self, device: Device, seed: int) -> list[Point]:
         """Fresh cases. At each, the variants of every pairing take turns."""
         variants = tuple(dict.fromkeys(name for pairing in self.pairings for name in pairing[:2]))
         rng, resolve = Random(seed), registry.find(self.experiment).resolve
-        cases = (resolve(self.mix(rng), device) for _ in range(self.count))
-        return [Point(self.experiment, case, variants) for case in cases]
+        drawn = (resolve(self.mix(rng), device) for _ in range(self.cases))
+        return [Point(self.experiment, case, variants) for case in drawn]
 
 
 def _multiples_of_64(rng: Random) -> Params:

@@ -30,9 +30,12 @@ _LONGEST_WAKING_S = 20e-3
 _SUSTAINED_SAMPLE_S = 0.05
 _SUSTAINED_LEAD_IN_S = 1.0
 _SUSTAINED_SAMPLING_S = 1.0
+_RECOVERY_S = 1.5  # after sustained load, the power cap holds the clock down for about a second
 _CONTENTION_PROBES = 5
 _CONTENTION_PAUSE_S = 0.3e-3
 _CONTENDED_WAIT_S = 0.5e-3
+
+_recovered_at_s: dict[Device, float] = {}
 
 
 class CaptureError(Exception):
@@ -166,6 +169,7 @@ def _rest(busy_s: float, device: Device, awake: bool) -> None:
 
 def sample_bursts(bursts: Sequence[Burst], device: Device) -> None:
     """Variants take turns, with rests that keep the card under its power cap."""
+    time.sleep(max(0.0, _recovered_at_s.get(device, 0.0) - time.monotonic()))
     wanted, awake = [], any(burst.needs_waking(device) for burst in bursts)
     for burst in bursts:
         took_s = burst.run()  # a graph's first replay also uploads it
@@ -194,3 +198,5 @@ def sample_sustained(bursts: Sequence[Burst], device: Device, metered: bool = Fa
                 busy_s += burst.sample(device, repeats)
         if meter:
             burst.readings = meter.readings(statistics.median(burst.samples_s))
+    if bursts and device.is_gpu:
+        _recovered_at_s[device] = time.monotonic() + _RECOVERY_S
