@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 
 import streamlit as st
+from streamlit.delta_generator import DeltaGenerator
 from streamlit.typing import UploadedFile
 
 from perfcore.errors import PerfcoreError
@@ -40,10 +41,11 @@ def box(
     limit_bytes: int,
     several: bool = False,
     help: str | None = None,
+    where: DeltaGenerator = st.sidebar,
 ) -> None:
     """`take` is called once for each upload, before the page runs. It may raise or `refuse`."""
     key = f"{name}.upload.{st.session_state.get(f'{name}.round', 0)}"
-    st.sidebar.file_uploader(
+    where.file_uploader(
         label,
         accept_multiple_files=several,
         key=key,
@@ -53,12 +55,14 @@ def box(
         args=(name, key, take),
     )
     for refusal in st.session_state.pop(f"{name}.refusals", []):
-        st.sidebar.error(literal(refusal))
+        where.error(literal(refusal))
 
 
-def held(name: str, files: Mapping[str, Callable[[], None]]) -> None:
+def held(
+    name: str, files: Mapping[str, Callable[[], None]], where: DeltaGenerator = st.sidebar
+) -> None:
     """Under a box: each file's name, beside a button that calls the function that removes it."""
     for number, (file, remove) in enumerate(files.items()):
-        with st.sidebar.container(horizontal=True, vertical_alignment="center", wrap=False):
+        with where.container(horizontal=True, vertical_alignment="center", wrap=False):
             st.text(file, width="stretch")
             st.button("Remove", key=f"{name}.remove.{number}", size="small", on_click=remove)

@@ -42,9 +42,17 @@ def _take(held: dict[str, list[Timed]], given: list[uploads.File]) -> None:
 
 def _uploaded() -> list[Timed]:
     held: dict[str, list[Timed]] = st.session_state.setdefault(_HELD, {})
-    take, limit_bytes = partial(_take, held), nccl_tests.MAX_BYTES
-    uploads.box("nccl", "nccl-tests", take, limit_bytes=limit_bytes, several=True, help=_HELP)
-    uploads.held("nccl", {name: partial(held.__delitem__, name) for name in held})
+    here = st.container()  # results are drawn in a fragment, which cannot write to the sidebar
+    uploads.box(
+        "nccl",
+        "Output of nccl-tests, to draw beside the prediction",
+        partial(_take, held),
+        limit_bytes=nccl_tests.MAX_BYTES,
+        several=True,
+        help=_HELP,
+        where=here,
+    )
+    uploads.held("nccl", {name: partial(held.__delitem__, name) for name in held}, here)
     return [timed for timings in held.values() for timed in timings]
 
 
@@ -99,5 +107,3 @@ def show(view: View) -> None:
             "Your files have no timing of this card, these collectives and this number of ranks. "
             f"The first is of {call.name} on {call.ranks:,} ranks of {as_text(gpu or 'a card')}."
         )
-    else:
-        st.caption("Upload the output of nccl-tests in the sidebar to draw it here.")
