@@ -67,6 +67,7 @@ def test_the_gpus_time_is_apart_from_the_hosts():
     assert large["predicted_kernel_time_s"] == pytest.approx(large["predicted_s"])
     assert large["predicted_bus_bytes_per_s"] == pytest.approx(315e9, rel=0.05)
     assert large["predicted_kernel_high_s"] == pytest.approx(large["predicted_high_s"])
+    assert [term["origin"] for term in large["terms"]] == ["sibling"] * 2
     alone = predicted("collectives", "all_to_all", ranks=1, size_bytes=2**30).to_json()
     assert alone["predicted_kernel_time_s"] == pytest.approx(2**31 / 3e12, rel=0.15)
 

@@ -79,6 +79,13 @@ def test_the_rings_picture_follows_ranks(ranks, drawn):
     assert len(cells) == drawn**2
 
 
+def test_an_all_to_all_is_offered_and_drawn():
+    app = visit("collectives", variants="all_to_all", source="predicted-h100-sxm")
+    assert not app.warning and not app.exception
+    drawn = charts(app)["NCCL's kernel time on 8 ranks, without Python's call"]
+    assert set(drawn["series"]) == {"all_to_all"} and 5e-6 < drawn["y"].min() < 10e-6
+
+
 def test_a_card_without_a_bandwidth_gives_its_time_once():
     app = visit("collectives", source="recorded-h100-sxm")
     assert all(text(app).count(f"{card.value} a call") == 0 for card in app.metric)

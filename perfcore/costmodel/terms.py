@@ -23,12 +23,17 @@ class Term(NamedTuple):
     assumed_s: float  # for each
     probe: Mapping[str, Any] | None = None  # the parameters that its probe changes
     spread: float = _ASSUMED_SPREAD  # of `assumed_s`
+    origin: str = "assumed"  # likewise; public or sibling, if it was fitted to public timings
 
 
 class Priced(NamedTuple):
     term: Term
     each_s: float
-    origin: str  # measured, recorded or assumed
+    origin: str  # measured, recorded, or the term's own
+
+    @property
+    def is_probed(self) -> bool:
+        return self.origin != self.term.origin
 
     @property
     def time_s(self) -> float:
@@ -57,7 +62,7 @@ def solve(
             left_s = time_s - sum(amount * each_s[other] for other, amount in amounts.items())
             each_s[name] = max(left_s, 0) / own
     return tuple(
-        Priced(term, each_s[term.name], origin if term.name in probes else "assumed")
+        Priced(term, each_s[term.name], origin if term.name in probes else term.origin)
         for term in terms
     )
 
@@ -72,7 +77,7 @@ def total(priced: Sequence[Priced]) -> Prediction:
         sum(each.time_s for each in priced if each.term.part == part)
         for part in ("launch", "memory", "compute")
     ]
-    assumed = unprobed(priced)
-    spread = max((p.term.spread for p in priced if p.term.name in assumed), default=_PROBED_SPREAD)
+    guessed = (p.term.spread for p in priced if p.term.probe and p.time_s and not p.is_probed)
+    spread = max(guessed, default=_PROBED_SPREAD)
     launch_s, memory_s, compute_s = parts_s
     return Prediction(launch_s, memory_s, compute_s, sum(parts_s) / spread, sum(parts_s) * spread)

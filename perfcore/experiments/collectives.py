@@ -1,6 +1,7 @@
 """NCCL's and gloo's collectives, beside their latency and bandwidth."""
 
 from dataclasses import replace
+from typing import Any
 
 from perfcore import units
 from perfcore.costmodel.card import Card
@@ -63,17 +64,20 @@ def _terms(case: Case, card: Card) -> list[Term]:
         copied_bytes = max(tensor_bytes(case.params) - hidden_bytes, 0)
         name = "copying after the call" if on_gpu else "a local copy"
         return [call, Term(name, "memory", copied_bytes, "byte", byte_s, large)]
-    latency_s, rate, spreads = sent.hops * _GLOO_HOP_S + call_s, _GLOO_BYTES_PER_S, {}
+    latency_s, rate = sent.hops * _GLOO_HOP_S + call_s, _GLOO_BYTES_PER_S
+    fitted: dict[str, Any] = {}
     if on_gpu:
         link = link_of(case, card)
         rate, kernel_s = link.bus_bytes_per_s(sent.name, sent.ranks), link.timing(sent).time_s
         # Python makes the next call while NCCL's kernel runs, so the slower of the two decides.
         latency_s = max(call_s, kernel_s) - sent.sent_bytes / rate
-        spreads = {"spread": link.spread(sent.ranks)} if kernel_s > call_s else {}
+        if kernel_s > call_s:
+            origin = link.basis.replace("datasheet", "assumed")
+            fitted = {"spread": link.spread(sent.ranks), "origin": origin}
     return [
         # One probe cannot tell the call from the hops, so each hop carries its share of the call.
-        Term("latency", "launch", sent.hops, "hop", latency_s / sent.hops, small, **spreads),
-        Term("the link's bandwidth", "memory", sent.sent_bytes, "byte", 1 / rate, large, **spreads),
+        Term("latency", "launch", sent.hops, "hop", latency_s / sent.hops, small, **fitted),
+        Term("the link's bandwidth", "memory", sent.sent_bytes, "byte", 1 / rate, large, **fitted),
     ]
 
 
@@ -84,7 +88,7 @@ def _kernel_time(row: Result) -> Prediction | None:
         return None
     link = link_of(case, card)
     if sent.hops:
-        if (sending := row.priced[-1]).origin != "assumed" and sending.each_s:
+        if (sending := row.priced[-1]).is_probed and sending.each_s:
             link = replace(link, own_bytes_per_s=1 / sending.each_s)
         _, latency_s, moving_s = link.timing(sent)
     elif case.variant == "all_reduce":
@@ -149,7 +153,7 @@ def _takeaway(results: Results) -> Takeaway:
         return [found]
     small = row.case._replace(params=row.case.params | {"size_bytes": 1})
     hop_s = costs["hop"].each_s
-    if costs["hop"].origin == "assumed":  # NCCL's latency grows with the size, as protocols change
+    if not costs["hop"].is_probed:  # NCCL's latency grows with the size, as protocols change
         hop_s = _terms(small, row.card)[0].assumed_s
     even_bytes = costs["hop"].term.amount * hop_s / costs["byte"].each_s / sent
     said = "By the model, latency outweighs bandwidth below {even_bytes}."
@@ -166,14 +170,16 @@ _MEANINGS = (
 
 RING = Experiment(
     name="collectives",
-    summary="All-gather, reduce-scatter, all-reduce and all-to-all: NCCL on GPUs, gloo on a CPU",
+    summary="All-gather, reduce-scatter, all-reduce and all-to-all, through NCCL or gloo",
     params=(
         Param("size_bytes", "Tensor size", 2**26, "Of the whole tensor", 2**33, cpu_default=2**22),
         Param("ranks", "Ranks", 8, "Processes in the ring", 4096, on_device=_usual_ranks),
         Param("machines", "Machines", 1, "That the ranks are spread over", 512),
     ),
     variants=tuple(
-        Variant(name, meaning, timing="host", setup_s=0.2, default=name != "all_to_all")
+        Variant(
+            name, meaning, timing="host", setup_s=0.2, default=name != "all_to_all", offered=True
+        )
         for name, meaning in zip(COLLECTIVES, _MEANINGS, strict=True)
     ),
     cost=_cost,

@@ -6,17 +6,16 @@ from perfcore import units
 from perfcore.costmodel.card import Card
 from perfcore.costmodel.counts.collectives import Exchange
 from perfcore.costmodel.timing.collectives import Link, usual_link
-from perfcore.experiments.spec import Param
 from perfcore.ui.frame.controls import Controls, Fractional
 
 
 def choose(controls: Controls, card: Card, collective: str, ranks: int) -> Link:
     link = usual_link(card.sheet)
-    usual_gb_per_s = max(round(link.bus_bytes_per_s(collective, ranks) / 1e9), 1)
-    usual_us = round(link.hop_s * 1e6, 2)
+    usual_gb_per_s = float(f"{link.bus_bytes_per_s(collective, ranks) / 1e9:.3g}")
+    usual_us = float(f"{link.hop_s * 1e6:.3g}")
     meaning = "Bus bandwidth on a large message, as nccl-tests or the Collectives page reports it"
     gb_per_s, hop_us = controls.numbers(
-        Param("link_gb_per_s", "Link, GB/s", usual_gb_per_s, meaning, 100_000),
+        Fractional("link_gb_per_s", "Link, GB/s", usual_gb_per_s, meaning, 100_000),
         Fractional("hop_us", "Hop, µs", usual_us, "Latency from one card to the next", 1000, low=0),
     )
     return replace(

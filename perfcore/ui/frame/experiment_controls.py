@@ -86,25 +86,26 @@ class ExperimentControls(Controls):
 
     def variants(self) -> tuple[str, ...]:
         usual = self._experiment.choose_variants()
+        offered = tuple(v.name for v in self._experiment.variants if v.name in usual or v.offered)
         given = self._chosen.get("variants", usual)
         try:
             wanted = self._experiment.choose_variants(
                 given.split(",") if isinstance(given, str) else given
             )
-            if unshown := set(wanted) - set(usual):
+            if unshown := set(wanted) - set(offered):
                 raise InputError(f"this view has no variant {unshown.pop()}")
         except InputError as error:
             self._reject("variants", error)
             wanted = usual
-        chosen = tuple(name for name in usual if name in wanted) or usual
+        chosen = tuple(name for name in offered if name in wanted) or usual
         if chosen != usual:
             self._changed["variants"] = ",".join(chosen)
-        helps = (prose(self._experiment, self._experiment.variant(name).help) for name in usual)
-        meanings = "\n".join(f"- **{n}**: {text}" for n, text in zip(usual, helps, strict=True))
+        helps = (prose(self._experiment, self._experiment.variant(name).help) for name in offered)
+        meanings = "\n".join(f"- **{n}**: {text}" for n, text in zip(offered, helps, strict=True))
         arguments = self._bound("variants", list(chosen))
         arguments["default"] = chosen
         st.sidebar.pills(
-            "Variants", usual, selection_mode="multi", size="small", help=meanings, **arguments
+            "Variants", offered, selection_mode="multi", size="small", help=meanings, **arguments
         )
         self.values["variants"] = chosen
         return chosen

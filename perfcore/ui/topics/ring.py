@@ -53,9 +53,7 @@ def _meaning(name: str, state: RingState, hop: int, hops: int) -> str:
 
 def _offer_link(row: Row) -> None:
     """Carry a link that GPUs have measured to the plan that depends on it."""
-    costs = {
-        each.term.unit: each for each in row.priced if each.origin != "assumed" and each.each_s
-    }
+    costs = {each.term.unit: each for each in row.priced if each.is_probed and each.each_s}
     if row.case.device.is_gpu and {"hop", "byte"} <= costs.keys():
         rate, hop_s = 1 / costs["byte"].each_s, costs["hop"].each_s
         settings = {"cards": row.case.params["ranks"], "link_gb_per_s": max(1, round(rate / 1e9))}
