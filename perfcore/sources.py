@@ -83,7 +83,7 @@ class Source:
         return own or usual
 
     def calibration(self) -> tuple[Calibration | None, tuple[str, ...]]:
-        """The one named; else the card's own; else its model's; else one to scale. And notes."""
+        """The one named; else the card's own; else its model's; else a sibling's. And notes."""
         calibration, notes = self._named, []
         if calibration is None and self.kind == "live" and self.device.is_gpu:
             try:
@@ -91,7 +91,7 @@ class Source:
             except InputError as error:
                 notes.append(f"This card's own is ignored: {error}.")
         if calibration is None and self.sheet:
-            calibration = calibrations.for_model(self.sheet.key)
+            calibration = calibrations.for_model(self.sheet)
         return calibration, tuple(notes)
 
     def card(self) -> Card:
@@ -102,10 +102,12 @@ class Source:
         if (resolved := self._resolved) and resolved[0] == inputs:
             return resolved[1]
         card = cards.with_ceilings(self.device, self.sheet, self._ceilings(measured))
+        own_ceilings = card.ceilings is not None and card.ceilings.origin == "measured"
         if calibration:
-            own_ceilings = card.ceilings is not None and card.ceilings.origin == "measured"
             by_ceilings = own_ceilings and self._named is None
             card = cards.with_calibration(card, calibration, versions, by_ceilings=by_ceilings)
+        elif self.sheet:
+            card = cards.with_fit(card, by_ceilings=own_ceilings)
         failures = [m for m in measured if not m.time_s and m.status != "unsupported"]
         notes += (*card.notes, *map(ceilings_experiment.failure_note, failures))
         self._resolved = resolved = inputs, replace(card, notes=notes)

@@ -55,15 +55,17 @@ _STARTS: dict[str | tuple[str, ...], tuple[float, float, float]] = {
     ("tile_cycles", "row_cycles", "split_cycles", "slice_cycles"): (100, *_FREE),
     "_cycles": (2000, *_FREE),
     "diagonal_keys": (64, *_FREE),  # half a block
+    "power_overlap": (2, 1, 1e300),
     "overlap": (3, 1, 1e300),  # two times take no longer than their sum
     "slowdown": (1.2, 1, 1e300),
     ("bandwidth_share", "tail_share"): (0.98, 1e-300, 1),
     "_saving": (0.5, 1e-300, 1),
     ("_passes", "_l2s", "l2_kept_share"): (0.5, *_FREE),
+    "gemm math_share": (1.1, *_FREE),
     "_share": (1, *_FREE),
 }
 # Free from the start, these would hide a kernel's other costs before the fit had found them.
-_FREED_LAST = ("overlap", "bandwidth_share")
+_FREED_LAST = ("overlap", "bandwidth_share", "tail_share")
 # What the timings cannot tell from another number, and so is set by reasoning.
 _HELD: dict[Key, float] = {
     # A copy is what the launch cost is measured with, so it has no cost of its own.
@@ -120,6 +122,8 @@ def timings(gpu: str) -> Iterator[Timed]:
 
 
 def neutral(key: Key) -> tuple[float, float, float]:
+    if key[0] == "constants":
+        return 0.4 if key[2].endswith("cycle") else 0.8, 1e-300, 1
     name = f"{'operator ' * (':' in key[1])}{key[0]} {key[2]}"
     return next(value for ending, value in _STARTS.items() if name.endswith(ending))
 
@@ -128,8 +132,8 @@ def blank_card(gpu: str) -> Card:
     calibration = json.loads((calibrations.SHIPPED / f"{gpu}.json").read_text("utf-8"))
     device, constants = msgspec.convert(calibration["device"], Device), calibration["constants"]
     empty: dict[str, Any] = {table: {} for table in fits.TABLES}
-    fit = fits.Fit(gpu, device.capability, constants, defaultdict(lambda: 1.0), **empty)
-    return Card(device, None, None, device.l2_bytes, constants, fit.spreads, fit)
+    fit = fits.Fit(gpu, fits.HOPPER, constants, defaultdict(lambda: 1.0), **empty)
+    return Card(device, catalogue.by_key(gpu), None, device.l2_bytes, constants, fit.spreads, fit)
 
 
 class _Watched(dict[str, Any]):
@@ -156,14 +160,21 @@ def keys_of(timed: Timed, card: Card) -> list[Key]:
 
 
 def with_values(cards: Mapping[str, Card], values: Mapping[Key, float]) -> dict[str, Card]:
+    """An entry is replaced whole. A card's constant is given as a share of what it is now."""
     entries: dict[str, dict[str, dict[str, float]]] = defaultdict(lambda: defaultdict(dict))
     for (table, entry, name), value in values.items():
         entries[table][entry][name] = value
-    tables: dict[str, Any] = {
-        table: {entry: kind(**numbers) for entry, numbers in entries[table].items()}
-        for table, kind in fits.TABLES.items()
-    }
-    return {gpu: replace(card, fit=replace(card.fit, **tables)) for gpu, card in cards.items()}
+    changed = {}
+    for gpu, card in cards.items():
+        tables: dict[str, Any] = {
+            table: getattr(card.fit, table)
+            | {entry: kind(**numbers) for entry, numbers in entries[table].items()}
+            for table, kind in fits.TABLES.items()
+        }
+        shares = entries["constants"][gpu]
+        card = card.with_constants({name: card.constants[name] * s for name, s in shares.items()})
+        changed[gpu] = replace(card, fit=replace(card.fit, **tables))
+    return changed
 
 
 def fit_numbers(
@@ -171,6 +182,7 @@ def fit_numbers(
     timed: Sequence[Timed],
     users: Mapping[Key, Sequence[int]],
     others: Mapping[Key, float],
+    tolerance: float = 1e-4,
 ) -> dict[Key, float]:
     """`users` lists the timings that depend on each number. One that gains little is dropped."""
 
@@ -185,12 +197,16 @@ def fit_numbers(
             {key: users[key] for key in free},
             _PULL,
             lambda key: neutral(key)[1:],
+            tolerance,
         )
 
     values = {key: neutral(key)[0] for key in sorted(users)}
     values = improved(values, [key for key in values if not key[2].endswith(_FREED_LAST)])
     values, kept = improved(values, list(values)), []
     for key in values:
+        if key[0] == "constants":
+            kept.append(key)
+            continue
         dropped = values | {key: fits.TABLES[key[0]]._field_defaults[key[2]]}
         if loss(errors(dropped, users[key])) - loss(errors(values, users[key])) < _LEAST_GAIN:
             values = dropped
@@ -217,14 +233,17 @@ def fit_architecture(
     return with_values(cards, values)
 
 
-def _spreads(cards: Mapping[str, Card], timed: Sequence[Timed]) -> dict[str, float]:
+def spreads_of(
+    cards: Mapping[str, Card], timed: Sequence[Timed], least: int = 2
+) -> dict[str, float]:
     """The 93rd percentile of these errors, which is about the 90th of unseen cases'."""
     found = errors_by_family((each.cost, each.time_s, cards[each.gpu]) for each in timed)
     random = errors_by_family((t.cost, t.time_s, cards[t.gpu]) for t in timed if t.weight == 1)
     return {
         family: round(math.exp(statistics.quantiles(random.get(family, sizes), n=14)[-1]), 2)
         for family, sizes in sorted(found.items())
-    } | {"unmodelled": _UNMODELLED_SPREAD}
+        if len(sizes) >= least
+    }
 
 
 def tables_as_toml(fit: fits.Fit, spreads: Mapping[str, float]) -> list[str]:
@@ -240,7 +259,7 @@ def tables_as_toml(fit: fits.Fit, spreads: Mapping[str, float]) -> list[str]:
 
 def as_toml(card: Card, spreads: Mapping[str, float], count: int) -> str:
     lines = [f"# Written by scripts/fit_kernels.py from {count:,} timings. See __init__.py.", ""]
-    lines += [f'gpu = "{card.fit.gpu}"', f"capability = {list(card.fit.capability)}"]
+    lines += [f'gpu = "{card.fit.gpu}"', f'architecture = "{card.fit.architecture}"']
     lines += ["", "[constants]", *(f"{name} = {v:g}" for name, v in card.constants.items())]
     return "\n".join([*lines, *tables_as_toml(card.fit, spreads), ""])
 
@@ -249,7 +268,8 @@ def main() -> None:
     for architecture, gpus in ARCHITECTURES.items():
         timed = [each for gpu in gpus for each in timings(gpu)]
         cards = fit_architecture({gpu: blank_card(gpu) for gpu in gpus}, timed, _HELD)
-        text = as_toml(cards[gpus[0]], _spreads(cards, timed), len(timed))
+        spreads = spreads_of(cards, timed) | {"unmodelled": _UNMODELLED_SPREAD}
+        text = as_toml(cards[gpus[0]], spreads, len(timed))
         files.write(fits.FOLDER / f"{architecture}.toml", text)
 
 

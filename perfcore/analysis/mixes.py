@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from random import Random
 
-from perfcore.dtypes import DTYPES
+from perfcore.dtypes import DTYPE_BYTES, DTYPES
 from perfcore.experiments import registry
 from perfcore.hardware.device import Device
 from perfcore.results.types import Params, Point
@@ -105,7 +105,7 @@ def decode(rng: Random) -> Params:
     return shape | {"context": context, "batch": _size(rng, 1, min(128, 2**19 // context))}
 
 
-_OTHER_DTYPES = [dtype for dtype in DTYPES if dtype != "bf16"]
+_OTHER_DTYPES = [dtype for dtype in DTYPE_BYTES if dtype != "bf16"]
 _MATMULS: list[tuple[Mix, int]] = [(llm, 45), (aligned, 45), (ragged, 45)]
 _MATMULS += [(partial(products, dtype=dtype, layout="nt"), 8) for dtype in _OTHER_DTYPES]
 

@@ -217,6 +217,7 @@ class Row:
             "predicted_s": self.predicted_s,
             "predicted_low_s": prediction.low_s if prediction else None,
             "predicted_high_s": prediction.high_s if prediction else None,
+            "predicted_basis": prediction.basis if prediction else None,
             "predicted_memory_bytes": self.predicted_memory_bytes,
             "error": self.error,
             **{name: getattr(self.measurement, name, None) for name in _MEASURED_FIELDS},

@@ -46,6 +46,7 @@ def minimise(
     users: Mapping[_Key, Sequence[int]],
     pull: float,
     limits: Callable[[_Key], tuple[float, float]] = lambda key: (1e-300, 1e300),
+    tolerance: float = 1e-4,
 ) -> dict[_Key, float]:
     """The positive values with the least errors. `pull` keeps unconstrained ones near `start`.
 
@@ -77,7 +78,7 @@ def minimise(
         for end in (0, 1)
     )
     first = np.clip(1.0, low + 0.02, high - 0.02)
-    options = {"loss": "soft_l1", "f_scale": _NOISE, "ftol": 1e-4, "max_nfev": 25}
+    options = {"loss": "soft_l1", "f_scale": _NOISE, "ftol": tolerance, "max_nfev": 25}
     return at(least_squares(residuals, first, jacobian, (low, high), **options).x)
 
 

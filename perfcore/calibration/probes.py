@@ -8,9 +8,8 @@ from perfcore.calibration.fitting import fit_card
 from perfcore.costmodel.card import Card
 from perfcore.costmodel.fits import fit_for
 from perfcore.costmodel.predict import predict
-from perfcore.costmodel.scaling import rescaled
+from perfcore.costmodel.scaling import reference, rescaled
 from perfcore.experiments import registry
-from perfcore.hardware import catalogue
 from perfcore.hardware.device import Device
 from perfcore.results.types import Point
 
@@ -59,11 +58,10 @@ def fit(rows: Sequence[Row], card: Card, clock_hz: float | None) -> Card:
     """`clock_hz` is the card's highest, where NVML gives it: only a place to start."""
     ceilings = card.ceilings
     assert ceilings is not None, "they are measured first"
-    usual = fit_for(card.device.capability)
-    reference = Card(catalogue.by_key(usual.gpu).as_device(), constants=usual.constants, fit=usual)
-    clock_ratio = clock_hz / reference.constants["clock_hz"] if clock_hz else 1.0
+    usual = reference(fit_for(card.device.capability))
+    clock_ratio = clock_hz / usual.constants["clock_hz"] if clock_hz else 1.0
     bandwidth, rates = ceilings.bandwidth_bytes_per_s, dict(ceilings.peak_flops_per_s)
-    start = rescaled(reference, card, clock_ratio, bandwidth, rates)
+    start = rescaled(usual, card, clock_ratio, bandwidth, rates)
     direct = {"eager_launch_s": ceilings.eager_launch_s}
     samples, undisturbed = [], []
     for row in rows:

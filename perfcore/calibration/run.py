@@ -78,6 +78,7 @@ class Run(ProbeRun):
             {name: float(f"{value:.4g}") for name, value in card.constants.items()},
             {name: round(spread, 3) for name, spread in card.spreads.items()},
             timed,
+            card.fit.architecture,
         )
 
     def _work(self) -> None:

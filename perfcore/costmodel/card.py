@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from perfcore.costmodel.fits import Fit, fit_for
+from perfcore.costmodel.fits import HOPPER, Fit, named
 from perfcore.dtypes import DTYPES
 from perfcore.hardware.catalogue import Datasheet
 from perfcore.hardware.device import Device
@@ -34,7 +34,16 @@ MEANINGS = {
         for direction in ("forward", "backward")
     },
 }
+# What a prediction can rest on, the firmest first. Each completes "It rests on ...".
+BASES = {
+    "measured": "timings of this very card",
+    "recorded": "our timings of this model of card",
+    "public": "public timings of this model of card",
+    "sibling": "timings of a sibling card, scaled by the datasheets",
+    "datasheet": "the datasheet alone",
+}
 _TMA_GENERATIONS = (9, 10)  # of compute capability: where cuBLAS has its flexible kernels
+_MOST_OVER_RATE = 1.1  # an unthrottled SM's rate over the card's, where no datasheet gives a peak
 _ROTATED_SETS = 256  # the most that the timer rotates through
 # Round figures that stand in for what has not been measured.
 _ASSUMED_LAUNCH_S, _ASSUMED_EAGER_LAUNCH_S = 2e-6, 8e-6
@@ -68,10 +77,14 @@ class Card:
     constants: Mapping[str, float] = field(default_factory=dict)  # as `MEANINGS` lists them
     # By family, the ratio that nine measurements in ten stay within, above or below.
     spreads: Mapping[str, float] = field(default_factory=dict)
-    fit: Fit = field(default_factory=lambda: fit_for((0, 0)), repr=False)  # that the constants suit
+    fit: Fit = field(default_factory=lambda: named(HOPPER), repr=False)  # that the constants suit
     kind: str = "ceilings"  # or calibrated, shipped, file or uncalibrated
     label: str = "ceilings alone"  # completes "Predictions use ..."
     notes: tuple[str, ...] = ()  # sentences on what weakens its predictions
+    basis: str = "datasheet"  # a key of `BASES`
+    bases: Mapping[str, str] = field(default_factory=dict)  # of the families that have another
+    # Whether a GEMM's input and result stay in L2, as inside a model. Our timer evicts them.
+    warm_activations: bool = False
 
     @property
     def modelled(self) -> bool:
@@ -81,7 +94,8 @@ class Card:
     @cached_property
     def at_ceilings(self) -> "Card":
         """The same card, on which every kernel runs at the ceilings."""
-        return Card(self.device, self.sheet, self.ceilings, self.l2_bytes)
+        basis = self.ceilings.origin if self.ceilings else "datasheet"
+        return Card(self.device, self.sheet, self.ceilings, self.l2_bytes, basis=basis)
 
     @cached_property
     def sm_count(self) -> int:
@@ -98,6 +112,18 @@ class Card:
             return self.ceilings.peak_flops_per_s if self.ceilings else {}
         names = {dtype: f"{dtype}_flops_per_s" for dtype in DTYPES}
         return {dtype: self.constants[n] for dtype, n in names.items() if n in self.constants}
+
+    @cached_property
+    def peak_flops_per_s(self) -> Mapping[str, float]:
+        """What the SMs could do with no power limit."""
+        stated = self.sheet.peak_flops_per_s if self.sheet else {}
+        return {
+            dtype: max(stated.get(dtype, _MOST_OVER_RATE * rate), rate)
+            for dtype, rate in self.flops_per_s.items()
+        }
+
+    def basis_of(self, family: str) -> str:
+        return self.bases.get(family, self.basis)
 
     @property
     def launch_s(self) -> float:
@@ -138,6 +164,8 @@ class Card:
         return {
             "kind": self.kind,
             "label": self.label,
+            "basis": self.basis,
+            "basis_by_family": dict(self.bases),
             "notes": list(self.notes),
             "constants": dict(self.constants) or None,
         }

@@ -38,6 +38,7 @@ class Prediction:
     low_s: float
     high_s: float
     idle_s: float = 0.0  # the part of `launch_s` in which no kernel runs
+    basis: str = "datasheet"  # what most of its time rests on: a key of `card.BASES`
 
     @property
     def time_s(self) -> float:
@@ -116,6 +117,7 @@ def predict(
     power cap. The range is each kernel's, weighted by their times.
     """
     launch_s = memory_s = compute_s = low_s = high_s = host_s = gaps_s = 0.0
+    resting_s = {card.basis: 0.0}
     for call in kernels:
         if not can_price(call, card):
             return None
@@ -124,6 +126,8 @@ def predict(
             if sustained and call.unit != "fp32":  # only tensor cores draw enough power
                 work_s = max(work_s, _compute_s(call, card) / card.constants["sustained_share"])
             high_s += call.count * (start_s + work_s) * card.spreads[family]
+            basis = card.basis_of(family)
+            resting_s[basis] = resting_s.get(basis, 0) + call.count * (start_s + work_s)
         else:
             assert card.ceilings is not None
             moving_s = call.traffic_bytes / card.ceilings.bandwidth_bytes_per_s
@@ -147,4 +151,5 @@ def predict(
         spread = card.spreads["unmodelled"] if host_s > kernels_s else high_s / kernels_s
         low_s, high_s = time_s / spread, time_s * spread
     waiting_s = time_s - kernels_s
-    return Prediction(launch_s + waiting_s, memory_s, compute_s, low_s, high_s, gaps_s + waiting_s)
+    idle_s, basis = gaps_s + waiting_s, max(resting_s, key=resting_s.__getitem__)
+    return Prediction(launch_s + waiting_s, memory_s, compute_s, low_s, high_s, idle_s, basis)

@@ -11,8 +11,8 @@ from typing import Any
 import msgspec
 
 from perfcore import files, units
+from perfcore.costmodel import fits
 from perfcore.costmodel.card import MEANINGS, Card
-from perfcore.costmodel.fits import fit_for
 from perfcore.dtypes import DTYPES
 from perfcore.errors import InputError, PerfcoreError, quoted
 from perfcore.hardware import catalogue
@@ -35,13 +35,20 @@ class Calibration:
     constants: Mapping[str, float]
     spreads: Mapping[str, float]
     probes: Sequence[Mapping[str, Any]]  # what it was fitted to; no prediction reads them
+    # Whose kernels its constants suit. Files without it were all made with Hopper's.
+    architecture: str = fits.HOPPER
     file_name: str = ""  # where the user named a file; not itself stored
 
     @cached_property
     def card(self) -> Card:
-        device, fit = self.device, fit_for(self.device.capability)
+        device, fit = self.device, fits.named(self.architecture)
         sheet, spreads = catalogue.identify(device), {**fit.spreads, **self.spreads}
-        return Card(device, sheet, None, device.l2_bytes, self.constants, spreads, fit)
+        constants = dict(self.constants)
+        if not device.lacks("fp4"):  # it cannot be measured, and keeps its usual ratio to fp8
+            usual = fits.fit_for(device.capability).constants
+            ratio = usual["fp4_flops_per_s"] / usual["fp8_flops_per_s"]
+            constants.setdefault("fp4_flops_per_s", ratio * constants["fp8_flops_per_s"])
+        return Card(device, sheet, None, device.l2_bytes, constants, spreads, fit, basis="measured")
 
     def to_json(self) -> str:
         stored = {name: value for name, value in asdict(self).items() if name != "file_name"}
@@ -74,7 +81,9 @@ def _check(calibration: Calibration) -> None:
     device, known = calibration.device, calibration.constants
     if min(device.sm_count, device.l2_bytes) <= 0:
         raise ValueError("its card has no SMs or no L2")
-    for name, usual in fit_for(device.capability).constants.items():
+    if calibration.architecture not in fits.ARCHITECTURES:
+        raise ValueError(f"its architecture is not one of {', '.join(fits.ARCHITECTURES)}")
+    for name, usual in fits.named(fits.HOPPER).constants.items():
         dtype = name.removesuffix("_flops_per_s")
         if name in known and not usual / _PLAUSIBLE < known[name] < usual * _PLAUSIBLE:
             raise ValueError(f"{name} is {known[name]:.3g}, which no GPU comes near")
@@ -118,11 +127,9 @@ def shipped(gpu: str) -> Calibration | None:
     return replace(calibration, device=replace(calibration.device, uuid=""))
 
 
-def for_model(key: str) -> Calibration:
-    """The one shipped for this model of card, or else the one to scale from."""
-    calibration = shipped(key) or shipped(catalogue.DEFAULT_GPU)
-    assert calibration is not None, "the default card's is shipped"
-    return calibration
+def for_model(sheet: catalogue.Datasheet) -> Calibration | None:
+    """The one shipped for this model of card, or else for its architecture."""
+    return shipped(sheet.key) or shipped(fits.fit_for(sheet.capability).gpu)
 
 
 def named(name: str) -> Calibration:

@@ -1,17 +1,18 @@
-"""The card that a device's predictions use: calibrated, scaled from another's, or its ceilings."""
+"""The card that a device's predictions use: calibrated, its architecture's fit, or its ceilings."""
 
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import lru_cache
 
 from perfcore import units
 from perfcore.costmodel.card import Card, Ceilings
-from perfcore.costmodel.scaling import scaled
+from perfcore.costmodel.scaling import from_fit, scaled
 from perfcore.errors import InputError
+from perfcore.findings import listed
 from perfcore.hardware.catalogue import Datasheet, by_key
 from perfcore.hardware.device import Device
 from perfcore.results.calibrations import Calibration, for_model
 
+_QUANTISED = "quantised matmul"
 _ASSUMED_L2_BYTES = 6 * 2**20
 
 
@@ -27,10 +28,33 @@ def _notes(calibration: Calibration, versions: Mapping[str, str]) -> tuple[str, 
 
 def with_ceilings(device: Device, sheet: Datasheet | None, ceilings: Ceilings | None) -> Card:
     """A device that has no calibration."""
-    label = "nothing until the ceilings are measured"
-    if ceilings:
-        label = f"{ceilings.origin} ceilings alone"
-    return Card(device, sheet, ceilings, device.l2_bytes or 1, label=label)
+    if ceilings is None:
+        return Card(device, sheet, label="nothing until the ceilings are measured")
+    label = f"{ceilings.origin} ceilings alone"
+    return Card(device, sheet, ceilings, device.l2_bytes or 1, label=label, basis=ceilings.origin)
+
+
+def _uncalibrated(card: Card, notes: tuple[str, ...]) -> Card:
+    assert card.sheet
+    if not (l2_bytes := card.device.l2_bytes or card.sheet.l2_bytes):
+        l2_bytes = _ASSUMED_L2_BYTES
+        notes += (f"Its L2 is not catalogued, and is assumed to be {units.size(l2_bytes)}.",)
+    return replace(card, l2_bytes=l2_bytes, kind="uncalibrated", notes=notes)
+
+
+def with_fit(card: Card, *, by_ceilings: bool) -> Card:
+    """A catalogued card that has no calibration to use or to scale."""
+    assert card.sheet
+    label = card.sheet.label
+    card = from_fit(_uncalibrated(card, ()), by_ceilings=by_ceilings)
+    timed = listed([by_key(gpu).label for gpu in card.fit.cards], "and")
+    if "public" in card.bases.values():
+        label = f"an uncalibrated model, fitted to public timings of the {label}"
+    elif card.bases:
+        label = f"an uncalibrated model, scaled from public timings of the {timed}"
+    else:
+        label = f"an uncalibrated model, from its datasheet and the kernels of the {timed}"
+    return replace(card, label=label)
 
 
 def with_calibration(
@@ -51,26 +75,29 @@ def with_calibration(
             kind, label = "shipped", f"the {sheet.label} calibration of {date}"
         else:
             kind, label = "calibrated", f"this card's calibration of {date}"
-        return replace(card, kind=kind, label=label, notes=notes)
+        basis = "recorded" if sheet and not own else "measured"
+        # vLLM's kernels are never among the probes.
+        timed = card.fit.cards.get(sheet.key) if sheet else None
+        bases = {_QUANTISED: "public" if timed and _QUANTISED in timed.families else "sibling"}
+        return replace(card, kind=kind, label=label, notes=notes, basis=basis, bases=bases)
     if sheet is None:
         raise InputError(f"{device.name} has no datasheet to scale a calibration by")
     if origin.sheet is None:
         raise InputError(f"{origin.device.name} has no datasheet to scale its calibration by")
-    if not (l2_bytes := device.l2_bytes or sheet.l2_bytes):
-        l2_bytes = _ASSUMED_L2_BYTES
-        notes += (f"Its L2 is not catalogued, and is assumed to be {units.size(l2_bytes)}.",)
     label = f"an uncalibrated model, scaled from the {origin.sheet.label}'s"
-    card = replace(card, l2_bytes=l2_bytes, kind="uncalibrated", label=label, notes=notes)
-    return scaled(origin, card, by_ceilings=by_ceilings)
+    return scaled(origin, replace(_uncalibrated(card, notes), label=label), by_ceilings=by_ceilings)
 
 
-@lru_cache
-def _catalogued(key: str) -> Card:
-    sheet = by_key(key)
-    card = with_ceilings(sheet.as_device(), sheet, Ceilings.stated(sheet))
-    return with_calibration(card, for_model(key), {}, by_ceilings=False)
+_catalogued: dict[str, Card] = {}
 
 
 def catalogued(sheet: Datasheet) -> Card:
     """A model of card with nothing measured here: its ceilings are its datasheet's."""
-    return _catalogued(sheet.key)
+    if (card := _catalogued.get(sheet.key)) is None or card.sheet != sheet:
+        card = with_ceilings(sheet.as_device(), sheet, Ceilings.stated(sheet))
+        if calibration := for_model(sheet):
+            card = with_calibration(card, calibration, {}, by_ceilings=False)
+        else:
+            card = with_fit(card, by_ceilings=False)
+        _catalogued[sheet.key] = card
+    return card

@@ -21,7 +21,7 @@ def quantized_linear_cost(tokens: int, n: int, k: int, dtype: str, bits: int) ->
 def conversion_call(tokens: int, k: int, dtype: str) -> KernelCall:
     """A layer's 2-byte input, scaled and rounded to fp8 or fp4. A thread block takes each token."""
     traffic_bytes = 2 * tokens * k + operand_bytes(tokens * k, dtype)
-    kernel = Elementwise(f"to {dtype}", tokens * k, k)
+    kernel = Elementwise(f"to {dtype}", tokens * k, k, reused_bytes=2 * tokens * k)
     return KernelCall(f"input to {dtype}", 0, traffic_bytes, kernel=kernel)
 
 

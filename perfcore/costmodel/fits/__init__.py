@@ -1,21 +1,35 @@
 """What is true of each family of kernels on one architecture, in cycles and ratios.
 
 These numbers describe code, where a card's constants describe hardware, so calibration leaves
-them alone. `scripts/fit_kernels.py` writes one file here for each architecture. A number that the
-timings do not call for is left out, and takes its default below. `scripts/fit_operators.py` writes
-operators.toml, for PyTorch's and cuDNN's operators, which all architectures share.
+them alone. A number that the timings do not call for is left out, and takes its default below.
+
+Three files make Hopper's fit: hopper.toml (from `scripts/fit_kernels.py`), operators.toml
+(`scripts/fit_operators.py`) and hopper-vllm.toml. `scripts/fit_architectures.py` writes the last,
+and a file for each other architecture, which holds only what differs from Hopper's.
 """
 
 import tomllib
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 FOLDER = Path(__file__).parent
-_STAND_IN = "hopper"  # for an architecture that has no file
+HOPPER = "hopper"
 OPERATORS = FOLDER / "operators.toml"
+# The compute capabilities of each architecture's cards.
+ARCHITECTURES = {
+    "volta": ((7, 0),),
+    "turing": ((7, 5),),
+    "ampere": ((8, 0),),
+    "ada": ((8, 9),),
+    HOPPER: ((9, 0),),
+    "blackwell": ((10, 0), (10, 3)),
+    "rtx-blackwell": ((12, 0), (12, 1)),
+}
+# The A10 and the GeForce 30s are Ampere by name, but their SMs and memory are built as Ada's are.
+_BUILT_AS = {(8, 6): (8, 9), (8, 7): (8, 9)}
 
 
 class GemmFit(NamedTuple):
@@ -30,6 +44,12 @@ class GemmFit(NamedTuple):
     dram_overlap: float = 3
     merge_cycles: float = 0  # the kernel that adds up a split K
     merge_passes: float = 0  # over the fp32 partial results
+    slice_cycles: float = 0  # the least that loading a slice of K takes, however small the tile
+    tail_share: float = 1  # of the last wave's idle time that counts
+    bandwidth_share: float = 1
+    power_overlap: float = 100  # of arithmetic and DRAM traffic, under the power limit
+    reread_passes: float = 0  # over each wave's operands, where L2 cannot hold the smaller one
+    l2_kept_share: float = 0  # the size of A and C, in L2s, of which half stays there when warm
 
 
 class AlignmentFit(NamedTuple):
@@ -118,10 +138,17 @@ TABLES: Mapping[str, Any] = {
 }
 
 
+class TimedCard(NamedTuple):
+    """A card that public timings cover."""
+
+    families: Sequence[str]  # as `Fit.spreads` names them
+    constants: Mapping[str, float]  # those that were fitted to its timings
+
+
 @dataclass(frozen=True)
 class Fit:
     gpu: str  # the catalogue's key of the card whose `constants` calibrations start from
-    capability: tuple[int, int]
+    architecture: str
     constants: Mapping[str, float]
     spreads: Mapping[str, float]  # as `Card.spreads`
     gemm: Mapping[str, GemmFit]
@@ -132,20 +159,33 @@ class Fit:
     convolution: Mapping[str, ConvolutionFit]
     decode: Mapping[str, DecodeFit]
     memory: Mapping[str, MemoryFit]  # one entry, "all"
+    cards: Mapping[str, TimedCard] = field(default_factory=dict)
+
+    @property
+    def capabilities(self) -> Sequence[tuple[int, int]]:
+        return ARCHITECTURES[self.architecture]
 
 
-def parse(text: str) -> Fit:
-    """An architecture's file, with the operators' entries where it has none of its own."""
-    fields = tomllib.loads(text)
-    for name, entries in tomllib.loads(OPERATORS.read_text("utf-8")).items():
-        fields[name] = entries | fields.get(name, {})
-    for name, entry in TABLES.items():
-        fields[name] = {key: entry(**numbers) for key, numbers in fields.get(name, {}).items()}
-    return Fit(**fields | {"capability": tuple(fields["capability"])})
+def parse(*texts: str) -> Fit:
+    """Each file adds its entries to those of the files before it."""
+    fields: dict[str, Any] = {name: {} for name in (*TABLES, "spreads", "cards")}
+    for layer in map(tomllib.loads, texts):
+        fields |= layer | {
+            name: fields[name] | layer.get(name, {}) for name in (*TABLES, "spreads")
+        }
+    for name, entry in {**TABLES, "cards": TimedCard}.items():
+        fields[name] = {key: entry(**numbers) for key, numbers in fields[name].items()}
+    return Fit(**fields)
 
 
 @cache
+def named(architecture: str) -> Fit:
+    names = dict.fromkeys((OPERATORS.stem, HOPPER, "hopper-vllm", architecture))
+    return parse(*((FOLDER / f"{name}.toml").read_text("utf-8") for name in names))
+
+
 def fit_for(capability: tuple[int, int]) -> Fit:
-    paths = (path for path in FOLDER.glob("*.toml") if path != OPERATORS)
-    fits = {path.stem: parse(path.read_text("utf-8")) for path in paths}
-    return next((fit for fit in fits.values() if fit.capability == capability), fits[_STAND_IN])
+    """A capability that no fit covers takes the nearest one before it."""
+    capability = _BUILT_AS.get(capability, capability)
+    earlier = [name for name, covered in ARCHITECTURES.items() if covered[0] <= capability]
+    return named(earlier[-1] if earlier else "volta")

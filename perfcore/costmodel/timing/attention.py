@@ -20,6 +20,8 @@ def attention_timing(
 ) -> Timing:
     """Each score costs its products and its exponential, and each program a fixed start."""
     backend, backward, heads, group, seq, head_dim, causal, share, _, extras = kernel
+    if backend == "triton" and card.device.capability[0] != 9:  # its TMA path is Hopper's alone
+        backend = "triton_pointers"
     usual = head_dim in _TUNED_HEADS and dtype != "fp32" and backend != "triton_pointers"
     family = f"{backend} attention" if usual else "unmodelled"
     direction = "backward" if backward else "forward"

@@ -1,8 +1,9 @@
 """A GEMM's time: tiles, waves, split-K and alignment.
 
 A tile takes the longer of its arithmetic and its loads from L2, and then stores its result. The
-kernel takes that times its waves, unless DRAM or the card's power-limited rate is slower. cuBLAS is
-assumed to choose the tile and split that this makes fastest.
+kernel takes that times its waves, unless DRAM or the card's power-limited rate is slower. Operands
+that outgrow L2 are read from DRAM again by later waves. cuBLAS is assumed to choose the tile and
+split that this makes fastest.
 """
 
 import math
@@ -11,7 +12,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from perfcore.costmodel.card import Card
-from perfcore.costmodel.fits import AlignmentFit, Fit
+from perfcore.costmodel.fits import AlignmentFit, Fit, GemmFit
 from perfcore.costmodel.kernels import Effects, Gemm, Timing, overlapped
 from perfcore.dtypes import DTYPES
 
@@ -20,10 +21,14 @@ _STEP_BYTES = 128  # of each row, in one step along K
 _LARGEST_TILE = 40_000  # elements whose fp32 sums fit in an SM's registers
 _ALWAYS_SPLIT_STEPS = 112  # from this length of K, cuBLAS splits a thin product however wide
 _FIXED_TILES = ((256, 128), (128, 256), (128, 128), (128, 64), (64, 128), (64, 64))
-# With 2-byte loads, cuBLAS's wider tiles are no faster than 128 × 128.
-_TILES_OF = {"fp32": (*_FIXED_TILES, (32, 32), (32, 128)), "load2": _FIXED_TILES[2:]}
+_VLLM_TILES = ((128, 128), (64, 128), (64, 64), (32, 64), (16, 64))
+_TILES_OF = {
+    "fixed": (*_FIXED_TILES, (32, 32), (16, 64)),
+    "fp32": (*_FIXED_TILES, (32, 32), (32, 128)),
+    "load2": _FIXED_TILES[2:],  # with 2-byte loads, wider tiles are no faster than 128 × 128
+}
 _NARROW = ("load4", "load2")
-_RANGES = {"flexible": "aligned matmul", **dict.fromkeys(_NARROW, "ragged matmul")}
+_USUAL_TILE = 128  # its side
 
 
 class Plan(NamedTuple):
@@ -49,6 +54,8 @@ def _a_row(gemm: Gemm) -> int:
 def kernel_family(gemm: Gemm, card: Card, *, aligned: bool = False) -> str:
     """Which family of kernels runs it: a key of `Fit.gemm`."""
     m, n, _, dtype, _, _, tile, tma, *_ = gemm
+    if gemm.vllm:
+        return f"vllm {dtype}" if f"vllm {dtype}" in card.fit.gemm else "vllm fp8"
     if tile and tma:
         return "triton"
     if min(m, n) == 1 and dtype in ("fp32", "tf32") and not tile:
@@ -60,6 +67,18 @@ def kernel_family(gemm: Gemm, card: Card, *, aligned: bool = False) -> str:
     if row_bytes < 16 and not aligned:
         return "load4" if row_bytes >= 4 and not tile else "load2"
     return "flexible" if card.has_tma and dtype != "tf32" and not tile else "fixed"
+
+
+def _range_family(gemm: Gemm, name: str) -> str:
+    if gemm.stored_share != 1:
+        return "unmodelled"
+    if name in _NARROW:
+        return "ragged matmul"
+    if gemm.vllm:
+        return "quantised matmul"
+    if name == "fp32":
+        return "fp32 matmul"
+    return "aligned matmul" if gemm.dtype in ("fp16", "bf16") and not gemm.tile else "other matmul"
 
 
 def _flexible_plans(m: int, n: int, k_steps: int, batch: int, sms: int) -> Iterator[Plan]:
@@ -97,6 +116,8 @@ def _plans(gemm: Gemm, name: str, sms: int) -> Iterable[Plan]:
     m, n, k, dtype, _, batch, tile, *_ = gemm
     if tile:
         return [Plan(*tile, 1)]
+    if gemm.vllm:  # it never splits K
+        return [Plan(*each, 1) for each in _VLLM_TILES]
     if name == "gemv":
         return [Plan(min(m, 8), min(n, 8), 1)]
     k_steps = math.ceil(k * _BYTES[dtype][0] / _STEP_BYTES)
@@ -118,7 +139,10 @@ def _element_times_s(
     a_s = b_s = card.cycles_s(1 / (constants["tile_load_bytes_per_cycle"] * own.load_share))
     c_s = card.cycles_s(1 / (constants["tile_store_bytes_per_cycle"] * own.store_share))
     if name in _NARROW:
-        a_s = b_s = card.cycles_s(1 / (constants[f"{name}_bytes_per_cycle"] * own.load_share))
+        load_bytes = min(
+            constants[f"{name}_bytes_per_cycle"], constants["tile_load_bytes_per_cycle"]
+        )
+        a_s = b_s = card.cycles_s(1 / (load_bytes * own.load_share))
         if name == "load2" and _alignment(k * in_bytes) >= 16:
             a_s = b_s = a_s * fit.alignment["odd n"].load_slowdown
     elif effects == Effects.MISALIGNMENT and dtype != "fp32":
@@ -129,17 +153,34 @@ def _element_times_s(
     return a_s * in_bytes, b_s * in_bytes * gemm.stored_share, c_s * out_bytes
 
 
+def _dram_s(gemm: Gemm, card: Card, own: GemmFit) -> float:
+    m, n, k, dtype, _, batch, *_ = gemm
+    in_bytes = DTYPES[dtype].bytes + DTYPES[dtype].scale_bytes
+    a_bytes, b_bytes = m * k * in_bytes, n * k * in_bytes * gemm.stored_share
+    c_bytes = m * n * _BYTES[dtype][1]
+    # A wave covers a square of tiles. It finds the smaller operand in L2, if that fits.
+    waves_bytes = 2 * m * n * k * in_bytes / (_USUAL_TILE * math.sqrt(card.sm_count))
+    evicted = 1 / (1 + (card.l2_bytes / 2 / min(a_bytes, b_bytes)) ** 2)
+    reread_bytes = own.reread_passes * evicted * waves_bytes
+    if card.warm_activations and own.l2_kept_share:
+        kept_bytes = own.l2_kept_share * card.l2_bytes
+        missed = 1 / (1 + (kept_bytes / (batch * (a_bytes + c_bytes))) ** 3)
+        a_bytes, c_bytes = a_bytes * missed, c_bytes * missed
+    read_bytes = a_bytes + b_bytes + reread_bytes
+    return card.dram_s(batch * read_bytes, batch * c_bytes) / own.bandwidth_share
+
+
 def _fastest(
     gemm: Gemm, card: Card, name: str, plans: Iterable[Plan], effects: Effects
 ) -> tuple[Timing, Plan]:
     m, n, k, dtype, _, batch, *_ = gemm
     constants, own, sms = card.constants, card.fit.gemm[name], card.sm_count
     (in_bytes, out_bytes), rate = _BYTES[dtype], constants[f"{dtype}_flops_per_s"]
-    read_bytes = batch * (m + n * gemm.stored_share) * k * in_bytes
-    written_bytes = batch * m * n * out_bytes
-    dram_s, power_s = card.dram_s(read_bytes, written_bytes), 2 * batch * m * n * k / rate
+    traffic_bytes = batch * ((m + n * gemm.stored_share) * k * in_bytes + m * n * out_bytes)
+    dram_s, power_s = _dram_s(gemm, card, own), 2 * batch * m * n * k / rate
     a_s, b_s, c_s = _element_times_s(gemm, card, name, effects)
-    math_s, tile_s = 2 * sms / (rate * own.math_share), card.cycles_s(own.tile_cycles)
+    math_s = 2 * sms / min(rate * own.math_share, card.peak_flops_per_s[dtype])
+    tile_s = card.cycles_s(own.tile_cycles)
     merge_s = constants["launch_s"] + card.cycles_s(own.merge_cycles)
     partial_s = 4 * batch * m * n * own.merge_passes / constants["l2_bytes_per_s"]
     step, padded, whole = (
@@ -148,6 +189,7 @@ def _fastest(
         effects >= Effects.WAVES,
     )
     loads_masked_rows = padded and name != "flexible"
+    least_load_s = card.cycles_s(own.slice_cycles) / step
 
     best_s = math.inf
     for plan in plans:
@@ -158,7 +200,9 @@ def _fastest(
             tiles = batch * split * -(-m // tile_m) * -(-n // tile_n)
             depth, area = -(-k // (split * step)) * step, tile_m * tile_n
         load_s = tile_m * a_s + tile_n * b_s if loads_masked_rows else rows * a_s + cols * b_s
-        waves = -(-tiles // sms) if whole else tiles / sms
+        load_s, waves = max(load_s, least_load_s), tiles / sms
+        if whole:
+            waves += -waves % 1 * (own.tail_share if waves > 1 else 1)
         ending_s = waves * (rows * cols * c_s + tile_s)
         feeding_s = overlapped(waves * depth * load_s + ending_s, dram_s, own.dram_overlap)
         work_s = overlapped(waves * depth * area * math_s + ending_s, feeding_s, own.overlap)
@@ -167,10 +211,10 @@ def _fastest(
         if work_s < best_s:
             best_s, best = work_s, plan
     ending_s = merge_s if best.split > 1 else 0.0
-    launch_s = card.start_s(read_bytes + written_bytes) + card.cycles_s(own.latency_cycles)
-    work_s = max(best_s - ending_s, power_s)
-    family = _RANGES.get(name, "other matmul") if gemm.stored_share == 1 else "unmodelled"
-    return Timing(family, launch_s + ending_s, work_s, dram_s > power_s), best
+    launch_s = card.start_s(traffic_bytes) + card.cycles_s(own.latency_cycles)
+    # DRAM and the tensor cores draw on one power budget.
+    work_s = max(best_s - ending_s, overlapped(power_s, dram_s, own.power_overlap))
+    return Timing(_range_family(gemm, name), launch_s + ending_s, work_s, dram_s > power_s), best
 
 
 def assumed_plan(gemm: Gemm, card: Card) -> Plan:
