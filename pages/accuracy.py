@@ -12,7 +12,7 @@ from perfcore.hardware import catalogue
 from perfcore.results import calibrations, recorded
 from perfcore.sources import RecordedSource
 from perfcore.ui import calibration_offer
-from perfcore.ui.accuracy import scores
+from perfcore.ui.accuracy import cards, scores
 from perfcore.ui.frame import source_picker
 from perfcore.ui.frame.experiment_page import ExperimentPage
 from perfcore.ui.frame.view import View
@@ -64,6 +64,8 @@ else:
         for key in recorded.recorded_gpus():
             label = catalogue.by_key(key).label
             st.button(label, on_click=source_picker.choose, args=(f"recorded-{key}",))
-if (card := page.source.card()).modelled:
+card = page.source.card()
+cards.show(page, card)
+if card.modelled:
     constants, fitted = calibrations.constant_records(card), page.source_origin("calibration")
     page.table("The model's constants", constants, origin=fitted, folded=True)

@@ -91,7 +91,7 @@ def _fit_kind(card: Card, rows: Sequence[public.PublicTiming]) -> tuple[Card, di
                 continue
             if table != "constants" and field not in _FREE.get(kind, (field,)):
                 held[key] = getattr(getattr(card.fit, table)[entry], field)
-            elif not (kind == "bf16" and field in _SHARES):
+            elif field != "paging_share" and not (kind == "bf16" and field in _SHARES):
                 users[key].append(index)
     if kind == "fp32":  # what holds it back is then the card's rate, which a sibling's power lifts
         held["gemm", "fp32", "math_share"] = 1.05

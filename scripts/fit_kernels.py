@@ -48,6 +48,7 @@ _FREE = (1e-300, 1e300)
 _STARTS: dict[str | tuple[str, ...], tuple[float, float, float]] = {
     "elementwise latency_cycles": (500, *_FREE),  # about one more trip to L2 and back
     "operator elementwise element_cycles": (1, *_FREE),  # they spend many on their indices
+    "gemm slice_cycles": (200, *_FREE),  # a trip to L2, over a few stages
     "token_cycles": (10, *_FREE),
     "step_cycles": (0.1, *_FREE),
     "mask_cycles": (0.01, *_FREE),
@@ -55,12 +56,15 @@ _STARTS: dict[str | tuple[str, ...], tuple[float, float, float]] = {
     ("tile_cycles", "row_cycles", "split_cycles", "slice_cycles"): (100, *_FREE),
     "_cycles": (2000, *_FREE),
     "diagonal_keys": (64, *_FREE),  # half a block
+    "dram_slowdown": (1.05, 1, 1e300),
+    "paging_share": (0.03, *_FREE),
     "power_overlap": (2, 1, 1e300),
     "overlap": (3, 1, 1e300),  # two times take no longer than their sum
     "slowdown": (1.2, 1, 1e300),
     ("bandwidth_share", "tail_share"): (0.98, 1e-300, 1),
     "_saving": (0.5, 1e-300, 1),
     ("_passes", "_l2s", "l2_kept_share"): (0.5, *_FREE),
+    "gemm load_share": (1.3, *_FREE),
     "gemm math_share": (1.1, *_FREE),
     "_share": (1, *_FREE),
 }

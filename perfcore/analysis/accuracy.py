@@ -1,7 +1,9 @@
 """The model's error on random cases that calibration never saw."""
 
+import json
 from collections.abc import Sequence
 from functools import partial
+from pathlib import Path
 from random import Random
 from statistics import fmean
 from typing import Any, NamedTuple
@@ -11,10 +13,12 @@ from perfcore.analysis.rows import Row
 from perfcore.experiments import registry
 from perfcore.experiments.spec import Case, Param
 from perfcore.hardware.device import Device
+from perfcore.results import recorded
 from perfcore.results.types import Point
 
 CASES = Param("cases", "Cases", 300, "About a minute for 300", 2000)
 SEED = Param("seed", "Seed", 1, "The same seed draws the same cases", 10**9, low=0)
+PUBLIC_SCORES: Path = recorded.FOLDER.with_name("public_scores.json")  # from benchmarks/cards.py
 _LARGEST_SHARE = 0.25  # of the card's memory
 _LARGEST_SCORES_BYTES = 4e9  # for naive attention, which is otherwise most of the time
 _BACKENDS = ("naive", "flash", "cudnn", "triton")
@@ -144,6 +148,11 @@ def scores(rows: Sequence[tuple[str, Row]], *, scaled: bool = False) -> list[dic
                 }
             )
     return records
+
+
+def public_scores() -> list[dict[str, Any]]:
+    """The error on each card's held-out public timings, which are not themselves shipped."""
+    return list(json.loads(PUBLIC_SCORES.read_text("utf-8")))
 
 
 def worst(rows: Sequence[tuple[str, Row]], count: int = 10) -> list[dict[str, Any]]:

@@ -14,6 +14,7 @@ from perfcore.analysis.causes import (
     waterfall_s,
 )
 from perfcore.analysis.rows import Row
+from perfcore.costmodel.card import BASES
 from perfcore.costmodel.counts.matmul import Tiling
 from perfcore.costmodel.kernels import KernelCall
 from perfcore.costmodel.predict import Prediction, predict
@@ -270,7 +271,7 @@ def formula(row: Row) -> list[str]:
         total = " + ".join(terms).replace("+ -", "− ")
         lines += [
             f"prediction = {total} = {units.duration(prediction.time_s)}",
-            f"90% range  = {range_text(prediction)}",
+            f"90% range  = {range_text(prediction)}, from {BASES[prediction.basis]}",
         ]
     elif ceilings and (prediction := row.prediction):
         lines += [

@@ -13,6 +13,7 @@ from perfcore.analysis.advice import advise
 from perfcore.analysis.causes import assumed_tile, cause_name, real_kernel, unit_cost, waterfall_s
 from perfcore.analysis.explain import explanation, range_text, slowest_kernel, tile_sentence
 from perfcore.analysis.rows import Row
+from perfcore.costmodel.card import BASES
 from perfcore.escapes import printable, without_controls
 from perfcore.findings import words
 from perfcore.plugins.outline import knows_bytes, limit_of, origin_lines, with_origins
@@ -71,7 +72,8 @@ def _why(row: Row, source: Source) -> str:
     lines = [f"{row.variant}: {terms}", words(slowest_kernel(row)), tile_sentence(row)]
     lines += [f"{each.term.name}: {unit_cost(each)}" for each in row.priced if each.time_s]
     if row.modelled and row.prediction:
-        lines.insert(1, f"The prediction's 90% range is {range_text(row.prediction)}.")
+        spread, basis = range_text(row.prediction), BASES[row.prediction.basis]
+        lines.insert(1, f"The prediction's 90% range is {spread}. It rests on {basis}.")
     return "\n  ".join(filter(None, lines + [each.text for each in advise(row, source.predict)]))
 
 

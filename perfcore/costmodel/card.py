@@ -39,7 +39,7 @@ BASES = {
     "measured": "timings of this very card",
     "recorded": "our timings of this model of card",
     "public": "public timings of this model of card",
-    "sibling": "timings of a sibling card, scaled by the datasheets",
+    "sibling": "timings of a sibling card",
     "datasheet": "the datasheet alone",
 }
 _TMA_GENERATIONS = (9, 10)  # of compute capability: where cuBLAS has its flexible kernels
@@ -96,6 +96,10 @@ class Card:
         """The same card, on which every kernel runs at the ceilings."""
         basis = self.ceilings.origin if self.ceilings else "datasheet"
         return Card(self.device, self.sheet, self.ceilings, self.l2_bytes, basis=basis)
+
+    @cached_property
+    def cold(self) -> "Card":
+        return replace(self, warm_activations=False)
 
     @cached_property
     def sm_count(self) -> int:

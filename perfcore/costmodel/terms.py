@@ -80,4 +80,6 @@ def total(priced: Sequence[Priced]) -> Prediction:
     guessed = (p.term.spread for p in priced if p.term.probe and p.time_s and not p.is_probed)
     spread = max(guessed, default=_PROBED_SPREAD)
     launch_s, memory_s, compute_s = parts_s
-    return Prediction(launch_s, memory_s, compute_s, sum(parts_s) / spread, sum(parts_s) * spread)
+    basis = max(priced, key=lambda each: each.time_s).origin.replace("assumed", "datasheet")
+    low_s, high_s = sum(parts_s) / spread, sum(parts_s) * spread
+    return Prediction(launch_s, memory_s, compute_s, low_s, high_s, basis=basis)

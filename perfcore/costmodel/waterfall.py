@@ -53,6 +53,9 @@ def modelled_causes_s(
     own_s = even.time_s - even.launch_s - unpadded_s + min(misaligned_s, 0)
     reuses = any(isinstance(s.kernel, Elementwise) and s.kernel.reused_bytes for s in cost.kernels)
     cached_s = min(own_s, 0) if reuses else 0.0
+    if card.warm_activations:
+        cold = predict(unpadded.kernels, card.cold, python_s=python_s, effects=Effects.KERNEL)
+        cached_s = min(cached_s, even.time_s - cold.time_s if cold else 0)
     return {
         "attainable ceiling": ceiling_s,
         "launch": even.launch_s,

@@ -23,7 +23,6 @@ from perfcore.experiments.spec import (
     Takeaway,
     Variant,
     head_divisors,
-    kernel_files,
     needs_fused_backend,
     needs_storage_dtype,
     needs_triton,
@@ -212,10 +211,6 @@ ATTENTION: Experiment = Experiment(
     cost=_cost,
     formula=_formula,
     workload="attention:Attention",
-    code=(
-        "workloads/attention.py",
-        *kernel_files("attention", "_attention_backward", "_attention_blocks", "_online_softmax"),
-    ),
     unsupported=_unsupported,
     diagnose=_diagnose,
     size_blocks={"seq": 128},

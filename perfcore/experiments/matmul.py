@@ -19,7 +19,6 @@ from perfcore.experiments.spec import (
     Experiment,
     Param,
     Variant,
-    kernel_files,
     needs_triton,
 )
 from perfcore.experiments.sweeps import matmul_presets, matmul_sweep
@@ -220,7 +219,6 @@ MATMUL = Experiment(
     cost=_cost,
     formula=_formula,
     workload="matmul:Matmul",
-    code=("workloads/matmul.py", *kernel_files("matmul", "tiles", "_padding")),
     unsupported=_unsupported,
     cannot_run=_cannot_run,
     diagnose=_diagnose,

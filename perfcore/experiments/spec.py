@@ -265,10 +265,6 @@ def needs_fused_backend(case: Case) -> str | None:
     return None
 
 
-def kernel_files(*names: str) -> tuple[str, ...]:
-    return tuple(f"kernels/{name}.py" for name in names)
-
-
 def needs_storage_dtype(dtype: str) -> str | None:
     if dtype not in STORAGE_DTYPES:
         others = listed(STORAGE_DTYPES, "or")

@@ -129,6 +129,8 @@ def shipped(gpu: str) -> Calibration | None:
 
 def for_model(sheet: catalogue.Datasheet) -> Calibration | None:
     """The one shipped for this model of card, or else for its architecture."""
+    if sheet.calibration:  # the card is known by a calibration that someone shared
+        return replace(read(sheet.calibration), file_name=sheet.calibration.name)
     return shipped(sheet.key) or shipped(fits.fit_for(sheet.capability).gpu)
 
 

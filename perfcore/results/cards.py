@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import lru_cache
 
 from perfcore import units
 from perfcore.costmodel.card import Card, Ceilings
@@ -44,12 +45,10 @@ def _uncalibrated(card: Card, notes: tuple[str, ...]) -> Card:
 
 def with_fit(card: Card, *, by_ceilings: bool) -> Card:
     """A catalogued card that has no calibration to use or to scale."""
-    assert card.sheet
-    label = card.sheet.label
     card = from_fit(_uncalibrated(card, ()), by_ceilings=by_ceilings)
     timed = listed([by_key(gpu).label for gpu in card.fit.cards], "and")
     if "public" in card.bases.values():
-        label = f"an uncalibrated model, fitted to public timings of the {label}"
+        label = f"an uncalibrated model, fitted to public timings of the {card.device.name}"
     elif card.bases:
         label = f"an uncalibrated model, scaled from public timings of the {timed}"
     else:
@@ -67,7 +66,8 @@ def with_calibration(
     device, sheet, origin = card.device, card.sheet, calibration.card
     notes, date = _notes(calibration, versions), calibration.created_at[:10]
     own = bool(device.uuid) and origin.device.uuid == device.uuid
-    if own or (sheet and origin.sheet == sheet):
+    shared = sheet and sheet.calibration and sheet.calibration.name == calibration.file_name
+    if own or shared or (sheet and origin.sheet == sheet):
         card = replace(origin, device=device, sheet=sheet, ceilings=card.ceilings)
         if calibration.file_name:
             kind, label = "file", f"the calibration in {calibration.file_name}, of {date}"
@@ -88,16 +88,10 @@ def with_calibration(
     return scaled(origin, replace(_uncalibrated(card, notes), label=label), by_ceilings=by_ceilings)
 
 
-_catalogued: dict[str, Card] = {}
-
-
+@lru_cache
 def catalogued(sheet: Datasheet) -> Card:
     """A model of card with nothing measured here: its ceilings are its datasheet's."""
-    if (card := _catalogued.get(sheet.key)) is None or card.sheet != sheet:
-        card = with_ceilings(sheet.as_device(), sheet, Ceilings.stated(sheet))
-        if calibration := for_model(sheet):
-            card = with_calibration(card, calibration, {}, by_ceilings=False)
-        else:
-            card = with_fit(card, by_ceilings=False)
-        _catalogued[sheet.key] = card
-    return card
+    card = with_ceilings(sheet.as_device(), sheet, Ceilings.stated(sheet))
+    if calibration := for_model(sheet):
+        return with_calibration(card, calibration, {}, by_ceilings=False)
+    return with_fit(card, by_ceilings=False)

@@ -27,7 +27,7 @@ COLUMNS = frozenset(
     {
         *Measurement.__dataclass_fields__,
         *("flops", "traffic_bytes", "roofline_s", "error", "family", "predicted_memory_bytes"),
-        *("predicted_s", "predicted_low_s", "predicted_high_s"),
+        *("predicted_s", "predicted_low_s", "predicted_high_s", "predicted_basis"),
         *(prefix + name for name in _READINGS for prefix in ("", "predicted_")),
         *("flops_origin", "traffic_origin"),
         *("launches", "kernels", "grids", "profile_failure"),

@@ -47,6 +47,7 @@ class GemmFit(NamedTuple):
     slice_cycles: float = 0  # the least that loading a slice of K takes, however small the tile
     tail_share: float = 1  # of the last wave's idle time that counts
     bandwidth_share: float = 1
+    paging_share: float = 0  # more DRAM time for each 128 rows that a tile reads at once
     power_overlap: float = 100  # of arithmetic and DRAM traffic, under the power limit
     reread_passes: float = 0  # over each wave's operands, where L2 cannot hold the smaller one
     l2_kept_share: float = 0  # the size of A and C, in L2s, of which half stays there when warm
@@ -57,6 +58,7 @@ class AlignmentFit(NamedTuple):
 
     load_slowdown: float = 1
     store_slowdown: float = 1
+    dram_slowdown: float = 1  # with TMA
 
 
 class ElementwiseFit(NamedTuple):

@@ -179,6 +179,8 @@ def _fastest(
     traffic_bytes = batch * ((m + n * gemm.stored_share) * k * in_bytes + m * n * out_bytes)
     dram_s, power_s = _dram_s(gemm, card, own), 2 * batch * m * n * k / rate
     a_s, b_s, c_s = _element_times_s(gemm, card, name, effects)
+    if effects == Effects.MISALIGNMENT and name in ("flexible", "triton"):
+        dram_s *= _misalignment(_a_row(gemm) * in_bytes, card.fit).dram_slowdown
     math_s = 2 * sms / min(rate * own.math_share, card.peak_flops_per_s[dtype])
     tile_s = card.cycles_s(own.tile_cycles)
     merge_s = constants["launch_s"] + card.cycles_s(own.merge_cycles)
@@ -199,13 +201,17 @@ def _fastest(
         if padded:
             tiles = batch * split * -(-m // tile_m) * -(-n // tile_n)
             depth, area = -(-k // (split * step)) * step, tile_m * tile_n
-        load_s = tile_m * a_s + tile_n * b_s if loads_masked_rows else rows * a_s + cols * b_s
-        load_s, waves = max(load_s, least_load_s), tiles / sms
+        waves = tiles / sms
         if whole:
             waves += -waves % 1 * (own.tail_share if waves > 1 else 1)
         ending_s = waves * (rows * cols * c_s + tile_s)
-        feeding_s = overlapped(waves * depth * load_s + ending_s, dram_s, own.dram_overlap)
-        work_s = overlapped(waves * depth * area * math_s + ending_s, feeding_s, own.overlap)
+        if (computing_s := waves * depth * area * math_s + ending_s) >= best_s:
+            continue
+        load_s = tile_m * a_s + tile_n * b_s if loads_masked_rows else rows * a_s + cols * b_s
+        loading_s = waves * depth * max(load_s, least_load_s) + ending_s
+        paging = 1 + own.paging_share * max(rows, cols) / _USUAL_TILE
+        feeding_s = overlapped(loading_s, dram_s * paging, own.dram_overlap)
+        work_s = overlapped(computing_s, feeding_s, own.overlap)
         if split > 1:
             work_s += merge_s + split * partial_s
         if work_s < best_s:

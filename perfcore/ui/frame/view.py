@@ -9,6 +9,7 @@ import streamlit as st
 from perfcore import units
 from perfcore.analysis.explain import explanation, formula, range_text
 from perfcore.analysis.rows import Row
+from perfcore.costmodel.card import BASES
 from perfcore.costmodel.terms import unprobed
 from perfcore.experiments.sweeps import Sweep
 from perfcore.findings import listed
@@ -90,6 +91,8 @@ class View:
             elif row.status == "ok":
                 ranged = row.prediction if row.modelled else None
                 spread = f"90% range {range_text(ranged)}" if ranged else ""
+                if ranged and self.card.kind == "uncalibrated":
+                    spread += f", from {BASES[ranged.basis]}"
                 spread = "from assumed costs" if unprobed(row.priced) else spread
                 kind, figure = f"predicted{caveat}", predicted
                 lines = [spread or f"not {measured}", note(row)]
