@@ -89,6 +89,14 @@ def test_attention_memory_is_predicted_within_two_percent(gpu, kv_heads, seq, ca
         assert row.predicted_memory_bytes == pytest.approx(row.peak_memory_bytes, rel=0.02)
 
 
+@pytest.mark.parametrize(("dtype", "kv_heads"), [("bf16", 4), ("fp32", 16), ("fp32", 4)])
+def test_sdpa_takes_the_backend_that_is_predicted(gpu, dtype, kv_heads):
+    sizes = {"batch": 1, "heads": 16, "kv_heads": kv_heads, "seq": 2048, "dtype": dtype}
+    (row,) = measured(gpu, "attention", ["sdpa"], **sizes).values()
+    assert row.peak_memory_bytes == pytest.approx(row.predicted_memory_bytes, rel=0.1)
+    assert row.time_s == pytest.approx(row.predicted_s, rel=0.5)
+
+
 @pytest.mark.parametrize(("batch", "context"), [(1, 3001), (16, 200)])
 def test_decode_attention(gpu, batch, context):
     rows = measured(gpu, "decode", batch=batch, context=context)

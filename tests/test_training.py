@@ -30,6 +30,21 @@ def forecast(model, setup, capacity_bytes=80 * 10**9):
     return Forecast(loaded.model, style_of(loaded), setup, card, usual_link(card.sheet))
 
 
+@pytest.mark.parametrize(
+    ("gpu", "precision", "falls_back"),
+    [("t4", "autocast", True), ("a10", "autocast", False), ("h100-sxm", "fp32", True)],
+)
+def test_grouped_queries_store_scores_where_no_fused_backend_takes_them(gpu, precision, falls_back):
+    loaded, card = load.from_preset("llama-3.2-1b"), sources.predicted(gpu).card()
+    short, long = (
+        Forecast(loaded.model, style_of(loaded), Setup(batch, 4096 // batch, precision), card, 1e9)
+        for batch in (2, 1)
+    )
+    more_bytes = long.memory.total_bytes - short.memory.total_bytes
+    saved_score_bytes = 16 * 32 * 4 * 4096**2 / 2  # 16 layers of 32 heads, less the short ones'
+    assert more_bytes == pytest.approx(falls_back * saved_score_bytes, abs=0.2 * saved_score_bytes)
+
+
 def test_70b_on_15t_tokens_takes_143_9_days():
     run = Run(70e9, 15e12, 1024, H100.sheet.peak_flops_per_s["bf16"], 0.5, 2.0, 70e9, 80e9, 16)
     assert run.flops == pytest.approx(6.3e24)

@@ -131,13 +131,11 @@ def _misalignment(case: Case) -> Finding | None:
     }
     if not odd or case.params["dtype"] == "fp32":  # fp32 uses no tensor cores to fall off
         return None
-    effect = "cuBLAS falls back to narrow loads"
+    effect = "loads fall back to narrow ones"
     if _padded_operands(case):
         effect = "our kernel first copies its operands into padded rows"
     elif _uses_tma(case):
         effect = "our kernel stores its result one element at a time"
-    elif _is_ours(case):
-        effect = "our kernel falls back to narrow loads"
     return case.finding(
         "alignment",
         "With {sizes}, rows do not start on 16-byte boundaries, and {effect}.",

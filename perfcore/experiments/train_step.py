@@ -41,7 +41,8 @@ def _step_cost(model: Model, style: Style, setup: Setup) -> Cost:
 
 def _cost(case: Case) -> Cost:
     style = style_of(loaded_model(case.params["model"]))
-    return _step_cost(running_model(case.params), style, setup_of(case.params))
+    setup = replace(setup_of(case.params), capability=case.device.capability)
+    return _step_cost(running_model(case.params), style, setup)
 
 
 def _unsupported(case: Case) -> str | None:

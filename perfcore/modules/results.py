@@ -241,6 +241,7 @@ class ModelRow:
             "predicted_s": predicted.time_s,
             "predicted_low_s": predicted.low_s,
             "predicted_high_s": predicted.high_s,
+            "predicted_basis": predicted.basis,
             "predicted_kernel_time_s": predicted.kernel_time_s,
             "predicted_host_s": predicted.host_s,
             "limit": predicted.limit,

@@ -1,5 +1,6 @@
 """A step's time: its kernels on the GPU, behind the Python that launches them."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
@@ -46,6 +47,7 @@ class StepTime(NamedTuple):
     kernel_time_s: float  # as a profiler sums it
     gpu_s: float  # with the gaps between kernels: the step's time if the host were never late
     host_s: float  # what Python takes to launch it all
+    basis: str  # what most of the GPU's time rests on: a key of `card.BASES`
 
     @property
     def limit(self) -> str:
@@ -99,6 +101,9 @@ def _steady_s(steps: Sequence[tuple[float, float, bool]]) -> float:
 def step_time(operations: Sequence[Timed], *, graphed: bool = False) -> StepTime:
     host_share = 0.0 if graphed else 1.0
     parts = [(host_share * t.host_s, t.gpu or _NOTHING, t.operation.waits) for t in operations]
+    resting_s: dict[str, float] = defaultdict(float)
+    for _, gpu, _ in parts:
+        resting_s[gpu.basis] += gpu.time_s
     return StepTime(
         _steady_s([(host_s, gpu.time_s, waits) for host_s, gpu, waits in parts]),
         _steady_s([(host_s / _HOST_SPREAD, gpu.low_s, waits) for host_s, gpu, waits in parts]),
@@ -106,4 +111,5 @@ def step_time(operations: Sequence[Timed], *, graphed: bool = False) -> StepTime
         sum(each.kernel_time_s for each in operations),
         sum(gpu.time_s for _, gpu, _ in parts),
         sum(host_s for host_s, _, _ in parts),
+        max(resting_s, key=resting_s.__getitem__, default=_NOTHING.basis),
     )

@@ -7,7 +7,7 @@ split that this makes fastest.
 """
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -112,7 +112,8 @@ def _fixed_plans(m: int, n: int, k_steps: int, batch: int, sms: int, name: str) 
                 yield Plan(tile_m, tile_n, split)
 
 
-def _plans(gemm: Gemm, name: str, sms: int) -> Iterable[Plan]:
+@lru_cache(maxsize=4096)  # a fit prices the same products many times
+def _plans(gemm: Gemm, name: str, sms: int) -> Sequence[Plan]:
     m, n, k, dtype, _, batch, tile, *_ = gemm
     if tile:
         return [Plan(*tile, 1)]
@@ -122,11 +123,11 @@ def _plans(gemm: Gemm, name: str, sms: int) -> Iterable[Plan]:
         return [Plan(min(m, 8), min(n, 8), 1)]
     k_steps = math.ceil(k * _BYTES[dtype][0] / _STEP_BYTES)
     if name == "flexible":
-        plans = _flexible_plans(m, n, k_steps, batch, sms)
+        plans = [*_flexible_plans(m, n, k_steps, batch, sms)]
         if gemm.layout == "tn":  # its long K is worth splitting under wide tiles too
             return [*plans, *_fixed_plans(m, n, k_steps, batch, sms, name)]
         return plans
-    return _fixed_plans(m, n, k_steps, batch, sms, name)
+    return [*_fixed_plans(m, n, k_steps, batch, sms, name)]
 
 
 def _element_times_s(

@@ -14,7 +14,7 @@ from typing import Literal
 from perfcore.costmodel.counts.attention_workspace import flash_splits
 from perfcore.costmodel.counts.decode import DecodeShape, decode_attention_cost
 from perfcore.costmodel.counts.matmul import ceil_div
-from perfcore.costmodel.counts.quantized import quantized_linear_cost
+from perfcore.costmodel.counts.quantized import conversion_call, quantized_linear_cost
 from perfcore.costmodel.kernels import (
     DecodeAttention,
     Elementwise,
@@ -150,10 +150,11 @@ class Kernels:
             return
         if unit == "fp8":
             distinct = tokens if matrix.name == "expert MLP up" else rows  # one input for them all
-            yield self._streaming(f"to fp8 for {matrix.name}", distinct * k * (size + 1))
+            yield replace(conversion_call(distinct, k, unit), name=f"to fp8 for {matrix.name}")
         stored_bytes, copies = precision.matrix_bytes(matrix), copies_read(matrix, tokens)
         traffic_bytes = stored_bytes * copies + rows * (k * DTYPE_BYTES[unit] + n * size)
         gemm = Gemm(ceil_div(rows, round(copies)), n, k, unit, batch=round(copies))
+        gemm = gemm._replace(vllm=unit == "fp8")
         if (share := stored_bytes / (n * k * DTYPE_BYTES[unit])) < 1:
             gemm = gemm._replace(stored_share=share)
         yield KernelCall(

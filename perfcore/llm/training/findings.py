@@ -1,6 +1,8 @@
 """Whether a training step fits, what would make it, and what its time goes into."""
 
+from perfcore.costmodel.counts.sdpa import sdpa_backend
 from perfcore.findings import Finding
+from perfcore.llm.blocks import GroupedAttention
 from perfcore.llm.model import parameters
 from perfcore.llm.training.forecast import Forecast
 from perfcore.llm.training.memory import Moment
@@ -14,6 +16,18 @@ def place(forecast: Forecast, moment: Moment) -> str:
     """Such as "the backward pass of layer 3"."""
     ends = {0: "the embedding", len(forecast.model.layers) + 1: "the loss"}
     return f"the {moment.phase} pass of {ends.get(moment.segment, f'layer {moment.segment}')}"
+
+
+def _falls_back(forecast: Forecast) -> bool:
+    setup = forecast.setup
+    return forecast.card.device.is_gpu and any(
+        isinstance(block := layer.mixer, GroupedAttention)
+        and block.kv_heads < block.heads
+        and (block.window is None or setup.seq < block.window)
+        and sdpa_backend(setup.capability, setup.matmul_dtype, block.head_dim, grouped=True)
+        == "math"
+        for layer in set(forecast.model.layers)
+    )
 
 
 def _state_advice(forecast: Forecast) -> str:
@@ -42,6 +56,11 @@ def largest_part(forecast: Forecast) -> Finding:
         text = "logits, which a loss computed in chunks would not hold all at once"
     elif setup.attention == "eager":
         text = "activations, among them scores that fused attention would not store"
+    elif _falls_back(forecast):
+        text = (
+            "activations, among them fp32 scores: on this card no fused backend takes grouped "
+            "queries in this dtype, so PyTorch falls back to its math path"
+        )
     elif setup.checkpointing:
         text = "activations, which only fewer tokens in a micro-batch would shrink"
     else:

@@ -43,6 +43,10 @@ class Forecast:
     card: Card
     link: Link
 
+    def __post_init__(self) -> None:
+        setup = replace(self.setup, capability=self.card.device.capability)
+        object.__setattr__(self, "setup", setup)
+
     @property
     def capacity_bytes(self) -> int:
         return self.card.device.capacity_bytes

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from perfcore.costmodel.counts.attention import BACKWARD_RATIO
+from perfcore.costmodel.counts.sdpa import sdpa_backend
 from perfcore.costmodel.kernels import FusedAttention
 from perfcore.llm.blocks import Attention, GroupedAttention, LatentAttention, Recurrent
 from perfcore.llm.training.operators import Operators
@@ -11,9 +12,17 @@ from perfcore.llm.training.tape import FP32, Tensor
 
 
 class Mixers(Operators):
-    def __init__(self, style: Style, precision: Precision, seq: int, attention: str) -> None:
+    def __init__(
+        self,
+        style: Style,
+        precision: Precision,
+        seq: int,
+        attention: str,
+        capability: tuple[int, int],
+    ) -> None:
         super().__init__(precision, seq)
         self.style, self.eager = style, attention == "eager"
+        self.capability = capability
 
     def _constant(self, elements: int) -> Tensor:
         """A table that the batch shares."""
@@ -73,6 +82,35 @@ class Mixers(Operators):
         mixed = self.matmul(shares, values, values.like(), (value_dim, self.seq), block.heads)
         return self.copy(mixed)
 
+    def _math_path(self, heads: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        """What SDPA falls back to: the whole square, in fp32 whatever the inputs are."""
+        size, groups = q.size, q.elements // k.elements
+        q, k, v = (self.cast(x, FP32) for x in (q, k, v))
+        if groups > 1:
+            k, v = self.copy(k, times=groups), self.copy(v, times=groups)
+        key_dim, value_dim = (x.elements // (heads * self.seq) for x in (q, v))
+        scores = Tensor(heads * self.seq**2, FP32)
+        self.matmul(self.scale(q), self.scale(k), scores, (self.seq, key_dim), heads)
+        shares = self.softmax(self.add(scores, self._constant(self.seq**2)), self.seq)
+        shares = self.dropout(shares, self.style.attention_dropout)
+        mixed = self.matmul(shares, v, v.like(), (value_dim, self.seq), heads)
+        return self.copy(mixed, size=size)
+
+    def _backend(self, heads: int, q: Tensor, k: Tensor, v: Tensor, *, masked: bool) -> str:
+        if self.capability == (0, 0):
+            return "flash"  # the CPU's own, which takes everything
+        key_dim = q.elements // (heads * self.seq)
+        return sdpa_backend(
+            self.capability,
+            "fp32" if self.matmul_size == FP32 else "fp16",
+            key_dim,
+            value_dim=key_dim * v.elements // k.elements,
+            grouped=q.elements > k.elements,
+            masked=masked,
+            training=True,
+            dropout=self.style.attention_dropout,
+        )
+
     def _attend(self, block: Attention, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
         """A window needs a mask, with which the fused kernel skips nothing and shares no keys."""
         self.operator = "attention"
@@ -83,6 +121,8 @@ class Mixers(Operators):
         if self.eager:
             return self._stored_scores(block, q, k, v)
         inputs = [self.cast(x, self.matmul_size) for x in (q, k, v)]
+        if (backend := self._backend(block.heads, q, k, v, masked=masked)) == "math":
+            return self._math_path(block.heads, *inputs)
         y = inputs[2].like(elements=v.elements * q.elements // k.elements)
         saved = [*inputs, y, self.receive(Tensor(block.heads * self.seq, FP32))]  # and row sums
         if masked:
@@ -90,9 +130,8 @@ class Mixers(Operators):
         flops = block.flops_per_pair() * self.seq**2 / (1 if masked else 2)
         # dQ is summed in fp32, and shared keys and values first get a gradient per query head.
         workspace_bytes = FP32 * q.elements + (2 * y.bytes if q.elements > k.elements else 0)
-        # SDPA picks cuDNN on Hopper. On other cards the model prices every backend alike.
         head_dim = block.flops_per_pair() // (4 * block.heads)
-        attend = FusedAttention("cudnn", False, block.heads, groups, self.seq, head_dim, not masked)
+        attend = FusedAttention(backend, False, block.heads, groups, self.seq, head_dim, not masked)
         self.fused(inputs, y, saved, (flops, BACKWARD_RATIO * flops), workspace_bytes, attend)
         # The output takes the queries' layout, which a concatenation has made head-major.
         return self.copy(y) if self.style.rejoins_rotary else y

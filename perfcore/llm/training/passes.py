@@ -114,9 +114,15 @@ def _trace(
 
 @lru_cache(maxsize=64)
 def _segments(
-    model: Model, style: Style, precision: Precision, seq: int, attention: str, checkpointing: bool
+    model: Model,
+    style: Style,
+    precision: Precision,
+    seq: int,
+    attention: str,
+    checkpointing: bool,
+    capability: tuple[int, int],
 ) -> tuple[Segment, ...]:
-    new = partial(Network, style, precision, seq, attention)
+    new = partial(Network, style, precision, seq, attention, capability)
     stream = seq * model.width
     layers = {}
     for layer in dict.fromkeys(model.layers):
@@ -131,4 +137,5 @@ def _segments(
 
 
 def segments(model: Model, style: Style, setup: Setup) -> tuple[Segment, ...]:
-    return _segments(model, style, setup.running, setup.seq, setup.attention, setup.checkpointing)
+    choices = (setup.seq, setup.attention, setup.checkpointing, setup.capability)
+    return _segments(model, style, setup.running, *choices)

@@ -58,6 +58,7 @@ class Setup:
     gpus: int = 1
     sharding: str = "none"
     half_dtype: str = "bf16"
+    capability: tuple[int, int] = (9, 0)  # it decides attention's backend; (0, 0) for a CPU
 
     def shards(self, part: str) -> int:
         """Among how many GPUs the optimizer, the gradients or the weights are divided."""
