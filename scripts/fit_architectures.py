@@ -6,6 +6,7 @@ fits, from round values. A third of the rows is held out, for benchmarks/cards.p
 """
 
 import json
+import math
 import statistics
 import sys
 from collections import defaultdict
@@ -14,13 +15,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from fit_kernels import Key, Timed, fit_numbers, keys_of, spreads_of, tables_as_toml, with_values
+from fit_kernels import Key, Timed, fit_numbers, keys_of, tables_as_toml, with_values
 
 from perfcore import files
 from perfcore.calibration import public
+from perfcore.calibration.fitting import log_error
 from perfcore.costmodel import fits, scaling
 from perfcore.costmodel.card import Card
 from perfcore.costmodel.fits import HOPPER, TimedCard
+from perfcore.costmodel.predict import kernel_timing
 from perfcore.hardware import catalogue
 
 # Each architecture's parent, and its timed cards. Its constants describe the first.
@@ -76,8 +79,8 @@ def _free_constants(card: Card, kind: str, variant: str) -> dict[str, float]:
     return rate | dict(zip(_TILE_RATES, (widest, 64.0), strict=True)) if kind == "bf16" else rate
 
 
-def _fit_kind(card: Card, rows: Sequence[public.PublicTiming]) -> tuple[Card, dict[str, float]]:
-    """The card with these rows' kernels and constants fitted, and the range of their family."""
+def _fit_kind(card: Card, rows: Sequence[public.PublicTiming]) -> tuple[Card, str, float]:
+    """The card with these rows' kernels and constants fitted, their family, and its 90% range."""
     gpu, kind, name, variant, *_ = rows[0]
     timed = [Timed(gpu, name, row.cost(card.device), row.time_s, 1) for row in rows]
     most = _free_constants(card, kind, variant)
@@ -97,7 +100,10 @@ def _fit_kind(card: Card, rows: Sequence[public.PublicTiming]) -> tuple[Card, di
         held["gemm", "fp32", "math_share"] = 1.05
     at_most = {gpu: card.with_constants(most)}
     fitted = with_values(at_most, held | fit_numbers(at_most, timed, users, held, _TOLERANCE))
-    return _carried_over(fitted[gpu], kind, variant), spreads_of(fitted, timed, least=40)
+    sizes = [abs(log_error(each.cost, each.time_s, fitted[gpu])) for each in timed]
+    family = kernel_timing(timed[0].cost.kernels[-1], fitted[gpu]).family
+    spread = round(math.exp(statistics.quantiles(sizes, n=10)[-1]), 2)
+    return _carried_over(fitted[gpu], kind, variant), family, spread
 
 
 def _carried_over(card: Card, kind: str, variant: str) -> Card:
@@ -149,18 +155,17 @@ def fit_architecture(architecture: str, folder: Path) -> fits.Fit:
     for gpu in gpus:
         if gpu != gpus[0]:
             card = scaling.from_fit(_bare(gpu), by_ceilings=False, fit=fit)
-        found: dict[str, list[float]] = defaultdict(list)
+        families = []
         own: dict[str, float] = {}
         for kind in ("fp8",) if architecture == HOPPER else _KINDS:
             rows = [r for r in every if (r.gpu, r.kind) == (gpu, kind) and not r.held_out]
             if rows:
-                card, ranges = _fit_kind(card, rows)
+                card, family, spread = _fit_kind(card, rows)
+                spreads[family] = spread
+                families.append(family)
                 names = _free_constants(card, kind, rows[0].variant)
                 own |= {name: card.constants[name] for name in names}
-                for family, spread in ranges.items():
-                    found[family].append(spread)
-        spreads |= {family: round(statistics.fmean(each), 2) for family, each in found.items()}
-        timed_cards[gpu] = TimedCard(sorted(found), own)
+        timed_cards[gpu] = TimedCard(families, own)
         constants = card.constants
         if gpu != gpus[0]:  # the first card takes this one's rates, scaled
             back = scaling.scaled(card, _bare(gpus[0]), by_ceilings=False).constants

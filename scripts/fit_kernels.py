@@ -237,17 +237,14 @@ def fit_architecture(
     return with_values(cards, values)
 
 
-def spreads_of(
-    cards: Mapping[str, Card], timed: Sequence[Timed], least: int = 2
-) -> dict[str, float]:
+def _spreads(cards: Mapping[str, Card], timed: Sequence[Timed]) -> dict[str, float]:
     """The 93rd percentile of these errors, which is about the 90th of unseen cases'."""
     found = errors_by_family((each.cost, each.time_s, cards[each.gpu]) for each in timed)
     random = errors_by_family((t.cost, t.time_s, cards[t.gpu]) for t in timed if t.weight == 1)
     return {
         family: round(math.exp(statistics.quantiles(random.get(family, sizes), n=14)[-1]), 2)
         for family, sizes in sorted(found.items())
-        if len(sizes) >= least
-    }
+    } | {"unmodelled": _UNMODELLED_SPREAD}
 
 
 def tables_as_toml(fit: fits.Fit, spreads: Mapping[str, float]) -> list[str]:
@@ -272,8 +269,7 @@ def main() -> None:
     for architecture, gpus in ARCHITECTURES.items():
         timed = [each for gpu in gpus for each in timings(gpu)]
         cards = fit_architecture({gpu: blank_card(gpu) for gpu in gpus}, timed, _HELD)
-        spreads = spreads_of(cards, timed) | {"unmodelled": _UNMODELLED_SPREAD}
-        text = as_toml(cards[gpus[0]], spreads, len(timed))
+        text = as_toml(cards[gpus[0]], _spreads(cards, timed), len(timed))
         files.write(fits.FOLDER / f"{architecture}.toml", text)
 
 

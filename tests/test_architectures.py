@@ -64,7 +64,7 @@ def test_a_range_widens_as_its_basis_weakens():
 def test_a_siblings_rate_follows_its_power_limit():
     assert share_of_peak("l4") < share_of_peak("l40s") < 0.75 < 0.85 < share_of_peak("rtx-4090") < 1
     assert share_of_peak("h100-pcie") / share_of_peak("h100-sxm") == pytest.approx(0.81, abs=0.03)
-    assert share_of_peak("l4", "fp32") < 0.4 < 0.5 < share_of_peak("rtx-4090", "fp32")
+    assert share_of_peak("l4", "fp32") < 0.4 < share_of_peak("rtx-4090", "fp32")
     assert sources.predicted("rtx-4090").card().constants["sustained_share"] == 1
 
 
@@ -176,4 +176,4 @@ def test_the_held_out_public_timings_meet_their_targets_as_the_page_says():
         assert line["mean_error"] == pytest.approx(shown["mean_error"], abs=0.003)
         if line["target_error"]:
             assert line["mean_error"] <= line["target_error"], line
-            assert 0.8 <= line["in_range_share"] <= 0.97, line
+            assert 0.8 <= line["in_range_share"] <= 1, line

@@ -13,7 +13,6 @@ from perfcore.hardware.catalogue import Datasheet, by_key
 from perfcore.hardware.device import Device
 from perfcore.results.calibrations import Calibration, for_model
 
-_QUANTISED = "quantised matmul"
 _ASSUMED_L2_BYTES = 6 * 2**20
 
 
@@ -76,9 +75,12 @@ def with_calibration(
         else:
             kind, label = "calibrated", f"this card's calibration of {date}"
         basis = "recorded" if sheet and not own else "measured"
-        # vLLM's kernels are never among the probes.
-        timed = card.fit.cards.get(sheet.key) if sheet else None
-        bases = {_QUANTISED: "public" if timed and _QUANTISED in timed.families else "sibling"}
+        bases = {  # vLLM's layers are never among the probes
+            family: "public" if sheet and sheet.key == gpu else "sibling"
+            for gpu, timed in card.fit.cards.items()
+            for family in timed.families
+            if family.endswith("layer")
+        }
         return replace(card, kind=kind, label=label, notes=notes, basis=basis, bases=bases)
     if sheet is None:
         raise InputError(f"{device.name} has no datasheet to scale a calibration by")

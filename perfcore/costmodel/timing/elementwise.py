@@ -20,8 +20,8 @@ def elementwise_timing(
     kind, elements, width, reused_bytes, cold, steps = kernel
     constants, memory, fitted = card.constants, card.fit.memory["all"], card.fit.elementwise
     family = "quantised" if kind.startswith(_QUANTISED) else "pointwise"
-    if kind in ("to fp8", "to fp4"):  # timed only with the matmul that follows
-        family = "quantised matmul"
+    if kind in ("to fp8", "to fp4") and kind in fitted:  # timed only with the matmul that follows
+        family = f"{kind.removeprefix('to ')} layer"
     if ":" in kind:  # one of an operator's kernels, such as "batch norm: statistics"
         family = kind.partition(":")[0]
     own, family = (fitted[kind], family) if kind in fitted else (fitted["copy"], "unmodelled")

@@ -75,7 +75,7 @@ def _range_family(gemm: Gemm, name: str) -> str:
     if name in _NARROW:
         return "ragged matmul"
     if gemm.vllm:
-        return "quantised matmul"
+        return f"{name.removeprefix('vllm ')} layer"
     if name == "fp32":
         return "fp32 matmul"
     return "aligned matmul" if gemm.dtype in ("fp16", "bf16") and not gemm.tile else "other matmul"
