@@ -37,7 +37,7 @@ class Group(NamedTuple):
 
 
 def _multiples_of_64(rng: Random) -> Params:
-    return {name: mixes._size(rng, 256, 11584, 64) for name in "mnk"}
+    return {name: mixes.size(rng, 256, 11584, 64) for name in "mnk"}
 
 
 def _square(rng: Random) -> Params:
@@ -47,13 +47,13 @@ def _square(rng: Random) -> Params:
 def _misaligned(rng: Random) -> Params:
     """N or K is odd, or twice an odd number."""
     return _multiples_of_64(rng) | {
-        rng.choice("nk"): mixes._size(rng, 1024, 11584, 4) + rng.randint(1, 3)
+        rng.choice("nk"): mixes.size(rng, 1024, 11584, 4) + rng.randint(1, 3)
     }
 
 
 def _attention(rng: Random, direction: str) -> Params:
     """Causal, with grouped queries and a ragged length: about 16k tokens at a width of 4096."""
-    seq, head_dim = mixes._size(rng, 1024, 16384), rng.choice((64, 128, 256))
+    seq, head_dim = mixes.size(rng, 1024, 16384), rng.choice((64, 128, 256))
     heads = {"heads": 4096 // head_dim, "kv_heads": 4096 // head_dim // rng.choice((2, 4, 8))}
     shape = {"batch": 16384 // seq, "seq": seq, "head_dim": head_dim, **heads}
     return shape | {"causal": True, "direction": direction}
@@ -71,7 +71,7 @@ def _attentions(direction: str, *targets: float) -> Group:
 
 def _streaming(op: str, target: float, *others: Pairing) -> Group:
     def mix(rng: Random) -> Params:
-        return {"op": op, "elements": mixes._size(rng, 2**26, 2**28, 4096)}
+        return {"op": op, "elements": mixes.size(rng, 2**26, 2**28, 4096)}
 
     pairings = [Pairing("triton", "copy", target), Pairing("triton", "builtin"), *others]
     return Group("fusion", mix, 2, pairings)

@@ -32,7 +32,7 @@ _WIDTHS = (
 )
 
 
-def _size(rng: Random, low: int, high: int, multiple: int = 1) -> int:
+def size(rng: Random, low: int, high: int, multiple: int = 1) -> int:
     """Evenly spread on a log scale."""
     return max(1, round(low * (high / low) ** rng.random() / multiple)) * multiple
 
@@ -43,11 +43,11 @@ def llm(rng: Random) -> Params:
 
 
 def aligned(rng: Random) -> Params:
-    return {name: _size(rng, 128, 16384, rng.choice((8, 8, 16, 64, 128))) for name in "mnk"}
+    return {name: size(rng, 128, 16384, rng.choice((8, 8, 16, 64, 128))) for name in "mnk"}
 
 
 def ragged(rng: Random) -> Params:
-    return {name: _size(rng, 128, 8192, rng.choice((1, 2, 4))) for name in "mnk"}
+    return {name: size(rng, 128, 8192, rng.choice((1, 2, 4))) for name in "mnk"}
 
 
 def products(rng: Random, dtype: str, layout: str) -> Params:
@@ -67,12 +67,12 @@ def other_products(rng: Random) -> Params:
 
 
 def batches(rng: Random) -> Params:
-    shape = {name: _size(rng, 32, 2048, rng.choice((8, 32, 64))) for name in "mnk"}
-    return shape | {"batch": _size(rng, 2, 256), "layout": rng.choice(("nt", "nn"))}
+    shape = {name: size(rng, 32, 2048, rng.choice((8, 32, 64))) for name in "mnk"}
+    return shape | {"batch": size(rng, 2, 256), "layout": rng.choice(("nt", "nn"))}
 
 
 def pointwise(rng: Random) -> Params:
-    elements = 2 ** rng.randint(10, 30) if rng.random() < 0.5 else _size(rng, 2**10, 2**30, 128)
+    elements = 2 ** rng.randint(10, 30) if rng.random() < 0.5 else size(rng, 2**10, 2**30, 128)
     op, dtype = rng.choice(("gelu", "sincos", "softmax", "rmsnorm")), rng.choice(("bf16", "fp32"))
     return {"op": op, "elements": elements, "dtype": dtype}
 
@@ -88,21 +88,21 @@ def _heads(rng: Random) -> Params:
 
 def attention(rng: Random, direction: str) -> Params:
     """From 256 to 32k tokens a batch, in sequences of 256 to 16k."""
-    seq = _size(rng, 256, 16384, rng.choice((1, 128, 256)))
-    shape = {"seq": seq, "batch": _size(rng, 1, min(32, 32768 // seq)), **_heads(rng)}
+    seq = size(rng, 256, 16384, rng.choice((1, 128, 256)))
+    shape = {"seq": seq, "batch": size(rng, 1, min(32, 32768 // seq)), **_heads(rng)}
     return shape | {"causal": rng.random() < 0.5, "direction": direction}
 
 
 def decode(rng: Random) -> Params:
     """Up to 512k cached tokens a batch."""
-    context = _size(rng, 512, 65536, rng.choice((1, 256, 512)))
+    context = size(rng, 512, 65536, rng.choice((1, 256, 512)))
     heads = rng.choice((16, 32, 32, 64))
     shape = {
         "heads": heads,
         "kv_heads": rng.choice((4, 8, 8)),
         "head_dim": rng.choice((64, 128, 128)),
     }
-    return shape | {"context": context, "batch": _size(rng, 1, min(128, 2**19 // context))}
+    return shape | {"context": context, "batch": size(rng, 1, min(128, 2**19 // context))}
 
 
 _OTHER_DTYPES = [dtype for dtype in DTYPE_BYTES if dtype != "bf16"]
@@ -115,8 +115,8 @@ def _probes() -> Iterator[tuple[str, Params, tuple[str, ...]]]:
     for mix, count in _MATMULS:
         yield from (("matmul", mix(rng), ("torch",)) for _ in range(count))
     for dtype in _OTHER_DTYPES:  # one that is large enough to show the rate
-        size = {"fp32": 3072, "fp8": 8192}.get(dtype, 6144)
-        yield "matmul", dict.fromkeys("mnk", size) | {"dtype": dtype}, ("torch",)
+        side = {"fp32": 3072, "fp8": 8192}.get(dtype, 6144)
+        yield "matmul", dict.fromkeys("mnk", side) | {"dtype": dtype}, ("torch",)
     for power in range(10, 29, 2):  # 3 · 2ⁿ, so that users' usual sizes stay unseen
         yield "fusion", {"elements": 3 * 2**power}, ("eager", "builtin", "copy")
         yield "fusion", {"op": "softmax", "elements": 3 * 2 ** max(power, 12)}, ("builtin",)
