@@ -1,6 +1,6 @@
 """The NCCL model's error on timings that its fit has not seen.
 
-`python -m benchmarks.collectives FILE`, with the file that scripts/fit_collectives.py takes.
+`python scripts/score_collectives.py FILE`, with the file that scripts/fit_collectives.py takes.
 The target is a mean error of 12%, with 80 to 97% of the timings inside the 90% range.
 """
 
@@ -9,12 +9,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+from fit_collectives import by_server, fit, read
 from tabulate import tabulate
 
 from perfcore.costmodel.timing.collectives import ANY_PCIE, Link, usual_link
 from perfcore.hardware import catalogue
 from perfcore.results.nccl_tests import Timed
-from scripts.fit_collectives import by_server, fit, read
 
 _FOLDS = 3
 
