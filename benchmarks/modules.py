@@ -10,6 +10,7 @@ import sys
 import time
 from collections.abc import Sequence
 from functools import cache
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -105,12 +106,13 @@ def main() -> None:
         print("skipped: name a folder with zoo.py, measured.json and changes.json")
         return
     measured, changes = (
-        json.loads((folder / name).read_text())["rows"]
-        for name in ("measured.json", "changes.json")
+        json.loads((folder / name).read_text()) for name in ("measured.json", "changes.json")
     )
+    if (theirs := measured["transformers"]) != (ours := version("transformers")):
+        print(f"Timed with transformers {theirs}; a model may run other operators in {ours}.")
     try:
         _speed(folder)
-        _steps(folder, measured, changes)
+        _steps(folder, measured["rows"], changes["rows"])
     finally:
         files.close()
 

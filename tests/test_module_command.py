@@ -7,11 +7,13 @@ import pytest
 import torch
 from plugin_helpers import in_process, write
 
+from perfcore.cli import jobs
 from perfcore.cli.main import main
 from perfcore.hardware import local
 from perfcore.measure.model import measure_here
 from perfcore.modules import changes
-from perfcore.modules.setup import CHANGES, Setup
+from perfcore.modules.setup import Setup
+from perfcore.modules.step import Model
 
 NET = """
 from torch import nn
@@ -81,7 +83,8 @@ def test_bad_input_gets_one_line_with_its_cause(module, words, cause):
 
 
 @pytest.mark.usefixtures("in_process")
-def test_a_step_is_measured_and_profiled_unless_it_is_too_large(module):
+def test_a_step_is_measured_and_profiled_unless_it_is_too_large(module, monkeypatch):
+    monkeypatch.setattr(jobs, "measure_ceilings", lambda *_: None)
     row, huge = module("net", "width=16,1048576", "--train", "--dtype", "fp32", "--measure")
     assert (row["status"], huge["status"], huge["time_s"]) == ("ok", "out_of_memory", None)
     layers = {part["name"]: part["time_s"] for part in row["layers"]}
@@ -92,15 +95,15 @@ def test_a_step_is_measured_and_profiled_unless_it_is_too_large(module):
 def build():
     scope = {"torch": torch}
     exec(NET, scope)
-    return scope["net"]()
+    return Model(*scope["net"]())
 
 
 def test_a_change_is_checked_against_the_unchanged_model(monkeypatch):
     setup = Setup(True, "fp32", "adamw", ("channels_last", "checkpointing", "padding"))
-    sound, _ = measure_here(build, setup, local.find("cpu"))
+    sound, _ = measure_here(build(), setup, local.find("cpu"))
     assert sound.ok and sound.check_error < 1e-5
     monkeypatch.setitem(changes.TO_MODEL, "padding", lambda model: model[-1].reset_parameters())
-    assert measure_here(build, setup, local.find("cpu"))[0].status == "wrong_result"
+    assert measure_here(build(), setup, local.find("cpu"))[0].status == "wrong_result"
 
 
 @pytest.mark.gpu
@@ -111,7 +114,9 @@ def test_on_a_card_changes_pass_their_check_and_memory_is_as_predicted(module, t
     assert row["peak_memory_bytes"] == pytest.approx(row["predicted_memory_bytes"], rel=0.2)
     assert row["kernel_time_s"] == pytest.approx(row["predicted_kernel_time_s"], rel=0.5)
     assert all(part["time_s"] for part in row["layers"] if part["type"] == "Conv2d")
-    slow = ("compile", "larger_batch", *(() if train else ("checkpointing", "fused_optimizer")))
-    setup = Setup(train, "fp32", "adamw", tuple(name for name in CHANGES if name not in slow))
-    measurement, _ = measure_here(build, setup, local.find())
-    assert (measurement.status, measurement.reason, measurement.timing) == ("ok", None, "graph")
+    shared = ("channels_last", "bf16", "fused_attention", "padding")
+    setups = [Setup(train, "fp32", "adamw", (*shared, "cuda_graphs", *["fused_optimizer"] * train))]
+    setups += [Setup(True, changes=(*shared, "checkpointing"))] * train
+    measured = [measure_here(build(), setup, local.find())[0] for setup in setups]
+    assert [(each.status, each.reason) for each in measured] == [("ok", None)] * len(setups)
+    assert measured[0].timing == "graph"

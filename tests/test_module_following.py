@@ -131,7 +131,11 @@ def test_attention_takes_the_backend_that_cuda_would():
     ("layer", "setup", "expected"),
     [
         (nn.Dropout, TRAIN, {"native_dropout", "native_dropout_backward"}),
-        (lambda: nn.RMSNorm(64), TRAIN, {"_fused_rms_norm", "_fused_rms_norm_backward"}),
+        (
+            lambda: nn.RMSNorm(64),
+            Setup(True, "fp32"),
+            {"_fused_rms_norm", "_fused_rms_norm_backward"},
+        ),
         (lambda: nn.TransformerEncoderLayer(64, 2, batch_first=True), None, {"_addmm_activation"}),
     ],
 )
@@ -158,6 +162,28 @@ def test_a_branch_on_a_mask_is_followed_and_one_on_data_is_listed():
         row_of(
             lambda: (Lambda(forward), (torch.randn(8), torch.ones(2))), Setup(changes="cuda_graphs")
         )
+
+
+def test_a_known_mask_selects_as_many_rows_as_it_does():
+    def forward(_, x, labels):
+        assert 7 in labels[[0, -1]]
+        return x[labels != -100].relu()
+
+    row = row_of(lambda: (Lambda(forward), (torch.randn(3, 64), torch.tensor([1, -100, 7]))))
+    assert row.recording.operations[-1].call.results[0].sizes == (2, 64) and not row.partial
+
+
+def test_a_closure_over_a_new_model_sees_the_weights_that_are_followed():
+    def build():
+        linear = nn.Linear(8, 8)
+        return Lambda(lambda _, x: linear(x), linear=linear), torch.randn(4, 8)
+
+    assert held_bytes(row_of(build).recording) == 2 * (72 + 32)
+
+
+def test_an_lstm_has_the_products_of_its_formula():
+    row = row_of(lambda: (nn.LSTM(32, 64, batch_first=True), torch.randn(4, 10, 32)))
+    assert row.flops == 2 * 4 * 10 * (32 + 64) * 4 * 64 and names(row)["mm"] == 1 + 10
 
 
 def test_an_operator_without_a_formula_and_a_triton_kernel_leave_the_rest_priced():
@@ -187,7 +213,7 @@ def test_the_largest_batch_is_the_last_that_fits(gpu):
     assert [row_of(mlp, TRAIN, gpu, batch=n).fits for n in (batch, batch + 1)] == [True, False]
 
 
-def test_checkpointing_trades_a_forward_pass_for_memory():
+def test_checkpointing_trades_a_forward_pass_for_memory(monkeypatch):
     def build():
         blocks = [nn.Sequential(*mlp(1)[0], nn.Linear(1024, 1024)) for _ in range(4)]
         return nn.Sequential(*blocks), torch.randn(2**16, 1024)
@@ -201,6 +227,7 @@ def test_checkpointing_trades_a_forward_pass_for_memory():
     plain, saving = row_of(build, TRAIN), row_of(build, TRAIN.with_changes(["checkpointing"]))
     assert 1.15 < saving.flops / plain.flops < 1.35
     assert saving.predicted_memory_bytes < 0.7 * plain.predicted_memory_bytes
+    monkeypatch.setattr(torch.cuda, "_initialized", True)  # as in a process that has used its GPU
     assert not row_of(by_hand, TRAIN).partial
 
 
@@ -244,7 +271,8 @@ def test_compiling_stores_only_what_a_product_reads_or_writes():
     _, fused, _ = row_of(build, Setup(changes=("compile",))).recording.operations
     assert fused.work.traffic_bytes == 2 * 2 * 8192 * 4096
     eager, compiled = (row_of(build, s) for s in (TRAIN, TRAIN.with_changes(["compile"])))
-    assert compiled.flops == eager.flops and compiled.predicted_s < 0.7 * eager.predicted_s
+    assert compiled.flops == eager.flops
+    assert compiled.predicted.kernel_time_s < 0.7 * eager.predicted.kernel_time_s
     assert compiled.predicted_memory_bytes < 0.7 * eager.predicted_memory_bytes
 
 

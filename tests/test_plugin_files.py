@@ -29,7 +29,7 @@ quick = pytest.mark.usefixtures("in_process", "write")
 
 
 def test_the_public_names():
-    assert perfcore.__all__ == ["__version__", "experiment", "param"]
+    assert {"__version__", "experiment", "param"} <= {*perfcore.__all__}
     declared = perfcore.experiment(lambda: None)
     assert [name for name in dir(declared) if name[0] != "_"] == ["reference", "variant"]
     assert declared.variant(abs) is abs

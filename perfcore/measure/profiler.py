@@ -74,6 +74,7 @@ def _profile_variant(blank: Profile, device: Device) -> Profile:
     keep_trace = wanted == "trace"
     calls = PROFILED_CALLS if keep_trace else 1
     workload = workloads.build(blank.experiment, Case(blank.params, blank.variant, device))
+    workload.is_checked = False
     call = workload.bind(workload.inputs())
     with workload.profiled():
         profiler = _record(call, calls, device)

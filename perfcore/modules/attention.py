@@ -43,12 +43,11 @@ class _Scores:
         return replace(self, bias=bias if self.bias is None else self.bias + bias)
 
     def _attend(self, v: Tensor) -> Tensor:
-        q, k, v, bias = (
-            t.unsqueeze(1) if t is not None and t.ndim == self.q.ndim == 3 else t
-            for t in (self.q, self.k, v.to(self.q.dtype), self.bias)
-        )  # type: ignore[assignment]
-        mixed = _fused(q, k, v, bias, self.dropout, scale=self.scale)
-        return mixed.squeeze(1) if self.q.ndim == 3 else mixed  # type: ignore[no-any-return]
+        given = [self.q, self.k, v.to(self.q.dtype), self.bias]
+        if has_no_heads := self.q.ndim == 3:
+            given = [t.unsqueeze(1) if t is not None and t.ndim == 3 else t for t in given]
+        mixed: Tensor = _fused(*given, self.dropout, scale=self.scale)
+        return mixed.squeeze(1) if has_no_heads else mixed
 
     def _after(self, name: str, other: Any = None, *rest: Any, **options: Any) -> Any:
         """What this step makes of the scores, if attention has such a step."""

@@ -78,13 +78,13 @@ def without_a_gpu() -> Iterator[None]:
 @contextmanager
 def autocasting(device: Device) -> Iterator[None]:
     """`torch.autocast` for this kind of device then works as it does there."""
-    autocast, library = _Autocast(device.kind), torch.library.Library("aten", "IMPL")  # type: ignore[no-untyped-call]
+    autocast, library = _Autocast(device.kind), torch.library.Library("aten", "IMPL")
     try:
         for name in torch._C._dispatch_get_registrations_for_dispatch_key(autocast.key.name):
             if name.startswith("aten::"):
                 packet, _, overload = name.removeprefix("aten::").partition(".")
                 operator = getattr(getattr(torch.ops.aten, packet), overload or "default")
-                library.impl(operator, partial(autocast.run, operator), autocast.key.name)  # type: ignore[no-untyped-call]
+                library.impl(operator, partial(autocast.run, operator), autocast.key.name)
         with (
             without_a_gpu(),
             patch.object(torch, "clear_autocast_cache", autocast.weights.clear),
@@ -92,4 +92,4 @@ def autocasting(device: Device) -> Iterator[None]:
         ):
             yield
     finally:
-        library._destroy()  # type: ignore[no-untyped-call]
+        library._destroy()

@@ -22,7 +22,7 @@ def channels_last(tensor: torch.Tensor) -> torch.Tensor:
 
 def _lay_out(model: nn.Module) -> None:
     """`Module.to` takes one format, and fails on a model with both 4-D and 5-D weights."""
-    model._apply(channels_last)  # type: ignore[no-untyped-call]
+    model._apply(channels_last)
 
 
 def _blocks(module: nn.Module) -> Iterator[nn.Module]:

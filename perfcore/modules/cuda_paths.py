@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from types import SimpleNamespace
 from typing import Any
 from unittest.mock import patch
 
@@ -10,12 +11,15 @@ import torch
 import torch.nn.functional as F
 
 from perfcore.costmodel.counts.sdpa import sdpa_backend
+from perfcore.hardware import catalogue
 from perfcore.hardware.device import Device
+from perfcore.modules import recurrent
 from perfcore.modules.tensors import dtype_name
 
 aten = torch.ops.aten
 Tensor = torch.Tensor
 _BACKENDS = ("cudnn", "flash", "efficient", "math")
+_BUS_BITS = 5120  # nominal: code multiplies it by the clock, to find the bandwidth
 
 
 def _backend(
@@ -97,7 +101,7 @@ def _safe_softmax(x: Tensor, dim: int, dtype: torch.dtype | None = None) -> Tens
 
 def composites(device: Device) -> dict[Any, Callable[..., Any]]:
     """What is taken apart before autograd sees it, and how."""
-    on_gpu = {aten.dropout.default: _dropout} if device.is_gpu else {}
+    on_gpu = {aten.dropout.default: _dropout, **recurrent.NETWORKS} if device.is_gpu else {}
     return {aten.scaled_dot_product_attention.default: partial(_attention, device), **on_gpu}
 
 
@@ -117,7 +121,7 @@ def _self_attention(x: Tensor, heads: int, weights: Any, mask: Any, stored: bool
 def _multi_head_attention(
     x: Tensor, _k: Tensor, _v: Tensor, _width: int, heads: int, *rest: Any
 ) -> Any:
-    mask, stored, averaged = (*rest[4:7], *(None, True, True)[len(rest[4:7]) :])
+    mask, stored, averaged, *_ = rest[4:] + (None, True, True)[len(rest[4:]) :]
     y, scores = _self_attention(x, heads, rest[:4], mask, stored)
     return y, (scores.mean(1) if averaged else scores) if stored else None
 
@@ -139,12 +143,29 @@ def _encoder_layer(x: Tensor, width: int, heads: int, *rest: Any) -> Tensor:
     return x
 
 
+def _by_masks(x: Tensor, indices: list[Tensor | None]) -> Any:
+    """Indexing waits for each mask's true positions, and then looks those up."""
+    positions: list[Tensor | None] = []
+    for each in indices:
+        positions += each.nonzero().unbind(1) if _is_mask(each) else [each]  # type: ignore[union-attr]
+    return aten.index(x, positions)
+
+
+def _is_mask(index: Tensor | None) -> bool:
+    return index is not None and index.dtype in (torch.bool, torch.uint8)
+
+
 # What is taken apart after autograd has seen it.
-WRITTEN_OUT: dict[Any, Callable[..., Any]] = {
+_WRITTEN_OUT: dict[Any, Callable[..., Any]] = {
     aten._safe_softmax.default: _safe_softmax,
     aten._native_multi_head_attention.default: _multi_head_attention,
     aten._transformer_encoder_layer_fwd.default: _encoder_layer,
 }
+
+
+def written_out(func: Any, args: Any) -> Callable[..., Any] | None:
+    is_masked = func is aten.index.Tensor and any(map(_is_mask, args[1]))
+    return _by_masks if is_masked else _WRITTEN_OUT.get(func)
 
 
 def _format(*tensors: Tensor) -> torch.memory_format:
@@ -176,21 +197,37 @@ def as_laid_out(func: Any, args: Any, result: Any) -> Any:
     return result
 
 
+def _answers(device: Device) -> dict[str, Any]:
+    """What code asks torch.cuda before it chooses a kernel."""
+    (major, minor), sheet = device.capability, catalogue.by_key(catalogue.DEFAULT_GPU)
+    properties = SimpleNamespace(
+        name=device.name,
+        major=major,
+        minor=minor,
+        multi_processor_count=device.sm_count,
+        total_memory=device.memory_bytes,
+        L2_cache_size=device.l2_bytes,
+        memory_bus_width=_BUS_BITS,
+        memory_clock_rate=sheet.bandwidth_bytes_per_s * 8 / _BUS_BITS / 2e3,  # in kHz
+    )
+    answers = {"synchronize": None, "current_device": 0, "get_device_properties": properties}
+    return {name: lambda *_, answer=answer, **__: answer for name, answer in answers.items()}
+
+
 @contextmanager
 def cuda_paths(device: Device) -> Iterator[None]:
-    library = torch.library.Library("aten", "IMPL")  # type: ignore[no-untyped-call]
+    library = torch.library.Library("aten", "IMPL")
     try:
         for operator, kernel in composites(device).items():
-            library.impl(operator, kernel, "AutogradMeta")  # type: ignore[no-untyped-call]
+            library.impl(operator, kernel, "AutogradMeta")
         if device.is_gpu:  # with a kernel of its own, it is no longer taken apart
             library.m.impl("_fused_rms_norm", "Meta", _rms_norm, False)  # type: ignore[union-attr]
         with (
-            patch.object(torch.cuda, "synchronize", lambda *_, **__: None),
-            patch.object(torch.cuda.device, "__enter__", lambda _: None),
-            patch.object(torch.cuda.device, "__exit__", lambda *_: False),
+            patch.multiple(torch.cuda, **_answers(device)),
+            patch.multiple(torch.cuda.device, __enter__=lambda _: None, __exit__=lambda *_: False),
             # Or torch.nn would take our modes for tensor subclasses, and leave its fast paths.
             patch.object(torch.overrides, "has_torch_function", lambda _: False),
         ):
             yield
     finally:
-        library._destroy()  # type: ignore[no-untyped-call]
+        library._destroy()

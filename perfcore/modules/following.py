@@ -1,7 +1,6 @@
 """A model's step, followed without a GPU and without allocating its tensors."""
 
 import copy
-import gc
 import re
 import warnings
 from collections import Counter
@@ -21,14 +20,15 @@ from perfcore.hardware import catalogue
 from perfcore.modules.meta_device import Untraceable, standing_in_for
 from perfcore.modules.recorder import ON_DATA, TRITON, Recorder, calling_line
 from perfcore.modules.setup import Setup
-from perfcore.modules.step import Model, Step, as_model
+from perfcore.modules.step import Model, Step, built
 from perfcore.modules.tensors import tensors_in
 
 MOST_OPERATIONS = 200_000
 _DEVICE = catalogue.by_key(catalogue.DEFAULT_GPU).as_device()  # pricing allows for another card
 # An error that is ours, for having no data and no GPU, and would not be raised on a card.
 _ONLY_HERE = re.compile(
-    r"(?i)\bmeta\b|fake impl|not compiled with CUDA|CUDA GPUs|NVIDIA driver|a CUDA tensor"
+    r"(?i)\bmeta\b|fake impl|SimpleNamespace"
+    r"|not compiled with CUDA|CUDA GPUs|NVIDIA driver|a CUDA tensor"
 )
 _GUESSES = {
     ON_DATA: "it depends on the data: a value is taken as 0, and a mask as selecting everything",
@@ -50,14 +50,6 @@ def _on_meta(model: Model) -> Model:
     return Model(*copy.deepcopy((model.module, model.inputs), memo), model.loss)
 
 
-@contextmanager
-def _as_libraries_see_it(setup: Setup) -> Iterator[None]:
-    """transformers asks whether it is being compiled or captured, and then reads no mask."""
-    is_captured = "cuda_graphs" in setup.changes
-    with patch.object(torch.cuda, "is_current_stream_capturing", lambda: is_captured):
-        yield
-
-
 class _Follower:
     def __init__(self, setup: Setup) -> None:
         self._setup = setup
@@ -70,9 +62,11 @@ class _Follower:
 
     def _built(self, build: Callable[[], Any]) -> Step:
         with standing_in_for(_DEVICE), self._recorder:
-            model = as_model(build())
+            model, is_new = built(build)
             is_real = [not t.is_meta for t in tensors_in([model.module, model.inputs])]
-            step = Step(_on_meta(model), self._setup, _DEVICE.kind)
+            step = Step(
+                model if is_new and not any(is_real) else _on_meta(model), self._setup, _DEVICE.kind
+            )
             step.prepare(for_real=False)
         for each in step.module.modules():
             if isinstance(each, torch.nn.TransformerEncoder):
@@ -94,6 +88,22 @@ class _Follower:
             recorder.hold(step.state(), "optimizer")
         recorder.phase = phase
 
+    @contextmanager
+    def _as_libraries_see_it(self) -> Iterator[None]:
+        """transformers asks whether it is being compiled or captured, and then reads no mask."""
+        changes = self._setup.changes
+
+        def is_compiling() -> bool:
+            return "compile" in changes and self._recorder.phase in ("forward", "backward")
+
+        with (
+            patch.object(
+                torch.cuda, "is_current_stream_capturing", lambda: "cuda_graphs" in changes
+            ),
+            patch.object(torch.compiler, "is_compiling", is_compiling),
+        ):
+            yield
+
     def follow(self, build: Callable[[], Any]) -> Recording:
         recorder, step = self._recorder, self._built(build)
         recorder.hold(tensors_in(step.inputs), "inputs")
@@ -103,10 +113,9 @@ class _Follower:
             path: Layer(type(each).__name__, sum(weight.numel() for weight in each.parameters()))
             for path, each in step.module.named_modules()
         }
-        gc.collect(1)  # what building has left over
         try:
             with (
-                _as_libraries_see_it(self._setup),
+                self._as_libraries_see_it(),
                 recorder.following(by_default=False),
                 recorder.layers.tracking(step.module),
             ):

@@ -24,7 +24,7 @@ class LayerTracker:
 
     @property
     def current(self) -> str:
-        node = torch._C._current_autograd_node()  # type: ignore[attr-defined]
+        node = torch._C._current_autograd_node()
         return self._stack[-1] if node is None or self._stack[1:] else self.of_node(node)
 
     def of_node(self, node: Any) -> str:

@@ -17,10 +17,15 @@ from torch.utils._device import _device_constructors
 from perfcore.hardware.device import Device
 
 _FROM_DATA = (torch.tensor, torch.as_tensor, torch.asarray)
+_INDEXING = (torch.Tensor.__getitem__, torch.Tensor.__setitem__)
 
 
 class Untraceable(BaseException):
     """The function has left torch's operators. Not an `Exception`, which it might catch."""
+
+
+def _is_literal(index: object) -> bool:
+    return isinstance(index, list) and bool(index) and all(isinstance(i, int) for i in index)
 
 
 class DeviceMode(TorchFunctionMode):
@@ -34,6 +39,7 @@ class DeviceMode(TorchFunctionMode):
         self._really, self._by_default = really, by_default
         self._answers = {
             torch.Tensor.device.__get__: torch.device(device.address),
+            torch.Tensor.get_device: device.index if device.is_gpu else -1,
             torch.Tensor.is_cuda.__get__: device.is_gpu,  # type: ignore[attr-defined]
             torch.Tensor.is_cpu.__get__: not device.is_gpu,  # type: ignore[attr-defined]
         }
@@ -48,12 +54,21 @@ class DeviceMode(TorchFunctionMode):
         kwargs = {key: value for key, value in (kwargs or {}).items() if key != "generator"}
         if func in (torch.Tensor.cuda, torch.Tensor.cpu):
             return args[0].to(self._placed(func.__name__))
+        if func in _INDEXING:  # as below, a list's values would be lost
+            index = args[1] if isinstance(args[1], tuple) else (args[1],)
+            if any(map(_is_literal, index)):
+                index = (*(torch.tensor(i, device="cpu") if _is_literal(i) else i for i in index),)
+                args = [args[0], index, *args[2:]]
+        if func is torch.Tensor.new_tensor and not torch.is_tensor(args[1]):
+            return torch.tensor(args[1], dtype=kwargs.get("dtype", args[0].dtype)).to(
+                args[0].device
+            )
         if func is torch.Tensor.numpy:
             args = [args[0].detach().cpu()]
         if func is torch.Tensor.to:
             args = [self._placed(a) if isinstance(a, str | torch.device) else a for a in args]
         if kwargs.get("device") is not None or (
-            self._by_default and func in _device_constructors()  # type: ignore[no-untyped-call]
+            self._by_default and func in _device_constructors()
         ):
             kwargs["device"] = target = self._placed(kwargs.get("device"))
             if func in _FROM_DATA and args and not torch.is_tensor(args[0]):
@@ -84,6 +99,8 @@ def standing_in_for(
         patch.object(torch, "Generator", _CpuGenerator),  # no mode sees one being made
         # It compares devices, which it asks for once inside a call and once outside.
         patch.dict(checkpoint._allowed_determinism_checks_to_fns, default=lambda tensor: None),
+        # Once CUDA has started, it would save the real GPU's random state.
+        patch.object(checkpoint, "get_device_states", lambda *_: ([], [])),
         patch.object(torch.autograd, "_engine_run_backward", backward_in_mode),
         mode,
     ):

@@ -1,23 +1,15 @@
 """One name for an operator, whether a model calls it or a profile shows what it ran."""
 
 import re
+from collections.abc import Collection, Sequence
 
-_AS_PROFILED = {
-    "copy_": "_to_copy clone copy slice_backward select_backward constant_pad_nd repeat",
-    "fill_": "zero_ zeros zeros_like new_zeros ones ones_like new_ones full full_like",
-    "convolution": "cudnn_convolution cudnn_convolution_transpose _conv_depthwise2d "
-    "conv_depthwise3d mkldnn_convolution",
-    "native_batch_norm": "cudnn_batch_norm",
-    "native_batch_norm_backward": "cudnn_batch_norm_backward",
-    "relu": "relu_ clamp_min clamp_min_",
-    "clamp": "clamp_ hardtanh hardtanh_",
-    "gather": "embedding index_select",
-    "index_put_": "index_put _index_put_impl_",
-    "addmm": "_addmm_activation",
-    "cat": "stack",
-}
-_NAMES = {other: name for name, others in _AS_PROFILED.items() for other in others.split()}
 _ATTENTION = re.compile(r"(flash|cudnn|efficient)_attention")
+_NAMES = {
+    "cudnn_batch_norm": "native_batch_norm",
+    "cudnn_batch_norm_backward": "native_batch_norm_backward",
+    **dict.fromkeys(("_to_copy", "clone"), "copy_"),
+    "add_": "add",  # autograd sums gradients in place where it can
+}
 
 
 def operator_name(name: str) -> str:
@@ -27,3 +19,9 @@ def operator_name(name: str) -> str:
     if _ATTENTION.search(name):
         return "attention_backward" if name.endswith("backward") else "attention"
     return _NAMES.get(name, name)
+
+
+def profiled_name(callers: Sequence[str], predicted: Collection[str]) -> str:
+    """Of the operators around a kernel, outermost first, the one whose prediction includes it."""
+    names = [operator_name(name) for name in callers]
+    return next((name for name in names if name in predicted), names[-1])

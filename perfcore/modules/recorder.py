@@ -19,7 +19,7 @@ from torch.utils._pytree import tree_map_only
 from perfcore.costmodel.aten.call import Call, Tensor, Work
 from perfcore.costmodel.steps.operations import Allocation, Operation, Recording
 from perfcore.hardware.device import Device
-from perfcore.modules import cuda_paths, operators, shapes
+from perfcore.modules import cuda_paths, operators, recurrent, shapes
 from perfcore.modules.autocast import autocasting
 from perfcore.modules.constants import Constants
 from perfcore.modules.layers import LayerTracker
@@ -57,7 +57,7 @@ class Recorder(TorchDispatchMode):
     def __init__(self, device: Device, on_gap: Callable[[str], None], most_operations: int) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self._device, self._on_gap, self._most = device, on_gap, most_operations
-        self._parts = cuda_paths.composites(device) | cuda_paths.WRITTEN_OUT
+        self._composites = cuda_paths.composites(device)
         self.layers, self.constants = LayerTracker(), Constants()
         self.phase: str | None = None  # nothing is recorded without one
         self.operations: list[Operation] = []
@@ -65,6 +65,7 @@ class Recorder(TorchDispatchMode):
         self.unwritten: set[int] = set()
         self._allocations: dict[int, Allocation] = {}
         self._identities: dict[int, int] = {}  # of the storages that are alive, by their ids
+        self._used: set[int] = set()
         self._serials = count()
         self._stand_ins: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}  # with the real one
         self._compiled_nodes: set[int] = set()
@@ -91,11 +92,16 @@ class Recorder(TorchDispatchMode):
 
     def recording(self) -> Recording:
         """What is still alive counts as left behind by the step."""
-        return Recording((*self.operations,), dict(self._allocations), waits_at=self._waits_at)
+        allocations = {
+            identity: each
+            for identity, each in self._allocations.items()
+            if each.first >= 0 or identity in self._used  # and not left over from building
+        }
+        return Recording((*self.operations,), allocations, waits_at=self._waits_at)
 
     def hold(self, tensors: list[torch.Tensor], kind: str, *, from_start: bool = True) -> None:
         for tensor in (tensor for tensor in tensors if tensor.is_meta):
-            identity = self._identity(tensor)
+            self._used.add(identity := self._identity(tensor))
             allocation = self._allocations[identity]._replace(kind=kind)
             self._allocations[identity] = (
                 allocation._replace(first=-1) if from_start else allocation
@@ -126,13 +132,14 @@ class Recorder(TorchDispatchMode):
             self._allocations[identity] = allocation._replace(last=len(self.operations) - 1)
 
     def _describe(self, tensor: torch.Tensor) -> Tensor:
-        return described(tensor, self._identity(tensor))
+        self._used.add(identity := self._identity(tensor))
+        return described(tensor, identity)
 
     def _is_compiled(self) -> bool:
-        if (node := torch._C._current_autograd_node()) is not None:  # type: ignore[attr-defined]
+        if (node := torch._C._current_autograd_node()) is not None:
             return node._sequence_nr() in self._compiled_nodes
         if compiled := any(frame.f_code.co_name == "compile_wrapper" for frame in _frames()):
-            self._compiled_nodes.add(torch.autograd._get_sequence_nr() - 1)  # type: ignore[attr-defined]
+            self._compiled_nodes.add(torch.autograd._get_sequence_nr() - 1)
         return compiled
 
     def _record(self, call: Call, work: Work | None, *, waits: bool = False) -> None:
@@ -143,7 +150,8 @@ class Recorder(TorchDispatchMode):
         if waits:
             self._waits_at = self._waits_at or calling_line()
         place = (self.layers.current, self.phase, self._is_compiled(), operators.allows_tf32(work))
-        self.operations.append(Operation(call, work, *place, self._views, self.layers.calls, waits))
+        host = (self._views, self.layers.calls, waits, recurrent.in_cudnn.get())
+        self.operations.append(Operation(call, work, *place, *host))
         self._views = self.layers.calls = 0
 
     def _read(self, func: Any, args: Any, kwargs: Any) -> Any:
@@ -172,9 +180,9 @@ class Recorder(TorchDispatchMode):
             is_literal = not tensors or func is torch.ops.aten.lift_fresh.default
             if self._on_host or is_literal:
                 return func(*args, **kwargs)
-        if func in cuda_paths.WRITTEN_OUT or traits.is_composite:
+        if (parts := cuda_paths.written_out(func, args)) or traits.is_composite:
             with self:  # outside inference mode, autograd has taken `linear` and its like apart
-                return self._parts.get(func, func.decompose)(*args, **kwargs)
+                return (parts or self._composites.get(func, func.decompose))(*args, **kwargs)
         is_upload = bool(real) and func is torch.ops.aten._to_copy.default and target == "meta"
         given = args, kwargs
         if real and not is_upload:
@@ -221,7 +229,7 @@ class Recorder(TorchDispatchMode):
 
 def _sums_gradients(a: Any, b: Any) -> bool:
     """Autograd sums a tensor's gradients in place, though not under a mode such as ours."""
-    in_backward = torch._C._current_autograd_node() is not None and not torch.is_grad_enabled()  # type: ignore[attr-defined]
+    in_backward = torch._C._current_autograd_node() is not None and not torch.is_grad_enabled()
     is_alike = in_backward and torch.is_tensor(b) and (a.shape, a.dtype) == (b.shape, b.dtype)
     return is_alike and a.untyped_storage().nbytes() == a.nbytes
 

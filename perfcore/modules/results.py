@@ -11,7 +11,7 @@ from perfcore.costmodel.roofline import roofline_s
 from perfcore.costmodel.steps.operations import Recording, Unpriced, live_bytes, total_bytes
 from perfcore.costmodel.steps.timing import StepTime, Timed, step_time, timed
 from perfcore.findings import Finding
-from perfcore.modules.names import operator_name
+from perfcore.modules.names import operator_name, profiled_name
 from perfcore.modules.setup import CHANGES, Setup
 from perfcore.results.types import Measurement, Params, Profile
 
@@ -149,8 +149,11 @@ class ModelRow:
                 part.predicted_s += each.kernel_time_s
                 part.predicted_backward_s += each.kernel_time_s * (operation.phase == "backward")
                 part.activation_bytes += kept_bytes[index]
+        predicted = {
+            operator_name(name) for name in {each.name for each in self.recording.operations}
+        }
         for found in self._profiled:
-            for name in names_of(found["layer"], found["name"]):
+            for name in names_of(found["layer"], profiled_name(found["callers"], predicted)):
                 part = parts.setdefault(name, Part(name))
                 part.time_s = (part.time_s or 0.0) + found["time_s"]
         return parts

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import torch
+from torch.nn.modules.module import register_module_parameter_registration_hook
 from torch.utils._pytree import tree_map_only
 
 from perfcore.dtypes import DTYPES
@@ -44,6 +45,14 @@ def as_model(returned: Any) -> Model:
     return Model(module, dict(inputs) if isinstance(inputs, Mapping) else inputs, *loss)
 
 
+def built(build: Callable[[], Any]) -> tuple[Model, bool]:
+    """The model, and whether `build` made it now. If not, someone else holds it too."""
+    made: set[int] = set()
+    with register_module_parameter_registration_hook(lambda _, __, weight: made.add(id(weight))):
+        model = as_model(build())
+    return model, any(id(weight) in made for weight in model.module.parameters())
+
+
 class Step:
     """It changes the model that it is given."""
 
@@ -55,7 +64,7 @@ class Step:
         self.optimizer: torch.optim.Optimizer | None = None
         self.on_phase: Callable[[str, Tensor | None], None] = lambda phase, loss: None
         stored = torch.float32 if setup.train else self._dtype
-        self.module._apply(lambda t: t.to(stored) if t.is_floating_point() else t)  # type: ignore[no-untyped-call]
+        self.module._apply(lambda t: t.to(stored) if t.is_floating_point() else t)
         self._change_inputs(lambda t: t.to(stored) if t.is_floating_point() else t)
 
     def _change_inputs(self, change: Callable[[Tensor], Tensor]) -> None:
@@ -113,7 +122,7 @@ class Step:
         if not loss.requires_grad:
             raise InputError("the loss depends on no weight that has a gradient")
         self.on_phase("backward", loss)
-        (loss.mean() if loss.ndim else loss).backward()  # type: ignore[no-untyped-call]
+        (loss.mean() if loss.ndim else loss).backward()
         self.on_phase("optimizer", None)
         (self.optimizer.step if self.optimizer else lambda: None)()
         (self.optimizer or self.module).zero_grad()

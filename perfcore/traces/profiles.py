@@ -1,6 +1,7 @@
 """The app's own profiles: what they launched, and whether torch's own table agrees with ours."""
 
 from collections import Counter
+from functools import cache
 
 import numpy as np
 
@@ -22,7 +23,7 @@ def launched(trace: Trace, *, on_gpu: bool) -> list[str]:
 
 
 def by_layer(trace: Trace, *, on_gpu: bool) -> list[Record]:
-    """Kernel time by the layer that was marked last before the launch, and by operator.
+    """Kernel time by the layer that was marked last before the launch, and by its operators.
 
     On a CPU, an operator's own time stands for its kernels'.
     """
@@ -35,21 +36,30 @@ def by_layer(trace: Trace, *, on_gpu: bool) -> list[Record]:
     if on_gpu:
         gpu = trace.gpu
         at_ns = np.where(gpu.launch == NONE, gpu.start_ns, look_up(host.start_ns, gpu.launch))
-        names, times_ns = look_up(host.name, gpu.operator), gpu.duration_ns
-        names = np.where(names == NONE, gpu.name, names)
+        operators, times_ns = gpu.operator, gpu.duration_ns
     else:
         inner = host.parent != NONE
-        times_ns = host.duration_ns - sum_by(host.parent[inner], host.duration_ns[inner], len(host))
-        is_aten = np.array([name.startswith("aten::") for name in trace.names])[host.name]
-        at_ns, names, times_ns = host.start_ns[is_aten], host.name[is_aten], times_ns[is_aten]
+        own_ns = host.duration_ns - sum_by(host.parent[inner], host.duration_ns[inner], len(host))
+        is_aten = np.array([name.startswith("aten::") for name in trace.names])
+        operators = np.flatnonzero(is_aten[host.name])
+        at_ns, times_ns = host.start_ns[operators], own_ns[operators]
+
+    @cache
+    def callers(index: int) -> tuple[str, ...]:
+        return (
+            ()
+            if index == NONE
+            else (*callers(int(host.parent[index])), trace.names[host.name[index]])
+        )
+
     layers = ["", *(layer for _, layer in marks)]
     after = np.searchsorted([start_ns for start_ns, _ in marks], at_ns, side="right")
-    totals_ns: Counter[tuple[str, str]] = Counter()
-    for mark, name, time_ns in zip(after.tolist(), names.tolist(), times_ns.tolist(), strict=True):
-        totals_ns[layers[mark], trace.names[name]] += time_ns
+    totals_ns: Counter[tuple[str, tuple[str, ...]]] = Counter()
+    for mark, index, time_ns in zip(after, operators.tolist(), times_ns.tolist(), strict=True):
+        totals_ns[layers[mark], callers(index) or ("without an operator",)] += time_ns
     return [
-        {"layer": layer, "name": name, "time_s": time_ns / 1e9}
-        for (layer, name), time_ns in totals_ns.items()
+        {"layer": layer, "callers": list(names), "time_s": time_ns / 1e9}
+        for (layer, names), time_ns in totals_ns.items()
     ]
 
 

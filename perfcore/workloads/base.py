@@ -38,6 +38,7 @@ class Workload(ABC):
 
     tolerance_factor = 1.0  # above 1 where rounding errors pass through several operators
     rotates = True  # through copies of its inputs, so that L2 is cold
+    is_checked = True  # False where it is only profiled, which may spare it some set-up
     burst_s = 0.0  # how long its eager calls must run back to back, if longer than usual
 
     def __init__(self, case: Case) -> None:

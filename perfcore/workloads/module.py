@@ -15,7 +15,7 @@ from perfcore.experiments import registry
 from perfcore.experiments.spec import Case
 from perfcore.modules.layers import marking_layers
 from perfcore.modules.setup import SETUP_PARAM, Setup
-from perfcore.modules.step import Model, Step, as_model
+from perfcore.modules.step import Model, Step, built
 from perfcore.modules.tensors import held_bytes, tensors_in
 from perfcore.plugins import model_function
 from perfcore.plugins.faults import described
@@ -67,10 +67,10 @@ class ModelStep(Workload):
             if not (self._is_small or self._setup.train):
                 torch.set_default_dtype(TORCH_DTYPES[self._setup.dtype])
             with self.device:
-                module, inputs, loss = as_model(self._build())
+                (module, inputs, loss), is_new = built(self._build)
         finally:
             torch.set_default_dtype(usual)
-        module = copy.deepcopy(module) if self._is_small else module  # the file may keep it
+        module = copy.deepcopy(module) if self._is_small and not is_new else module
         inputs = tree_map_only(torch.Tensor, lambda tensor: tensor.to(self.device), inputs)
         return Model(module.to(self.device), inputs, loss)
 
@@ -99,7 +99,7 @@ class ModelStep(Workload):
             torch.compiler.reset()  # or a second shape would be compiled as a dynamic one
         with self._located():
             model, expected = self._model(), None
-            if {*setup.changes} - {"larger_batch"}:
+            if self.is_checked and {*setup.changes} - {"larger_batch"}:
                 original = Step(model, replace(setup, changes=()), kind)
                 model, expected = model._replace(inputs=original.inputs), self._output(original)
             self._step = Step(model, setup, kind)

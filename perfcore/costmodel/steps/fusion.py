@@ -14,8 +14,8 @@ from perfcore.costmodel.steps.operations import Allocation, Operation, Recording
 
 _EXTERNAL = ("sort", "topk", "_fused_", "_foreach_", "_local_scalar_dense")
 _OVERWRITE = ("copy_", "fill_", "zero_", "bernoulli_", "uniform_", "normal_")
-# Their sums run across rows, so they take one pass for the sums and another to apply them.
-_TWO_PASSES = ("batch_norm", "group_norm", "layer_norm_backward")
+_ACROSS_ROWS = ("batch_norm", "group_norm", "layer_norm_backward")
+_WIDEST_KEPT_ROW = 2**14  # elements; wider ones have left L2 when the second pass begins
 _SMALL = 8  # a tensor this many times smaller than a kernel's largest costs it nothing
 _WORTH_STORING = 1.5  # the bytes that recomputing a value reads, over its own
 
@@ -57,6 +57,7 @@ def _identity(tensor: Tensor) -> int:
 def _is_fusible(operation: Operation) -> bool:
     external = operation.name.startswith(_EXTERNAL) and "rms_norm" not in operation.name
     work = operation.work
+    external |= operation.from_library
     return operation.compiled and work is not None and not (external or work.on_tensor_cores)
 
 
@@ -90,6 +91,15 @@ def _dataflow(recording: Recording) -> list[_Node]:
     return nodes
 
 
+def _takes_two_passes(operation: Operation) -> bool:
+    """One for its sums and one to apply them, unless a row stays on chip between the two."""
+    if operation.name == "native_batch_norm" and operation.call.numbers(5) == [0]:
+        return False  # in inference it has its statistics already
+    if "softmax" in operation.name:
+        return max(operation.call.tensor(0).sizes[-1:], default=0) > _WIDEST_KEPT_ROW
+    return any(part in operation.name for part in _ACROSS_ROWS)
+
+
 def _inline(nodes: Iterable[_Node]) -> None:
     """Leaves each fusible node reading stored values only."""
     for node in (node for node in nodes if node.fusible):
@@ -99,7 +109,18 @@ def _inline(nodes: Iterable[_Node]) -> None:
             reads |= {each: max(size, reads.get(each, 0)) for each, size in inlined.items()}
         if "embedding" in node.operation.name and node.writes:  # only the rows looked up
             reads = {value: min(size, node.writes[0].size_bytes) for value, size in reads.items()}
+        inlined_nodes = (v.maker for v in node.reads if v.maker and not v.stored)
+        node.again_bytes = max(
+            (
+                each.again_bytes
+                for each in inlined_nodes
+                if each.operation.phase == node.operation.phase
+            ),
+            default=0,
+        )
         node.reads = reads
+        if _takes_two_passes(node.operation):
+            node.again_bytes = sum(reads.values())
         widest = max((value.tensor.elements for value in (*reads, *node.writes)), default=0)
         for value in node.writes:
             is_reduced = value.tensor.elements * _SMALL <= widest
@@ -134,10 +155,12 @@ def _kernels(nodes: Iterable[_Node]) -> list[_Node]:
             kernels.append(kernel := _Node(node.operation, node.position, True, {}))
         kernel.reads |= {v: size for v, size in node.reads.items() if v not in kernel.writes}
         kernel.writes += writes
-        name = node.operation.name
-        if any(part in name for part in _TWO_PASSES) or (name == "sum" and len(kernel.writes) > 1):
-            again_bytes = writes[0].size_bytes if name == "sum" else sum(node.reads.values())
-            kernel.again_bytes = max(kernel.again_bytes, again_bytes)
+        kernel.again_bytes = max(kernel.again_bytes, node.again_bytes)
+        if node.operation.name == "sum" and len(kernel.writes) > len(writes):
+            summed = node.operation.call.tensor(0)  # across rows, as a bias's gradient is
+            kernel.again_bytes += summed.stored_bytes * (
+                summed.sizes[-1:] == writes[0].tensor.sizes[-1:]
+            )
         for value in writes:
             value.ready_at = kernel.position
         passing_over |= dict.fromkeys((*large, *writes), kernel)

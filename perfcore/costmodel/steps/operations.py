@@ -25,6 +25,7 @@ class Operation(NamedTuple):
     views: int = 0
     modules: int = 0
     waits: bool = False
+    from_library: bool = False  # cuDNN launches it, from a loop of its own
 
     @property
     def name(self) -> str:

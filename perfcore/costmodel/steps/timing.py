@@ -15,14 +15,17 @@ from perfcore.hardware.device import Device
 
 # The host's costs, in launches of a bare operator from Python. They are fitted to how long an
 # H100's host took to issue the steps of 14 models, none of which the benchmark scores.
-_OPERATOR = 1.0
-_LIBRARY = {"matmul": 1.5, "convolution": 5.0, "attention": 6.0}  # choosing a kernel, on top
-_VIEW = 0.2
-_MODULE = 0.7
-_AUTOGRAD = 1.0  # for each operator of a backward pass: recording its node, and running it
-_LISTED_TENSOR = 0.15  # in an optimizer's lists
-_COMPILED = 1.5  # a launch from Inductor's generated Python
+_OPERATOR = 2.0
+_COMPILED = 4.0  # in its place, a launch from Inductor's generated Python
+_LIBRARY = {"convolution": 4.2, "attention": 18.0}  # finding cuDNN's plan, on top
+_VIEW = 0.1
+_MODULE = 0.35
+_AUTOGRAD = 1.3  # for each operator of a backward pass: recording its node, and running it
+_LISTED_TENSOR = 0.07  # in an optimizer's lists
+_TRAINING = 195.0  # once a step: starting the backward pass, and the optimizer's own Python
+_FROM_LIBRARY = 0.5  # in place of all that, a launch from a library's own loop
 _HOST_SPREAD = 1.5  # hosts differ by this much
+_EAGER_GAP_S = 1.1e-6  # between kernels that are queued one by one, over a CUDA graph's gap
 
 _NOTHING = Prediction(0.0, 0.0, 0.0, 0.0, 0.0)
 
@@ -65,6 +68,8 @@ def kernels_of(operation: Operation, device: Device) -> tuple[KernelCall, ...]:
 
 
 def _host_launches(operation: Operation) -> float:
+    if operation.from_library:
+        return _FROM_LIBRARY
     library = _LIBRARY.get(operation.work.family, 0.0) if operation.work else 0.0
     if operation.compiled:
         return _COMPILED + library
@@ -75,11 +80,14 @@ def _host_launches(operation: Operation) -> float:
 
 def timed(operations: Iterable[Operation], card: Card) -> list[Timed]:
     priced = lru_cache(None)(lambda kernels: predict(kernels, card))  # layers repeat
-    launch_s, found = card.python_s(), []
+    launch_s, found, is_training = card.python_s(), [], False
     for operation in operations:
         kernels = kernels_of(on_device(operation, card.device), card.device)
         gpu = priced(kernels) if operation.work else None
-        found.append(Timed(operation, kernels, gpu, launch_s * _host_launches(operation)))
+        launches = _host_launches(operation)
+        if operation.phase == "backward" and not is_training:
+            launches, is_training = launches + _TRAINING, True
+        found.append(Timed(operation, kernels, gpu, launch_s * launches))
     return found
 
 
@@ -99,17 +107,21 @@ def _steady_s(steps: Sequence[tuple[float, float, bool]]) -> float:
 
 
 def step_time(operations: Sequence[Timed], *, graphed: bool = False) -> StepTime:
-    host_share = 0.0 if graphed else 1.0
-    parts = [(host_share * t.host_s, t.gpu or _NOTHING, t.operation.waits) for t in operations]
+    host_share, gap_s = (0.0, 0.0) if graphed else (1.0, _EAGER_GAP_S)
+    likely, low, high = [], [], []
     resting_s: dict[str, float] = defaultdict(float)
-    for _, gpu, _ in parts:
+    for operation, kernels, priced, python_s in operations:
+        gpu, host_s, gaps_s = priced or _NOTHING, host_share * python_s, len(kernels) * gap_s
+        likely.append((host_s, gpu.time_s + gaps_s, operation.waits))
+        low.append((host_s / _HOST_SPREAD, gpu.low_s + gaps_s, operation.waits))
+        high.append((host_s * _HOST_SPREAD, gpu.high_s + gaps_s, operation.waits))
         resting_s[gpu.basis] += gpu.time_s
     return StepTime(
-        _steady_s([(host_s, gpu.time_s, waits) for host_s, gpu, waits in parts]),
-        _steady_s([(host_s / _HOST_SPREAD, gpu.low_s, waits) for host_s, gpu, waits in parts]),
-        _steady_s([(host_s * _HOST_SPREAD, gpu.high_s, waits) for host_s, gpu, waits in parts]),
+        _steady_s(likely),
+        _steady_s(low),
+        _steady_s(high),
         sum(each.kernel_time_s for each in operations),
-        sum(gpu.time_s for _, gpu, _ in parts),
-        sum(host_s for host_s, _, _ in parts),
+        sum(gpu_s for _, gpu_s, _ in likely),
+        sum(host_s for host_s, _, _ in likely),
         max(resting_s, key=resting_s.__getitem__, default=_NOTHING.basis),
     )
