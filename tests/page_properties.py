@@ -93,6 +93,7 @@ class _Drawn:
     takeaways: list = field(default_factory=list)
     exports: dict = field(default_factory=dict)  # by title and extension, what builds the file
     between_rows: dict = field(default_factory=dict)
+    findings: dict = field(default_factory=dict)  # by cause
     view: View | None = None
 
 
@@ -103,12 +104,16 @@ class Screen:
         self.app, self.drawn = None, _Drawn()
         headline, takeaway, view_headline = Page.headline, Page.takeaway, View.headline
 
-        figure = findings._figure
+        figure, sentences = findings._figure, findings._sentences
 
         def note_figure(name, value, spec):
             if name in _BETWEEN_ROWS:
                 self.drawn.between_rows[name] = value
             return figure(name, value, spec)
+
+        def note_finding(finding, *arguments):
+            self.drawn.findings[finding.cause] = finding
+            return sentences(finding, *arguments)
 
         def note_headline(metrics):
             self.drawn.metrics = self.drawn.metrics or list(metrics)
@@ -126,6 +131,7 @@ class Screen:
             self.drawn.exports[title, extension] = build
 
         monkeypatch.setattr(findings, "_figure", note_figure)
+        monkeypatch.setattr(findings, "_sentences", note_finding)
         monkeypatch.setattr(Page, "headline", staticmethod(note_headline))
         monkeypatch.setattr(Page, "takeaway", staticmethod(note_takeaway))
         monkeypatch.setattr(View, "headline", note_view)
@@ -135,6 +141,10 @@ class Screen:
         self.drawn = _Drawn()
         self.app = visit(page, **query)
         return self
+
+    def figures(self, cause):
+        """Those of the finding with this cause, which the page has put into words."""
+        return self.drawn.findings[cause].figures
 
     def export(self, title, extension="json"):
         """A table's export: the document, or the rows of a CSV file."""

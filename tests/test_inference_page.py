@@ -87,11 +87,12 @@ def test_cards_that_do_not_divide_the_heads_are_refused():
     assert "choose 1, 2, 4, 8, 16, 32" in inference(cards=3).error[0].value
 
 
-def test_a_model_that_does_not_fit_says_what_would():
-    app = inference(model="llama-3.1-70b")
-    assert "2 cards" in warnings(app)
-    assert figures(app)["Largest batch"] == "0"
-    assert "at least **2 cards**" in text(inference(model="llama-3.1-70b", view="parallel"))
+def test_a_model_that_does_not_fit_says_what_would(monkeypatch):
+    screen = Screen(monkeypatch)
+    screen.visit("inference", source="predicted-h100-sxm", model="llama-3.1-70b", view="parallel")
+    assert screen.app.warning and "2 cards" in screen.figures("does not fit")["cures"]
+    assert figures(screen.app)["Largest batch"] == "0"
+    assert screen.figures("scaling")["fewest"] == 2
     assert "fits no card" in warnings(inference(model="deepseek-v3", view="cards"))
     assert "do not fit" in warnings(inference(model="llama-3.1-70b", view="speculation"))
     app = inference(model="llama-3.1-70b", view="latency")
@@ -107,6 +108,11 @@ def test_each_kind_of_card_is_exported_with_its_own_name_link_and_calibration(mo
         assert rows[card.device.name]["predictions"] == card.label
     document = screen.export("Predictions by card")
     assert document["gpu"] is document["calibration"] is None
+
+
+def test_the_picture_of_batching_has_32_slots_of_each_policy():
+    (picture,) = charts(inference(view="batching", slots=64, unfold=False)).values()
+    assert set(picture.y) == {f"{p} {n}" for p in ("static", "in-flight") for n in range(1, 33)}
 
 
 def test_slots_are_cut_to_what_memory_holds(monkeypatch):

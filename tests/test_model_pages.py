@@ -98,12 +98,18 @@ def test_a_model_too_large_shows_its_memory_and_the_change_that_fits():
         ({"model": "mixtral-8x7b", "gpus": 16}, "approximate", "lacks bf16"),
         ({"source": "predicted-t4"}, "lacks bf16, so fp16 stands in", "450 GB/s"),
         ({"source": "predicted-rtx-4090", "gpus": 2}, "link of 17", "Between servers"),
-        ({"view": "run", "model": "llama-3.1-70b", "gpus": 1}, "**does not fit**", "**fits"),
     ],
 )
 def test_the_caveats_follow_the_settings(query, said, unsaid):
     words = text(visit("training", **query))
     assert said in words and unsaid not in words
+
+
+@pytest.mark.parametrize(("gpus", "verdict"), [(13, "does not fit"), (14, "fits")])
+def test_a_run_says_whether_the_state_fits(monkeypatch, gpus, verdict):
+    query = {"view": "run", "model": "llama-3.1-70b", "gpus": gpus, "source": "predicted-h100-sxm"}
+    screen = Screen(monkeypatch).visit("training", **query)
+    assert screen.figures(verdict)["state_bytes"] == pytest.approx(16 * 70.55e9, rel=1e-3)
 
 
 @pytest.mark.parametrize(

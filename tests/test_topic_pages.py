@@ -3,6 +3,7 @@
 import pytest
 from helpers import settle
 from page_helpers import charts, control, labels, subtitles, text, visit
+from page_properties import Screen
 
 from perfcore import sources
 from perfcore.experiments import registry
@@ -91,10 +92,12 @@ def test_a_card_without_a_bandwidth_gives_its_time_once():
     assert all(text(app).count(f"{card.value} a call") == 0 for card in app.metric)
 
 
-def test_a_numbers_bits():
-    app = visit("precision", experiment="formats", number="1e-8")
-    assert "too small for fp16" in text(app) and "Exact arithmetic" in subtitles(app)
-    assert "too large for fp16" in text(app.text_input[0].set_value("70000").run())
+def test_a_numbers_bits(monkeypatch):
+    screen = Screen(monkeypatch).visit("precision", experiment="formats", number="1e-8")
+    app = screen.app
+    assert "fp16" in screen.figures("underflow")["formats"] and "Exact arithmetic" in subtitles(app)
+    app.text_input[0].set_value("70000").run()
+    assert "fp16" in screen.figures("overflow")["formats"]
     assert "is not a number" in app.text_input[0].set_value("ten").run().error[0].value
 
 

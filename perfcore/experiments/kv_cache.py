@@ -6,14 +6,16 @@ from dataclasses import replace
 from perfcore import units
 from perfcore.costmodel.kernels import Cost
 from perfcore.costmodel.predict import MODEL_PYTHON_RATIO
-from perfcore.dtypes import DTYPE_BYTES
+from perfcore.dtypes import DTYPE_BYTES, STORAGE_DTYPES
 from perfcore.errors import InputError
+from perfcore.experiments.cases import Result
 from perfcore.experiments.spec import (
     DTYPE,
     Case,
     Experiment,
     Param,
     Variant,
+    head_divisors,
     needs_storage_dtype,
     validate_groups,
 )
@@ -27,7 +29,7 @@ from perfcore.llm.inference.precision import Precision
 from perfcore.llm.inference.steps import Kernels
 from perfcore.llm.model import Layer, Model
 from perfcore.llm.model_memory import cache_of
-from perfcore.results.types import Params
+from perfcore.results.types import Params, Point
 
 _VOCABULARY = 4096
 _MLP_RATIO = 4
@@ -68,6 +70,16 @@ def sharing_schemes(params: Params) -> dict[str, Params]:
     grouped = kv_heads if 1 < kv_heads < heads else _grouped_heads(params)
     names = {grouped: "GQA", 1: "MQA", heads: "MHA"}  # where two coincide, the later name wins
     return {names[count]: params | {"kv_heads": count} for count in sorted(names, reverse=True)}
+
+
+def _other_schemes(selected: Point) -> list[Point]:
+    others = (each for each in sharing_schemes(selected.params).values() if each != selected.params)
+    return [replace(selected, params=params, variants=("cached",)) for params in others]
+
+
+def _throughput(row: Result) -> str:
+    time_s = row.time_s or row.predicted_s
+    return f"{units.number(row.case.params['batch'] / time_s)} tokens/s" if time_s else ""
 
 
 def _cost(case: Case) -> Cost:
@@ -174,5 +186,16 @@ KV_CACHE: Experiment = Experiment(
         "context": (doublings(128, 16384), doublings(16, 1024)),
         "batch": (doublings(1, 128), doublings(1, 16)),
     },
+    axis_setting="axis",
+    charts=("tpot",),
+    stops={
+        "context": doublings(16, 2**20),
+        "batch": doublings(1, 512),
+        "kv_heads": head_divisors,
+        "head_dim": doublings(16, 256),
+        "dtype": STORAGE_DTYPES,
+    },
+    note=_throughput,
+    also=_other_schemes,
     also_recorded=lambda device: sharing_schemes(KV_CACHE.resolve({}, device)).values(),
 )

@@ -169,7 +169,7 @@ class Experiment:
     # those are empty, the values are powers of two around the default.
     axes: Mapping[str, tuple[Sequence[int], Sequence[int]]] = field(default_factory=dict)
     axis_setting: str = "sweep"  # the name under which a link chooses the axis
-    charts: tuple[str, ...] = ()  # of bars, time, rate, bandwidth and memory; the main one first
+    charts: tuple[str, ...] = ()  # of bars, time, tpot, rate, bandwidth, memory; the main one first
     # What a control offers, where the usual values do not suit. A function takes the earlier
     # settings, and hides the control by offering nothing.
     stops: Mapping[str, Sequence[Any] | Callable[[Params], Sequence[Any]]] = field(

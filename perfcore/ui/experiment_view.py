@@ -30,6 +30,7 @@ from perfcore.ui.frame.tabs import Tabs
 from perfcore.ui.frame.view import View, bytes_moved
 
 _CHARTS = {"bars": None, "time": TIME, "rate": RATE, "bandwidth": BANDWIDTH, "memory": MEMORY}
+_CHARTS["tpot"] = replace(TIME, title="Time per output token (TPOT)")
 _LONGEST_KERNEL_NAME = 200
 
 
@@ -165,13 +166,14 @@ def sweep_axis(experiment: Experiment, sweep: Sweep) -> Axis:
     return axis
 
 
-def _show_charts(view: View, sweep: Sweep | None, metrics: Sequence[Metric | None]) -> None:
-    colours = variant_colours_of(view)
+def _show_charts(view: View, metrics: Sequence[Metric | None]) -> None:
+    colours, sweep = variant_colours_of(view), view.sweep
     for metric, column in zip(metrics, st.columns(len(metrics)), strict=True):
         with column:
             if metric and sweep:
                 axis = sweep_axis(view.focus[0].experiment, sweep)
-                view.chart(sweep_chart(view.swept, sweep, axis, metric, colours=colours))
+                chart = sweep_chart(view.swept, sweep, axis, metric, colours=colours)
+                view.chart(chart, view.swept)
             else:
                 view.chart(bar_chart(view.focus, colours=colours), view.focus)
 
@@ -184,19 +186,19 @@ def _show_roofline(view: View) -> None:
 
 
 def _show_why(view: View) -> None:
-    if view.focus[0].experiment.page:  # a plugin's page has said this already
+    if view.focus[0].experiment.page:  # any other has said this in its takeaway
         view.limits()
     why.show(view)
 
 
-def _draw(view: View, sweep: Sweep | None, pictures: Sequence[Picture]) -> None:
+def _draw(view: View, pictures: Sequence[Picture]) -> None:
     experiment, metrics = view.focus[0].experiment, _metrics(view)
     view.headline(_figure, _note)
     if main := next((picture for picture in pictures if not picture.title), None):
         main.draw(view)
     else:
-        _show_charts(view, sweep, [metrics.pop(0)])
-    axis = sweep.names[0] if sweep else ""
+        _show_charts(view, [metrics.pop(0)])
+    axis = view.sweep.names[0] if view.sweep else ""
     results = Results(view.focus, view.swept, also_rows(view), axis, view.measured)
     takeaway = words(*experiment.takeaway(results))
     # A variant that does not fit is explained at once, and so is each where nothing else is said.
@@ -210,9 +212,7 @@ def _draw(view: View, sweep: Sweep | None, pictures: Sequence[Picture]) -> None:
     view.section("Why, and what to change" if advises else "Why", _show_why, view)
     if metrics:
         titles = [metric.title for metric in metrics if metric]
-        view.section(
-            listed([titles[0], *map(str.lower, titles[1:])]), _show_charts, view, sweep, metrics
-        )
+        view.section(listed([titles[0], *map(str.lower, titles[1:])]), _show_charts, view, metrics)
     for picture in (picture for picture in pictures if picture.title):
         view.section(picture.title, picture.draw, view)
     if experiment.on_roofline:
@@ -245,7 +245,7 @@ def show(page: ExperimentPage, pictures: Sequence[Picture] = ()) -> None:
         st.error(literal(str(error)))
         return
     also = experiment.also(page.point(params))
-    page.show(sweep or params, lambda view: _draw(view, sweep, pictures), also)
+    page.show(sweep or params, lambda view: _draw(view, pictures), also)
 
 
 def show_page(

@@ -7,13 +7,19 @@ from perfcore.costmodel.kernels import Cost
 from perfcore.costmodel.roofline import ridge_flops_per_byte
 from perfcore.experiments.attention import ATTENTION
 from perfcore.experiments.spec import Case
-from perfcore.experiments.sweeps import Sweep
+from perfcore.findings import filled
 from perfcore.ui.charts import plots
 from perfcore.ui.charts.style import ORANGE, PURPLE, Axis
+from perfcore.ui.experiment_view import sweep_axis
 from perfcore.ui.frame.view import View
 
 _VARIANTS = {"naive": "naive", "fused": "triton"}
 _COLOURS = {"naive": PURPLE, "fused": ORANGE}
+_MEANING = (
+    "At {seq:token}, naive attention moves {naive_bytes} and does **{naive} FLOP/byte**. That "
+    "levels off, because its scores grow as fast as its work. Our fused kernel moves "
+    "{fused_bytes} and does **{fused} FLOP/byte**, which grows with the sequence."
+)
 
 
 def _ridge_flops_per_byte(view: View, dtype: str) -> float | None:
@@ -23,29 +29,24 @@ def _ridge_flops_per_byte(view: View, dtype: str) -> float | None:
     return ridge_flops_per_byte(rates.peak_flops_per_s[dtype], rates.bandwidth_bytes_per_s)
 
 
-def show(view: View, sweep: Sweep, x_axis: Axis) -> None:
+def show(view: View) -> None:
+    sweep = view.sweep
+    assert sweep, "the declaration has an axis"
+
     def cost(name: str, seq: int) -> Cost:
         return ATTENTION.cost(Case(sweep.at(seq), _VARIANTS[name], view.source.device))
 
     selected = sweep.position(sweep.focus)
-    marks = [plots.selected(selected)]
+    marks, figures = [plots.selected(selected)], dict[str, float](seq=selected)
     for name in _VARIANTS:
-        points = ((seq, cost(name, seq).intensity_flops_per_byte) for seq in sweep.positions())
-        marks += plots.line(name, points)
-    naive, fused = (cost(name, selected) for name in _VARIANTS)
-    text = (
-        f"At {units.count(selected, 'token')}, naive attention moves "
-        f"{units.size(naive.traffic_bytes)} and does "
-        f"**{units.number(naive.intensity_flops_per_byte)} FLOP/byte**. That levels off, because "
-        f"its scores grow as fast as its work. Our fused kernel moves "
-        f"{units.size(fused.traffic_bytes)} and does "
-        f"**{units.number(fused.intensity_flops_per_byte)} FLOP/byte**, which grows with the "
-        "sequence."
-    )
+        line = {seq: cost(name, seq).intensity_flops_per_byte for seq in sweep.positions()}
+        marks += plots.line(name, line.items())
+        figures |= {name: line[selected], f"{name}_bytes": cost(name, selected).traffic_bytes}
+    text = filled(_MEANING, figures)
     if ridge := _ridge_flops_per_byte(view, sweep.focus["dtype"]):
         marks.append(plots.level(ridge, f"compute-bound above {units.number(ridge)}"))
         text += f" Below {units.number(ridge)} FLOP/byte, this device waits for memory."
-    axes = (x_axis, Axis("FLOP per byte", log=True))
+    axes = (sweep_axis(ATTENTION, sweep), Axis("FLOP per byte", log=True))
     key = "Useful FLOPs over the least traffic of each algorithm."
     origin = "Computed, not measured"
     view.chart(plots.curves("Arithmetic intensity", key, axes, _COLOURS, marks, origin=origin))

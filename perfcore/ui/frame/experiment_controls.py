@@ -49,7 +49,7 @@ class ExperimentControls(Controls):
         experiment = self._experiment
         if param.name != "elements":
             return param
-        dtype = "" if isinstance(experiment.name, PluginName) else "fp32"  # ours, without a choice
+        dtype = "fp32" if experiment.page else ""  # without a choice, only ours is known
         with suppress(InputError):  # the choice's own control names a bad one
             choice = experiment.param("dtype")
             dtype = choice.default_for(self.values, self.device)
@@ -58,15 +58,12 @@ class ExperimentControls(Controls):
             return param
         return Elements(**vars(param), element_bytes=DTYPE_BYTES[dtype])
 
-    def declared(self, **own_stops: Any) -> None:
-        """A control for each parameter, from the declaration alone. Text keeps its default.
-
-        `own_stops` take the place of the declaration's, and have the same form.
-        """
+    def declared(self) -> None:
+        """A control for each parameter, from the declaration alone. Text keeps its default."""
         for param in self._experiment.params:
             param = replace(param, help=prose(self._experiment, param.help))
             default = param.default_for(self.values, self.device)
-            offered = own_stops.get(param.name) or self._experiment.stops.get(param.name)
+            offered = self._experiment.stops.get(param.name)
             stops = offered(self.values) if callable(offered) else offered
             if stops is not None and not stops:
                 continue

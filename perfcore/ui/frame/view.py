@@ -40,7 +40,7 @@ class View:
     def __init__(
         self, page: Page, points: Sequence[Point], sweep: Sweep | None, jobs: Jobs | None = None
     ) -> None:
-        self.page, self.source, self.jobs = page, page.source, jobs
+        self.page, self.source, self.sweep, self.jobs = page, page.source, sweep, jobs
         self.section = page.section
         source, selected = page.source, points[0]
         self.card = source.card()

@@ -1,22 +1,22 @@
 """The KV cache page for the small decoder: cache size against the card, and the decoded tokens."""
 
-from collections.abc import Mapping
-
 import streamlit as st
 
 from perfcore import units
-from perfcore.experiments.kv_cache import cache_bytes, model_bytes, most_that_fits
-from perfcore.experiments.sweeps import Sweep, doublings
-from perfcore.results.types import Params
+from perfcore.experiments.kv_cache import cache_bytes, model_bytes, most_that_fits, sharing_schemes
+from perfcore.experiments.sweeps import doublings
 from perfcore.ui.charts import plots
 from perfcore.ui.charts.style import GOLD, RED, TEAL, Axis
+from perfcore.ui.experiment_view import Picture
 from perfcore.ui.frame.view import View
 
 _COLOURS = (RED, GOLD, TEAL)
 
 
-def show_sizes(view: View, sweep: Sweep, schemes: Mapping[str, Params]) -> None:
-    axis, device = sweep.names[0], view.source.device
+def _show_sizes(view: View) -> None:
+    sweep = view.sweep
+    assert sweep, "the declaration has axes"
+    axis, device, schemes = sweep.names[0], view.source.device, sharing_schemes(sweep.focus)
     full = {name: most_that_fits(params, axis, device) for name, params in schemes.items()}
     marks = [plots.selected(sweep.position(sweep.focus))]
     if (free_bytes := device.capacity_bytes - model_bytes(sweep.focus)) > 0:
@@ -34,9 +34,9 @@ def show_sizes(view: View, sweep: Sweep, schemes: Mapping[str, Params]) -> None:
     view.chart(plots.curves("Cache size", key, axes, colours, marks, 390, origin=origin))
 
 
-def show_schemes(view: View, schemes: Mapping[str, Params]) -> None:
+def _show_schemes(view: View) -> None:
     records, device = [], view.source.device
-    for name, params in schemes.items():
+    for name, params in sharing_schemes(view.focus[0].case.params).items():
         row = next((r for r in view.rows if r.case[:2] == (params, "cached")), None)
         records.append(
             {
@@ -54,7 +54,7 @@ def show_schemes(view: View, schemes: Mapping[str, Params]) -> None:
     view.table("Sharing keys and values", records, titled=False)
 
 
-def show_tokens(view: View) -> None:
+def _show_tokens(view: View) -> None:
     details = next((r.measurement.details for r in view.swept if r.measurement and r.time_s), None)
     if not details:
         st.caption("The tokens come with a measurement, and these settings have none yet.")
@@ -67,3 +67,10 @@ def show_tokens(view: View) -> None:
     )
     lines = {"with cache": cached, "without": uncached}
     st.text("\n".join(f"{k:11}" + "".join(f"{t:5}" for t in v) for k, v in lines.items()))
+
+
+PICTURES = (
+    Picture("Cache size", _show_sizes),
+    Picture("Sharing keys and values", _show_schemes),
+    Picture("The same tokens, with and without the cache", _show_tokens),
+)
