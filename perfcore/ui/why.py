@@ -83,6 +83,8 @@ def _show_tile(view: View, row: Row) -> None:
         st.markdown(sentence)
     if real := causes.real_kernel(row):
         st.text(units.clipped(real.name, 140))
+        if (tile := real.tile) and tile[0] != tile[1] and f"{tile[1]}x{tile[0]}" in real.name:
+            st.caption("cuBLAS is column-major, so this name has the same tile with N first.")
     elif sentence and view.jobs:
         st.button(
             "Find the real kernel",

@@ -56,6 +56,7 @@ class ExperimentControls(Controls):
             dtype = choice.parse(self._chosen.get("dtype", dtype))
         if dtype not in DTYPE_BYTES:
             return param
+        param = replace(param, help=f"{param.help.removesuffix('.')}. Type 64 Mi, or 128 MB.")
         return Elements(**vars(param), element_bytes=DTYPE_BYTES[dtype])
 
     def declared(self) -> None:

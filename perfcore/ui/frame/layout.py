@@ -10,6 +10,7 @@ page.takeaway(words(step.finding))
 page.table("Operators", step.operators, folded=True)
 """
 
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, ParamSpec
@@ -30,6 +31,7 @@ from perfcore.ui.frame.tabs import Tabs
 _P = ParamSpec("_P")
 
 _BADGE_COLOURS = {"live": "green", "recorded": "orange", "trace": "violet", "failed": "red"}
+_EXPONENT_HYPHEN = re.compile(r"(?<=\de)-")  # a narrow card would break 3.0e-07 there
 _STYLE = """<style>
 .stMainBlockContainer { padding: 4rem 2.5rem 3rem; }
 [data-testid=stSidebarHeader] { height: 2rem; margin-bottom: 0; }
@@ -178,7 +180,8 @@ class Page:
             for metric, column in zip(metrics, st.columns(max(len(metrics), 3)), strict=False):
                 with column.container(border=True, gap=None, height="stretch"):
                     st.metric(metric.label, metric.figure, help=metric.help)
-                    st.caption("  \n".join(filter(None, metric.lines)))
+                    lines = "  \n".join(filter(None, metric.lines))
+                    st.caption(_EXPONENT_HYPHEN.sub("−", lines))
 
     def chart(self, chart: Chart, origin: Origin | None = None, **selecting: Any) -> None:
         """`selecting` is passed to `st.vega_lite_chart`."""
