@@ -93,7 +93,8 @@ def test_bad_input_raises_one_kind_of_error(call):
         call()
 
 
-def test_a_run_is_measured_and_stored(source):
+def test_a_run_is_measured_and_stored(pretend):
+    source = pretend().source
     rows = perfcore.run("matmul", m=[256, 512], n=256, k=256, variants=["torch"])
     frame = rows.to_frame()
     assert list(frame.source) == ["live", "live"] and list(frame.status) == ["ok", "ok"]

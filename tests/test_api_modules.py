@@ -7,10 +7,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from IPython.core.interactiveshell import InteractiveShell
-from IPython.utils.capture import capture_output
 from torch import nn
-from traitlets.config import Config
 
 import perfcore
 from perfcore import sources
@@ -49,6 +46,7 @@ def test_a_linear_layer_by_hand():
     (row,) = step.to_dict()["rows"]
     assert (row["params"], row["predicted_s"]) == ({"batch": 4096}, step.predicted_s)
     assert step.to_frame().predicted_s[0] == step.predicted_kernel_time_s
+    assert perfcore.analyse(*without_data(), gpu="t4").to_dict()["settings"]["dtype"] == "fp16"
     assert step.on("l4").predicted_s > 2 * step.predicted_s
 
 
@@ -96,6 +94,17 @@ def test_a_module_and_its_inputs_are_left_as_they_were(known_cpu):
     assert all(measured.chart(name).to_dict()["data"]["values"] for name in measured.charts)
 
 
+@pytest.mark.gpu
+def test_a_module_on_the_card_is_measured_and_left_as_it_was():
+    model, images = small_model().cuda(), torch.randn(64, 8, 8, 8, device="cuda")
+    before = copy.deepcopy(model.state_dict()), torch.cuda.get_rng_state()
+    tried = perfcore.analyse(model, images, train=True).try_changes("cuda_graphs")
+    assert list(tried.to_frame("advice").status) == ["ok"]
+    assert tried.time_s > 0 and tried.peak_memory_bytes > images.nbytes
+    after = model.state_dict(), torch.cuda.get_rng_state()
+    torch.testing.assert_close(after, before, rtol=0, atol=0)
+
+
 def test_a_module_s_own_error_keeps_its_traceback():
     with pytest.raises(RuntimeError):
         perfcore.analyse(nn.Linear(4, 4), torch.empty(2, 5), gpu=H100)
@@ -141,12 +150,11 @@ def test_the_budget_in_the_docs_holds_and_can_fail():
 
 def test_the_example_notebook_runs_and_draws(known_cpu, tmp_path):
     cells = json.loads((ROOT / "examples" / "your_model.ipynb").read_text())["cells"]
-    config = Config({"HistoryManager": {"enabled": False}})
-    shell, pictures = InteractiveShell(config=config, ipython_dir=str(tmp_path)), 0
+    ipython = pytest.importorskip("IPython")
+    shell, pictures = ipython.InteractiveShell(ipython_dir=str(tmp_path)), 0
     try:
         for cell in filter(lambda cell: cell["cell_type"] == "code", cells):
-            with capture_output(display=False):
-                ran = shell.run_cell("".join(cell["source"]))
+            ran = shell.run_cell("".join(cell["source"]))
             ran.raise_error()
             shown, _ = shell.display_formatter.format(ran.result, include=["text/html"])
             pictures += shown.get("text/html", "").count("<img ")

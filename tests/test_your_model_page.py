@@ -114,7 +114,11 @@ def test_a_step_too_large_is_predicted_and_not_measured(screen, pretend):
     assert not step(screen)["fits"] and 0 < step(screen)["largest_batch"] < 2**22
 
 
-def test_measure_and_try_it(screen, source, monkeypatch):
+@pytest.mark.parametrize("card", ["pretend", pytest.param("real", marks=pytest.mark.gpu)])
+def test_measure_and_try_it(screen, card, pretend, monkeypatch):
+    """A real card may be shared with other tests, so no time is held to a figure."""
+    if card == "pretend":
+        pretend()
     answer = PretendGpu._answer
     kernels = [(MARKUP, 3e-4), ("last", 1e-4)]
     profiled = [{"layer": name, "name": "aten::addmm", "time_s": s} for name, s in kernels]
@@ -129,8 +133,8 @@ def test_measure_and_try_it(screen, source, monkeypatch):
     settle(press(app, "Measure"))
     whole, layers = step(screen), {row["layers"]: row for row in rows(screen, "Layers")}
     assert whole["source"] == screen.export("Layers")["source"] == "live"
-    assert 0.2 < whole["time_s"] / whole["predicted_s"] < 5
-    assert layers[MARKUP]["measured_s"] > layers["last"]["measured_s"] > 0
+    assert whole["time_s"] > whole["predicted_s"] / 5
+    assert layers[MARKUP]["measured_s"] > 0 and layers["last"]["measured_s"] > 0
     drawn = charts(app)["Kernel time, by layer"]
     assert drawn[drawn.kind == "measured"].x.sum() == pytest.approx(whole["kernel_time_s"])
 
@@ -167,6 +171,13 @@ def test_a_broken_file_is_named_with_its_line(screen, tmp_path, monkeypatch):
     monkeypatch.setenv(offered_models.LAUNCH_VARIABLE, json.dumps([f"{broken}:net"]))
     app = screen.visit("your_model", function="net").app
     assert "broken.py line 2" in app.error[0].value and not app.metric
+
+
+def test_a_profile_without_layers_is_not_laid_beside_them():
+    layers = [Part("", calls=2, predicted_s=3, time_s=4), Part("last", calls=1, predicted_s=2)]
+    assert [group.time_s for group in layer_groups(layers, "predicted_s")] == [None, None]
+    layers[1].time_s = 3
+    assert [group.time_s for group in layer_groups(layers, "predicted_s")] == [3, 1]
 
 
 def test_repeated_layers_are_merged_and_heavy_ones_opened():

@@ -16,7 +16,6 @@ from perfcore.errors import InputError, quoted
 from perfcore.escapes import printable
 from perfcore.results.export import Provenance, Records
 from perfcore.ui.charts.style import Chart
-from perfcore.ui.frame import images
 
 _T = TypeVar("_T")
 
@@ -53,6 +52,8 @@ class Figure:
         files.write(path, self._rendered(extension))
 
     def _rendered(self, extension: str) -> bytes:
+        from perfcore.ui.frame import images  # only drawing needs the renderer
+
         return images.render(lambda stage: None, extension, self.to_dict(), self._provenance)
 
     def __repr__(self) -> str:

@@ -288,7 +288,7 @@ def analyse(
     train: bool = False,
     changes: str | Sequence[str] = (),
     gpu: str | None = None,
-    dtype: str | torch.dtype = "bf16",
+    dtype: str | torch.dtype | None = None,
     optimizer: str = "fused_adamw",
     loss: Loss | None = None,
     batch_dim: int | None = 0,
@@ -300,10 +300,12 @@ def analyse(
     autocast, backward and the `optimizer`. The loss is `loss(output)`, else the output's own
     `loss`, else the mean square of its first tensor. `gpu` names a card of the catalogue: by
     default this machine's, or else an H100. `batch_dim` is where the inputs have their batch.
+    `dtype` is bf16 by default, or fp16 on a card without it.
     """
     if not isinstance(module, torch.nn.Module):
         raise InputError(f"analyse takes a torch.nn.Module, got {type(module).__name__}")
     source = sources.to_predict(gpu and catalogue.key_for(gpu))
+    dtype = dtype or ("fp16" if source.device.lacks("bf16") else "bf16")
     names = (changes,) if isinstance(changes, str) else (*changes,)
     setup = Setup(train, dtype_named(str(dtype)), optimizer, (*filter(None, names),))
     model = as_model((module, inputs, loss or usual_loss))

@@ -40,7 +40,7 @@ def figure_metric(
     return Metric(f"**{label}**, measured{fewer}", text(figure.measured), lines)
 
 
-def _why_no_card(plan: Plan) -> str:
+def why_no_card() -> str:
     if not local.gpus():
         return f"It needs a GPU, and {local.why_no_gpu()}."
     if st.session_state["source"].startswith("cuda"):
@@ -116,7 +116,7 @@ def show(
     top = st.container(horizontal=True, vertical_alignment="center")
     if refusal or not isinstance(source, LiveSource):
         top.button("Run it", disabled=True)
-        st.caption(refusal or f"{what} {_why_no_card(plan)}")
+        st.caption(refusal or f"{what} {why_no_card()}")
         return
     top.empty()  # a fragment may write only to a container that is already in use
     st.caption(f"{what} {_fewer_layers(points, len(plan.layers().layers))}")

@@ -1,24 +1,19 @@
 """The parts of the Your code page: a plugin's file and faults, and how to add one."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 import streamlit as st
 
 from perfcore.errors import PerfcoreError
 from perfcore.experiments import registry
 from perfcore.plugins import files
+from perfcore.plugins.offered_models import EXAMPLES
 from perfcore.plugins.plugin import Plugin
 from perfcore.ui.frame.layout import Origin, Page
 from perfcore.ui.frame.messages import literal
 from perfcore.ui.frame.tabs import open_tab
 
 SETTING = "experiment"
-
-_PACKAGE = Path(__file__).parents[1]
-_EXAMPLES = (
-    _PACKAGE.parent if (_PACKAGE / "kernels").is_symlink() else _PACKAGE / "_app"
-) / "examples"
 
 
 def show_file(plugin: Plugin, name: str) -> None:
@@ -65,7 +60,7 @@ def show_introduction(plugins: Sequence[Plugin], faults: Sequence[PerfcoreError]
             "Code comes only from files named at launch, never from the browser. "
             "The repository's `docs/reference/plugins.md` has the whole API."
         )
-        if not (example := _EXAMPLES / "swiglu.py").is_file():
+        if not (example := EXAMPLES / "swiglu.py").is_file():
             return
         text = example.read_text("utf-8")
         st.download_button("Download swiglu.py", text, example.name, on_click="ignore")

@@ -6,6 +6,7 @@ from perfcore.ui.frame.source_picker import source_setting
 
 _QUESTIONS: dict[str, tuple[str, dict[str, str]]] = {
     "Why is my matmul slow?": ("matmul", {}),
+    "Why is my model slow?": ("your_model", {}),
     "Will it fit?": ("training", {}),
     "Where did my step go?": ("profiler", {"view": "trace"}),
     "Is this card sound?": ("health", {}),

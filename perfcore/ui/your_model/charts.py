@@ -205,24 +205,33 @@ def title(advice: Advice) -> str:
     return " + ".join(advice.changes)
 
 
+def _outcome(advice: Advice) -> str:
+    """Measured where it was tried, and otherwise predicted."""
+    after, speedup = advice.after, advice.speedup if advice.time_s else advice.predicted_speedup
+    if after.status != "ok":
+        return after.status.replace("_", " ") + " when tried"
+    if not advice.time_s and advice.verdict in ("no gain", "does not fit"):
+        return advice.verdict
+    peak_bytes = after.peak_memory_bytes if advice.time_s else after.predicted_memory_bytes
+    said = [faster(speedup)] if speedup else []
+    if advice.verdict == "saves memory" and peak_bytes:
+        said.append(f"in {units.size(peak_bytes)}")
+    return ", ".join(said)
+
+
 def advice_chart(row: ModelRow) -> Chart:
     bars = [(UNCHANGED, UNCHANGED, row.predicted_s, row.time_s, "")]
-    for each in row.advice:
-        gain = faster(each.speedup or each.predicted_speedup)
-        gain = each.verdict if each.verdict == "no gain" and not each.speedup else gain
-        if each.verdict == "saves memory":
-            peak_bytes = each.after.peak_memory_bytes or each.after.predicted_memory_bytes
-            gain += f", in {units.size(peak_bytes)}"
-        bars.append((title(each), each.verdict, each.predicted_s, each.time_s, f", {gain}"))
+    bars += [(title(a), a.verdict, a.predicted_s, a.time_s, _outcome(a)) for a in row.advice]
     is_measured = any(time_s for _, _, _, time_s, _ in bars)
     marks = []
-    for name, verdict, predicted_s, time_s, gain in bars:
+    for name, verdict, predicted_s, time_s, outcome in bars:
         tip = {"change": name, "predicted": units.duration(predicted_s)}
         tip[_MEASURED] = units.duration(time_s)
         marks.append(plots.span(verdict, name, 0, predicted_s, tip, opacity=1 - is_measured / 2))
         if time_s:
             marks.append(plots.point(verdict, time_s, name, tip, "measured", size=90))
-        text = units.duration(time_s or predicted_s) + " measured" * bool(time_s) + gain
+        kind = " measured" if time_s else " predicted" * is_measured
+        text = ", ".join(filter(None, (units.duration(time_s or predicted_s) + kind, outcome)))
         marks.append(plots.label(max(predicted_s, time_s or 0), name, text))
     key = "Bars and colours: predicted. Points: measured. " * is_measured
     if any("larger_batch" in each.changes for each in row.advice):

@@ -6,9 +6,10 @@ import streamlit as st
 
 from perfcore import model_runs
 from perfcore.hardware import local
-from perfcore.modules.results import ModelRow
+from perfcore.modules.results import Advice, ModelRow
 from perfcore.ui.frame.jobs import Jobs
 from perfcore.ui.frame.progress import redraw_while
+from perfcore.ui.model_check import why_no_card
 from perfcore.ui.your_model.page import ModelPage
 
 
@@ -23,6 +24,15 @@ class ModelJobs(Jobs):
     def measure(self, rows: Sequence[ModelRow], *, profile: bool) -> None:
         source, viewer, model = self._source, self._viewer, self._page.model
         self._own(model_runs.measure(source, viewer, model, rows, again=True, profile=profile))
+
+    def try_it(self, advice: Advice) -> None:
+        """Both steps are timed now, so that the gain is not that of a cooler or a quieter card."""
+        self.measure([advice.before, advice.after], profile=False)
+        st.session_state["trying"] = self.job, advice.change
+
+    def is_trying(self, advice: Advice) -> bool:
+        job, change = st.session_state.get("trying", (None, ""))
+        return self.running and job is self.job and change == advice.change
 
     def follow(self) -> None:
         """Progress beside the title. The page is drawn again when the job has ended."""
@@ -51,12 +61,7 @@ def why_not_measured(page: ModelPage, row: ModelRow) -> str:
     if page.live:
         refusal = model_runs.refusal(row)
         return f"The step cannot be measured: {refusal[1]}." if refusal else ""
-    if not local.gpus():
-        why = local.why_no_gpu()
-        return f"Measuring needs a GPU, and {why}. On the CPU source, it can also run small."
-    if st.session_state["source"].startswith("cuda"):
-        return "This card's ceilings come first: open the Overview to measure them."
-    return "Pick a live GPU under Source to measure."
+    return why_no_card() + " The CPU source can run it small." * (not local.gpus())
 
 
 def measure_button(page: ModelPage, row: ModelRow, jobs: ModelJobs | None) -> None:

@@ -39,6 +39,11 @@ def _step(part: Part) -> str:
     return part.name.rpartition(".")[2]
 
 
+def lacks_layers(layers: Sequence[Part]) -> bool:
+    """Whether there is a profile that tells no layer from another, as that of a compiled step."""
+    return bool(layers[1:] and layers[0].time_s) and not any(each.time_s for each in layers[1:])
+
+
 def layer_groups(layers: Sequence[Part], quantity: str) -> list[Part]:
     """Groups in the model's order, which add up to the whole. `quantity` is a field of `Part`.
 
@@ -46,6 +51,8 @@ def layer_groups(layers: Sequence[Part], quantity: str) -> list[Part]:
     """
     if not layers:
         return []
+    if lacks_layers(layers):
+        layers = [replace(layers[0], time_s=None), *layers[1:]]
     children = defaultdict(list)
     for layer in layers[1:]:
         children[layer.name.rpartition(".")[0]].append(layer)

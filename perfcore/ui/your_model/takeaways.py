@@ -8,7 +8,7 @@ from perfcore.costmodel.steps.operations import MEMORY_KINDS
 from perfcore.findings import Finding, faster
 from perfcore.modules.results import Advice, ModelRow, Part
 from perfcore.ui.your_model.charts import TIME, Quantity, roof, title, total_bytes
-from perfcore.ui.your_model.layer_groups import OUTSIDE, label, layer_groups
+from perfcore.ui.your_model.layer_groups import OUTSIDE, label, lacks_layers, layer_groups
 
 _NOTABLE_MISS_SHARE = 0.03  # of the measured kernel time
 _HOST_BOUND_RATIO = 1.25  # a measured step that outlasts its kernels by this much has waited
@@ -44,6 +44,10 @@ def partial(row: ModelRow) -> Finding | None:
     )
 
 
+def _subject(name: str) -> str:
+    return "the work outside any layer" if name == OUTSIDE else "{name}"
+
+
 def _largest(named: Sequence[tuple[str, Part]], quantity: Quantity) -> Finding | None:
     """By the profile, where there is one."""
     is_measured = quantity is TIME and any(part.time_s for _, part in named)
@@ -53,7 +57,7 @@ def _largest(named: Sequence[tuple[str, Part]], quantity: Quantity) -> Finding |
     name, part = named[sizes.index(max(sizes))]
     share = max(sizes) / sum(sizes)
     found = Finding(name, "largest", share, origin="measured" if is_measured else "predicted")
-    said = f"{{name}} has the largest share of the {quantity.what}, {{share}}"
+    said = f"{_subject(name)} has the largest share of the {quantity.what}, {{share}}"
     if quantity is TIME and part.roofline_s:
         said += ". It takes {time_s}, and the roofline allows {roofline_s}"
     figures = {"time_s": max(sizes), "roofline_s": part.roofline_s}
@@ -67,7 +71,7 @@ def _worst_miss(named: Sequence[tuple[str, Part]]) -> Finding | None:
     if abs((part.time_s or 0) - part.predicted_s) < _NOTABLE_MISS_SHARE * total_s:
         said = "No bar is further from its point than {share} of the kernel time."
         return Finding(name, "agrees").with_detail(said, share=_NOTABLE_MISS_SHARE)
-    said = "The prediction is furthest off for {name}: {predicted_s}, against "
+    said = f"The prediction is furthest off for {_subject(name)}: {{predicted_s}}, against "
     said += "{time_s} in the profile." if part.time_s else "no kernel of its own in the profile."
     figures = {"predicted_s": part.predicted_s, "time_s": part.time_s}
     return Finding(name, "miss").with_detail(said, name=name, **figures)
@@ -78,8 +82,12 @@ def _of_parts(named: Sequence[tuple[str, Part]], quantity: Quantity) -> list[Fin
 
 
 def of_layers(row: ModelRow, quantity: Quantity = TIME) -> list[Finding | None]:
-    groups = layer_groups(row.layers, quantity.field)
-    return _of_parts([(label(each), each) for each in groups], quantity)
+    groups = layer_groups(layers := row.layers, quantity.field)
+    found = _of_parts([(label(each), each) for each in groups], quantity)
+    if quantity is TIME and lacks_layers(layers):
+        said = "The profile cannot tell this step's layers apart, so compare by operator."
+        found.append(Finding("The profile", "no layers", detail=said))
+    return found
 
 
 def of_operators(row: ModelRow, quantity: Quantity = TIME) -> list[Finding | None]:
@@ -185,7 +193,8 @@ def of_trial(advice: Advice) -> Finding | None:
     )
     if measured.check_error is None:
         return found.with_detail("Its output was not compared with the original's.")
-    said = "Its output matches the original's, with a relative error of {error:.1e}."
+    how = ", with a relative error of {error:.1e}." if measured.check_error else " exactly."
+    said = f"Its output matches the original's{how}"
     return found.with_detail(said, error=measured.check_error)
 
 

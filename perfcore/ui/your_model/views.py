@@ -28,7 +28,6 @@ _IN_CODE = {
     "channels_last": "model.to(memory_format=torch.channels_last)",
     "compile": "torch.compile(model)",
     "cuda_graphs": "torch.cuda.graph(graph)",
-    "bf16": 'torch.autocast("cuda", torch.bfloat16)',
     "fused_attention": "F.scaled_dot_product_attention(q, k, v)",
     "fused_optimizer": "fused=True",
     "checkpointing": "checkpoint(block, x, use_reentrant=False)",
@@ -140,6 +139,8 @@ class _Views:
         with st.spinner("Following the step with each change"):
             row.advice = advise(page.model.follow, row)
         page.attach([each.after for each in row.advice])
+        if any(each.time_s for each in row.advice):  # even if the step itself does not fit
+            page.cite(replace(page.source_origin("live"), record=page.origin.record))
         page.chart(charts.advice_chart(row))
         self._takeaway(takeaways.of_advice(row))
         for each in row.advice:
@@ -154,15 +155,14 @@ class _Views:
         said = " ".join([_markdown(takeaways.of_change(advice)), *code])
         text.markdown("  \n".join(filter(None, (said, _markdown(takeaways.of_trial(advice))))))
         why_not = why_not_measured(page, advice.after)
-        # Both are timed now, so that the gain is not that of a cooler or a quieter card.
-        rows = [advice.before, advice.after]
+        is_busy = bool(jobs and jobs.running)
         with buttons.container(horizontal=True, horizontal_alignment="right", gap="xsmall"):
             st.button(
-                "Try it",
+                "Trying…" if jobs and jobs.is_trying(advice) else "Try it",
                 f"try {advice.change}",
                 why_not or "Time the step with and without it, and compare their outputs",
-                lambda: jobs and jobs.measure(rows, profile=False),
-                disabled=bool(why_not or (jobs and jobs.running)),
+                lambda: jobs and jobs.try_it(advice),
+                disabled=bool(why_not) or is_busy,
             )
             about = "Make this change in the sidebar"
             st.button("Apply", f"apply {advice.change}", about, page.controls.apply, (advice,))
