@@ -1,8 +1,10 @@
 """`perfcore.analyse` on live modules, the example notebook, and the budget in the docs."""
 
 import copy
+import inspect
 import json
 import re
+import runpy
 from pathlib import Path
 
 import pytest
@@ -13,6 +15,7 @@ import perfcore
 from perfcore import sources
 from perfcore.costmodel.card import Ceilings
 from perfcore.hardware import local
+from perfcore.modules.tensors import as_arguments
 
 ROOT = Path(__file__).parents[1]
 H100 = "h100-sxm"
@@ -133,6 +136,16 @@ def test_a_layer_s_name_stays_text():
     model.add_module("<script>alert(1)</script>", nn.Linear(8, 8))
     drawn = perfcore.analyse(model, torch.empty(2, 8), gpu=H100)._repr_html_()
     assert "<script" not in drawn and "&lt;script&gt;" in drawn
+
+
+@pytest.mark.parametrize("name", ["vision", "encoder", "diffusion", "decoder"])
+def test_an_example_runs_small_and_is_priced_whole(name):
+    function = runpy.run_path(str(ROOT / "examples" / "models.py"))[name]
+    arguments = inspect.signature(function).parameters.values()
+    model, inputs = function(*(each.default.cpu_default for each in arguments))
+    output = model(**inputs) if isinstance(inputs, dict) else model(*as_arguments(inputs))
+    assert output[0].isfinite().all()
+    assert not perfcore.analyse(model, inputs, train=True, gpu=H100).partial
 
 
 def test_the_budget_in_the_docs_holds_and_can_fail():

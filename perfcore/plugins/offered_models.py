@@ -13,7 +13,7 @@ from perfcore.plugins.snapshot import MAIN, PluginError
 
 LAUNCH_VARIABLE = "PERFCORE_LAUNCH_MODELS"
 
-_PACKAGE = Path(__file__).parents[1]
+_PACKAGE = Path(__file__).resolve().parents[1]
 EXAMPLES = (
     _PACKAGE.parent if (_PACKAGE / "kernels").is_symlink() else _PACKAGE / "_app"
 ) / "examples"

@@ -23,7 +23,7 @@ from perfcore.ui.charts.style import (
     Axis,
     Chart,
 )
-from perfcore.ui.your_model.layer_groups import OUTSIDE, label, layer_groups, summed
+from perfcore.ui.your_model.layer_groups import OUTSIDE, WHOLE, label, layer_groups, summed
 
 
 class Quantity(NamedTuple):
@@ -131,7 +131,7 @@ def _optimizer_s(row: ModelRow) -> dict[str, float]:
 
 def layer_chart(row: ModelRow, quantity: Quantity = TIME) -> Chart:
     groups = _heaviest(layer_groups(row.layers, quantity.field), quantity)
-    optimizer_s = {OUTSIDE: sum(_optimizer_s(row).values())}
+    optimizer_s = dict.fromkeys((OUTSIDE, WHOLE), sum(_optimizer_s(row).values()))
     return _part_bars("layer", [(label(each), each) for each in groups], quantity, optimizer_s)
 
 

@@ -8,6 +8,7 @@ from perfcore.modules.results import Part
 
 OUTSIDE = "outside any layer"  # the model's own operators, its loss and the optimizer
 OWN = "own operators"
+WHOLE = "the model"  # where it has no layers inside it
 
 _OPENED_SHARE = 0.15  # a group with more of the whole is shown as its children
 _SUMMED = (
@@ -49,8 +50,8 @@ def layer_groups(layers: Sequence[Part], quantity: str) -> list[Part]:
 
     Numbered siblings of one class become one group, such as `blocks.*.attention`.
     """
-    if not layers:
-        return []
+    if len(layers) < 2:
+        return [replace(each, name=WHOLE) for each in layers]
     if lacks_layers(layers):
         layers = [replace(layers[0], time_s=None), *layers[1:]]
     children = defaultdict(list)
