@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import pytest
 from pytest import approx
@@ -9,6 +10,7 @@ from perfcore.errors import InputError
 from perfcore.experiments.spec import DTYPE
 from perfcore.hardware import catalogue
 from perfcore.hardware.device import Device
+from perfcore.results import calibrations
 
 GIB = 2**30
 CARD = """\
@@ -136,3 +138,14 @@ def test_a_malformed_card_file_names_the_field(tmp_path, old, new, field):
     with pytest.raises(InputError, match=field):
         catalogue.key_for(str(path))
     assert "z1" not in catalogue.catalogue()
+
+
+@pytest.mark.parametrize("name", ["NVIDIA H200", "NVIDIA Z9"])
+def test_a_shared_calibration_is_a_card(predict, tmp_path, name):
+    usual = calibrations.shipped("h200-sxm")
+    slower = {**usual.constants, "bf16_flops_per_s": usual.constants["bf16_flops_per_s"] / 2}
+    shared = replace(usual, device=replace(usual.device, name=name), constants=slower)
+    (path := tmp_path / "theirs.json").write_text(shared.to_json())
+    result, usually = predict(path), predict("h200-sxm")
+    assert (result["calibration"]["kind"], result["calibration"]["constants"]) == ("file", slower)
+    assert result["rows"][0]["predicted_s"] > 1.5 * usually["rows"][0]["predicted_s"]
