@@ -181,6 +181,14 @@ def test_a_closure_over_a_new_model_sees_the_weights_that_are_followed():
     assert held_bytes(row_of(build).recording) == 2 * (72 + 32)
 
 
+def test_a_function_that_loads_its_weights_is_followed(tmp_path):
+    torch.save(nn.Linear(8, 8), tmp_path / "weights.pt")
+    row = row_of(
+        lambda: (torch.load(tmp_path / "weights.pt", weights_only=False), torch.randn(4, 8))
+    )
+    assert (row.parameters, row.flops, held_bytes(row.recording)) == (72, 512, 2 * (72 + 32))
+
+
 def test_an_lstm_has_the_products_of_its_formula():
     row = row_of(lambda: (nn.LSTM(32, 64, batch_first=True), torch.randn(4, 10, 32)))
     assert row.flops == 2 * 4 * 10 * (32 + 64) * 4 * 64 and names(row)["mm"] == 1 + 10

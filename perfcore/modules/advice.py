@@ -45,14 +45,14 @@ def largest_batch(follow: Follow, row: ModelRow) -> int | None:
 
 def _candidates(row: ModelRow) -> Iterator[str]:
     """The changes that have something to work on."""
-    operations, setup = row.recording.operations, row.setup
+    operations, setup, device = row.recording.operations, row.setup, row.card.device
     names = {each.name for each in operations}
     convolutions = (each.call for each in operations if each.name == "convolution")
     applies = {
         "channels_last": any(len(call.tensor(1).sizes) > 3 for call in convolutions),
         "compile": not any(each.compiled for each in operations),
-        "cuda_graphs": row.card.device.is_gpu,
-        "bf16": setup.dtype == "fp32" and not row.card.device.lacks("bf16"),
+        "cuda_graphs": device.is_gpu,
+        "bf16": setup.dtype == "fp32" and device.is_gpu and not device.lacks("bf16"),
         "fused_attention": {"bmm", "_softmax"} <= names,
         "fused_optimizer": setup.train and setup.optimizer in ("adamw", "sgd"),
         "checkpointing": setup.train,

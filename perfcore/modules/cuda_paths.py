@@ -174,8 +174,11 @@ def _format(*tensors: Tensor) -> torch.memory_format:
     return next((f for f in formats if f != torch.contiguous_format), torch.contiguous_format)
 
 
-def as_laid_out(func: Any, args: Any, result: Any) -> Any:
-    """The result with the strides that CUDA's kernel gives it."""
+def cuda_result(func: Any, args: Any, kwargs: Any) -> Any:
+    """The result on meta tensors, with the strides that CUDA's kernel gives it."""
+    if func.name() == "aten::_grouped_mm":  # its meta kernel takes bf16 alone, unlike CUDA's
+        return func(*(t.bfloat16() for t in args[:2]), *args[2:], **kwargs).to(args[0].dtype)
+    result = func(*args, **kwargs)
 
     def laid_out(tensor: Tensor | None, layout: torch.memory_format) -> Tensor | None:
         if tensor is None or tensor.ndim not in (4, 5):

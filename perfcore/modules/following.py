@@ -1,6 +1,7 @@
 """A model's step, followed without a GPU and without allocating its tensors."""
 
 import copy
+import os
 import re
 import warnings
 from collections import Counter
@@ -17,6 +18,7 @@ from perfcore.costmodel.steps.fusion import fused
 from perfcore.costmodel.steps.operations import Layer, Recording, Unpriced
 from perfcore.errors import InputError, first_line
 from perfcore.hardware import catalogue
+from perfcore.modules.cuda_paths import cuda_paths
 from perfcore.modules.meta_device import Untraceable, standing_in_for
 from perfcore.modules.recorder import ON_DATA, TRITON, Recorder, calling_line
 from perfcore.modules.setup import Setup
@@ -60,9 +62,14 @@ class _Follower:
         if self._recorder.phase:
             self._gaps[calling_line(), _GUESSES[reason], ""] += 1
 
+    @contextmanager
+    def _without_data(self) -> Iterator[None]:
+        with cuda_paths(_DEVICE), standing_in_for(_DEVICE), self._recorder:
+            yield
+
     def _built(self, build: Callable[[], Any]) -> Step:
-        with standing_in_for(_DEVICE), self._recorder:
-            model, is_new = built(build)
+        model, is_new = built(build, self._without_data)
+        with self._without_data():
             is_real = [not t.is_meta for t in tensors_in([model.module, model.inputs])]
             step = Step(
                 model if is_new and not any(is_real) else _on_meta(model), self._setup, _DEVICE.kind
@@ -132,7 +139,13 @@ class _Follower:
 
 def follow_model(build: Callable[[], Any], setup: Setup) -> Recording:
     """`build` returns a module and its inputs, and they are left as they are."""
-    with warnings.catch_warnings(action="ignore"), torch.random.fork_rng(devices=[]):
+    if {"checkpointing", "cuda_graphs"} <= {*setup.changes}:
+        raise InputError("checkpointing resets the random state, which a CUDA graph cannot capture")
+    with (
+        warnings.catch_warnings(action="ignore"),
+        torch.random.fork_rng(devices=[]),
+        patch.dict(os.environ, USE_HUB_KERNELS="0"),  # transformers would download them for a GPU
+    ):
         torch.default_generator.manual_seed(0)
         recording = _Follower(setup).follow(build)
     if "compile" in setup.changes:

@@ -212,7 +212,7 @@ class ModelRow:
                 )
             )
         elif slowest and predicted.kernel_time_s:
-            said = "The GPU sets the pace, and {operator} takes {share} of its kernel time."
+            said = "The kernels set the pace, and {operator} takes {share} of their time."
             share = slowest.predicted_s / predicted.kernel_time_s
             found.append(
                 Finding("The step", "gpu", origin="predicted").with_detail(
@@ -310,7 +310,8 @@ class Advice:
     @property
     def verdict(self) -> str:
         """What is predicted: faster, no gain, slower, saves memory, or does not fit."""
-        if self.change == "checkpointing":
+        memory_ratio = self.after.predicted_memory_bytes / (self.before.predicted_memory_bytes or 1)
+        if self.change == "checkpointing" and memory_ratio < 0.95:
             return "saves memory"
         if self.before.fits and not self.after.fits:
             return "does not fit"

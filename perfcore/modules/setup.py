@@ -42,10 +42,6 @@ class Setup:
         for name in ("fused_optimizer", "checkpointing"):
             if name in chosen and not self.train:
                 raise InputError(f"{name} changes a training step, and this is inference")
-        if {"checkpointing", "cuda_graphs"} <= {*chosen}:
-            raise InputError(
-                "checkpointing resets the random state, which cuda_graphs cannot capture"
-            )
 
     @property
     def compute_dtype(self) -> str:

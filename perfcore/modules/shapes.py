@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from perfcore.modules.cuda_paths import as_laid_out
+from perfcore.modules.cuda_paths import cuda_result
 from perfcore.modules.operators import traits
 from perfcore.modules.tensors import storage_id, tensors_in
 
@@ -32,7 +32,7 @@ def result_of(func: Any, args: Any, kwargs: Any) -> Any:
             for each in known[1]
         ]
         return made[0] if known[0] else (*made,)
-    result = as_laid_out(func, args, func(*args, **kwargs))
+    result = cuda_result(func, args, kwargs)
     if len(_kept) > _MOST_KEPT:
         _kept.clear()
     results = result if isinstance(result, tuple) else (result,)

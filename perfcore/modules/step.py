@@ -1,6 +1,7 @@
 """One step of a model: a forward pass, or with that a backward pass and the optimizer."""
 
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 import torch
@@ -45,11 +46,30 @@ def as_model(returned: Any) -> Model:
     return Model(module, dict(inputs) if isinstance(inputs, Mapping) else inputs, *loss)
 
 
-def built(build: Callable[[], Any]) -> tuple[Model, bool]:
-    """The model, and whether `build` made it now. If not, someone else holds it too."""
+def _called(module: Callable[..., Any], inputs: Any) -> Any:
+    return module(**inputs) if isinstance(inputs, dict) else module(*as_arguments(inputs))
+
+
+def built(
+    build: Callable[[], Any], on_device: Callable[[], AbstractContextManager[Any]]
+) -> tuple[Model, bool]:
+    """The model, and whether `build` made it now. If not, someone else holds it too.
+
+    Code that loads weights may refuse a default device, and so gets a second try on the CPU.
+    """
     made: set[int] = set()
     with register_module_parameter_registration_hook(lambda _, __, weight: made.add(id(weight))):
-        model = as_model(build())
+        try:
+            with on_device():
+                returned = build()
+        except torch.OutOfMemoryError:
+            raise
+        except Exception:
+            returned = build()
+    model = as_model(returned)
+    if any(map(torch.nn.parameter.is_lazy, tensors_in(model.module))):  # sized by its first input
+        with on_device(), torch.no_grad():
+            _called(model.module, model.inputs)
     return model, any(id(weight) in made for weight in model.module.parameters())
 
 
@@ -104,9 +124,7 @@ class Step:
         return torch.autocast(self._device_type, self._dtype if is_mixed else None, is_mixed)
 
     def forward(self) -> Any:
-        if isinstance(self.inputs, dict):
-            return self._call(**self.inputs)
-        return self._call(*as_arguments(self.inputs))
+        return _called(self._call, self.inputs)
 
     def state(self) -> list[Tensor]:
         return tensors_in(list(self.optimizer.state.values())) if self.optimizer else []

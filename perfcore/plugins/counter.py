@@ -15,6 +15,7 @@ import torch._dynamo  # slow to import, and needed by every dispatch mode: not t
 
 from perfcore.costmodel.steps.operations import Recording
 from perfcore.errors import InputError, quoted
+from perfcore.hardware import host
 from perfcore.hardware.device import Device
 from perfcore.modules.autocast import without_a_gpu
 from perfcore.modules.following import follow_model
@@ -50,10 +51,10 @@ def outline(report: Report, snapshot: Snapshot, limit_s: float) -> tuple[list[Ou
 
 
 @contextmanager
-def _little_memory() -> Iterator[None]:
+def _little_memory(size_bytes: int = _REAL_BYTES) -> Iterator[None]:
     """NumPy arrays are real even where tensors are not, and no size has been checked yet."""
     soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
-    wanted = getattr(psutil.Process().memory_info(), "data", 0) + _REAL_BYTES
+    wanted = getattr(psutil.Process().memory_info(), "data", 0) + size_bytes
     resource.setrlimit(resource.RLIMIT_DATA, (wanted if soft < 0 else min(wanted, soft), hard))
     try:
         yield
@@ -171,7 +172,7 @@ def follow_step(
     try:
         with (
             time_limit(snapshot, limit_s, f"following {name}"),
-            _little_memory(),
+            _little_memory(max(_REAL_BYTES, host.available_bytes() // 2)),  # it may load weights
             redirect_stdout(Printed(snapshot)),
         ):
             return follow_model(partial(function, params, setup, torch.device("cuda")), setup)

@@ -66,8 +66,7 @@ class ModelStep(Workload):
         try:
             if not (self._is_small or self._setup.train):
                 torch.set_default_dtype(TORCH_DTYPES[self._setup.dtype])
-            with self.device:
-                (module, inputs, loss), is_new = built(self._build)
+            (module, inputs, loss), is_new = built(self._build, lambda: self.device)
         finally:
             torch.set_default_dtype(usual)
         module = copy.deepcopy(module) if self._is_small and not is_new else module
