@@ -1,6 +1,7 @@
 """Measuring a step on the page's device, with or without a change."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import streamlit as st
 
@@ -75,7 +76,7 @@ def measure_button(page: ModelPage, row: ModelRow, jobs: ModelJobs | None) -> No
             "Measure again" if row.measurement else "Measure",
             "measure",
             why_not or "Time the real step, and profile it layer by layer",
-            lambda: jobs and jobs.measure([row], profile=True),
+            partial(jobs.measure, [row], profile=True) if jobs else None,
             type="secondary" if row.time_s else "primary",
             disabled=bool(why_not),
         )

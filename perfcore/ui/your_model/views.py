@@ -161,7 +161,7 @@ class _Views:
                 "Trying…" if jobs and jobs.is_trying(advice) else "Try it",
                 f"try {advice.change}",
                 why_not or "Time the step with and without it, and compare their outputs",
-                lambda: jobs and jobs.try_it(advice),
+                partial(jobs.try_it, advice) if jobs else None,
                 disabled=bool(why_not) or is_busy,
             )
             about = "Make this change in the sidebar"
