@@ -121,7 +121,7 @@ def test_measure_and_try_it(screen, card, pretend, monkeypatch):
         pretend()
     answer = PretendGpu._answer
     kernels = [(MARKUP, 3e-4), ("last", 1e-4)]
-    profiled = [{"layer": name, "name": "aten::addmm", "time_s": s} for name, s in kernels]
+    profiled = [{"layer": name, "callers": ["aten::addmm"], "time_s": s} for name, s in kernels]
 
     def with_layers(gpu, lane, job, point):
         more = {"key_averages": profiled} if lane == "profile_point" else {"check_error": 1e-3}
