@@ -43,7 +43,7 @@ def test_a_linear_layer_by_hand():
     step = perfcore.analyse(*without_data(), gpu=H100)
     assert (step.parameters, step.flops) == (1024 * 4097, 2 * 4096 * 1024 * 4097)
     held_bytes = 2 * (1024 * 4097 + 4096 * 1024 + 4096 * 4097)
-    assert 0 <= step.predicted_memory_bytes - held_bytes <= 2**26  # cuBLAS has a workspace
+    assert 0 <= step.predicted_memory_bytes - held_bytes <= 2**26  # workspace
     assert step.predicted_range_s[0] < step.predicted_s < step.predicted_range_s[1]
     assert (step.time_s, step.partial, step.fits) == (None, False, True)
     (row,) = step.to_dict()["rows"]
