@@ -16,8 +16,7 @@ from perfcore import sources
 from perfcore.costmodel.predict import predict
 from perfcore.hardware import catalogue
 from perfcore.traces import reader
-from perfcore.traces.roofline import unit_of
-from perfcore.traces.work import Group, group_operators
+from perfcore.traces.work import Group, group_operators, unit_of
 
 REFERENCE = Path(__file__).parents[2] / "shared" / "data" / "modules"
 TARGETS = "mean error 10%, none over 25%, 95% of kernel time modelled"

@@ -22,8 +22,7 @@ from perfcore.costmodel.aten.call import Argument, Tensor
 from perfcore.hardware import catalogue
 from perfcore.traces import reader
 from perfcore.traces.model import Trace
-from perfcore.traces.roofline import unit_of
-from perfcore.traces.work import Trait, element_bytes, group_operators
+from perfcore.traces.work import Trait, element_bytes, group_operators, unit_of
 
 _CASES_IN_A_TRACE = 750  # about 80 MB
 _MOST_OF_AN_OPERATOR = 900  # making the cases' inputs repeats a few operators endlessly

@@ -31,7 +31,8 @@ def test_a_misaligned_vocabulary():
     finding = found(matmul(8192, 50257, 768))["misaligned_matmul"]
     (case,) = finding.evidence
     assert "pad N from 50257 to 50264" in case.detail
-    assert finding.gain_s == approx(6700e-6 - 2 * 8192 * 50257 * 768 / 989.4e12 / 0.7, rel=1e-3)
+    padded_s = report_of(matmul(8192, 50264, 768)).projection.predicted_kernel_time_s
+    assert (finding.gain_s, finding.change) == (approx(6700e-6 - padded_s, rel=0.01), "padding")
     command = "perfcore run matmul m=8192 n=50257 k=768 dtype=bf16 layout=nt"
     assert links.command(case.experiment) == command
     settings = links.page_settings(case.experiment)
@@ -82,7 +83,7 @@ def test_recorded_profiles_show_their_known_faults(gpu):
 
 def test_a_launch_bound_stretch():
     slow_host = [e for n in range(50) for e in launch("aten::add", 20 * n, 20 * n + 4, 2)]
-    assert found(slow_host)["launch_bound"].gain_s == approx(49 * 16.5e-6)
+    assert found(slow_host)["launch_bound"].gain_s == approx(49 * (16.5e-6 - 9.05e-6), rel=0.02)
     assert found(back_to_back(*[("aten::add", None, "k", 2)] * 50)) == {}
 
 
@@ -94,7 +95,7 @@ def test_a_sync_costs_the_idle_time_after_it_and_a_last_one_costs_nothing():
     ]
     before = launch("a", 0, 5, 1000) + wait
     (case,) = found(before + launch("b", 1200, 1205, 1000))["host_sync"].evidence
-    assert (case.what, case.gain_s) == ("aten::item", approx(200e-6))
+    assert (case.what, case.gain_s) == ("aten::item", approx(200e-6 - 9.05e-6))
     assert found(before) == {}
 
 

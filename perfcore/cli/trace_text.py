@@ -103,6 +103,8 @@ class Printer:
                 "idle_s start_s waiting_for host_activity annotation",
             ),
             *map(self._finding, report.findings),
+            _paragraph(words(report.predicted)),
+            self._searched("Slower than the cost model predicts", report.slower),
             kernels and _paragraph(f"{words(report.coverage)} {report.roofline_note}".strip()),
             self._searched("Roofline", roofline.rows, _ROOFLINE_COLUMNS),
             roofline.rows and self._searched("Not covered", roofline.uncovered),

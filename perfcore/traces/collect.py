@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from perfcore.traces.model import NONE, Ints, Kind, Spans
+from perfcore.traces.names import is_communication
 from perfcore.traces.schema import Event
 
 # The 2021 schema's spellings come second. The legacy autograd export has no categories.
@@ -30,7 +31,6 @@ _KINDS = {
 _RESTATING = ("gpu_user_annotation", "cuda_sync", "trace")  # time that other events already hold
 _LEGACY_GPU = "CUDA functions"
 _EARLY_ANNOTATION = re.compile(r"ProfilerStep|Optimizer\.|enumerate\(DataLoader\)")
-_COMMUNICATION = re.compile("nccl|rccl", re.IGNORECASE)
 _MOST_US = 4 * 10**15  # the year 2096; twice this in nanoseconds still fits 63 bits
 _MOST_COUNT = 2**62
 _NO_TIME = -(2**63)
@@ -90,7 +90,7 @@ class Collector:
             return NONE, NONE, NONE
         if kind == Kind.OPERATOR and _EARLY_ANNOTATION.match(name):
             kind = Kind.ANNOTATION
-        elif kind == Kind.KERNEL and _COMMUNICATION.search(name):
+        elif kind == Kind.KERNEL and is_communication(name):
             kind = Kind.COMMUNICATION
         if on_gpu := kind >= Kind.KERNEL:
             process = process if device is None else device

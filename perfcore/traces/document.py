@@ -27,14 +27,15 @@ def matching(records: Iterable[Record], search: str) -> list[Record]:
 
 
 def as_json(report: Report) -> dict[str, Any]:
-    roofline, tables = report.roofline, ("ops", "ops_by_shape", "kernels", "annotations")
+    roofline, tables = report.roofline, ("ops", "ops_by_shape", "kernels", "annotations", "slower")
     return {
         "file": report.file,
         "rank": report.rank,
         **asdict(report.summary),
+        **asdict(report.projection),
         "verdict": words(report.verdict) or None,
         "notices": report.notices,
-        "findings": [asdict(finding) for finding in report.findings],
+        "findings": [finding.record() for finding in report.findings],
         **{name: getattr(report, name) for name in ("ranks", "steps", "gaps")},
         "roofline": {"note": report.roofline_note or None, **vars(roofline)},
         **{name: getattr(report, name) for name in tables},

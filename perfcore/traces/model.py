@@ -1,5 +1,6 @@
 """A trace in columns. Times are whole nanoseconds from its first event."""
 
+import re
 from dataclasses import dataclass, fields, replace
 from enum import IntEnum
 from typing import Any, Self
@@ -23,7 +24,7 @@ class Kind(IntEnum):
     ANNOTATION = 3
     PYTHON = 4
     KERNEL = 5
-    COMMUNICATION = 6  # a kernel of NCCL or RCCL
+    COMMUNICATION = 6  # a collective's kernel
     COPY = 7
     MEMSET = 8
 
@@ -116,6 +117,13 @@ class Trace:
     def end_ns(self) -> int:
         parts = (self.host, self.gpu, self.annotations)
         return max(int(spans.end_ns.max(initial=0)) for spans in parts)
+
+
+def named(trace: Trace, spans: Spans, kind: Kind, pattern: re.Pattern[str]) -> Ints:
+    """The spans of a kind whose name has the pattern in it."""
+    present = np.unique(spans.name[spans.kind == kind])
+    wanted = [name for name in present if pattern.search(trace.names[name])]
+    return np.flatnonzero(np.isin(spans.name, wanted) & (spans.kind == kind))
 
 
 def sum_by(group: Ints, values: Ints, size: int) -> Ints:

@@ -24,6 +24,23 @@ UNALIGNED = re.compile(r"gemm\w*_align[12](?![0-9])")
 ALIGNED = re.compile(r"nvjet|gemm\w*_align(8|16)|s1688gemm\w*_align4")
 POINTWISE = re.compile(r"elementwise_kernel|reduce_kernel")
 FEWER_MULTIPLIES = re.compile(r"winograd|fft", re.I)
+# NCCL, RCCL, MSCCL and NVSHMEM; vLLM's, SGLang's and TensorRT-LLM's own all-reduces; DeepEP and
+# other exchanges of experts' tokens; and the collectives on PyTorch's symmetric memory.
+_COMMUNICATION = re.compile(
+    r"nccl|rccl|msccl|shmem|cross_device_reduce|all_?reduce|all_?gather|reduce_?scatter"
+    r"|all_?(to|2)_?all|deep_?ep|\b(intranode|internode(_ll)?|pplx)::|quick_?reduce|multimem"
+    r"|symm(etric)?_?mem|userbuffers|c10d::.*barrier_kernel|(put|wait)_signal_kernel",
+    re.I,
+)
+
+
+@lru_cache(maxsize=4096)
+def is_communication(kernel: str) -> bool:
+    """By the function's own name: a GEMM may have a reduction among its template's arguments."""
+    if kernel.startswith(("triton_poi_", "triton_per_", "triton_red_", "triton_tem_")):
+        return False  # Inductor names a kernel after the operators around it too
+    plain = kernel[:_SCANNED].replace("(anonymous namespace)", "")
+    return bool(_COMMUNICATION.search(re.split("[<(]", plain)[0]) or re.search("[nr]ccl", plain))
 
 
 def _unmangled(name: str) -> str:

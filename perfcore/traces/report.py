@@ -1,20 +1,21 @@
 """Everything that is said about one rank's trace, as plain data."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 from perfcore.errors import InputError, quoted
 from perfcore.findings import Finding
 from perfcore.hardware import catalogue
 from perfcore.hardware.catalogue import Datasheet
-from perfcore.traces import gaps, steps, summary, tables
-from perfcore.traces.findings import fusion, gemms, host, ranks
-from perfcore.traces.findings.base import Opportunity
+from perfcore.traces import gaps, overhead, prediction, steps, summary, tables
+from perfcore.traces.findings import fusion, gemms, host, layout, ranks
+from perfcore.traces.findings.base import Opportunity, settled
 from perfcore.traces.layers import PARTS, Layers
 from perfcore.traces.model import Record, Trace
+from perfcore.traces.prediction import Pricer, Projection
 from perfcore.traces.roofline import Roofline, roofline
 from perfcore.traces.summary import Summary
-from perfcore.traces.work import group_operators
+from perfcore.traces.work import Groups, group_operators
 
 _WORTH_SHARE = 0.002  # of the span, below which a finding is noise
 
@@ -42,6 +43,8 @@ class Report:
     annotations: list[Record]
     roofline: Roofline
     roofline_note: str
+    projection: Projection
+    slower: list[Record]  # than the cost model predicts on the card that it ran on
     findings: list[Opportunity]
     notices: list[str]
 
@@ -53,10 +56,26 @@ class Report:
     @property
     def evidence(self) -> list[Record]:
         return [
-            {"finding": finding.kind, **asdict(case)}
+            {"finding": finding.kind, **case.record()}
             for finding in self.findings
             for case in finding.evidence
         ]
+
+    @property
+    def estimates(self) -> Record:
+        """The figures that were not measured, beside the kernel time that was."""
+        names = ("profiler_overhead_s", "unprofiled_waiting_for_host_s", "unprofiled_wall_s")
+        known = {name: value for name, value in vars(self.projection).items() if value is not None}
+        unprofiled = {name: getattr(self.summary, name) for name in names}
+        return {"kernel_time_s": self.summary.kernel_time_s} | known | unprofiled
+
+    @property
+    def predicted(self) -> Finding | None:
+        if self.gpu is None or not (self.roofline.rows or self.gpu != self.own_gpu):
+            return None
+        if self.projection.predicted_kernel_time_s is None:
+            return None
+        return self.projection.finding(self.summary.kernel_time_s, catalogue.by_key(self.gpu).label)
 
     @property
     def coverage(self) -> Finding | None:
@@ -109,11 +128,17 @@ class Run:
             label: gaps.find_gaps(trace, self._layers[label].busy)
             for label, trace in self.traces.items()
         }
+        self._unprofiled = {
+            label: overhead.without_profiler(trace, self._gaps[label])
+            for label, trace in self.traces.items()
+        }
         self._summaries: dict[str, Summary] = {}
         self._steps: list[Record] = []
         for label, trace in self.traces.items():
             layers = self._layers[label]
-            self._summaries[label] = summary.summarise(trace, layers, self._gaps[label])
+            self._summaries[label] = summary.summarise(
+                trace, layers, self._gaps[label], self._unprofiled[label]
+            )
             self._steps += [{"trace": label} | step for step in steps.step_rows(trace, layers)]
         self._notices: list[str] = []
         self._straggler: list[Opportunity] = []
@@ -151,26 +176,36 @@ class Run:
             for label, its in self._summaries.items()
         ]
 
+    def _findings(self, label: str, groups: Groups, pricer: Pricer | None) -> list[Opportunity]:
+        trace, totals, unprofiled = (
+            self.traces[label],
+            self._summaries[label],
+            self._unprofiled[label],
+        )
+        findings = [
+            layout.nchw(trace, groups, pricer, totals.unprofiled_wall_s - unprofiled.host_s),
+            gemms.misaligned(trace, groups, pricer),
+            gemms.plain_fp32(trace, groups, pricer),
+            fusion.pointwise_chains(trace, groups),
+            fusion.attention_scores(trace, groups),
+            *host.waits(trace, self._gaps[label], unprofiled.gaps.waiting_ns),
+            host.pageable_copies(trace, self._layers[label]),
+            *self._straggler,
+        ]
+        wall_s = totals.wall_s or trace.end_ns / 1e9
+        # A gap of seconds, as in a cold start, must not hide what the kernels lose.
+        least_s = _WORTH_SHARE * min(wall_s, 5 * totals.gpu_busy_s or wall_s)
+        return settled(findings, trace.gpu.duration_ns, totals.unprofiled_wall_s or wall_s, least_s)
+
     def report(self, label: str, gpu: str | None = None) -> Report:
-        """`gpu` replaces the trace's own card in the roofline. Findings keep to one it names."""
+        """`gpu` replaces the trace's own card in predictions. Findings keep to one it names."""
         trace, its_summary = self.traces[label], self._summaries[label]
         own = catalogue.identify(trace.device) if trace.device else None
         sheet = catalogue.by_key(gpu) if gpu else own
         ran_on = own if trace.device and trace.device.name else sheet
         groups, idle = group_operators(trace), self._gaps[label]
-        findings = [
-            gemms.misaligned(trace, groups, ran_on),
-            gemms.plain_fp32(trace, groups, ran_on),
-            fusion.pointwise_chains(trace, groups),
-            fusion.attention_scores(trace, groups),
-            host.launch_bound(idle),
-            host.host_syncs(trace, idle),
-            host.pageable_copies(trace, self._layers[label]),
-            *self._straggler,
-        ]
-        least_s = _WORTH_SHARE * (its_summary.wall_s or trace.end_ns / 1e9)
-        # A gap of seconds, as in a cold start, must not hide what the kernels lose.
-        least_s = min(least_s, 5 * _WORTH_SHARE * its_summary.gpu_busy_s or least_s)
+        here = Pricer(groups, ran_on, ran_on) if ran_on else None
+        there = Pricer(groups, sheet, ran_on) if sheet and sheet != ran_on else here
         others = [
             f"{other}: {notice}"
             for other, its in self.traces.items()
@@ -197,8 +232,10 @@ class Run:
             tables.operators_by_shape(trace),
             tables.kernels(trace),
             tables.annotations(trace),
-            roofline(trace, groups, sheet),
+            roofline(trace, groups, there),
             _roofline_note(trace, own, sheet),
-            sorted((f for f in findings if f.gain_s > least_s), key=lambda f: -f.gain_s),
+            prediction.projection(trace, groups, here, there),
+            prediction.slower_than_predicted(groups, here),
+            self._findings(label, groups, here),
             [*trace.notices, *self._notices, *others],
         )

@@ -6,14 +6,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from perfcore.costmodel.aten.call import Work
-from perfcore.costmodel.card import Card
-from perfcore.costmodel.predict import predict
+from perfcore.costmodel.predict import Prediction
 from perfcore.costmodel.roofline import roofline_s
 from perfcore.hardware.catalogue import Datasheet
-from perfcore.results import cards
 from perfcore.traces import tables
 from perfcore.traces.model import Record, Trace
-from perfcore.traces.work import Group, Groups, Trait
+from perfcore.traces.prediction import Pricer
+from perfcore.traces.work import Group, Groups, Trait, unit_of
 
 _L2_SPEEDUP = 6  # over DRAM; a generous assumption
 
@@ -24,14 +23,6 @@ class Roofline:
     uncovered: list[Record]
     covered_share: float  # of GPU time
     recoverable_s: float | None
-
-
-def unit_of(group: Group, work: Work, sheet: Datasheet | None) -> str:
-    """fp32 products are held to the tf32 peak, unless their kernel is known not to use it."""
-    could_be_tf32 = work.unit == "fp32" and work.on_tensor_cores
-    plain = Trait.PLAIN_FP32 in group.traits and Trait.TENSOR_CORES not in group.traits
-    has_tf32 = "tf32" in sheet.peak_flops_per_s if sheet else Trait.TENSOR_CORES in group.traits
-    return "tf32" if could_be_tf32 and has_tf32 and not plain else work.unit
 
 
 def experiment_of(group: Group, sheet: Datasheet | None) -> Mapping[str, Any] | None:
@@ -54,13 +45,14 @@ def _above_the_roof(group: Group, work: Work, sheet: Datasheet, peak: float) -> 
     return "Winograd or FFT" if Trait.FEWER_MULTIPLIES in group.traits else "unexplained"
 
 
-def _row(group: Group, work: Work, card: Card | None) -> Record:
-    sheet = card.sheet if card else None
+def _row(
+    group: Group, work: Work, sheet: Datasheet | None, prediction: Prediction | None
+) -> Record:
     unit, time_s = unit_of(group, work, sheet), group.time_s
     row: Record = {"name": group.name, "shapes": group.shapes, "calls": group.calls}
     row |= dict.fromkeys(("recoverable_s", "self_gpu_s", "predicted_s", "roofline_s"))
     row |= dict.fromkeys(("roof_share", "limit"))
-    if card and (prediction := predict(work.kernel_calls(group.name, unit), card)):
+    if prediction:
         row["predicted_s"] = prediction.time_s * group.calls
     above = None
     if sheet:
@@ -99,33 +91,37 @@ def _obstacle(group: Group, sheet: Datasheet | None) -> str:
     )
 
 
-def _merged(groups: list[Group]) -> list[Group]:
+def _merged(groups: list[Group]) -> dict[int, Group]:
     """Scalars that change nothing, such as a slice's offset, do not split a row."""
-    same: dict[object, list[Group]] = defaultdict(list)
-    for group in groups:
+    same: dict[object, list[int]] = defaultdict(list)
+    for number, group in enumerate(groups):
         work = group.work and (
             group.work.flops,
             group.work.traffic_bytes,
             *group.work.params.items(),
         )
-        same[group.name, group.shapes, group.traits, group.reason, work].append(group)
-    return [
-        replace(alike[0], calls=sum(g.calls for g in alike), time_s=sum(g.time_s for g in alike))
+        same[group.name, group.shapes, group.traits, group.reason, work].append(number)
+    return {
+        alike[0]: replace(
+            groups[alike[0]],
+            calls=sum(groups[number].calls for number in alike),
+            time_s=sum(groups[number].time_s for number in alike),
+        )
         for alike in same.values()
-    ]
+    }
 
 
-def roofline(trace: Trace, groups: Groups, sheet: Datasheet | None) -> Roofline:
+def roofline(trace: Trace, groups: Groups, pricer: Pricer | None) -> Roofline:
     """Without a card there are rates but no bounds, and rows go by their time."""
     rows, left_s = [], defaultdict[tuple[str, str], float](float)
-    card = cards.catalogued(sheet) if sheet else None
+    sheet, predictions = (pricer.sheet, pricer.predictions) if pricer else (None, {})
     left_calls: Counter[tuple[str, str]] = Counter()
-    for group in _merged(groups.all):
+    for number, group in _merged(groups.all).items():
         if obstacle := _obstacle(group, sheet):
             left_s[group.name, obstacle] += group.time_s
             left_calls[group.name, obstacle] += group.calls
         elif group.work:
-            rows.append(_row(group, group.work, card))
+            rows.append(_row(group, group.work, sheet, predictions.get(number)))
     for loose in tables.without_operator(trace):
         key = loose["name"], "it has no operator, and so no shapes"
         left_s[key], left_calls[key] = loose["self_gpu_s"], loose["calls"]

@@ -8,6 +8,7 @@ TABLES = {
     "annotations": "annotations",
     "roofline": "roofline.rows",
     "uncovered": "roofline.uncovered",
+    "slower": "slower",
     "findings": "evidence",
     "ranks": "ranks",
     "steps": "steps",

@@ -4,12 +4,14 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from enum import IntFlag, auto
-from functools import cache
+from functools import cache, cached_property
+from math import prod
 
 import numpy as np
 
-from perfcore.costmodel.aten.call import Call, NoModelError, Work
+from perfcore.costmodel.aten.call import Call, NoModelError, Tensor, Work
 from perfcore.costmodel.aten.table import NEED_NEIGHBOURS, work_of
+from perfcore.hardware.catalogue import Datasheet
 from perfcore.traces import names
 from perfcore.traces.model import NONE, Ints, Kind, Trace, look_up, sum_by
 from perfcore.traces.shapes import call_of, shape_label
@@ -19,6 +21,8 @@ _LOOK_AHEAD = 12  # host events
 _CAT_ELEMENT = re.compile(
     r"CatArrayBatchedCopy\w*<.{0,80}?(OpaqueType<([1248])|Half|BFloat16|float)"
 )
+_GATHERS = re.compile("embedding|index|gather|nll_loss|take")
+_UNREAD = 4  # times a kernel's iterations: more of an argument than loads at fixed offsets cover
 
 
 class Trait(IntFlag):
@@ -41,6 +45,7 @@ class Group:
     shapes: str
     calls: int
     time_s: float  # self GPU time of all of them
+    kernel_time_s: float  # without copies and memsets
     traits: Trait
     kernel: str  # the longest that any of them launched
     call: Call | None
@@ -53,6 +58,23 @@ class Groups:
     all: list[Group]
     of_gpu_event: Ints  # NONE for an event without an operator
     gpu_traits: Ints
+
+    @cached_property
+    def _events(self) -> list[Ints]:
+        order = np.argsort(self.of_gpu_event, kind="stable")
+        return np.split(order, np.searchsorted(self.of_gpu_event[order], range(len(self.all))))[1:]
+
+    def events(self, number: int) -> list[int]:
+        """A group's GPU events."""
+        return list(self._events[number].tolist())
+
+
+def unit_of(group: Group, work: Work, sheet: Datasheet | None) -> str:
+    """fp32 products are held to the tf32 peak, unless their kernel is known not to use it."""
+    could_be_tf32 = work.unit == "fp32" and work.on_tensor_cores
+    plain = Trait.PLAIN_FP32 in group.traits and Trait.TENSOR_CORES not in group.traits
+    has_tf32 = "tf32" in sheet.peak_flops_per_s if sheet else Trait.TENSOR_CORES in group.traits
+    return "tf32" if could_be_tf32 and has_tf32 and not plain else work.unit
 
 
 def _traits(name: str, kind: int) -> Trait:
@@ -84,6 +106,26 @@ def element_bytes(kernel: str) -> int | None:
     return match and int(match[2] or (4 if match[1] == "float" else 2))
 
 
+def _without_unread_rows(call: Call) -> Call:
+    """An Inductor kernel is passed a whole table, and touches only the rows that it looks up."""
+    indices = [tensor.elements for tensor in call.tensors() if tensor.dtype in ("int64", "int32")]
+    if not (call.name.startswith("triton_") and indices):
+        return call
+    # Its last arguments count its iterations: those of a reduction, and those around it.
+    last = range(len(call.arguments))[-1 if "_poi_" in call.name else -2 :]
+    counts = [count for index in last for count in call.numbers(index)[:1]]
+    slack = 1 if _GATHERS.search(call.name) else _UNREAD
+
+    def touched(table: Tensor) -> Tensor:
+        if len(table.sizes) < 2 or not (counts or slack == 1):
+            return table
+        elements = prod(counts) if counts else max(indices) * table.sizes[-1]
+        return Tensor((elements,), table.dtype) if table.elements > slack * elements else table
+
+    arguments = (touched(each) if isinstance(each, Tensor) else each for each in call.arguments)
+    return replace(call, arguments=(*arguments,))
+
+
 class _Modeller:
     def __init__(self, trace: Trace) -> None:
         self._trace, self._host = trace, trace.host
@@ -101,16 +143,23 @@ class _Modeller:
             if self._host.lane[other] == self._host.lane[index] and (call := self.call(other)):
                 yield call
 
-    def work(self, index: int, traits: Trait, kernel: str) -> Work | str:
+    def in_context(self, index: int, kernel: str) -> Call | None:
+        """With what stands in for the arguments and results that were not recorded."""
+        if (call := self.call(index)) is None:
+            return None
+        caller = self.call(self._host.parent[index])
+        later = tuple(self._later(index)) if call.name in NEED_NEIGHBOURS else ()
+        call = replace(call, caller=caller, later=later, element_bytes=element_bytes(kernel))
+        return _without_unread_rows(call)
+
+    def work(self, call: Call | None, traits: Trait) -> Work | str:
         """The work, or why it is unknown."""
         if Trait.COMMUNICATION in traits:
             return "communication is bound by the network"
         if Trait.HOST_COPY in traits:
             return "a copy to or from the card is bound by its link"
-        if (call := self.call(index)) is None:
+        if call is None:
             return NO_SHAPES
-        caller, later = self.call(self._host.parent[index]), self._later(index)
-        call = replace(call, caller=caller, later=later, element_bytes=element_bytes(kernel))
         try:
             work = work_of(call)
         except NoModelError as error:
@@ -124,7 +173,7 @@ class _Modeller:
         wanted = [n for n, name in enumerate(self._trace.names) if name in NEED_NEIGHBOURS]
         keys, numbers = np.zeros(len(operators), np.int64), dict[object, int]()
         for position in np.flatnonzero(np.isin(self._host.name[operators], wanted)):
-            work = self.work(operators[position], Trait(0), "")
+            work = self.work(self.in_context(operators[position], ""), Trait(0))
             key = (work.flops, work.traffic_bytes) if isinstance(work, Work) else work
             keys[position] = numbers.setdefault(key, len(numbers))
         return keys
@@ -150,17 +199,21 @@ def group_operators(trace: Trace) -> Groups:
     number = _row_numbers(*arguments, traits, modeller.neighbour_keys(operators))
     calls, duration_ns = np.bincount(number), gpu.duration_ns[owned]
     times_ns = sum_by(number[owner], duration_ns, len(calls))
+    kernels_ns = sum_by(number[owner], duration_ns * gpu.is_kernel[owned], len(calls))
     longest_first = np.argsort(-duration_ns, kind="stable")
     examples = longest_first[np.unique(number[owner][longest_first], return_index=True)[1]]
     groups = []
-    for example, count, time_ns in zip(examples, calls.tolist(), times_ns.tolist(), strict=True):
+    totals = zip(
+        calls.tolist(), (times_ns / 1e9).tolist(), (kernels_ns / 1e9).tolist(), strict=True
+    )
+    for example, total in zip(examples, totals, strict=True):
         index, its_traits = operators[owner[example]], Trait(int(traits[owner[example]]))
         kernel = trace.names[gpu.name[owned[example]]]
-        work = modeller.work(index, its_traits, kernel)
+        call = modeller.in_context(index, kernel)
+        work = modeller.work(call, its_traits)
         outcome = (work, "") if isinstance(work, Work) else (None, work)
         labels = trace.names[host.name[index]], shape_label(trace, host.shape[index])
-        call = modeller.call(index)
-        groups.append(Group(*labels, count, time_ns / 1e9, its_traits, kernel, call, *outcome))
+        groups.append(Group(*labels, *total, its_traits, kernel, call, *outcome))
     position = np.full(len(gpu), NONE)
     position[owned] = owner
     return Groups(groups, look_up(number, position), gpu_traits)

@@ -75,12 +75,22 @@ def channels_last(operations: Iterable[Operation]) -> list[Operation]:
     def laid_out(tensor: Tensor) -> Tensor:
         return _channels_last(tensor) if tensor.sizes in shapes else tensor
 
+    # Instance norm is a batch norm over one image with the channels of all, and so needs NCHW.
+    folded = {(1, s[0] * s[1], *s[2:]): s for s in shapes if len(s) > 3 and s[0] > 1}
+
+    def kept_in_nchw(each: Operation) -> Tensor | None:
+        if each.compiled or not (x := next(iter(each.call.tensors([0])), None)):
+            return None
+        if "batch_norm" in each.name and x.sizes in folded:
+            return x.resized(folded[x.sizes])
+        return x if each.name in _NCHW_ONLY else None
+
     changed = []
     for each in operations:
-        if each.name in _NCHW_ONLY and not each.compiled:
-            x = each.call.tensor(0)
+        if x := kept_in_nchw(each):
             there, back = (x, _channels_last(x)), (_channels_last(x), x)
-            copies = [there, back] if each.name == _NCHW_ONLY[0] else [there, there, back, back]
+            copies = [there, back] if "backward" not in each.name else [back, back]
+            copies += [there, there] * (each.name == _NCHW_ONLY[1])
             changed += [each, *(each.calling(Call("aten::copy_", pair)) for pair in copies)]
         elif any(tensor.sizes in shapes for tensor in each.call.inputs()):
             changed.append(each.calling(with_tensors(each.call, laid_out)))

@@ -1,10 +1,13 @@
 """An opportunity to win time back, and the evidence for it. Their fields are those of the JSON."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from perfcore.findings import Finding
+from perfcore.traces.model import Ints, Record
 
 _MOST_EVIDENCE = 20
 
@@ -18,6 +21,10 @@ class Evidence:
     gain_s: float
     experiment: Mapping[str, Any] | None = None  # its `name` and `params`
     window_s: tuple[float, float] | None = None  # one occurrence on the timeline
+    events: Sequence[int] = ()  # the GPU events whose time it would shorten
+
+    def record(self) -> Record:
+        return {name: value for name, value in vars(self).items() if name != "events"}
 
     @property
     def figures(self) -> Finding:
@@ -35,14 +42,52 @@ class Opportunity:
     gain_s: float
     cases: int
     evidence: list[Evidence]  # the largest cases
+    change: str | None = None  # the name that `perfcore module --with` has for the cure
+
+    def record(self) -> Record:
+        return vars(self) | {"evidence": [case.record() for case in self.evidence]}
+
+
+def _with_cases(found: Opportunity, cases: Iterable[Evidence]) -> Opportunity:
+    ranked = sorted((case for case in cases if case.gain_s > 0), key=lambda case: -case.gain_s)
+    gain_s = sum(case.gain_s for case in ranked)
+    return replace(found, gain_s=gain_s, cases=len(ranked), evidence=ranked)
 
 
 def opportunity(
-    kind: str, title: str, advice: str, basis: str, cases: Iterable[Evidence]
+    kind: str,
+    title: str,
+    advice: str,
+    basis: str,
+    cases: Iterable[Evidence],
+    change: str | None = None,
 ) -> Opportunity:
-    ranked = sorted((case for case in cases if case.gain_s > 0), key=lambda case: -case.gain_s)
-    gain_s = sum(case.gain_s for case in ranked)
-    return Opportunity(kind, title, advice, basis, gain_s, len(ranked), ranked[:_MOST_EVIDENCE])
+    return _with_cases(Opportunity(kind, title, advice, basis, 0, 0, [], change), cases)
+
+
+def settled(
+    found: Iterable[Opportunity], durations_ns: Ints, wall_s: float, least_s: float
+) -> list[Opportunity]:
+    """Those that gain over `least_s`, largest first, with gains that can be added up.
+
+    Each gains only on what the larger ones leave of its kernels' time, and of the whole.
+    """
+    left, kept = np.ones(len(durations_ns)), []
+    for each in sorted(found, key=lambda each: -each.gain_s):
+        after, cases = left.copy(), []
+        for case in each.evidence:
+            events, gain_s = np.array(case.events, int), case.gain_s
+            if all_ns := durations_ns[events].sum(dtype=float):
+                saved = after[events] * min(gain_s * 1e9 / all_ns, 1)
+                after[events] -= saved
+                gain_s = float((saved * durations_ns[events]).sum()) / 1e9
+            cases.append(replace(case, gain_s=gain_s, events=()))
+        share = min(wall_s / (sum(case.gain_s for case in cases) or 1), 1)
+        net = _with_cases(each, (replace(case, gain_s=case.gain_s * share) for case in cases))
+        if net.gain_s > least_s:
+            left, wall_s = after, wall_s - net.gain_s
+            kept.append(replace(net, evidence=net.evidence[:_MOST_EVIDENCE]))
+    return sorted(kept, key=lambda each: -each.gain_s)
 
 
 def combined(cases: Iterable[Evidence]) -> list[Evidence]:
@@ -56,6 +101,7 @@ def combined(cases: Iterable[Evidence]) -> list[Evidence]:
             count=sum(case.count for case in same),
             time_s=sum(case.time_s for case in same),
             gain_s=sum(case.gain_s for case in same),
+            events=[event for case in same for event in case.events],
         )
         for same in alike.values()
     ]

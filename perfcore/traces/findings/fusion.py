@@ -1,7 +1,7 @@
 """Runs of kernels that one fused kernel could replace."""
 
 from collections.abc import Iterator
-from itertools import groupby
+from itertools import groupby, pairwise
 from math import prod
 from typing import Any, NamedTuple
 
@@ -28,6 +28,7 @@ class _Step(NamedTuple):
     time_s: float
     start_s: float
     end_s: float
+    events: list[int]
 
     @property
     def output(self) -> Tensor | None:
@@ -52,9 +53,11 @@ def _streams(trace: Trace, groups: Groups) -> Iterator[Iterator[_Step]]:
         if len(first):
             time_s = np.add.reduceat(gpu.end_ns[events] - gpu.start_ns[events], first) / 1e9
             end_s = np.maximum.reduceat(gpu.end_ns[events], first) / 1e9
-            its_groups = map(groups.all.__getitem__, groups.of_gpu_event[events[first]])
-            columns = (map(float, c) for c in (time_s, gpu.start_ns[events[first]] / 1e9, end_s))
-            yield map(_Step, its_groups, *columns)
+            its_groups = map(groups.all.__getitem__, groups.of_gpu_event[events[first]].tolist())
+            columns = (c.tolist() for c in (time_s, gpu.start_ns[events[first]] / 1e9, end_s))
+            listed, edges = events.tolist(), [*first.tolist(), len(events)]
+            its_events = [listed[start:stop] for start, stop in pairwise(edges)]
+            yield map(_Step, its_groups, *columns, its_events)
 
 
 def _names(steps: list[_Step]) -> str:
@@ -66,7 +69,9 @@ def _names(steps: list[_Step]) -> str:
 
 def _evidence(steps: list[_Step], detail: str, gain_s: float, link: Any) -> Evidence:
     time_s, window_s = sum(step.time_s for step in steps), (steps[0].start_s, steps[-1].end_s)
-    return Evidence(_names(steps), detail, 1, time_s, gain_s, link, window_s)
+    # The products around attention's scores stay.
+    events = [e for step in steps if step.group.name not in products.MATMULS for e in step.events]
+    return Evidence(_names(steps), detail, 1, time_s, gain_s, link, window_s, events)
 
 
 def _saved_s(before: _Step, after: _Step) -> float:
@@ -122,6 +127,7 @@ def pointwise_chains(trace: Trace, groups: Groups) -> Opportunity:
         "a link is inferred from equal sizes, or without shapes from similar times. "
         "Tensors that the backward pass needs would still be written.",
         combined(case for stream in _streams(trace, groups) for case in _chains(stream)),
+        "compile",
     )
 
 
@@ -175,4 +181,5 @@ def attention_scores(trace: Trace, groups: Groups) -> Opportunity:
         "several times. Use `scaled_dot_product_attention`, in fp16 or bf16.",
         "The time of the kernels that pass over the scores. The products would speed up too.",
         combined(case for stream in streams for case in _materialised(stream)),
+        "fused_attention",
     )

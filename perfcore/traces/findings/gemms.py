@@ -1,51 +1,60 @@
 """Matmuls and convolutions that miss the tensor cores' fast paths."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from perfcore.costmodel.aten import products
 from perfcore.costmodel.aten.call import Call, Work
 from perfcore.costmodel.counts.matmul import round_up
-from perfcore.costmodel.roofline import roofline_s
+from perfcore.costmodel.steps.changes import padded, with_tensors
+from perfcore.costmodel.steps.operations import Operation
 from perfcore.dtypes import DTYPE_BYTES
-from perfcore.hardware.catalogue import Datasheet
 from perfcore.traces.findings.base import Evidence, Opportunity, combined, opportunity
 from perfcore.traces.model import Trace, look_up, sum_by
 from perfcore.traces.names import short_name
+from perfcore.traces.prediction import Pricer
 from perfcore.traces.roofline import experiment_of
-from perfcore.traces.work import Group, Groups, Trait
+from perfcore.traces.work import Groups, Trait
 
 _ROW_BYTES = 16  # the widest load
-_GOOD_SHARE = 0.7  # of the roofline, for a kernel on its fast path
-_LAUNCH_S = 3e-6
 _BLIND_SPEEDUP = 2
 _BASIS = (
-    f"The time above a kernel at {_GOOD_SHARE:.0%} of the roofline. "
+    "The time above the cost model's for the changed operator. "
     "Without shapes or a known card, half of the time."
 )
 
 
-def _gain_s(group: Group, sheet: Datasheet | None, unit: str | None) -> float:
-    work = group.work
-    if not (work and sheet and unit in sheet.peak_flops_per_s):
-        return group.time_s / _BLIND_SPEEDUP
-    peak, bandwidth = sheet.peak_flops_per_s[unit or ""], sheet.bandwidth_bytes_per_s
-    good_s = roofline_s(work.flops, work.traffic_bytes, peak, bandwidth) / _GOOD_SHARE
-    return max(0.0, group.time_s - (good_s + _LAUNCH_S) * group.calls)
+def _gain_s(
+    groups: Groups, number: int, pricer: Pricer | None, change: Callable[[Operation], Operation]
+) -> float:
+    group = groups.all[number]
+    after_s = pricer and pricer.kernel_times_s([change(pricer.operations[number])]).get(number)
+    return group.time_s - after_s * group.calls if after_s else group.time_s / _BLIND_SPEEDUP
+
+
+def _as_tf32(operation: Operation) -> Operation:
+    return operation._replace(tf32=True)
+
+
+def _as_fp16(operation: Operation) -> Operation:
+    return operation.calling(with_tensors(operation.call, lambda t: replace(t, dtype="fp16")))
 
 
 def _by_kernel_name(trace: Trace, groups: Groups, trait: Trait) -> Iterator[Evidence]:
     """Kernels whose operator has no shapes, or that have no operator."""
     has_work = np.array([group.work is not None for group in groups.all], int)
-    gpu = trace.gpu.take(
+    events = np.flatnonzero(
         (groups.gpu_traits & trait > 0) & (look_up(has_work, groups.of_gpu_event, 0) == 0)
     )
+    gpu = trace.gpu.take(events)
     calls, times_ns = np.bincount(gpu.name), sum_by(gpu.name, gpu.duration_ns, 0)
     for name in np.flatnonzero(calls):
         time_s, kernel = int(times_ns[name]) / 1e9, short_name(trace.names[name])
         detail = "judged by the kernel's name"
-        yield Evidence(kernel, detail, int(calls[name]), time_s, time_s / _BLIND_SPEEDUP)
+        gain_s, its_events = time_s / _BLIND_SPEEDUP, events[gpu.name == name].tolist()
+        yield Evidence(kernel, detail, int(calls[name]), time_s, gain_s, events=its_events)
 
 
 def _misaligned_sizes(call: Call, work: Work, multiple: int) -> dict[str, str]:
@@ -66,7 +75,8 @@ def _misaligned_sizes(call: Call, work: Work, multiple: int) -> dict[str, str]:
     }
 
 
-def _misaligned(group: Group, sheet: Datasheet | None) -> Evidence | None:
+def _misaligned(groups: Groups, number: int, pricer: Pricer | None) -> Evidence | None:
+    group = groups.all[number]
     work, call = group.work, group.call
     if not (work and call and work.family == "matmul"):
         return None
@@ -79,7 +89,7 @@ def _misaligned(group: Group, sheet: Datasheet | None) -> Evidence | None:
     if not (sizes or named):
         return None
     remedy = f"pad {' and '.join(sizes.values())}" if sizes else "check M, strides and offsets"
-    link = experiment_of(group, sheet)
+    link = experiment_of(group, pricer.sheet if pricer else None)
     if link and "m" in sizes:
         # No layout of the experiment has rows of length M. The transposed product has them as N.
         swapped = {"m": work.params["n"], "n": work.params["m"], "layout": "nn"}
@@ -89,23 +99,25 @@ def _misaligned(group: Group, sheet: Datasheet | None) -> Evidence | None:
         f"{remedy}; ran {short_name(group.kernel)}",
         group.calls,
         group.time_s,
-        _gain_s(group, sheet, unit),
+        _gain_s(groups, number, pricer, padded),
         link,
+        events=groups.events(number),
     )
 
 
-def misaligned(trace: Trace, groups: Groups, sheet: Datasheet | None) -> Opportunity:
+def misaligned(trace: Trace, groups: Groups, pricer: Pricer | None) -> Opportunity:
     cases = list(_by_kernel_name(trace, groups, Trait.UNALIGNED))
-    cases += filter(None, (_misaligned(group, sheet) for group in groups.all))
+    cases += filter(None, (_misaligned(groups, n, pricer) for n in range(len(groups.all))))
     cases = [] if trace.is_rocm else combined(cases)  # the rule is NVIDIA's
     advice = (
         f"Rows that are not a multiple of {_ROW_BYTES} bytes keep cuBLAS off its fastest kernels. "
         "Pad the layer or the vocabulary."
     )
-    return opportunity("misaligned_matmul", "Misaligned matmuls", advice, _BASIS, cases)
+    return opportunity("misaligned_matmul", "Misaligned matmuls", advice, _BASIS, cases, "padding")
 
 
-def plain_fp32(trace: Trace, groups: Groups, sheet: Datasheet | None) -> Opportunity:
+def plain_fp32(trace: Trace, groups: Groups, pricer: Pricer | None) -> Opportunity:
+    sheet = pricer.sheet if pricer else None
     capability = trace.device.capability if trace.device else sheet.capability if sheet else (8, 0)
     unit = "tf32" if capability >= (8, 0) else "fp16"
     cases = list(_by_kernel_name(trace, groups, Trait.PLAIN_FP32))
@@ -115,10 +127,11 @@ def plain_fp32(trace: Trace, groups: Groups, sheet: Datasheet | None) -> Opportu
             f"ran {short_name(group.kernel)}",
             group.calls,
             group.time_s,
-            _gain_s(group, sheet, unit),
+            _gain_s(groups, number, pricer, _as_tf32 if unit == "tf32" else _as_fp16),
             experiment_of(group, sheet),
+            events=groups.events(number),
         )
-        for group in groups.all
+        for number, group in enumerate(groups.all)
         if group.work
         and group.work.unit == "fp32"
         and group.traits & (Trait.PLAIN_FP32 | Trait.TENSOR_CORES) == Trait.PLAIN_FP32
@@ -133,4 +146,5 @@ def plain_fp32(trace: Trace, groups: Groups, sheet: Datasheet | None) -> Opportu
     advice += " Precision falls, so check the results."
     has_tensor_cores = capability >= (7, 0)
     title = "fp32 off the tensor cores"
-    return opportunity("fp32", title, advice, _BASIS, combined(cases) if has_tensor_cores else [])
+    cases = combined(cases) if has_tensor_cores else []
+    return opportunity("fp32", title, advice, _BASIS, cases, "bf16" if unit == "tf32" else None)

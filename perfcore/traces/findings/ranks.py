@@ -19,7 +19,7 @@ _BLAME_SHARE = 2 / 3
 
 
 def collectives(trace: Trace) -> Collectives:
-    """NCCL's kernels or, without any, Gloo's annotations."""
+    """Communication kernels or, without any, Gloo's annotations."""
     spans: Spans = trace.gpu.take(trace.gpu.kind == Kind.COMMUNICATION)
     if not len(spans):
         marks = trace.annotations

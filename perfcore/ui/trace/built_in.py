@@ -13,6 +13,7 @@ from perfcore.traces.model import Trace
 from perfcore.traces.profiles import disagreements
 from perfcore.traces.reader import read_text
 from perfcore.traces.report import Report, Run
+from perfcore.traces.summary import LIMITING_SHARE
 from perfcore.traces.timeline import Timeline, Window
 from perfcore.ui.charts.timeline import timeline_chart
 from perfcore.ui.frame.messages import literal
@@ -55,7 +56,7 @@ def takeaway(profile: Profile) -> Finding:
         top_share=top["share"],
         processor="GPU" if report.kernels else "CPU",
     )
-    if report.summary.limit == "host" and report.verdict:
+    if report.verdict and report.verdict.figures["host_share"] > LIMITING_SHARE:
         found = found.with_detail(
             "The GPU's gaps, {host_share} of the timeline, are Python's launches under the "
             "profiler. The time and limit above are those of a CUDA graph, which has no gaps.",

@@ -49,7 +49,9 @@ def show(view: TraceView) -> None:
             else "Findings need GPU work."
         )
         return
-    st.caption("Gains are estimates for the whole trace. They overlap, so do not add them up.")
+    st.caption(
+        "Gains are estimates for the whole trace. Each counts only what the larger ones leave."
+    )
     for finding in report.findings:
         _finding(view, finding)
     view.table("Evidence", report.evidence, hidden=("window_s",), folded=True)

@@ -71,11 +71,11 @@ def _report(analysis: Analysis) -> Report:
         label = _choose("Show", "trace.label", names, "Whose findings, tables and timeline")
     with st.spinner("Analysing"):
         report = analysis.report(label)
-        if not (report.kernels and report.ops_by_shape):
+        if not report.kernels:
             return report
         own = f"Its own: {catalogue.by_key(report.own_gpu).label}" if report.own_gpu else "None"
         cards = {"own": own} | {key: card.label for key, card in catalogue.catalogue().items()}
-        gpu = _choose("Roofline of", "trace.gpu", cards, "The card whose datasheet sets the bounds")
+        gpu = _choose("Predict for", "trace.gpu", cards, "The card of the roofline and predictions")
         return report if gpu == "own" else analysis.report(label, gpu)
 
 

@@ -61,6 +61,15 @@ def _show_table(view: TraceView, title: str) -> None:
     view.table(title, view.report.roofline.rows, search=search_box("roofline"), titled=False)
 
 
+def _show_slower(view: TraceView) -> None:
+    view.table("Slower than predicted", view.report.slower, titled=False)
+    st.caption(
+        "These kernels ran well past the cost model's range for their shapes on the trace's card. "
+        "The library may have chosen a poor kernel, other work may have shared the GPU, or the "
+        "model may not know this case."
+    )
+
+
 def show(view: TraceView) -> None:
     page, report, rows = view.page, view.report, view.report.roofline.rows
     computing = [row for row in rows if row["flops"]]
@@ -72,6 +81,8 @@ def show(view: TraceView) -> None:
         elif computing:
             page.chart(_scatter(report, computing))
         page.takeaway(words(report.coverage))
+        if report.slower:
+            page.section("Slower than predicted", _show_slower, view)
         if report.gpu and computing:
             page.section("The roofline", lambda: page.chart(_scatter(report, computing)))
         page.section("Roofline by operator", _show_table, view, "Roofline by operator")

@@ -18,7 +18,7 @@ _COLOURS = {"compute": ORANGE, "exposed communication": RED, "copies": GREEN, "i
 _PARTS = dict(zip(_COLOURS, PARTS, strict=True))
 _MEANINGS = (
     "Any kernel runs, other than communication",
-    "Only NCCL or RCCL kernels run. That includes waiting for other ranks",
+    "Only collectives run, such as NCCL's. That includes waiting for other ranks",
     "Only copies or memsets run",
     "Nothing runs on the GPU",
 )
@@ -102,10 +102,14 @@ def show(view: TraceView) -> None:
     elif report.ops:
         _cpu_operators(view)
     _takeaway(view)
+    if report.predicted:
+        st.markdown(report.predicted.text)
     if report.ops:
         view.table("Operators", operator_records(report))
     if gains := [{"finding": f.title, "gain_s": f.gain_s} for f in report.findings]:
         view.table("Estimated gains", gains, folded=True)
+    if report.kernels:
+        view.table("Predictions and the profiler's cost", [report.estimates], folded=True)
     if report.gaps:
         _gaps(view)
 
