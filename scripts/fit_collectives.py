@@ -1,7 +1,8 @@
 """Make perfcore/costmodel/fits/links/nccl.toml again: `python scripts/fit_collectives.py FILE`.
 
-FILE holds nccl-tests results, as docs/cards.md describes. Each card in it gets a fit, and the PCIe
-cards one more together. Every number starts from a round value, never from an earlier fit.
+FILE holds nccl-tests results, as docs/reference/experiments.md describes. Each card in it gets a
+fit, and the PCIe cards one more together. Every number starts from a round value, never from an
+earlier fit.
 """
 
 import sys
