@@ -63,6 +63,7 @@ TO_NHWC, TO_NCHW = "convolution: to NHWC", "convolution: to NCHW"
         (convolution(last=True, bias=True), ["convolution: forward", "strided: narrow"]),
         (convolution(taps=1), [Gemm]),
         (convolution(groups=64, bias=True), ["depthwise: forward NCHW"]),
+        (convolution(taps=33, groups=2), ["rare convolution: scalar GEMM"] * 6),
         (convolution(3), ["rare convolution: direct NCHW"]),
         (
             convolution(last=True, wanted=[True, True, True]),
@@ -158,6 +159,18 @@ def test_few_channels_starve_batch_norm_only_in_nchw():
         return time_s(batch_norm(few)) / time_s(batch_norm(many))
 
     assert slowdown(False) > 2.5 and slowdown(True) < slowdown(False)
+
+
+def test_a_window_larger_than_the_image_costs_what_the_image_does():
+    x, y = tensor(8, 1280, 7, 7), tensor(8, 1280, 1, 1)
+    whole, beyond = (Call("aten::avg_pool2d", (x, side, side, "0"), (y,)) for side in ("7", "2560"))
+    assert kernels(beyond) == kernels(whole)
+
+
+def test_experts_share_the_tokens_of_a_grouped_matmul():
+    call = Call("aten::_grouped_mm", (tensor(4096, 512), tensor(8, 512, 256)), (tensor(4096, 256),))
+    assert kernels(call)[0].kernel == Gemm(512, 256, 512, "bf16", "nn", 8)
+    assert work_of(call).flops == 2 * 4096 * 512 * 256
 
 
 def test_adam_reads_four_lists_and_writes_three():

@@ -79,7 +79,8 @@ def _takeaway(results: Results) -> Takeaway:
     params, _, device = pair[0].case
     if params["norm"] == "batch":
         said = (
-            "In NCHW one thread block sums each channel: {blocks:block} for this card's {sms} SMs."
+            "In NCHW one thread block sums each channel. That makes {blocks:block} for {sms} SMs, "
+            "each of which needs several to hide DRAM's latency."
         )
         blocks = effect(
             pair[0], "occupancy", "predicted", said, blocks=params["channels"], sms=device.sm_count

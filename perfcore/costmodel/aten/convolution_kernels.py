@@ -17,6 +17,7 @@ Direction = Literal["forward", "input gradient", "weight gradient"]
 _ALIGNED_BYTES = 16  # of a pixel's channels, for tensor cores' loads
 _MERGED_CHANNELS = 64  # narrow groups are joined up to this, with zeros off the diagonal
 _TRANSPOSE_TILE = 32
+_LONGEST_FILTER = 32  # taps along one axis, that cuDNN's tensor-core kernels can mask
 _WIDE_STEM = 768  # filters, from which an image's few channels are padded for tensor cores
 
 
@@ -55,6 +56,8 @@ class Convolution:
             plan = Plan([self._depthwise(direction)])
         elif self._is_matmul(direction):
             plan = self._matmul(direction)
+        elif direction == "forward" and self._lacks_tensor_core_kernel:
+            plan = self._scalar_gemms()
         elif self._is_direct(direction):
             plan = Plan([self._direct()])
         else:
@@ -115,6 +118,26 @@ class Convolution:
             summing = launch("convolution: sum of images", parts, 4 * parts)
             return Plan([KernelCall("", 0, self.traffic_bytes, kernel=gemm), summing], 4 * parts)
         return Plan([KernelCall("", 0, self.traffic_bytes, kernel=gemm)])
+
+    @property
+    def _lacks_tensor_core_kernel(self) -> bool:
+        misaligned = self.weight[1] * self.element_bytes % _ALIGNED_BYTES > 0
+        narrow_groups = len(self.x) == 5 and self.groups > 1 and misaligned
+        return narrow_groups or max(self.weight[2:]) > _LONGEST_FILTER
+
+    def _scalar_gemms(self) -> Plan:
+        """cuDNN's last resort runs on CUDA cores, a group at a time, in tiles of 64 by 128.
+
+        Under a long filter, each padded end of the image is a launch of its own.
+        """
+        has_ends = self.weight[-1] > _LONGEST_FILTER and self.y[-1] >= self.x[-1]
+        launches = self.groups * (3 if has_ends else 1)
+        blocks = -(-prod(self.y) // self.y[1] // 64) * -(-self.y[1] // self.groups // 128)
+        terms, moved_bytes = blocks * self.weight[1] * self.taps, self.traffic_bytes / launches
+        # Its time goes into an index for each axis. A 1D convolution runs as a 2D one.
+        elements = 256 * terms * max(len(self.x) - 2, 2) / 3
+        each = launch("rare convolution: scalar GEMM", elements, moved_bytes, blocks=blocks)
+        return Plan([each] * launches)
 
     def _is_direct(self, direction: Direction) -> bool:
         """An image's few channels are seldom worth padding, so CUDA cores do a network's stem."""

@@ -114,6 +114,14 @@ def gather(call: Call) -> Work:
     )
 
 
+def bags(call: Call) -> Work:
+    """Each index's row is read, and only each bag's sum is written."""
+    table, indices, output = call.tensor(0, range(2, 3)), call.tensor(1), call.outputs()[0]
+    rows = table.resized((indices.elements, table.sizes[1]))
+    work = _work([indices], output, min(table.stored_bytes, rows.dense_bytes))
+    return work.run_as(launch("indexing: flip", rows.elements, work.traffic_bytes))
+
+
 def scatter(call: Call) -> Work:
     """Only the rows that are named are written, by atomic adds where they may repeat."""
     target, values = call.tensor(0), call.tensors()[-1]

@@ -50,7 +50,7 @@ _KINDS = {
 }
 ALSO_PER_ELEMENT = re.compile(
     r"aten::(?!linalg|_?ctc)\w*(_pool|_loss|_norm|softmax|upsample|_pad|glu|logsumexp|cumprod"
-    r"|scatter|index_add|index_put|embedding_dense)"
+    r"|scatter|index_add|index_put|histc|col2im|prelu|grid_sampler|cross_entropy|embedding_bag)"
 )
 
 

@@ -53,11 +53,16 @@ def windowed(call: Call) -> Work:
     x, window = call.tensor(backward, _IMAGE), _setting(call, 1 + backward, [])
     stride = [max(step, 1) for step in _setting(call, 2 + backward, window)]
     padding = _setting(call, 3 + backward, [0] * len(window))
+    sides = x.sizes[-len(window) :]
+    window = [min(w, side + 2 * p) for w, side, p in zip(window, sides, padding, strict=True)]
     if backward:  # each element looks for the windows that it lay in
-        y, windows = call.tensor(0), prod(w / s for w, s in zip(window, stride, strict=True))
+        y, windows = (
+            call.tensor(0),
+            prod(max(w / s, 1) for w, s in zip(window, stride, strict=True)),
+        )
         read, made, steps = y, x, x.elements * windows
     else:
-        settings = zip(x.sizes[-len(window) :], window, stride, padding, strict=False)
+        settings = zip(sides, window, stride, padding, strict=False)
         y = _resized(call, x, [(size + 2 * p - w) // s + 1 for size, w, s, p in settings])
         read, made, steps = x, y, y.elements * prod(window)
     return _work(call, name, read, made, steps, _INDEX_BYTES * y.elements * (name == "max"))

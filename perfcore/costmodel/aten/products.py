@@ -52,6 +52,24 @@ def matmul(call: Call) -> Work:
     )
 
 
+def grouped_matmul(call: Call) -> Work:
+    """A mixture of experts' product. One dimension of a 2D operand is split among the groups."""
+    a, b, output = call.tensor(0, _MATRIX), call.tensor(1, _MATRIX), call.outputs()[0]
+    groups = max((t.sizes[0] for t in (a, b, output) if len(t.sizes) == 3), default=1) or 1
+    m, k, n = *a.sizes[-2:], b.sizes[-1]
+    layout = "nt" if is_transposed(b) else "nn"
+    if len(a.sizes) == len(b.sizes) == 2:  # the weights' gradients
+        k, layout = -(-k // groups), "tn"
+    elif len(a.sizes) == 2:
+        m = -(-m // groups)
+    elif len(b.sizes) == 2:
+        n = -(-n // groups)
+    kernel = Gemm(m, n, k, a.dtype, layout, groups) if a.elements and b.elements else None
+    traffic_bytes = stored_bytes([a, b]) + output.dense_bytes
+    assumed = "the groups are of equal size"
+    return Work("matmul", 2 * groups * m * n * k, traffic_bytes, a.dtype, output, assumed, kernel)
+
+
 def vector_product(call: Call) -> Work:
     a, output = call.tensor(VECTOR_PRODUCTS[call.name]), call.outputs()[0]
     traffic_bytes = stored_bytes(call.inputs()) + output.dense_bytes

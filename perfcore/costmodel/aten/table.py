@@ -18,6 +18,9 @@ from perfcore.costmodel.aten.elementwise import fused as fused
 _INDUCTOR_KERNELS = ("triton_poi_", "triton_per_", "triton_red_")
 _FORMULAS: dict[str, Callable[[Call], Work]] = {
     **dict.fromkeys(products.MATMULS, products.matmul),
+    "aten::_grouped_mm": products.grouped_matmul,
+    "aten::_embedding_bag": copies.bags,
+    "aten::_embedding_bag_forward_only": copies.bags,
     **dict.fromkeys(products.VECTOR_PRODUCTS, products.vector_product),
     **dict.fromkeys(products.ATTENTIONS, products.attention),
     **dict.fromkeys(convolutions.FORWARD, convolutions.forward),

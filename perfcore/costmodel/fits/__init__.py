@@ -71,16 +71,13 @@ class ElementwiseFit(NamedTuple):
 
 
 class ConvolutionFit(NamedTuple):
-    """A family of cuDNN's implicit GEMMs. Shares are of the card's constant of that name."""
+    """A family of cuDNN's implicit GEMMs. Their arithmetic runs at the card's matmul rate."""
 
     latency_cycles: float = 0
-    tile_cycles: float = 0
+    tile_cycles: float = 0  # filling its pipeline and storing its result
     slice_cycles: float = 0  # finding the addresses of a tile's next slice of K
-    math_share: float = 1
-    load_share: float = 1
-    store_share: float = 1
+    load_share: float = 1  # of the card's constant of that name
     bandwidth_share: float = 1
-    overlap: float = 3  # of a tile's arithmetic and loads
     dram_overlap: float = 3
 
 

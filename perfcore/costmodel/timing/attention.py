@@ -28,7 +28,8 @@ def attention_timing(
     name = rated = f"{backend.removesuffix('_pointers')}_{direction}"
     if backend == "efficient":  # its products are as flash's, and in fp32 it makes each three times
         name, rated = f"other attention: efficient {direction}", f"flash_{direction}"
-        extras = (*extras, "fp32") if dtype in ("fp32", "tf32") else extras
+        if dtype in ("fp32", "tf32"):
+            extras, dtype = (*extras, "fp32"), "tf32" if "tf32" in card.flops_per_s else "fp32"
     if extras or backend == "efficient":
         family = "other attention"
     constants, own, sms = card.constants, card.fit.attention[name], card.sm_count

@@ -10,6 +10,7 @@ from perfcore.dtypes import DTYPES
 
 _TILES = ((256, 128), (128, 256), (128, 128), (256, 64), (64, 256), (128, 64), (64, 64), (256, 32))
 _SLICE_BYTES = 64
+_OVERLAP = 8  # of arithmetic and loads, which a deep pipeline hides behind each other
 _LEAST_SLICES = 16  # that a program keeps, where K is split
 
 
@@ -21,9 +22,8 @@ def convolution_timing(
     element_bytes, padded = DTYPES[unit].bytes, effects >= Effects.PADDING
     depth = _SLICE_BYTES // element_bytes
     slices = taps * (-(-k // depth) if padded else k / depth)
-    math_s = 2 * depth * sms / (constants[f"{unit}_flops_per_s"] * own.math_share)
+    math_s = 2 * depth * sms / constants[f"{unit}_flops_per_s"]
     load_s = card.cycles_s(_SLICE_BYTES / (constants["tile_load_bytes_per_cycle"] * own.load_share))
-    store_cycles = element_bytes / (constants["tile_store_bytes_per_cycle"] * own.store_share)
 
     def tiled_s(tile_m: int, tile_n: int) -> float:
         area = tile_m * tile_n
@@ -35,9 +35,8 @@ def convolution_timing(
             )
         waves = -(-tiles * split // sms) if effects >= Effects.WAVES else tiles * split / sms
         feed_s = (tile_m + tile_n) * load_s + card.cycles_s(own.slice_cycles)
-        slice_s = overlapped(area * math_s, feed_s, own.overlap)
-        ending_cycles = own.tile_cycles + min(tile_m, m) * min(tile_n, n) * store_cycles
-        return waves * (slices / split * slice_s + card.cycles_s(ending_cycles))
+        slice_s = overlapped(area * math_s, feed_s, _OVERLAP)
+        return waves * (slices / split * slice_s + card.cycles_s(own.tile_cycles))
 
     sm_s = min(tiled_s(*tile) for tile in _TILES)
     dram_s = traffic_bytes / (constants["dram_bytes_per_s"] * own.bandwidth_share)
