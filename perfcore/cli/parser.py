@@ -94,13 +94,14 @@ def _add_trace(commands: Any) -> None:
     trace = _command(commands, "trace", "trace:trace", "where a torch profile's time went")
     trace.add_argument("files", nargs="+", **_FILE, help="a trace per rank, or their folder")
     trace.add_argument("--against", **_FILE, help="the trace from before")
+    trace.add_argument("--eager", **_FILE, help="the same step without CUDA graphs, for its shapes")
     trace.add_argument("--rank", type=int, help="whose tables to show; default: the lowest")
     tables = ", ".join(TABLES)
     trace.add_argument("--table", choices=TABLES, metavar="NAME", help=tables)
     trace.add_argument("--search", default="", metavar="WORDS", help="keep the rows with these")
     trace.add_argument("--top", type=int, metavar="N", help="rows to print for each table")
     trace.flag("--full-names", "do not shorten names")
-    trace.shared("out", "json", gpu="for the roofline; default: the trace's own")
+    trace.shared("out", "json", gpu="for the roofline and predictions; default: the trace's own")
 
 
 def _add_experiments(commands: Any) -> None:

@@ -57,6 +57,7 @@ def _table(
 
 def _emit(arguments: argparse.Namespace, report: Report, change: Comparison | None) -> None:
     settings = {"against": change and change.before, "search": arguments.search}
+    settings["eager"] = arguments.eager and arguments.eager.name
     provenance = document.provenance(report, table=arguments.table, **settings)
     records = _table(arguments, report, change)
 
@@ -83,11 +84,18 @@ def trace(arguments: argparse.Namespace) -> None:
         raise InputError("with --json, --search needs --table")
     paths = files.expand(arguments.files)
     earlier = files.expand([arguments.against] if arguments.against else [])
-    if (out := arguments.out) and out.exists() and any(map(out.samefile, (*paths, *earlier))):
+    eager = files.expand([arguments.eager] if arguments.eager else [])
+    if (out := arguments.out) and out.exists() and any(map(out.samefile, paths + earlier + eager)):
         raise InputError(f"cannot write {out}: it is one of the traces")
     progress, change = _Progress(arguments.json), None
     run = _run(paths, progress)
-    report = run.report(run.label_of(arguments.rank), gpu)
+    label, lender = run.label_of(arguments.rank), None
+    if eager:
+        lenders = _run(eager, progress).traces
+        lender = lenders[counterpart(list(lenders), label)]
+        if not lender.shapes:
+            raise InputError(f"--eager needs shapes: record {lender.label} with record_shapes=True")
+    report = run.report(label, gpu, lender)
     if earlier:
         run = _run(earlier, progress)
         change = compare(run.report(counterpart(list(run.traces), report.label)), report)

@@ -13,6 +13,7 @@ from perfcore.traces import document
 from perfcore.traces.compare import Comparison
 from perfcore.traces.findings.base import Opportunity
 from perfcore.traces.model import Record
+from perfcore.traces.module_tree import NO_LAYERS
 from perfcore.traces.report import Report
 
 _USUAL_ROWS = 10
@@ -23,6 +24,7 @@ _WIDTH = 100
 _ROOFLINE_COLUMNS = (
     "name shapes calls recoverable_s self_gpu_s predicted_s roof_share limit rate_flops_per_s"
 )
+_LAYER_COLUMNS = "layer calls self_gpu_s gpu_s share forward_s backward_s"
 _LEFT_TO_FILES = ("experiment", "window_s")
 
 
@@ -69,6 +71,7 @@ class Printer:
 
     def one_table(self, name: str, records: list[Record], report: Report) -> str:
         note = report.roofline_note if name in ("roofline", "shapes") else ""
+        note = NO_LAYERS if name == "layers" and not report.layers else note
         table = self._table(name, records, len(records)) or f"{name}: no rows"
         return "\n\n".join(
             filter(None, [printable(report.heading, None), _notices(report.notices), note, table])
@@ -90,6 +93,7 @@ class Printer:
         step_columns = " ".join(name for step in own_steps[:1] for name in step if name != "trace")
         whole = [{k: v for k, v in row.items() if k != "file"} for row in report.ranks]
         on_gpu = any(row["wall_s"] is not None for row in whole)
+        layers = sorted(report.layers, key=lambda row: -row["self_gpu_s"])
         sections = [
             printable(report.heading, None),
             _notices(report.notices),
@@ -111,6 +115,7 @@ class Printer:
             self._searched(
                 "Operators", report.ops, "" if kernels else "name calls self_cpu_s cpu_s"
             ),
+            self._searched("Layers, by self time", layers, _LAYER_COLUMNS),
             self._searched(
                 "Kernels and copies", kernels, "kernel calls self_gpu_s mean_s share launched_by"
             ),

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
-from itertools import count
+from itertools import compress, count
 from operator import attrgetter
 from typing import Any
 
@@ -40,7 +40,7 @@ _MEMORY_FIELDS = ("device_type", "device_id", "change_bytes", "allocated_bytes",
 
 @dataclass(frozen=True)
 class Rows(Spans):
-    correlation: Ints
+    correlation: Ints  # for an operator, autograd's sequence number
     shape: Ints  # for GPU work, the bytes copied
     detail: Ints
 
@@ -133,7 +133,10 @@ class Collector:
         shape, detail = self._shapes(events)
         copies = np.flatnonzero(kind >= Kind.COPY)
         shape[copies] = _counts(map(events.__getitem__, copies.tolist()), "copied_bytes")
-        row = kind, name, lane, start_ns, end_ns, _counts(events, "correlation"), shape, detail
+        ids, is_operator = np.empty(len(events), np.int64), kind == Kind.OPERATOR
+        for which, field in ((is_operator, "sequence"), (~is_operator, "correlation")):
+            ids[which] = _counts(compress(events, which.tolist()), field)
+        row = kind, name, lane, start_ns, end_ns, ids, shape, detail
         for parts, column, dtype in zip(self._columns, row, _ROW_TYPES, strict=True):
             parts.append(column[kept].astype(dtype))
 

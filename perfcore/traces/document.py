@@ -27,7 +27,10 @@ def matching(records: Iterable[Record], search: str) -> list[Record]:
 
 
 def as_json(report: Report) -> dict[str, Any]:
-    roofline, tables = report.roofline, ("ops", "ops_by_shape", "kernels", "annotations", "slower")
+    roofline, tables = (
+        report.roofline,
+        ("ops", "ops_by_shape", "kernels", "annotations", "layers", "slower"),
+    )
     return {
         "file": report.file,
         "rank": report.rank,

@@ -70,6 +70,7 @@ class HostWork(Nested):
 
     shape: Ints  # into Trace.shapes
     detail: Ints  # into Trace.details
+    sequence: Ints  # shared by an operator and its node in the backward pass
 
 
 @dataclass(frozen=True)

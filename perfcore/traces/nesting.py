@@ -2,6 +2,7 @@
 
 from array import array
 from itertools import count
+from typing import TypeVar
 
 import numpy as np
 
@@ -10,13 +11,14 @@ from perfcore.traces.model import NONE, GpuWork, HostWork, Ints, Kind, Nested, S
 
 _BLOCK = 2**16  # events turned into Python numbers at a time
 _FOREVER_NS = 2**63 - 1
+_Spans = TypeVar("_Spans", bound=Spans)
 
 
 def _spans(rows: Spans) -> tuple[Ints, Ints, Ints, Ints, Ints]:
     return rows.kind, rows.name, rows.lane, rows.start_ns, rows.end_ns
 
 
-def _in_call_order(rows: Rows) -> Rows:
+def _in_call_order(rows: _Spans) -> _Spans:
     return rows.take(np.lexsort((rows.kind, -rows.end_ns, rows.start_ns, rows.lane)))
 
 
@@ -46,7 +48,7 @@ def flat(rows: Rows) -> Spans:
     return Spans(*_spans(rows))
 
 
-def nest(rows: Rows) -> Nested:
+def nest(rows: Spans) -> Nested:
     rows = _in_call_order(rows)
     return Nested(*_spans(rows), *_tree(rows))
 
@@ -101,7 +103,8 @@ def link(host_rows: Rows, gpu_rows: Rows) -> tuple[HostWork, GpuWork, int]:
     _seat_overhead(host_rows)
     host_rows = _in_call_order(host_rows)
     shape = host_rows.shape.astype(np.int32)
-    host = HostWork(*_spans(host_rows), *_tree(host_rows), shape, host_rows.detail)
+    sequence = np.where(host_rows.kind == Kind.OPERATOR, host_rows.correlation, NONE)
+    host = HostWork(*_spans(host_rows), *_tree(host_rows), shape, host_rows.detail, sequence)
     gpu_rows = gpu_rows.take(np.argsort(gpu_rows.start_ns, kind="stable"))
     launch, in_doubt = _launches(host_rows, gpu_rows)
     operator = enclosing_operator(host, look_up(host.parent, launch))

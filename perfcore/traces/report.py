@@ -1,23 +1,39 @@
 """Everything that is said about one rank's trace, as plain data."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
+from perfcore import units
 from perfcore.errors import InputError, quoted
 from perfcore.findings import Finding
 from perfcore.hardware import catalogue
 from perfcore.hardware.catalogue import Datasheet
-from perfcore.traces import gaps, overhead, prediction, steps, summary, tables
+from perfcore.traces import gaps, module_tree, overhead, prediction, replays, steps, summary, tables
 from perfcore.traces.findings import fusion, gemms, host, layout, ranks
 from perfcore.traces.findings.base import Opportunity, settled
 from perfcore.traces.layers import PARTS, Layers
-from perfcore.traces.model import Record, Trace
+from perfcore.traces.model import Kind, Record, Trace, look_up, named
 from perfcore.traces.prediction import Pricer, Projection
 from perfcore.traces.roofline import Roofline, roofline
 from perfcore.traces.summary import Summary
 from perfcore.traces.work import Groups, group_operators
 
 _WORTH_SHARE = 0.002  # of the span, below which a finding is noise
+_NOTED_SHARE = 0.1  # of GPU time
+_INDUCTOR = re.compile("^triton_")
+_GRAPH_NOTE = (
+    "CUDA graphs, whose kernels have no shapes, take {} of GPU time. Profile their capture or one "
+    "eager run of the same step along with the replays. Or record the step without graphs (in "
+    "vLLM, with --enforce-eager), and give that file to perfcore trace as --eager."
+)
+_COMPILED_NOTE = (
+    "Compiled kernels without a formula take {} of GPU time. A recent torch records the arguments "
+    "of Inductor's pointwise and reduction kernels. Its matmul and attention templates have no "
+    "formula, so compile without max-autotune to have the products priced."
+)
 
 
 @dataclass(frozen=True)
@@ -41,6 +57,7 @@ class Report:
     ops_by_shape: list[Record]
     kernels: list[Record]
     annotations: list[Record]
+    layers: list[Record]
     roofline: Roofline
     roofline_note: str
     projection: Projection
@@ -97,14 +114,29 @@ class Report:
         )
 
 
-def _roofline_note(trace: Trace, own: Datasheet | None, sheet: Datasheet | None) -> str:
+def _how_to_record(trace: Trace, groups: Groups) -> str:
+    """Where much of the time is in graphs or compiled code that no formula reaches."""
+    gpu, notes = trace.gpu, []
+    has_work = np.array([group.work is not None for group in groups.all], int)
+    unknown = (gpu.kind == Kind.KERNEL) & (look_up(has_work, groups.of_gpu_event, 0) == 0)
+    replayed, compiled = replays.is_replayed(trace), np.zeros(len(gpu), bool)
+    compiled[named(trace, gpu, Kind.KERNEL, _INDUCTOR)] = bool(trace.shapes)
+    for which, note in ((replayed, _GRAPH_NOTE), (compiled & ~replayed, _COMPILED_NOTE)):
+        share = gpu.duration_ns[unknown & which].sum() / (gpu.duration_ns.sum(dtype=float) or 1)
+        notes += [note.format(units.percent(share))] * bool(share > _NOTED_SHARE)
+    return " ".join(notes)
+
+
+def _roofline_note(
+    trace: Trace, eager: Trace | None, own: Datasheet | None, sheet: Datasheet | None
+) -> str:
     if not len(trace.gpu):
         return "A roofline needs GPU work."
-    if not trace.shapes:
+    if not (trace.shapes or (eager and eager.shapes)):
         return "The trace has no shapes. Record it with torch.profiler.profile(record_shapes=True)."
     if sheet is None:
-        named = trace.device and trace.device.name
-        cause = "Its GPU is not in the catalogue" if named else "The trace does not name its GPU"
+        name = trace.device and trace.device.name
+        cause = "Its GPU is not in the catalogue" if name else "The trace does not name its GPU"
         return f"{cause}, so there are rates but no bounds. Choose a card to compare with."
     if sheet != own:
         return f"The bounds are those of the chosen {sheet.label}. The times are the trace's own."
@@ -197,13 +229,16 @@ class Run:
         least_s = _WORTH_SHARE * min(wall_s, 5 * totals.gpu_busy_s or wall_s)
         return settled(findings, trace.gpu.duration_ns, totals.unprofiled_wall_s or wall_s, least_s)
 
-    def report(self, label: str, gpu: str | None = None) -> Report:
-        """`gpu` replaces the trace's own card in predictions. Findings keep to one it names."""
+    def report(self, label: str, gpu: str | None = None, eager: Trace | None = None) -> Report:
+        """`gpu` replaces the trace's own card in predictions. Findings keep to one it names.
+
+        `eager` is the same step without CUDA graphs, and lends their kernels its shapes.
+        """
         trace, its_summary = self.traces[label], self._summaries[label]
         own = catalogue.identify(trace.device) if trace.device else None
         sheet = catalogue.by_key(gpu) if gpu else own
         ran_on = own if trace.device and trace.device.name else sheet
-        groups, idle = group_operators(trace), self._gaps[label]
+        groups, idle = group_operators(trace, eager), self._gaps[label]
         here = Pricer(groups, ran_on, ran_on) if ran_on else None
         there = Pricer(groups, sheet, ran_on) if sheet and sheet != ran_on else here
         others = [
@@ -232,8 +267,9 @@ class Run:
             tables.operators_by_shape(trace),
             tables.kernels(trace),
             tables.annotations(trace),
+            module_tree.by_layer(trace),
             roofline(trace, groups, there),
-            _roofline_note(trace, own, sheet),
+            f"{_roofline_note(trace, eager, own, sheet)} {_how_to_record(trace, groups)}".strip(),
             prediction.projection(trace, groups, here, there),
             prediction.slower_than_predicted(groups, here),
             self._findings(label, groups, here),

@@ -10,7 +10,7 @@ from perfcore.costmodel.predict import Prediction
 from perfcore.costmodel.roofline import roofline_s
 from perfcore.hardware.catalogue import Datasheet
 from perfcore.traces import tables
-from perfcore.traces.model import Record, Trace
+from perfcore.traces.model import NONE, Record, Trace
 from perfcore.traces.prediction import Pricer
 from perfcore.traces.work import Group, Groups, Trait, unit_of
 
@@ -98,6 +98,7 @@ def _merged(groups: list[Group]) -> dict[int, Group]:
         work = group.work and (
             group.work.flops,
             group.work.traffic_bytes,
+            group.work.assumed,
             *group.work.params.items(),
         )
         same[group.name, group.shapes, group.traits, group.reason, work].append(number)
@@ -122,7 +123,8 @@ def roofline(trace: Trace, groups: Groups, pricer: Pricer | None) -> Roofline:
             left_calls[group.name, obstacle] += group.calls
         elif group.work:
             rows.append(_row(group, group.work, sheet, predictions.get(number)))
-    for loose in tables.without_operator(trace):
+    ungrouped = replace(trace, gpu=trace.gpu.take(groups.of_gpu_event == NONE))
+    for loose in tables.without_operator(ungrouped):
         key = loose["name"], "it has no operator, and so no shapes"
         left_s[key], left_calls[key] = loose["self_gpu_s"], loose["calls"]
     covered_s = sum(row["self_gpu_s"] for row in rows)

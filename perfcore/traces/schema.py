@@ -11,6 +11,7 @@ _ABSENT = Raw()
 
 class Args(msgspec.Struct, gc=False, frozen=True):
     correlation: int | None = None
+    sequence: int | None = field(name="Sequence number", default=None)
     device: int | str | None = None
     stream: int | str | None = None
     copied_bytes: int | None = field(name="bytes", default=None)

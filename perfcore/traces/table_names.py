@@ -6,6 +6,7 @@ TABLES = {
     "shapes": "ops_by_shape",
     "kernels": "kernels",
     "annotations": "annotations",
+    "layers": "layers",
     "roofline": "roofline.rows",
     "uncovered": "roofline.uncovered",
     "slower": "slower",

@@ -12,11 +12,12 @@ import numpy as np
 from perfcore.costmodel.aten.call import Call, NoModelError, Tensor, Work
 from perfcore.costmodel.aten.table import NEED_NEIGHBOURS, work_of
 from perfcore.hardware.catalogue import Datasheet
-from perfcore.traces import names
-from perfcore.traces.model import NONE, Ints, Kind, Trace, look_up, sum_by
+from perfcore.traces import names, replays
+from perfcore.traces.model import NONE, Ints, Kind, Trace, sum_by
 from perfcore.traces.shapes import call_of, shape_label
 
 NO_SHAPES = "no shapes were recorded"
+BORROWED = "its shapes are those of a captured or eager run of the same kernels"
 _LOOK_AHEAD = 12  # host events
 _CAT_ELEMENT = re.compile(
     r"CatArrayBatchedCopy\w*<.{0,80}?(OpaqueType<([1248])|Half|BFloat16|float)"
@@ -57,6 +58,7 @@ class Group:
 class Groups:
     all: list[Group]
     of_gpu_event: Ints  # NONE for an event without an operator
+    call_of_gpu_event: Ints  # the same for all that one call launched
     gpu_traits: Ints
 
     @cached_property
@@ -188,32 +190,48 @@ def _row_numbers(*columns: Ints) -> Ints:
     return numbers
 
 
-def group_operators(trace: Trace) -> Groups:
-    host, gpu, modeller = trace.host, trace.gpu, _Modeller(trace)
-    gpu_traits, owned = _gpu_traits(trace), np.flatnonzero(gpu.operator != NONE)
-    operators, owner = np.unique(gpu.operator[owned], return_inverse=True)
-    traits = np.zeros(len(operators), np.int64)
+def _grouped(
+    trace: Trace, owned: Ints, gpu_traits: Ints, source: Trace, operator: Ints, calls: Ints
+) -> tuple[list[Group], Ints]:
+    """Some GPU events' groups. Each has an `operator` in `source`, and a number for its call."""
+    host, gpu, modeller = source.host, trace.gpu, _Modeller(source)
+    _, first, owner = np.unique(calls, return_index=True, return_inverse=True)
+    operators, traits = operator[first], np.zeros(len(first), np.int64)
     np.bitwise_or.at(traits, owner, gpu_traits[owned])
     traits[sum_by(owner, gpu.is_kernel[owned].astype(int), len(operators)) == 0] |= Trait.NO_KERNEL
     arguments = (column[operators] for column in (host.name, host.shape, host.detail))
     number = _row_numbers(*arguments, traits, modeller.neighbour_keys(operators))
-    calls, duration_ns = np.bincount(number), gpu.duration_ns[owned]
-    times_ns = sum_by(number[owner], duration_ns, len(calls))
-    kernels_ns = sum_by(number[owner], duration_ns * gpu.is_kernel[owned], len(calls))
+    counts, duration_ns = np.bincount(number), gpu.duration_ns[owned]
+    times_s = (
+        (sum_by(number[owner], each_ns, len(counts)) / 1e9).tolist()
+        for each_ns in (duration_ns, duration_ns * gpu.is_kernel[owned])
+    )
     longest_first = np.argsort(-duration_ns, kind="stable")
     examples = longest_first[np.unique(number[owner][longest_first], return_index=True)[1]]
     groups = []
-    totals = zip(
-        calls.tolist(), (times_ns / 1e9).tolist(), (kernels_ns / 1e9).tolist(), strict=True
-    )
-    for example, total in zip(examples, totals, strict=True):
-        index, its_traits = operators[owner[example]], Trait(int(traits[owner[example]]))
+    for example, count, time_s, kernel_s in zip(examples, counts.tolist(), *times_s, strict=True):
+        index, its_traits = operator[example], Trait(int(traits[owner[example]]))
         kernel = trace.names[gpu.name[owned[example]]]
         call = modeller.in_context(index, kernel)
         work = modeller.work(call, its_traits)
         outcome = (work, "") if isinstance(work, Work) else (None, work)
-        labels = trace.names[host.name[index]], shape_label(trace, host.shape[index])
-        groups.append(Group(*labels, *total, its_traits, kernel, call, *outcome))
-    position = np.full(len(gpu), NONE)
-    position[owned] = owner
-    return Groups(groups, look_up(number, position), gpu_traits)
+        labels = source.names[host.name[index]], shape_label(source, host.shape[index])
+        groups.append(Group(*labels, count, time_s, kernel_s, its_traits, kernel, call, *outcome))
+    return groups, number[owner]
+
+
+def group_operators(trace: Trace, eager: Trace | None = None) -> Groups:
+    """A graph's kernels take their operators from `eager`, or else from the trace itself."""
+    gpu, traits, lender = trace.gpu, _gpu_traits(trace), eager or trace
+    borrowed = replays.borrowed_operators(trace, lender)
+    of_event, calls = np.full(len(gpu), NONE), np.where(borrowed == NONE, gpu.operator, NONE)
+    own = np.flatnonzero(calls != NONE)
+    groups, of_event[own] = _grouped(trace, own, traits, trace, calls[own], calls[own])
+    if len(lent := np.flatnonzero(borrowed != NONE)):
+        lent = lent[np.argsort(gpu.lane[lent], kind="stable")]
+        is_new = np.diff([borrowed[lent], gpu.launch[lent]], prepend=NONE).any(axis=0)
+        calls[lent] = len(trace.host) + np.cumsum(is_new)
+        more, numbers = _grouped(trace, lent, traits, lender, borrowed[lent], calls[lent])
+        of_event[lent] = len(groups) + numbers
+        groups += [replace(g, work=g.work and replace(g.work, assumed=BORROWED)) for g in more]
+    return Groups(groups, of_event, calls, traits)

@@ -46,10 +46,10 @@ class _Step(NamedTuple):
 
 def _streams(trace: Trace, groups: Groups) -> Iterator[Iterator[_Step]]:
     gpu = trace.gpu
-    order = np.flatnonzero((gpu.kind == Kind.KERNEL) & (gpu.operator != NONE))
+    order = np.flatnonzero((gpu.kind == Kind.KERNEL) & (groups.call_of_gpu_event != NONE))
     order = order[np.argsort(gpu.lane[order], kind="stable")]
     for events in np.split(order, np.flatnonzero(np.diff(gpu.lane[order])) + 1):
-        first = np.flatnonzero(np.diff(gpu.operator[events], prepend=NONE))
+        first = np.flatnonzero(np.diff(groups.call_of_gpu_event[events], prepend=NONE))
         if len(first):
             time_s = np.add.reduceat(gpu.end_ns[events] - gpu.start_ns[events], first) / 1e9
             end_s = np.maximum.reduceat(gpu.end_ns[events], first) / 1e9

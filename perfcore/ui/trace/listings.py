@@ -17,6 +17,8 @@ _MEANINGS = {
     "GPU and CPU also count what the operator calls.",
     "Operators by shape": "The same, split by the recorded shapes of the inputs.",
     "Kernels": "Copies and memsets too, so that the shares add up to all GPU time.",
+    "Layers": "Each module's kernels, with those of its backward pass and of the modules inside "
+    "it. Self time leaves the inner ones out.",
     "Annotations": "Regions named by `record_function`. Their time is in no other table.",
 }
 
@@ -38,11 +40,14 @@ def _searchable(view: TraceView, choices: dict[str, list[Record]], suffix: str =
 
 def show_tables(view: TraceView) -> None:
     report = view.report
-    every = (operator_records(report), report.ops_by_shape, report.kernels, report.annotations)
+    operators = operator_records(report), report.ops_by_shape
+    every = (*operators, report.kernels, report.layers, report.annotations)
     choices = {title: records for title, records in zip(_MEANINGS, every, strict=True) if records}
     st.caption(_MEANINGS[_searchable(view, choices)])
     if not report.ops_by_shape:
         st.caption("For a table by shape, record with `record_shapes=True`.")
+    if report.kernels and not report.layers:
+        st.caption("For a table by layer, record with `with_stack=True`.")
 
 
 def show_comparison(view: TraceView, comparison: Comparison) -> None:

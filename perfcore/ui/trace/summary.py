@@ -9,6 +9,7 @@ from perfcore import units
 from perfcore.findings import words
 from perfcore.traces.layers import PARTS
 from perfcore.traces.model import Record
+from perfcore.traces.module_tree import by_type
 from perfcore.ui.charts import plots
 from perfcore.ui.charts.style import BLUE, GREEN, GREY, ORANGE, RED
 from perfcore.ui.frame.layout import Metric
@@ -83,6 +84,14 @@ def _gaps(view: TraceView) -> None:
     view.table("Longest gaps", numbered, {"gap": button}, folded=True)
 
 
+def _layers(view: TraceView) -> None:
+    kinds = list(by_type(view.report.layers).items())[:_TOP_OPERATORS]
+    bars = [(kind, {"self GPU": time_s}) for kind, time_s in kinds]
+    title, key = "GPU time by kind of layer", "Forward and backward, less the layers inside each."
+    view.page.chart(plots.stacked_bars(title, key, plots.SECONDS, {"self GPU": BLUE}, bars))
+    view.table("Layers", view.report.layers, titled=False)
+
+
 def _cpu_operators(view: TraceView) -> None:
     top = view.report.ops[:_TOP_OPERATORS]
     bars = [(operator["name"], {"self CPU": operator["self_cpu_s"]}) for operator in top]
@@ -106,6 +115,8 @@ def show(view: TraceView) -> None:
         st.markdown(report.predicted.text)
     if report.ops:
         view.table("Operators", operator_records(report))
+    if report.layers:
+        view.page.section("Layers", _layers, view)
     if gains := [{"finding": f.title, "gain_s": f.gain_s} for f in report.findings]:
         view.table("Estimated gains", gains, folded=True)
     if report.kernels:
