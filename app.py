@@ -21,6 +21,7 @@ def main() -> None:
         "Topics": [
             st.Page("pages/decode.py", title="Decode"),
             st.Page("pages/linear.py", title="Int8 and int4"),
+            st.Page("pages/convolution.py", title="Convolution"),
             st.Page("pages/precision.py", title="Precision"),
             st.Page("pages/memory.py", title="Memory"),
             st.Page("pages/execution.py", title="Execution"),

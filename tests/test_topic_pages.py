@@ -35,7 +35,7 @@ def test_a_default_view_measures_by_itself_and_draws_every_section(page, name, p
 @pytest.mark.parametrize("source", ["predicted-t4", "recorded-h200-sxm"])
 def test_what_was_not_measured_says_so(page, name, source):
     app = visit(page, unfold=False, experiment=name, source=source)
-    kind = source.partition("-")[0]
+    kind = source.partition("-")[0] if registry.find(name).recorded else "predicted"
     assert not app.error and not app.warning
     assert kind in labels(app)[0] and all(
         each.startswith(kind.capitalize()) for each in subtitles(app)

@@ -10,8 +10,9 @@ from perfcore.experiments.registry import EXPERIMENTS
 from perfcore.experiments.sweeps import opening_points
 from perfcore.findings import words
 
-COMPUTED = ("longest sequence", "scores")  # from shapes, on any source
-TOPICS = {name: each for name, each in EXPERIMENTS.items() if each.page}
+# From shapes, on any source.
+COMPUTED = ("longest sequence", "scores", "transposes", "occupancy")
+TOPICS = {name: each for name, each in EXPERIMENTS.items() if each.page and each.recorded}
 
 pytestmark = [
     pytest.mark.parametrize("gpu", ["h100-sxm", "h200-sxm"]),
