@@ -39,7 +39,7 @@ def partial(row: ModelRow) -> Finding | None:
     names = list(dict.fromkeys(each.name for each in row.unpriced))
     more = f" and {len(names) - _MOST_NAMES} more" * (len(names) > _MOST_NAMES)
     return Finding("The prediction", "partial").with_detail(
-        "The predicted totals are partial: they leave out {names}" + more + ".",
+        "The predicted totals are partial: they cannot account for {names}" + more + ".",
         names=names[:_MOST_NAMES],
     )
 
