@@ -1,11 +1,12 @@
 """Navigation. Start the app with `perfcore` or `streamlit run app.py`."""
 
 from functools import partial
+from pathlib import Path
 
 import streamlit as st
 
 from perfcore.experiments import registry
-from perfcore.server.asgi import MIDDLEWARE, lifespan
+from perfcore.server.asgi import lifespan, middleware
 from perfcore.ui.experiment_view import show_page
 
 
@@ -50,7 +51,7 @@ def main() -> None:
 
 
 # With a plain script, a deep link to a cold server would run its page without this file.
-app = st.App(main, middleware=MIDDLEWARE, lifespan=lifespan)
+app = st.App(main, middleware=middleware(Path(__file__).with_name("pages")), lifespan=lifespan)
 
 if __name__ == "__main__":  # AppTest runs the file as a script
     main()

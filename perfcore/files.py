@@ -5,6 +5,7 @@ import errno
 import gzip
 import io
 import itertools
+import json
 import os
 import secrets
 import stat
@@ -15,7 +16,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 import platformdirs
-from charset_normalizer import CharsetMatch, from_bytes
+from charset_normalizer import from_bytes
 
 from perfcore import units
 from perfcore.errors import InputError, PerfcoreError, quoted
@@ -56,7 +57,8 @@ def other_format(start: bytes) -> str | None:
     return next((what for magic, what in _OTHER_FORMATS.items() if start.startswith(magic)), None)
 
 
-def _decoded(data: bytes) -> CharsetMatch:
+def decode(data: bytes) -> str:
+    """The text, with Unix line ends, and without NULs or DOS's end-of-file mark."""
     # Tables and JSON do not look like prose, so the library's scoring of prose is all but off.
     match = from_bytes(
         data,
@@ -67,22 +69,16 @@ def _decoded(data: bytes) -> CharsetMatch:
         preemptive_behaviour=False,
     ).best()
     assert match is not None  # any bytes are Latin-1
-    return match
-
-
-def decode(data: bytes) -> str:
-    """The text, with Unix line ends, and without NULs or DOS's end-of-file mark."""
-    text = str(_decoded(data)).replace("\0", "").rstrip("\x1a")
+    text = str(match).replace("\0", "").rstrip("\x1a")
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def as_utf8(first: bytes, rest: Iterator[bytes]) -> Iterator[bytes]:
-    """For a file that is too large to hold. Without a byte order mark, the bytes are untouched."""
-    start, chunks = _decoded(first[:4]), itertools.chain([first], rest)
-    if not start.bom:
+    """For a file that is too large to hold. What may be UTF-8 already is untouched."""
+    encoding, chunks = json.detect_encoding(first), itertools.chain([first], rest)
+    if encoding == "utf-8":
         return chunks
-    texts = codecs.iterdecode(chunks, start.encoding, "replace")
-    return (text.removeprefix("\ufeff").encode() for text in texts)
+    return (text.encode() for text in codecs.iterdecode(chunks, encoding, "replace"))
 
 
 def _chunks(file: BinaryIO, most_bytes: int) -> Iterator[bytes]:

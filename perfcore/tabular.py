@@ -44,8 +44,8 @@ def column_name(cell: str) -> str:
     return re.sub(r"[\s-]+", "_", cell.strip().lower())
 
 
-def _lines(pieces: Iterable[str]) -> Iterator[_Line]:
-    """Those that hold more than separators."""
+def numbered_lines(pieces: Iterable[str]) -> Iterator[_Line]:
+    """Only those that hold more than separators."""
     number, held = 0, ""
     for piece in pieces:
         *lines, held = (held + piece).split("\n")
@@ -138,7 +138,7 @@ def _rows(lines: Iterator[tuple[int, list[str]]], header: list[str]) -> Iterator
 
 def read(pieces: Iterable[str], known: Collection[str]) -> Table:
     """Title rows, blank rows, the separator and the letter case of the header do not matter."""
-    lines, notes = _lines(pieces), dict[str, str]()
+    lines, notes = numbered_lines(pieces), dict[str, str]()
     start = _start(lines)
     number, separator, header = _find_header(start, known)
     while header and not header[-1]:

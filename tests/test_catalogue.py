@@ -131,6 +131,8 @@ def test_the_home_folder_adds_cards_and_hides_none(tmp_path):
         ("bf16 = 80", "bf16 = 80, fp8 = 160", "peak_tflops_per_s.*fp8"),
         ('"Z1"', '"<b>Z1</b>"', "label"),
         ("= 50", "= =", "line 4"),
+        ("l2_mib", r'"\u001b[2J"', "\ufffd"),
+        pytest.param("l2_mib", "a." * 5000 + "a", "limit of 8,000", id="long"),
     ],
 )
 def test_a_malformed_card_file_names_the_field(tmp_path, old, new, field):

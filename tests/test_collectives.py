@@ -87,7 +87,12 @@ def test_timings_are_read_from_a_log_or_a_table():
     older = LOG.partition("\n")[2].replace("none    -1", "")
     assert nccl_tests.parse(LOG) == nccl_tests.parse(table) == expected
     assert nccl_tests.parse(older, "all_to_all") == expected
-    for text, cause in ((table.replace("6,5e-6", "nan"), "line 4: time_s"), ("", "no timing")):
+    assert nccl_tests.parse(LOG + "8 2 float none -1 1.2e+07 0 0 0")[-1].time_s == 12
+    for text, cause in (
+        (table.replace("6,5e-6", "nan"), "line 4: time_s"),
+        ("", "no timing"),
+        (LOG * 5000, "limit of 20,000 lines"),
+    ):
         with pytest.raises(InputError, match=cause):
             nccl_tests.parse(text)
 

@@ -46,9 +46,8 @@ def ask(
         "server": (bound, 8501),
         "headers": [(k.encode(), v.encode()) for k, v in ({"host": "localhost"} | headers).items()],
     }
-    asyncio.run(
-        SubPath(Guard(app, lambda: policy), lambda: policy.public_url)(scope, receive, send)
-    )
+    served = SubPath(Guard(app, lambda: policy), lambda: policy.public_url, lambda: ["memory"])
+    asyncio.run(served(scope, receive, send))
     first = sent[0]
     return first.get("status") or first["code"], dict(
         first.get("headers", ()), body=sent[-1].get("body")
@@ -195,6 +194,13 @@ def test_the_app_sees_neither_the_public_path_nor_the_origin(path, seen):
 )
 def test_the_public_url_admits_its_own_host_and_origin_only(host, origin, status):
     assert ask(Policy(public_url=PUBLIC), host=host, origin=origin)[0] == status
+
+
+def test_a_public_path_that_is_a_pages_name_leaves_that_page_in_reach():
+    policy = Policy(public_url=PublicUrl.parse("https://hub.example/memory"))
+    seen = [ask(policy, path)[1][b"path"] for path in ("/memory", "/memory/memory", "/memory/")]
+    assert seen == [b"/memory", b"/memory", b"/"]
+    assert ask(Policy(public_url=PublicUrl.parse("https://hub.example/gpu")), "/gpu")[0] == 307
 
 
 def test_the_cookie_of_a_public_https_address_is_secure():

@@ -11,7 +11,7 @@ import pytest
 from test_runner import wait_until
 
 from perfcore.errors import InputError
-from perfcore.hardware import condition, host, local, telemetry, torch_build
+from perfcore.hardware import condition, host, local, modes, telemetry, torch_build
 from perfcore.hardware.device import Device
 
 
@@ -83,6 +83,17 @@ def test_modes_are_read_and_what_nvml_lacks_is_unknown(under_driver):
     assert set(vgpu["condition"].values()) == {None} and vgpu["state"]["throttle"] is None
     (shared,) = under_driver("0", FAKE_COMPUTE_MODE="3", FAKE_MPS="1")["cards"]
     assert shared["modes"] == ["exclusive_process", "mps"]
+
+
+@pytest.mark.parametrize(
+    ("kernel", "wsl"), [("5.15.167.4-microsoft-standard-WSL2", True), ("6.8.0-1021-azure", False)]
+)
+def test_wsl_is_told_by_its_kernel(kernel, wsl, monkeypatch):
+    monkeypatch.setattr(modes.platform, "release", lambda: kernel)
+    monkeypatch.setattr(modes.driver, "attribute", lambda device, name: None)
+    monkeypatch.setattr(modes.nvml, "handles", lambda device: None)
+    device = Device("cuda", "NVIDIA GeForce RTX 4090", 24 * 2**30, 128, (8, 9))
+    assert modes.read.__wrapped__(device) == modes.Modes(wsl=wsl)
 
 
 def test_the_default_device_is_one_that_torch_can_use(under_driver, tmp_path):

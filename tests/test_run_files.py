@@ -138,9 +138,12 @@ def test_any_value_in_any_place_is_read_or_refused():
 def test_the_largest_export_reads_back_in_pieces_and_no_larger_is_written(ending, monkeypatch):
     for module in (runs, run_files):
         monkeypatch.setattr(module, "MAX_ROWS", 40)
+    monkeypatch.setattr(run_files, "_SURVEY_AFTER_ROWS", 5)
     monkeypatch.setattr(files, "_CHUNK_BYTES", 700)
     config = {"model": "ü" * 300}
-    contents = run_of(*(timed(params=config | {"m": m}, reason="é, x") for m in range(40)))
+    contents = run_of(
+        *(timed(params=config | {"m": m}, reason='é, ok, "status": "ok"') for m in range(40))
+    )
     assert run_files.parse(contents.exported(ending).encode(), "x").measurements == (
         contents.measurements
     )
@@ -149,6 +152,17 @@ def test_the_largest_export_reads_back_in_pieces_and_no_larger_is_written(ending
         larger.exported(ending)
     with pytest.raises(InputError):
         run_files.parse(run_file(*larger.measurements), "x")
+
+
+@pytest.mark.parametrize("ending", ["json", "csv", "md"])
+def test_a_file_past_the_row_limit_is_refused_without_reading_its_rows(ending, monkeypatch):
+    data, read = run_of(*map(timed, range(41))).exported(ending).encode(), []
+    monkeypatch.setattr(run_files, "MAX_ROWS", 40)
+    monkeypatch.setattr(run_files, "_SURVEY_AFTER_ROWS", 5)
+    monkeypatch.setattr(run_files, "_measurement", lambda row: read.append(row) or timed())
+    with pytest.raises(InputError, match="limit of 40 rows"):
+        run_files.parse(data, "x")
+    assert len(read) == 5
 
 
 @pytest.mark.parametrize("name", ["x;=3+3", "'=1", "a\n@b", "-1x", 'x;"+1', "k\x1b[2J"])

@@ -37,7 +37,7 @@ def named(name, category=b"python_function"):
         gzip.compress(CLEAN[:999]) + gzip.compress(CLEAN[999:]) + bytes(9),
         b"\xef\xbb\xbf" + CLEAN,
         PRETTY.replace("\n", "\r\n").encode(),
-        PRETTY.encode("utf-16"),
+        *map(PRETTY.encode, ("utf-16", "utf-16-le", "utf-16-be", "utf-32-le")),
         json.dumps(json.loads(CLEAN), sort_keys=True, separators=(",", ":")).encode(),
         json.dumps(dict(reversed(json.loads(CLEAN).items()))).encode(),
         CLEAN.replace(b'"kernel"', b'"Kernel"'),
@@ -46,7 +46,7 @@ def named(name, category=b"python_function"):
         document([e | {"ts": str(e["ts"]), "tid": str(e["tid"])} for e in EVENTS]),
         document(EVENTS[::-1]),
     ],
-    ids=range(12),
+    ids=range(15),
 )
 def test_a_file_reads_the_same_however_it_was_saved(saved, chunk_bytes, monkeypatch):
     clean = report_of(CLEAN)
@@ -211,6 +211,13 @@ def test_reading_gives_up_early_on_junk_and_keeps_the_events_before_it(junk, mon
     assert file.tell() < 2**19
     file = io.BytesIO(CLEAN.removesuffix(b"]}") + b"," + junk * 10**6)
     assert len(reader.read(file, "junk").gpu) == 40 and file.tell() < 2**19
+
+
+@pytest.mark.parametrize("empty", [b'{"ph":"X"},', b'{"ph":"M","name":"a"},'])
+def test_reading_gives_up_early_on_events_without_a_time(empty, monkeypatch):
+    monkeypatch.setattr(unpack, "CHUNK_BYTES", 2**12)
+    file = io.BytesIO(b'{"traceEvents": [' + empty * 10**5)
+    assert len(reader.read(file, "empty").host) == 0 and file.tell() < 2**16
 
 
 def test_tiny_gzip_members_make_no_tiny_chunks():

@@ -73,6 +73,10 @@ def catalogue() -> Mapping[str, Datasheet]:
 
 def add_file(path: Path) -> str:
     """Add the card in a file, for this process and its children, and give its key."""
+    if os.pathsep in str(path.absolute()):
+        raise InputError(
+            f"a card file's path cannot hold {os.pathsep!r}, as {path.absolute()} does"
+        )
     listed = os.pathsep.join([os.environ.get(FILES_VARIABLE, ""), str(path.absolute())])
     _with_files(files.home(), listed)  # a faulty file is refused before it is listed
     os.environ[FILES_VARIABLE] = listed

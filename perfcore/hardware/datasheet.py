@@ -12,9 +12,11 @@ import msgspec
 from perfcore import files
 from perfcore.dtypes import DTYPES, dtype_named
 from perfcore.errors import InputError, quoted
+from perfcore.escapes import printable
 from perfcore.hardware.device import Device
 
-_MAX_FILE_BYTES = 5_000_000
+_MAX_FILE_BYTES = 2_000_000
+_MOST_CHARS = 8000  # unless it is a calibration. Reading TOML can take the square of its length
 _MIG_MEMORY_SLICES = 8
 
 # The upper bounds catch a figure in the wrong unit, such as bytes for GiB.
@@ -158,11 +160,15 @@ def read(path: Path, key: str) -> list[Datasheet]:
     """The card that a TOML or JSON file describes, and then its MIG slices."""
     text = files.read_text(path, _MAX_FILE_BYTES)
     try:
-        fields = json.loads(text) if text.lstrip().startswith("{") else tomllib.loads(text)
+        is_json = text.lstrip().startswith("{")
+        if len(text) > _MOST_CHARS and not (is_json and '"constants"' in text):
+            raise ValueError(f"it has more than the limit of {_MOST_CHARS:,} characters")
+        fields = json.loads(text) if is_json else tomllib.loads(text)
         if "constants" in fields:
             return [replace(next(from_entry(key, _measured_entry(fields))), calibration=path)]
         if len(fields) == 1 and isinstance(entry := next(iter(fields.values())), dict):
             fields = entry  # under a heading, as in the catalogue
         return list(from_entry(key, fields))
     except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is not a usable card: {error}".replace("`$.", "`")) from None
+        cause = printable(error).replace("`$.", "`")  # it can quote the file
+        raise InputError(f"{path} is not a usable card: {cause}") from None

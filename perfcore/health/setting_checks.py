@@ -31,8 +31,8 @@ _MODES = {
     ),
     "mig": (
         "MIG",
-        "This is a slice of a card, which has no datasheet and cannot join a collective with "
-        "other slices. Its clocks, power, temperature and errors are the whole card's.",
+        "This is a slice of a card, which cannot join a collective with other slices. "
+        "Its clocks, power, temperature and errors are the whole card's.",
     ),
     "vgpu": (
         "vGPU",

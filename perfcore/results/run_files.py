@@ -13,7 +13,7 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import lru_cache
-from itertools import chain, islice
+from itertools import accumulate, chain, islice
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -34,7 +34,11 @@ _MOST_NAMES = 500
 _MOST_BRACKETS = 100  # in a row's details, which bounds their depth
 _LONGEST_VALUE = 100_000  # a parameter can be a model's whole config
 _FIELDS = Measurement.__dataclass_fields__
+_SURVEY_AFTER_ROWS = 2000
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m")  # of a log
+
+_Rows = Iterator[tuple[str, Any]]  # each with its place in the file
+_Opener = Callable[[], BinaryIO]
 
 
 @lru_cache(maxsize=4096)  # rows repeat their words, and then share them
@@ -117,15 +121,30 @@ def _check_kind(about: dict[str, Any]) -> None:
         raise InputError("it holds predictions, not measurements")
 
 
-def _results(
-    rows: Iterator[tuple[str, Any]], about: dict[str, Any]
-) -> list[tuple[Measurement, Profile | None]]:
+def _check_row_count(count: int) -> None:
+    if count > MAX_ROWS:
+        raise InputError(f"it has more than the limit of {MAX_ROWS:,} rows")
+
+
+def _surveyed(
+    rows: _Rows, open_file: _Opener, counts: Callable[[Iterator[str]], Iterator[int]]
+) -> _Rows:
+    """Counting rows is far quicker than reading them, so a long file is counted early on."""
+    yield from islice(rows, _SURVEY_AFTER_ROWS)
+    if following := next(rows, None):
+        with open_file() as file:
+            for count in accumulate(counts(files.pieces(file, MAX_BYTES))):
+                _check_row_count(count)
+        yield following
+        yield from rows
+
+
+def _results(rows: _Rows, about: dict[str, Any]) -> list[tuple[Measurement, Profile | None]]:
     """Each row is checked as it is read, so a file that is no run is refused at its first."""
     results = []
     for count, (where, row) in enumerate(rows, 1):
         _check_kind(about)
-        if count > MAX_ROWS:
-            raise InputError(f"it has more than the limit of {MAX_ROWS:,} rows")
+        _check_row_count(count)
         if not isinstance(row, dict):
             raise InputError("its rows are not all objects")
         if count == 1 and row and "time_s" not in row and "params" not in row:
@@ -154,7 +173,8 @@ def _started_at(measurements: list[Measurement], about: dict[str, Any]) -> str:
     return min(times).isoformat(timespec="seconds")
 
 
-def _contents(file: BinaryIO, file_name: str, declared: Declared) -> Contents:
+def _contents(file: BinaryIO, open_again: _Opener, file_name: str, declared: Declared) -> Contents:
+    can_survey = file.seekable()  # a pipe can be read only once
     pieces, about = files.pieces(file, MAX_BYTES), dict[str, Any]()
     pieces = (unicodedata.normalize("NFC", _COLOURS.sub("", piece)) for piece in pieces)
     if not (head := "".join(islice(pieces, 2))).strip():
@@ -163,6 +183,8 @@ def _contents(file: BinaryIO, file_name: str, declared: Declared) -> Contents:
         rows = run_tables.rows(chain([head], pieces), about)
     else:
         rows = run_json.rows(head, start, pieces, about)
+    if can_survey:
+        rows = _surveyed(rows, open_again, (run_tables if start is None else run_json).least_rows)
     if not (results := _results(rows, about)):
         raise InputError("it has no measured rows")
 
@@ -203,10 +225,10 @@ def _contents(file: BinaryIO, file_name: str, declared: Declared) -> Contents:
     return Contents(run, measurements, profiles, [note] * rounded, from_table=start is None)
 
 
-def _read(open_file: Callable[[], BinaryIO], name: object, declared: Declared | None) -> Contents:
+def _read(open_file: _Opener, name: object, declared: Declared | None) -> Contents:
     try:
         with open_file() as file:
-            return _contents(file, printable(name), declared or {})
+            return _contents(file, open_file, printable(name), declared or {})
     except OSError as error:
         raise InputError(f"cannot read {printable(name)}: {error.strerror}") from None
     except (InputError, RecursionError) as error:

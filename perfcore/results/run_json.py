@@ -25,6 +25,11 @@ def start(head: str) -> int | None:
     return 0 if re.match(r"\s*+[{\[]\s*+[\"'{}\[\]/]", head) else None
 
 
+def least_rows(pieces: Iterator[str]) -> Iterator[int]:
+    """For each piece, without parsing it. A row has one status, and nothing else has any."""
+    return (piece.count('"status":') for piece in pieces)
+
+
 class _Scanner:
     def __init__(self, text: str, position: int, pieces: Iterator[str]) -> None:
         self._text, self._position, self._pieces = text, position, pieces

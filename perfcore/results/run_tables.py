@@ -21,6 +21,7 @@ _FIELDS = frozenset(Measurement.__dataclass_fields__) - {"params", "details"}
 _EMPTY = ("", "na", "n/a", "nan", "null", "none", "-", "–")
 _TRUTH = {"true": True, "yes": True, "false": False, "no": False}
 _ROWS_FOR_DECIMAL_MARK = 1000
+_STATUS_CELL = re.compile(r'ok(?<![^,;\t| "]ok)[ "]*+(?:[,;\t|]|$)')
 
 
 def why_not_a_run(columns: Collection[str]) -> str:
@@ -32,6 +33,11 @@ def why_not_a_run(columns: Collection[str]) -> str:
             'it is a table exported from a page, use "Run file" in the same menu instead'
         )
     return "it is neither a run's JSON nor a table with the columns variant, status and time_s"
+
+
+def least_rows(pieces: Iterator[str]) -> Iterator[int]:
+    """For each line, without parsing it: whether it has a cell `ok`, as only a row does."""
+    return (bool(_STATUS_CELL.search(line.lower())) for _, line in tabular.numbered_lines(pieces))
 
 
 def _number(cell: str, decimal_mark: str) -> int | float | None:

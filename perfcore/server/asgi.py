@@ -9,11 +9,13 @@ import threading
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import cache
+from pathlib import Path
 
 import streamlit as st
 from starlette.middleware import Middleware
 
 from perfcore import sources
+from perfcore.experiments import registry
 from perfcore.hardware import local
 from perfcore.plugins import files
 from perfcore.server.guard import Guard, Policy
@@ -35,11 +37,16 @@ def _policy() -> Policy:
     return Policy.for_address(_address())
 
 
-MIDDLEWARE = [
-    Middleware(SubPath, public_url=lambda: _policy().public_url),
-    Middleware(Guard, policy=_policy),
-    Middleware(Pacing),
-]
+def middleware(pages_folder: Path) -> list[Middleware]:
+    def pages() -> set[str]:
+        with_files = {path.stem for path in pages_folder.glob("*.py")}
+        return with_files | {title.lower().replace(" ", "_") for title in registry.pages()}
+
+    return [
+        Middleware(SubPath, public_url=lambda: _policy().public_url, pages=pages),
+        Middleware(Guard, policy=_policy),
+        Middleware(Pacing),
+    ]
 
 
 def _greeting() -> str:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from urllib.parse import quote, unquote, urlsplit
 
@@ -54,10 +54,16 @@ class SubPath:
 
     Some proxies strip the public path and others keep it, and a request does not say which. So the
     path is removed where it is present, and redirects are made relative, which suits both kinds.
+    A public path such as /memory is also one of `pages`, which is what it means by itself.
     """
 
-    def __init__(self, app: ASGIApp, public_url: Callable[[], PublicUrl | None]) -> None:
-        self._app, self._public_url = app, public_url
+    def __init__(
+        self,
+        app: ASGIApp,
+        public_url: Callable[[], PublicUrl | None],
+        pages: Callable[[], Collection[str]] = tuple,
+    ) -> None:
+        self._app, self._public_url, self._pages = app, public_url, pages
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
@@ -68,8 +74,8 @@ class SubPath:
         if prefix and path.startswith(f"{prefix}/"):
             path = path.removeprefix(prefix)
             scope = {**scope, "path": path, "raw_path": quote(path).encode()}
-        elif path == prefix and scope["type"] == "http":  # the page's own links are relative
-            query = scope["query_string"].decode("latin-1")
+        elif path == prefix and scope["type"] == "http" and path[1:] not in self._pages():
+            query = scope["query_string"].decode("latin-1")  # the page's own links are relative
             handler = RedirectResponse(f"{prefix}/?{query}".removesuffix("?"))
         way_to_root = "../" * (path.count("/") - 1) or "./"
 

@@ -46,6 +46,11 @@ def _last_boundary(text: bytes) -> int:
     return 0
 
 
+def _is_real(event: Event | None) -> bool:
+    """Only such an event is a reason to read on."""
+    return bool(event and event.ph and event.ts is not None)
+
+
 class EventStream:
     def __init__(self, chunks: Iterator[bytes]) -> None:
         self._chunks = chunks
@@ -116,7 +121,7 @@ class EventStream:
                     if boundary or not (last and (unfinished or b"]" not in text[position:])):
                         self.faults["unreadable"] += 1
             events += [event] if event else []
-            self._count_junk(1, beside_an_event=bool(event and event.ph))
+            self._count_junk(1, beside_an_event=_is_real(event))
             position = end
         return events, position
 
@@ -124,7 +129,7 @@ class EventStream:
         if len(text) < _MOST_BATCH_BYTES:
             with suppress(*_STRICT_ERRORS):
                 events = schema.decode_events(b"[%b]" % text[skip(_GAP, text, 0) :])
-                self._count_junk(len(events), beside_an_event=any(event.ph for event in events))
+                self._count_junk(len(events), beside_an_event=any(map(_is_real, events)))
                 return events, len(text)
         return self._one_by_one(text, last=last)
 
@@ -138,19 +143,23 @@ class EventStream:
         return b"".join(parts)
 
     def batches(self) -> Iterator[list[Event]]:
-        text, last, junk_bytes = self._open_list(), False, 0
+        text, last, any_event, junk_bytes = self._open_list(), False, False, 0
         events: list[Event] | None = None
         while not (last or self._ended):
             # While one event goes on, what is held doubles, so it is not searched many times.
             more = self._more(len(text) if events == [] else 0)
             text, last = text + more, not more
+            if len(text) > _MOST_BATCH_BYTES and b'"ph"' not in text and not any_event:
+                self.gave_up = True
+                return
             end = len(text) if last else _last_boundary(text)
             if not end and len(text) > _MOST_HELD_BYTES:
                 end = len(text)
             events, position = self._decode(text[:end], last=last)
             text = text[position:]
             yield events
-            junk_bytes = 0 if any(event.ph for event in events) else junk_bytes + len(more)
+            any_event |= bool(events)
+            junk_bytes = 0 if any(map(_is_real, events)) else junk_bytes + len(more)
             if self._patience <= 0 or junk_bytes > _MOST_JUNK_BYTES:
                 self.gave_up = True
                 return
