@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import lru_cache
 from itertools import starmap
+from sys import intern
 from typing import Any, NamedTuple
 
 from perfcore import __version__
@@ -44,7 +45,7 @@ class Case(NamedTuple):
 
     experiment: str
     variant: str
-    params: frozenset[tuple[str, str]]
+    params: tuple[tuple[str, str], ...]  # sorted; a set would take nine times the memory
     load: str
 
 
@@ -58,9 +59,9 @@ def _setting(name: str, value: Any) -> tuple[str, str]:
 
 
 def case_of(result: Measurement | Profile) -> Case:
-    params = frozenset(starmap(_setting, result.params.items()))
+    params = tuple(sorted(starmap(_setting, result.params.items())))
     load = result.load if isinstance(result, Measurement) else ""
-    return Case(result.experiment.lower(), result.variant.lower(), params, load)
+    return Case(intern(result.experiment.lower()), intern(result.variant.lower()), params, load)
 
 
 def params_text(params: Params) -> str:

@@ -1,17 +1,24 @@
 """A config.json as a dictionary, however an editor saved it or a person pasted it."""
 
 import json
+import pickle
 import re
+import threading
 import unicodedata
 from typing import Any
 
 from perfcore import files
 from perfcore.errors import InputError, quoted
+from perfcore.processes.child import Child, Report
 
 MAX_BYTES = 5_000_000
-_MOST_MARKS = 500_000  # few enough that the server can parse an upload without stalling
+_MOST_MARKS = 500_000
+_MOST_CHARS_IN_PROCESS = 100_000  # a longer text could hold up a server's other viewers
+_MOST_CHARS_TO_TIDY = 1_000_000
 
 Config = dict[str, Any]
+
+_one_child = threading.Lock()
 
 _STRING = r'"(?:[^"\\\n]|\\.)*+"?'
 _FOREIGN = re.compile(
@@ -63,6 +70,8 @@ def _load(text: str) -> Any:
     try:
         return decoder.decode(text)
     except json.JSONDecodeError:
+        if len(text) > _MOST_CHARS_TO_TIDY:
+            raise
         text = _tidy(text)
     config, end = decoder.raw_decode(text, text.index("{"))
     if re.search(r'[{}]|"\s*:', text[end:]):
@@ -80,8 +89,18 @@ def parse(data: bytes | str) -> Config:
         raise InputError("not a config.json: it holds hundreds of thousands of values")
     if not text.strip():
         raise InputError("the config is empty")
+    if len(text) <= _MOST_CHARS_IN_PROCESS:
+        return from_text(lambda stage: None, text)
+    with _one_child, Child(__name__) as child:
+        config: Config = child.call("from_text", text)
+    return config
+
+
+def from_text(report: Report, text: str) -> Config:
     try:
         config = _load(text)
+        if len(text) > _MOST_CHARS_IN_PROCESS:
+            pickle.dumps(config)  # as the child will, which fails on less nesting than reading does
     except InputError:
         raise
     except json.JSONDecodeError as error:
