@@ -125,6 +125,8 @@ class _Fusing(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is F.scaled_dot_product_attention:
             return _fused(*args, **kwargs or {})
+        if torch.compiler.is_compiling():  # it cannot trace `_Scores`, and has patterns of its own
+            return func(*args, **kwargs or {})
         name = getattr(func, "__name__", "").strip("_")
         if name in _PRODUCTS and not kwargs and _may_be_scores(*args) and args[1].stride(-2) == 1:
             # The operator's own name is one that is not put off again.
@@ -135,4 +137,4 @@ class _Fusing(TorchFunctionMode):
 def with_fused_attention(forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     with _Fusing():
         output = forward(*args, **kwargs)
-    return _computed(output)
+    return output if torch.compiler.is_compiling() else _computed(output)
