@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from math import hypot
 from typing import NamedTuple
 
 from perfcore.costmodel.aten.call import stored_bytes
@@ -25,6 +26,7 @@ _LISTED_TENSOR = 0.07  # in an optimizer's lists
 _TRAINING = 195.0  # once a step: starting the backward pass, and the optimizer's own Python
 _FROM_LIBRARY = 0.5  # in place of all that, a launch from a library's own loop
 _HOST_SPREAD = 1.5  # hosts differ by this much
+_SHARED_RANGE = 0.5
 _EAGER_GAP_S = 1.1e-6  # between kernels that are queued one by one, over a CUDA graph's gap
 
 _NOTHING = Prediction(0.0, 0.0, 0.0, 0.0, 0.0)
@@ -106,15 +108,30 @@ def _steady_s(steps: Sequence[tuple[float, float, bool]]) -> float:
     return ends_s[1] - ends_s[0]
 
 
+def _range_share(operations: Sequence[Timed]) -> float:
+    """Of the sum of the operators' ranges. One operator's calls err together, different ones
+    independently, and all of them share the errors in the card's own rates."""
+    widths_s: dict[str, float] = defaultdict(float)
+    for operation, _, gpu, _ in operations:
+        widths_s[operation.name] += gpu.high_s - gpu.low_s if gpu else 0.0
+    total_s = sum(widths_s.values())
+    return max(hypot(*widths_s.values()) / total_s, _SHARED_RANGE) if total_s else 1.0
+
+
 def step_time(operations: Sequence[Timed], *, graphed: bool = False) -> StepTime:
     host_share, gap_s = (0.0, 0.0) if graphed else (1.0, _EAGER_GAP_S)
-    likely, low, high = [], [], []
+    likely, low, high, share = [], [], [], _range_share(operations)
     resting_s: dict[str, float] = defaultdict(float)
     for operation, kernels, priced, python_s in operations:
         gpu, host_s, gaps_s = priced or _NOTHING, host_share * python_s, len(kernels) * gap_s
-        likely.append((host_s, gpu.time_s + gaps_s, operation.waits))
-        low.append((host_s / _HOST_SPREAD, gpu.low_s + gaps_s, operation.waits))
-        high.append((host_s * _HOST_SPREAD, gpu.high_s + gaps_s, operation.waits))
+        gpu_s = gpu.time_s + gaps_s
+        likely.append((host_s, gpu_s, operation.waits))
+        low.append(
+            (host_s / _HOST_SPREAD, gpu_s - share * (gpu.time_s - gpu.low_s), operation.waits)
+        )
+        high.append(
+            (host_s * _HOST_SPREAD, gpu_s + share * (gpu.high_s - gpu.time_s), operation.waits)
+        )
         resting_s[gpu.basis] += gpu.time_s
     return StepTime(
         _steady_s(likely),
