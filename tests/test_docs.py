@@ -10,7 +10,7 @@ from perfcore.cli.parser import parse
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
-UNPLACED = {ROOT / f"docs/{name}.md" for name in ("accuracy", "your-model", "python")}
+UNPLACED = {ROOT / "docs/accuracy.md"}
 PAGES = [page for page in PAGES if page not in UNPLACED]
 FENCED = re.compile(r"^ *```(\w*)\n(.*?)^ *```", re.DOTALL | re.MULTILINE)
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
