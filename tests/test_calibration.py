@@ -168,3 +168,15 @@ def test_bad_input_gets_one_line(capsys, words, cause):
     assert main(words.split()) == 2
     (line,) = capsys.readouterr().err.splitlines()
     assert cause in line
+
+
+def test_one_failed_dtype_leaves_the_rest_to_be_calibrated(pretend, capsys):
+    gpu = pretend("NVIDIA H100 NVL", **SLOWER)
+    gpu.failing = ("fp8",)
+    made = document(capsys, "calibrate")
+    assert made["constants"]["bf16_flops_per_s"] == pytest.approx(6e14, rel=0.08)
+    assert len(made["flaws"]) == 1 and gpu.source.card().kind == "calibrated"
+    gpu = pretend("NVIDIA Z1")
+    calibrations.own_path(gpu.device).unlink()
+    gpu.failing = ("fp8",)  # an unknown card has no rate to put in its place
+    assert main(["calibrate", "--json"]) == 1

@@ -1,9 +1,13 @@
 """Calibrating a card: measure the probes, fit the constants, and keep them if they are sound."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 
 from perfcore.analysis import mixes
+from perfcore.analysis.rows import Row
 from perfcore.calibration import probes
+from perfcore.costmodel.card import Ceilings
 from perfcore.errors import InputError, PerfcoreError
 from perfcore.experiments.ceilings import from_measurements
 from perfcore.hardware import local, telemetry
@@ -36,15 +40,24 @@ class Run(ProbeRun):
         share = job.done / job.total if self._phase == "probes" else 0.0
         return share, f"{self._phase} {job.done}/{job.total}: {job.stage}"
 
+    def _ceilings(self, peaks: Sequence[Row]) -> Ceilings:
+        """A dtype whose matmul failed starts from its predicted rate, and is named as a flaw."""
+        usual, guessed = self._source.card().flops_per_s, {}
+        for row in peaks:
+            if row.measurable and not row.time_s:
+                if row.variant not in usual:
+                    raise PerfcoreError(f"its {row.variant} ceiling gave no time: {row.reason}")
+                guessed[row.variant] = usual[row.variant]
+        results = (row.measurement for row in peaks if row.measurement)
+        found = from_measurements(results, self._source.device, "measured")
+        assert found, "the bandwidth was measured"
+        return replace(found, peak_flops_per_s={**guessed, **found.peak_flops_per_s})
+
     def _calibrate(self) -> Calibration:
         source, device = self._source, self._source.device
         peaks = source.predict([source.ceilings_point()], to_measure=True)
         self._time(peaks)
-        if lost := [row for row in peaks if row.measurable and not row.time_s]:
-            raise PerfcoreError(f"its {lost[0].variant} ceiling gave no time: {lost[0].reason}")
-        results = (row.measurement for row in peaks if row.measurement)
-        ceilings = from_measurements(results, device, "measured")
-        card = cards.with_ceilings(device, source.sheet, ceilings)
+        card = cards.with_ceilings(device, source.sheet, self._ceilings(peaks))
         rows = source.predict(mixes.probe_points(device), to_measure=True)
         rows = [row for row in rows if probes.is_quick(row, card)]
         rows += source.predict([probes.sustained_point(device)], to_measure=True)
