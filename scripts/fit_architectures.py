@@ -61,6 +61,8 @@ def _start(architecture: str, parent: str, gpu: str, folder: Path) -> Card:
     fit = replace(card.fit, gpu=gpu, architecture=architecture, cards={})
     if architecture == HOPPER:  # as our own timings gave it, and as our timer runs
         return replace(card, fit=fit, constants=fit.constants, warm_activations=False)
+    # No public timing compares bursts with sustained load.
+    card = card.with_constants({"sustained_share": fits.named(HOPPER).constants["sustained_share"]})
     if rates := public.read_bytes_per_s(folder, gpu):
         best = max(*rates, _LEAST_DRAM_SHARE * catalogue.by_key(gpu).bandwidth_bytes_per_s)
         card = card.with_constants({"dram_bytes_per_s": best, "dram_read_bytes_per_s": best})

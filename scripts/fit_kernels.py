@@ -85,6 +85,10 @@ _HELD: dict[Key, float] = {
     # On Hopper only tf32 runs these, and loads limit it. Their arithmetic is taken to be as fast as
     # that of cuBLAS's other kernels.
     ("gemm", "fixed", "math_share"): 1.05,
+    # Our matmul is timed only where it is compute-bound, which says nothing of its DRAM traffic.
+    ("gemm", "triton", "bandwidth_share"): 1,
+    ("gemm", "triton", "paging_share"): 0,
+    ("gemm", "triton", "reread_passes"): 0,
     # Narrow loads feed the older matrix instruction, which reaches about this share of Hopper's.
     ("gemm", "load4", "math_share"): 0.65,
     ("gemm", "load2", "math_share"): 0.65,

@@ -9,6 +9,7 @@ from operator import methodcaller
 import pytest
 from helpers import point
 
+from perfcore import sources
 from perfcore.analysis import accuracy, mixes
 from perfcore.calibration import run as calibrate
 from perfcore.cli.main import main
@@ -38,6 +39,17 @@ def test_calibration_finds_the_cards_constants_and_predictions_follow(pretend, c
     used = document(capsys, "predict", "matmul")["calibration"]
     assert (used["kind"], used["constants"]) == ("calibrated", found)
     assert len(used["notes"]) == 1 and after["calibration"]["notes"] == []
+
+
+def test_another_architectures_card_is_calibrated_from_that_architectures_fit(pretend, capsys):
+    gpu, usual = pretend(), sources.predicted("l40s").card()
+    gpu.device = replace(usual.device, name="NVIDIA L40S", l2_bytes=usual.l2_bytes, uuid="GPU-ada")
+    gpu.card = usual.cold.with_constants({"bf16_flops_per_s": 1.8e14})
+    found = document(capsys, "calibrate")["constants"]
+    card = gpu.source.card()
+    assert (card.fit.architecture, card.basis, card.warm_activations) == ("ada", "measured", False)
+    for name in ("bf16_flops_per_s", "tile_load_bytes_per_cycle"):
+        assert found[name] == pytest.approx(gpu.card.constants[name], rel=0.08)
 
 
 @pytest.fixture

@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from perfcore.costmodel.card import Card
+from perfcore.costmodel.fits import HOPPER
 from perfcore.costmodel.kernels import Cost
 from perfcore.costmodel.predict import kernel_timing, predict
 
@@ -17,6 +18,7 @@ _NOISE = 0.04  # log errors beyond this count less, so that one odd choice of ke
 _STEP = 1e-3  # of a logarithm, for its derivative
 _PULL = 0.3  # a constant that few probes depend on stays near where the ceilings put it
 _FEWEST_FOR_A_SPREAD = 20
+_UNPROBED_SPREAD = 0.15  # a log ratio, added where kernels that were fitted on Hopper run elsewhere
 _MEASURED_DIRECTLY = ("eager_launch_s", "sustained_share")
 
 
@@ -97,5 +99,11 @@ def fit_card(start: Card, timings: Sequence[tuple[Cost, float]]) -> Card:
         for family, sizes in errors_by_family((*each, card) for each in timings).items()
         if len(sizes) >= _FEWEST_FOR_A_SPREAD
     }
-    spreads = {name: max(usual, seen.get(name, 1)) for name, usual in start.fit.spreads.items()}
+    more = 0 if start.fit.architecture == HOPPER else _UNPROBED_SPREAD
+    spreads = {
+        name: max(usual, seen[name])
+        if name in seen
+        else math.exp(math.hypot(math.log(usual), more))
+        for name, usual in start.fit.spreads.items()
+    }
     return replace(card, spreads=spreads)

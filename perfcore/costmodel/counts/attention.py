@@ -139,11 +139,16 @@ def two_pass_backward_cost(shape: AttentionShape, backend: str) -> Cost:
             traffic_bytes + 2 * row_values,
             shape.dtype,
             1,
-            shape.kernel(backend, backward=True, share=count / 7),
+            shape.kernel(backend, backward=True, share=count / 7)._replace(group=group),
         )
-        for name, count, traffic_bytes in (
-            ("dQ", 3, 4 * query + 2 * key),
-            ("dK and dV", 4, 2 * query + 4 * key),
+        for name, count, traffic_bytes, group in (
+            ("dQ", 3, 4 * query + 2 * key, 1),
+            (
+                "dK and dV",
+                4,
+                2 * query + 4 * key,
+                shape.heads // shape.kv_heads,
+            ),  # a program takes them all
         )
     )
     return replace(fused_cost(shape, row_values, backward=True), kernels=calls)

@@ -24,7 +24,7 @@ _FIXED_TILES = ((256, 128), (128, 256), (128, 128), (128, 64), (64, 128), (64, 6
 _VLLM_TILES = ((128, 128), (64, 128), (64, 64), (32, 64), (16, 64))
 _TILES_OF = {
     "fixed": (*_FIXED_TILES, (32, 32), (16, 64)),
-    "fp32": (*_FIXED_TILES, (32, 32), (32, 128)),
+    "fp32": (*_FIXED_TILES, (32, 32), (32, 128), (8, 128)),
     "load2": _FIXED_TILES[2:],  # with 2-byte loads, wider tiles are no faster than 128 × 128
 }
 _NARROW = ("load4", "load2")
