@@ -176,4 +176,4 @@ def test_the_held_out_public_timings_meet_their_targets_as_the_page_says():
         assert line["mean_error"] == pytest.approx(shown["mean_error"], abs=0.003)
         if line["target_error"]:
             assert line["mean_error"] <= line["target_error"], line
-            assert 0.8 <= line["in_range_share"] <= 1, line
+            assert 0.8 <= line["in_range_share"] <= 0.97, line
