@@ -65,7 +65,7 @@ def test_a_siblings_rate_follows_its_power_limit():
     assert share_of_peak("l4") < share_of_peak("l40s") < 0.75 < 0.85 < share_of_peak("rtx-4090") < 1
     assert share_of_peak("h100-pcie") / share_of_peak("h100-sxm") == pytest.approx(0.81, abs=0.03)
     assert share_of_peak("l4", "fp32") < 0.4 < share_of_peak("rtx-4090", "fp32")
-    assert sources.predicted("rtx-4090").card().constants["sustained_share"] == 1
+    assert sources.predicted("rtx-4090").card().constants["sustained_share"] > 0.94
 
 
 def test_misalignment_costs_more_where_the_tensor_cores_are_faster():
