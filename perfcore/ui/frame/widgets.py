@@ -49,5 +49,7 @@ def choice(
 def pick(label: str, options: Sequence[_T], key: str, **arguments: Any) -> _T:
     """A choice inside a picture or above a table, which is no setting of the page."""
     arguments.setdefault("label_visibility", "collapsed")
-    first = options[0]
-    return st.segmented_control(label, options, default=first, required=True, key=key, **arguments)
+    chosen: _T = st.segmented_control(
+        label, options, default=options[0], required=True, key=key, **arguments
+    )
+    return chosen
