@@ -87,7 +87,7 @@ def test_the_advice_on_two_steps_whose_outcomes_were_measured():
     )
     best = resnet.findings[0]
     assert (best.kind, best.gain_s) == ("channels_last", approx(0.0257, rel=0.35))
-    assert sum(finding.gain_s for finding in resnet.findings) < 0.0333
+    assert sum(finding.gain_s for finding in resnet.findings) == approx(0.0333, rel=0.15)
     assert vit.summary.limit == "GPU" and sum(f.gain_s for f in vit.findings) < 1.5 * 0.0068
     for report in (resnet, vit):
         assert report.projection.priced_share > 0.85
@@ -103,6 +103,22 @@ def test_two_cures_for_one_kernel_share_its_time():
         ("aten::bmm", shapes([8, 512, 512], [8, 512, 64]), "k", 1),
     ]
     assert gains_s(back_to_back(*chain)) == {"materialised_attention": approx(400e-6)}
+
+
+def test_compiling_gains_what_the_other_findings_leave():
+    x = [8192, 4096]
+    layer = [
+        ("aten::mm", shapes(x, [4096, 4096]), "nvjet_tst", 360),
+        ("aten::native_layer_norm", shapes(x, "[4096]"), "norm", 60),
+        ("aten::gelu", shapes(x), POINTWISE, 50),
+        ("aten::mul", shapes(x, "2"), POINTWISE, 50),
+        ("aten::neg", shapes(x), POINTWISE, 50),
+    ]
+    gains = gains_s(back_to_back(*layer * 4))
+    assert gains["unfused_chain"] == approx(4 * 100e-6)
+    assert sum(gains.values()) == approx(4 * 160e-6, rel=0.1)  # four passes become one
+    compiled = ("triton_poi_fused_0", shapes(x, x), "triton_poi_fused_0", 50)
+    assert "compile" not in gains_s(back_to_back(*layer * 4, compiled))
 
 
 def paced(every_us, args=None):

@@ -34,7 +34,6 @@ _EARLY_ANNOTATION = re.compile(r"ProfilerStep|Optimizer\.|enumerate\(DataLoader\
 _MOST_US = 4 * 10**15  # the year 2096; twice this in nanoseconds still fits 63 bits
 _MOST_COUNT = 2**62
 _NO_TIME = -(2**63)
-_IDENTITY = attrgetter("cat", "name", "pid", "tid", "args.device", "args.stream")
 _MEMORY_FIELDS = ("device_type", "device_id", "change_bytes", "allocated_bytes", "reserved_bytes")
 
 
@@ -67,8 +66,8 @@ def _starts_ns(events: Sequence[Event]) -> Ints:
 
 
 def _counts(events: Iterable[Event], field: str) -> Ints:
-    values = map(attrgetter(f"args.{field}"), events)
-    sound = [NONE if v is None or not -_MOST_COUNT < v < _MOST_COUNT else v for v in values]
+    values, least = map(attrgetter(field), [event.args for event in events]), -_MOST_COUNT
+    sound = [NONE if v is None or not least < v < _MOST_COUNT else v for v in values]
     return np.array(sound, np.int64)
 
 
@@ -101,7 +100,9 @@ class Collector:
     def _classes(self, events: Sequence[Event]) -> Ints:
         """Events repeat, so each distinct one is classified once for the batch."""
         numbers = _numbering()
-        which = np.array([numbers[identity] for identity in map(_IDENTITY, events)])
+        which = np.array(
+            [numbers[e.cat, e.name, e.pid, e.tid, e.args.device, e.args.stream] for e in events]
+        )
         classes = np.array([self._classify(identity) for identity in numbers])
         for (category, *_), kind, times in zip(
             numbers, classes[:, 0], np.bincount(which), strict=True
@@ -141,11 +142,11 @@ class Collector:
             parts.append(column[kept].astype(dtype))
 
     def add(self, events: Sequence[Event]) -> None:
-        phases = Counter(map(attrgetter("ph"), events))
+        phases = [event.ph for event in events]
         self.seen |= any(phases)
-        if phases["B"]:
-            self.uncounted["begin and end pairs"] += phases["B"]
-        if phases["X"]:
+        if "B" in phases:
+            self.uncounted["begin and end pairs"] += phases.count("B")
+        if "X" in phases:
             self._add_spans([event for event in events if event.ph == "X"])
         if memory := [event for event in events if event.name == "[memory]"]:
             table = np.stack([_starts_ns(memory), *(_counts(memory, f) for f in _MEMORY_FIELDS)], 1)

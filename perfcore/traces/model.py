@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from perfcore.hardware.device import Device
 
 Ints = NDArray[np.signedinteger[Any]]
+Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 Record = dict[str, Any]
 

@@ -1,7 +1,5 @@
 """Which event encloses which, and which operator launched each piece of GPU work."""
 
-from array import array
-from itertools import count
 from typing import TypeVar
 
 import numpy as np
@@ -9,8 +7,6 @@ import numpy as np
 from perfcore.traces.collect import Rows
 from perfcore.traces.model import NONE, GpuWork, HostWork, Ints, Kind, Nested, Spans, look_up
 
-_BLOCK = 2**16  # events turned into Python numbers at a time
-_FOREVER_NS = 2**63 - 1
 _Spans = TypeVar("_Spans", bound=Spans)
 
 
@@ -24,24 +20,20 @@ def _in_call_order(rows: _Spans) -> _Spans:
 
 def _tree(rows: Spans) -> tuple[Ints, Ints, Ints]:
     """Parent, depth and last descendant. As in torch, a child lies wholly inside its parent."""
-    parents, lasts = array("i"), array("i", [len(rows) - 1]) * len(rows)
     # An event closes those that end before it does, or as it starts. A new thread closes all.
-    reach_ns = np.maximum(rows.end_ns, rows.start_ns + 1)
-    reach_ns[1:][rows.lane[1:] != rows.lane[:-1]] = _FOREVER_NS
-    stack: list[tuple[int, int]] = []
-    top, top_end_ns = NONE, _FOREVER_NS
-    for first in range(0, len(rows), _BLOCK):
-        block = (column[first : first + _BLOCK].tolist() for column in (reach_ns, rows.end_ns))
-        for index, reach, end_ns in zip(count(first), *block):
-            while reach > top_end_ns:
-                lasts[top] = index - 1
-                top, top_end_ns = stack.pop()
-            parents.append(top)
-            stack.append((top, top_end_ns))
-            top, top_end_ns = index, end_ns
-    last = np.array(lasts, np.int32)
+    reach_ns, indices = np.maximum(rows.end_ns, rows.start_ns + 1), np.arange(len(rows))
+    parent = np.where(np.diff(rows.lane, prepend=NONE) == 0, indices - 1, NONE)
+    # Each starts from the event before it, and skips all that this one has skipped so far.
+    seeking = np.flatnonzero(parent != NONE)
+    while len(seeking := seeking[rows.end_ns[parent[seeking]] < reach_ns[seeking]]):
+        parent[seeking] = parent[parent[seeking]]
+        seeking = seeking[parent[seeking] != NONE]
+    last = indices.copy()  # its last child, then that one's, and so on
+    np.maximum.at(last, parent[parent != NONE], indices[parent != NONE])
+    while ((further := last[last]) != last).any():
+        last = further
     closed = np.cumsum(np.bincount(last + 1, minlength=len(rows) + 1))[:-1]
-    return np.array(parents, np.int32), (np.arange(len(rows)) - closed).astype(np.int32), last
+    return parent.astype(np.int32), (indices - closed).astype(np.int32), last.astype(np.int32)
 
 
 def flat(rows: Rows) -> Spans:

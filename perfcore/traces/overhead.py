@@ -1,6 +1,7 @@
 """The profiler's own cost to the host, and the waits that would be left without it."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -71,16 +72,14 @@ def _costs_ns(trace: Trace, launches: Ints, edges_ns: Ints) -> np.ndarray:
     return np.asarray(buffers_ns + np.minimum(recording_ns, _MOST_SHARE * (spans_ns - buffers_ns)))
 
 
-def _left_ns(
-    stretches: list[tuple[float, int, bool]], lead_ns: float, most_ns: float
-) -> tuple[list[float], float]:
+def _left_ns(stretches: Sequence[list[float]], lead_ns: float) -> tuple[list[float], float]:
     """What is left of each wait, and the lead at the end. Without the profiler the host would be
-    further ahead by its cost so far. A wait uses that lead up, and a sync loses it."""
+    further ahead by its cost so far. A wait uses that lead up, and only so much of it has room."""
     left_ns = []
-    for cost_ns, waiting_ns, synced in stretches:
-        lead_ns = min(cost_ns + (0 if synced else lead_ns), max(most_ns, cost_ns))
-        left_ns.append(max(waiting_ns - lead_ns, 0))
-        lead_ns = max(lead_ns - waiting_ns, 0)
+    for cost_ns, waiting_ns, room_ns in zip(*stretches, strict=True):
+        lead_ns = (lead_ns if lead_ns < room_ns else room_ns) + cost_ns - waiting_ns
+        left_ns.append(-lead_ns if lead_ns < 0 else 0)
+        lead_ns = lead_ns if lead_ns > 0 else 0
     return left_ns, lead_ns
 
 
@@ -105,13 +104,14 @@ def without_profiler(trace: Trace, gaps: Gaps) -> Unprofiled:
     costs_ns = _costs_ns(trace, launches, np.append(first_ns, ends_ns[order]))
     is_sync = (order >= len(waits)) & (order < len(ends_ns) - 1)
     waiting_ns = np.append(gaps.waiting_ns[waits], np.zeros(len(syncs) + 1, int))[order]
-    columns = costs_ns, waiting_ns, np.append(False, is_sync[:-1])
-    stretches = list(zip(*(column.tolist() for column in columns), strict=True))
-    most_ns = _QUEUED_LAUNCHES * float(costs_ns.sum()) / len(launches)
-    left_ns, lead_ns = _left_ns(stretches, 0, most_ns)
-    if not is_sync[-1]:  # in a loop, the host takes its lead into the next step
-        ahead_ns = max(int(gpu.end_ns.max()) - last_launch_ns, 0) * (not len(syncs))
-        left_ns, _ = _left_ns(stretches, lead_ns + ahead_ns, most_ns + ahead_ns)
+    # In a loop, the host takes its lead into the next step. A sync loses it.
+    ahead_ns = 0 if len(syncs) else max(int(gpu.end_ns.max()) - last_launch_ns, 0)
+    most_ns = _QUEUED_LAUNCHES * float(costs_ns.sum()) / len(launches) + ahead_ns
+    room_ns = np.where(np.roll(is_sync, 1), 0, (most_ns - costs_ns).clip(0))
+    stretches = [column.tolist() for column in (costs_ns, waiting_ns, room_ns)]
+    left_ns, lead_ns = _left_ns(stretches, 0)
+    if lead_ns + ahead_ns and room_ns[0]:
+        left_ns, _ = _left_ns(stretches, lead_ns + ahead_ns)
     still_ns = np.zeros_like(gaps.waiting_ns)
     still_ns[waits] = np.array(left_ns)[order < len(waits)]
 

@@ -24,17 +24,19 @@ class Pricer:
     """The groups as the operations of a step, on one card. An operation's `layer` is its group."""
 
     def __init__(self, groups: Groups, sheet: Datasheet, ran_on: Datasheet | None) -> None:
-        self.card, self.sheet = cards.catalogued(sheet), sheet
+        self.sheet = sheet
         self.operations = {
             number: Operation(call, work, str(number), tf32=unit_of(group, work, ran_on) == "tf32")
             for number, group in enumerate(groups.all)
             if (call := group.call) and (work := group.work)
         }
-        self.predictions = {
-            int(each.operation.layer): each.gpu
-            for each in timed(self.operations.values(), self.card)
-            if each.gpu
-        }
+        priced = timed(self.operations.values(), self.card) if self.operations else []
+        self.predictions = {int(each.operation.layer): each.gpu for each in priced if each.gpu}
+
+    @property
+    def card(self) -> Card:
+        """A trace without shapes is spared loading it."""
+        return cards.catalogued(self.sheet)
 
     def kernel_times_s(self, operations: Sequence[Operation]) -> dict[int, float]:
         """By group, for one call. A group is left out if any of its operations has no price."""

@@ -12,8 +12,8 @@ from perfcore.findings import Finding
 from perfcore.hardware import catalogue
 from perfcore.hardware.catalogue import Datasheet
 from perfcore.traces import gaps, module_tree, overhead, prediction, replays, steps, summary, tables
-from perfcore.traces.findings import fusion, gemms, host, layout, ranks
-from perfcore.traces.findings.base import Opportunity, settled
+from perfcore.traces.findings import compiling, fusion, gemms, host, layout, ranks
+from perfcore.traces.findings.base import Ledger, Opportunity
 from perfcore.traces.layers import PARTS, Layers
 from perfcore.traces.model import Kind, Record, Trace, look_up, named
 from perfcore.traces.prediction import Pricer, Projection
@@ -214,8 +214,9 @@ class Run:
             self._summaries[label],
             self._unprofiled[label],
         )
+        spare_s = totals.unprofiled_wall_s - unprofiled.host_s
         findings = [
-            layout.nchw(trace, groups, pricer, totals.unprofiled_wall_s - unprofiled.host_s),
+            layout.nchw(trace, groups, pricer, spare_s),
             gemms.misaligned(trace, groups, pricer),
             gemms.plain_fp32(trace, groups, pricer),
             fusion.pointwise_chains(trace, groups),
@@ -227,7 +228,12 @@ class Run:
         wall_s = totals.wall_s or trace.end_ns / 1e9
         # A gap of seconds, as in a cold start, must not hide what the kernels lose.
         least_s = _WORTH_SHARE * min(wall_s, 5 * totals.gpu_busy_s or wall_s)
-        return settled(findings, trace.gpu.duration_ns, totals.unprofiled_wall_s or wall_s, least_s)
+        ledger = Ledger(trace.gpu.duration_ns, totals.unprofiled_wall_s or wall_s, least_s)
+        for found in sorted(findings, key=lambda found: -found.gain_s):
+            ledger.add(found)
+        spare_s -= sum(found.gain_s for found in ledger.kept)
+        ledger.add(compiling.further_fusion(trace, groups, pricer, ledger.left_ns, spare_s))
+        return sorted(ledger.kept, key=lambda found: -found.gain_s)
 
     def report(self, label: str, gpu: str | None = None, eager: Trace | None = None) -> Report:
         """`gpu` replaces the trace's own card in predictions. Findings keep to one it names.

@@ -54,7 +54,7 @@ def _identity(tensor: Tensor) -> int:
     return tensor.storage.identity if tensor.storage else id(tensor)
 
 
-def _is_fusible(operation: Operation) -> bool:
+def is_fusible(operation: Operation) -> bool:
     external = operation.name.startswith(_EXTERNAL) and "rms_norm" not in operation.name
     work = operation.work
     external |= operation.from_library
@@ -68,7 +68,7 @@ def _dataflow(recording: Recording) -> list[_Node]:
     nodes = []
     for position, operation in enumerate(recording.operations):
         inputs = operation.call.inputs()[operation.name in _OVERWRITE :]
-        node = _Node(operation, position, _is_fusible(operation), {})
+        node = _Node(operation, position, is_fusible(operation), {})
         for tensor in inputs:
             value = latest.setdefault(_identity(tensor), _Value(tensor))
             node.reads[value] = min(

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from perfcore.findings import Finding
-from perfcore.traces.model import Ints, Record
+from perfcore.traces.model import Floats, Ints, Record
 
 _MOST_EVIDENCE = 20
 
@@ -65,29 +65,30 @@ def opportunity(
     return _with_cases(Opportunity(kind, title, advice, basis, 0, 0, [], change), cases)
 
 
-def settled(
-    found: Iterable[Opportunity], durations_ns: Ints, wall_s: float, least_s: float
-) -> list[Opportunity]:
-    """Those that gain over `least_s`, largest first, with gains that can be added up.
+class Ledger:
+    """Gains that can be added up: each counts only on what the earlier ones leave."""
 
-    Each gains only on what the larger ones leave of its kernels' time, and of the whole.
-    """
-    left, kept = np.ones(len(durations_ns)), []
-    for each in sorted(found, key=lambda each: -each.gain_s):
-        after, cases = left.copy(), []
-        for case in each.evidence:
+    def __init__(self, durations_ns: Ints, wall_s: float, least_s: float) -> None:
+        self.kept: list[Opportunity] = []
+        self.left_ns: Floats = durations_ns.astype(float)  # of each GPU event
+        self._durations_ns, self._wall_s, self._least_s = durations_ns, wall_s, least_s
+
+    def add(self, found: Opportunity) -> None:
+        if found.gain_s <= self._least_s:
+            return
+        left_ns, cases = self.left_ns.copy(), []
+        for case in found.evidence:
             events, gain_s = np.array(case.events, int), case.gain_s
-            if all_ns := durations_ns[events].sum(dtype=float):
-                saved = after[events] * min(gain_s * 1e9 / all_ns, 1)
-                after[events] -= saved
-                gain_s = float((saved * durations_ns[events]).sum()) / 1e9
+            if all_ns := self._durations_ns[events].sum(dtype=float):
+                saved_ns = left_ns[events] * min(gain_s * 1e9 / all_ns, 1)
+                left_ns[events] -= saved_ns
+                gain_s = float(saved_ns.sum()) / 1e9
             cases.append(replace(case, gain_s=gain_s, events=()))
-        share = min(wall_s / (sum(case.gain_s for case in cases) or 1), 1)
-        net = _with_cases(each, (replace(case, gain_s=case.gain_s * share) for case in cases))
-        if net.gain_s > least_s:
-            left, wall_s = after, wall_s - net.gain_s
-            kept.append(replace(net, evidence=net.evidence[:_MOST_EVIDENCE]))
-    return sorted(kept, key=lambda each: -each.gain_s)
+        share = min(self._wall_s / (sum(case.gain_s for case in cases) or 1), 1)
+        net = _with_cases(found, (replace(case, gain_s=case.gain_s * share) for case in cases))
+        if net.gain_s > self._least_s:
+            self.left_ns, self._wall_s = left_ns, self._wall_s - net.gain_s
+            self.kept.append(replace(net, evidence=net.evidence[:_MOST_EVIDENCE]))
 
 
 def combined(cases: Iterable[Evidence]) -> list[Evidence]:

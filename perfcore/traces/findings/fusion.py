@@ -1,7 +1,7 @@
 """Runs of kernels that one fused kernel could replace."""
 
 from collections.abc import Iterator
-from itertools import groupby, pairwise
+from itertools import pairwise
 from math import prod
 from typing import Any, NamedTuple
 
@@ -28,7 +28,7 @@ class _Step(NamedTuple):
     time_s: float
     start_s: float
     end_s: float
-    events: list[int]
+    events: tuple[int, ...]
 
     @property
     def output(self) -> Tensor | None:
@@ -44,20 +44,27 @@ class _Step(NamedTuple):
         return any((t.elements, t.dtype) == (tensor.elements, tensor.dtype) for t in inputs)
 
 
-def _streams(trace: Trace, groups: Groups) -> Iterator[Iterator[_Step]]:
-    gpu = trace.gpu
-    order = np.flatnonzero((gpu.kind == Kind.KERNEL) & (groups.call_of_gpu_event != NONE))
-    order = order[np.argsort(gpu.lane[order], kind="stable")]
-    for events in np.split(order, np.flatnonzero(np.diff(gpu.lane[order])) + 1):
-        first = np.flatnonzero(np.diff(groups.call_of_gpu_event[events], prepend=NONE))
-        if len(first):
-            time_s = np.add.reduceat(gpu.end_ns[events] - gpu.start_ns[events], first) / 1e9
-            end_s = np.maximum.reduceat(gpu.end_ns[events], first) / 1e9
-            its_groups = map(groups.all.__getitem__, groups.of_gpu_event[events[first]].tolist())
-            columns = (c.tolist() for c in (time_s, gpu.start_ns[events[first]] / 1e9, end_s))
-            listed, edges = events.tolist(), [*first.tolist(), len(events)]
-            its_events = [listed[start:stop] for start, stop in pairwise(edges)]
-            yield map(_Step, its_groups, *columns, its_events)
+def _runs(trace: Trace, groups: Groups, wanted: list[bool]) -> Iterator[list[_Step]]:
+    """Each unbroken run of the wanted groups' calls on a stream that is long enough to fuse."""
+    gpu, calls = trace.gpu, groups.call_of_gpu_event
+    events = np.flatnonzero((gpu.kind == Kind.KERNEL) & (calls != NONE))
+    if not len(events := events[np.argsort(gpu.lane[events], kind="stable")]):
+        return
+    first = np.flatnonzero(np.diff([calls[events], gpu.lane[events]], prepend=NONE).any(axis=0))
+    numbers = groups.of_gpu_event[events[first]]
+    is_wanted = np.array(wanted)[numbers]
+    changes = np.diff([is_wanted, gpu.lane[events[first]]], prepend=NONE).any(axis=0)
+    starts = np.flatnonzero(changes)
+    stops = np.append(starts[1:], len(first))
+    kept = is_wanted[starts] & (stops - starts >= _SHORTEST_CHAIN)
+    time_s = np.add.reduceat(gpu.duration_ns[events], first) / 1e9
+    end_s = np.maximum.reduceat(gpu.end_ns[events], first) / 1e9
+    times = [column.tolist() for column in (time_s, gpu.start_ns[events[first]] / 1e9, end_s)]
+    listed, edges = tuple(events.tolist()), [*first.tolist(), len(events)]
+    for start, stop in zip(starts[kept].tolist(), stops[kept].tolist(), strict=True):
+        its_groups = map(groups.all.__getitem__, numbers[start:stop].tolist())
+        its_events = [listed[a:b] for a, b in pairwise(edges[start : stop + 1])]
+        yield list(map(_Step, its_groups, *(each[start:stop] for each in times), its_events))
 
 
 def _names(steps: list[_Step]) -> str:
@@ -76,16 +83,17 @@ def _evidence(steps: list[_Step], detail: str, gain_s: float, link: Any) -> Evid
 
 def _saved_s(before: _Step, after: _Step) -> float:
     """The time to write one's result and read it back, if the other seems to read it."""
-    if before.output and before.group.work and after.group.work:
+    if before.group.work and after.group.work and before.output:
         if not after.reads(before.output):
             return 0.0
         size_bytes = before.output.dense_bytes
         traffic = (before.group.work.traffic_bytes, after.group.work.traffic_bytes)
         shares = [min(size_bytes / max(total_bytes, 1), 0.5) for total_bytes in traffic]
         return before.time_s * shares[0] + after.time_s * shares[1]
-    shorter_s, longer_s = sorted((before.time_s, after.time_s))
-    similar = longer_s <= _SIMILAR_TIME * shorter_s
-    return _LINK_SHARE * shorter_s if similar and not (before.group.call or after.group.call) else 0
+    one_s, other_s = before.time_s, after.time_s
+    similar = one_s <= _SIMILAR_TIME * other_s and other_s <= _SIMILAR_TIME * one_s
+    has_shapes = before.group.call or after.group.call
+    return _LINK_SHARE * min(one_s, other_s) if similar and not has_shapes else 0
 
 
 def _is_chain(steps: list[_Step]) -> bool:
@@ -102,22 +110,21 @@ def _chain(steps: list[_Step], gain_s: float) -> Evidence:
     return _evidence(steps, f"on {tensor.dtype}{list(tensor.sizes)}", gain_s, link)
 
 
-def _chains(stream: Iterator[_Step]) -> Iterator[Evidence]:
-    pointwise = Trait.POINTWISE
-    for is_pointwise, run in groupby(stream, lambda step: step.group.traits == pointwise):
-        steps, gain_s = [next(run)], 0.0
-        for step in run if is_pointwise else ():
-            if not (saved_s := _saved_s(steps[-1], step)):
-                if _is_chain(steps):
-                    yield _chain(steps, gain_s)
-                steps, gain_s = [], 0.0
-            steps.append(step)
-            gain_s += saved_s
-        if _is_chain(steps):
-            yield _chain(steps, gain_s)
+def _chains(run: list[_Step]) -> Iterator[Evidence]:
+    steps, gain_s = run[:1], 0.0
+    for step in run[1:]:
+        if not (saved_s := _saved_s(steps[-1], step)):
+            if _is_chain(steps):
+                yield _chain(steps, gain_s)
+            steps, gain_s = [], 0.0
+        steps.append(step)
+        gain_s += saved_s
+    if _is_chain(steps):
+        yield _chain(steps, gain_s)
 
 
 def pointwise_chains(trace: Trace, groups: Groups) -> Opportunity:
+    runs = _runs(trace, groups, [group.traits == Trait.POINTWISE for group in groups.all])
     return opportunity(
         "unfused_chain",
         "Unfused pointwise chains",
@@ -126,7 +133,7 @@ def pointwise_chains(trace: Trace, groups: Groups) -> Opportunity:
         "The share of their traffic that passes from one to the next. A trace has no addresses, so "
         "a link is inferred from equal sizes, or without shapes from similar times. "
         "Tensors that the backward pass needs would still be written.",
-        combined(case for stream in _streams(trace, groups) for case in _chains(stream)),
+        combined(case for run in runs for case in _chains(run)),
         "compile",
     )
 
@@ -158,7 +165,7 @@ def _scores(steps: list[_Step]) -> Evidence | None:
     return _evidence(steps, f"scores of {scores.dtype}{list(scores.sizes)}", gain_s, link)
 
 
-def _materialised(stream: Iterator[_Step]) -> Iterator[Evidence]:
+def _materialised(stream: list[_Step]) -> Iterator[Evidence]:
     steps: list[_Step] = []
     for step in stream:
         if step.group.name in products.MATMULS and "bmm" in step.group.name:
@@ -173,7 +180,7 @@ def _materialised(stream: Iterator[_Step]) -> Iterator[Evidence]:
 
 def attention_scores(trace: Trace, groups: Groups) -> Opportunity:
     has_softmax = any(group.name in _SOFTMAXES for group in groups.all)
-    streams = _streams(trace, groups) if has_softmax else ()
+    streams = _runs(trace, groups, [True] * len(groups.all)) if has_softmax else ()
     return opportunity(
         "materialised_attention",
         "Attention scores written to memory",
