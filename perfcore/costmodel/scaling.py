@@ -130,11 +130,12 @@ def reference(fit: Fit) -> Card:
 
 def from_fit(card: Card, *, by_ceilings: bool, fit: Fit | None = None) -> Card:
     """`card` by its architecture's fit, with its own constants where public timings gave some."""
-    assert card.sheet, "a fit is scaled by the datasheet"
-    fit = fit or fit_for(card.sheet.capability)
+    sheet = card.sheet
+    assert sheet, "a fit is scaled by the datasheet"
+    fit = fit or fit_for(sheet.capability)
     card = replace(card, warm_activations=not by_ceilings)
     card = scaled(reference(fit), card, by_ceilings=by_ceilings)
-    if not (timed := fit.cards.get(card.sheet.key)):
+    if not (timed := fit.cards.get(sheet.key)):
         return card
     return replace(
         card if by_ceilings else card.with_constants(timed.constants),
