@@ -29,6 +29,7 @@ COLUMNS = frozenset(
         *Measurement.__dataclass_fields__,
         *("flops", "traffic_bytes", "roofline_s", "error", "family", "predicted_memory_bytes"),
         *("predicted_s", "predicted_low_s", "predicted_high_s", "predicted_basis"),
+        *("predicted_kernel_time_s", "predicted_kernel_low_s", "predicted_kernel_high_s"),
         *(prefix + name for name in _READINGS for prefix in ("", "predicted_")),
         *("flops_origin", "traffic_origin"),
         *("launches", "kernels", "grids", "profile_failure"),
