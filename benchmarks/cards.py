@@ -1,6 +1,6 @@
 """The error on other cards: `python benchmarks/cards.py FOLDER [--save]`.
 
-FOLDER holds the public timings that docs/accuracy.md describes. Each line is predicted as
+FOLDER holds the public timings that docs/development.md describes. Each line is predicted as
 `perfcore predict --gpu` predicts it. `--save` keeps the first table for the Accuracy page.
 """
 

@@ -1,6 +1,6 @@
 """Fit each architecture to public timings: `python scripts/fit_architectures.py FOLDER [NAME ...]`.
 
-FOLDER holds the files that docs/accuracy.md describes. An architecture starts from its parent's
+FOLDER holds the files that docs/development.md describes. An architecture starts from its parent's
 fit, scaled by the datasheets, and what its timings bear on is then fitted as scripts/fit_kernels.py
 fits, from round values. A third of the rows is held out, for benchmarks/cards.py.
 """
@@ -184,7 +184,10 @@ def as_toml(fit: fits.Fit, base: fits.Fit) -> str:
     def changed(mine: Mapping[str, object], theirs: Mapping[str, object]) -> dict[str, object]:
         return {name: value for name, value in mine.items() if theirs.get(name) != value}
 
-    lines = ["# Written by scripts/fit_architectures.py. docs/accuracy.md credits its sources.", ""]
+    lines = [
+        "# Written by scripts/fit_architectures.py. docs/development.md credits its sources.",
+        "",
+    ]
     lines += [f'gpu = "{fit.gpu}"', f'architecture = "{fit.architecture}"']
     if fit.architecture != HOPPER:
         lines += ["", "[constants]", *(f"{name} = {v:.4g}" for name, v in fit.constants.items())]

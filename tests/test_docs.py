@@ -10,8 +10,6 @@ from perfcore.cli.parser import parse
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
-UNPLACED = {ROOT / "docs/accuracy.md"}
-PAGES = [page for page in PAGES if page not in UNPLACED]
 FENCED = re.compile(r"^ *```(\w*)\n(.*?)^ *```", re.DOTALL | re.MULTILINE)
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
@@ -34,7 +32,7 @@ def links(page):
 
 
 def leads_somewhere(file, anchor):
-    return file in UNPLACED or (file.exists() and (not anchor or anchor in anchors(file)))
+    return file.exists() and (not anchor or anchor in anchors(file))
 
 
 @each_page

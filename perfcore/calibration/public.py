@@ -1,6 +1,6 @@
 """Other people's timings of cards that we cannot run on, as cases of our experiments.
 
-docs/accuracy.md describes the files and credits their sources. None of them is shipped.
+docs/development.md describes the files and credits their sources. None of them is shipped.
 """
 
 import csv
