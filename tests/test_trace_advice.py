@@ -121,6 +121,20 @@ def test_compiling_gains_what_the_other_findings_leave():
     assert "compile" not in gains_s(back_to_back(*layer * 4, compiled))
 
 
+def test_adam_as_foreach_operators_could_be_one_pass():
+    passes = {"lerp_": 3, "mul_": 2, "addcmul_": 3, "sqrt": 2, "div_": 2, "add_": 2, "addcdiv_": 4}
+    update = back_to_back(*((f"aten::_foreach_{n}", None, "k", 100 * p) for n, p in passes.items()))
+    step = event("user_annotation", "Optimizer.step#Adam.step", 0, 70)
+    assert gains_s([step, *update]) == {"unfused_optimizer": approx((18 - 7) * 100e-6)}
+    assert gains_s(update) == {}
+
+
+def test_arguments_that_torch_would_refuse_leave_an_operator_unpriced():
+    listed = ("triton_poi_fused_0", shapes(([[8]], "TensorList")), "k", 10)
+    odd = ("aten::mm", shapes([512, 512], [512, 511], strides=[[1], [1]]), "k", 90)
+    assert report_of(back_to_back(listed, odd)).projection.priced_share == approx(0.9)
+
+
 def paced(every_us, args=None):
     """Kernels of 20 µs."""
     starts = (every_us * n for n in range(100))

@@ -60,8 +60,8 @@ class Projection:
     def finding(self, kernel_time_s: float, card: str) -> Finding:
         scaled = self.projected_kernel_time_s is not None
         found = Finding("The cost model", "prediction").with_detail(
-            "{subject} predicts {predicted_kernel_time_s} of kernels on the {card}, where the "
-            "trace has {kernel_time_s}. It prices {priced_share} of that time"
+            "{subject} predicts {predicted_kernel_time_s} of kernels on the {card}, against "
+            "{kernel_time_s} in the trace. It prices {priced_share} of that time"
             + ("." if self.priced_share > 0.995 else ", and {rest}."),
             **vars(self),
             card=card,

@@ -12,7 +12,7 @@ from perfcore.findings import Finding
 from perfcore.hardware import catalogue
 from perfcore.hardware.catalogue import Datasheet
 from perfcore.traces import gaps, module_tree, overhead, prediction, replays, steps, summary, tables
-from perfcore.traces.findings import compiling, fusion, gemms, host, layout, ranks
+from perfcore.traces.findings import compiling, fusion, gemms, host, layout, optimizers, ranks
 from perfcore.traces.findings.base import Ledger, Opportunity
 from perfcore.traces.layers import PARTS, Layers
 from perfcore.traces.model import Kind, Record, Trace, look_up, named
@@ -221,6 +221,7 @@ class Run:
             gemms.plain_fp32(trace, groups, pricer),
             fusion.pointwise_chains(trace, groups),
             fusion.attention_scores(trace, groups),
+            optimizers.unfused_adam(trace),
             *host.waits(trace, self._gaps[label], unprofiled.gaps.waiting_ns),
             host.pageable_copies(trace, self._layers[label]),
             *self._straggler,

@@ -43,10 +43,11 @@ def _dtype(name: Any) -> str | None:
 
 def _argument(dims: Any, kind: Any, strides: Any, value: Any) -> Argument:
     if (dtype := _dtype(kind)) and (sizes := _sizes(dims)) is not None:
-        return Tensor(sizes, dtype, _sizes(strides))
+        steps = _sizes(strides)
+        return Tensor(sizes, dtype, steps if steps and len(steps) == len(sizes) else None)
     if kind == "TensorList" and isinstance(dims, list):
-        steps = chain(strides if isinstance(strides, list) else (), repeat(None))
-        parts = zip(map(_sizes, dims), map(_sizes, steps), strict=False)
+        each = chain(strides if isinstance(strides, list) else (), repeat(None))
+        parts = zip(map(_sizes, dims), map(_sizes, each), strict=False)
         return [Tensor(sizes, UNKNOWN_DTYPE, own) for sizes, own in parts if sizes is not None]
     return value if isinstance(value, str) and value else None
 

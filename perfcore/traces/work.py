@@ -18,6 +18,7 @@ from perfcore.traces.shapes import call_of, shape_label
 
 NO_SHAPES = "no shapes were recorded"
 BORROWED = "its shapes are those of a captured or eager run of the same kernels"
+_IMPOSSIBLE = "its recorded arguments do not fit together"
 _LOOK_AHEAD = 12  # host events
 _CAT_ELEMENT = re.compile(
     r"CatArrayBatchedCopy\w*<.{0,80}?(OpaqueType<([1248])|Half|BFloat16|float)"
@@ -128,6 +129,12 @@ def _without_unread_rows(call: Call) -> Call:
     return replace(call, arguments=(*arguments,))
 
 
+def _has_negative_size(work: Work) -> bool:
+    calls = work.kernel_calls("", work.unit)
+    sizes = (each for call in calls for each in (call.traffic_bytes, *(call.kernel or ())))
+    return any(isinstance(size, int | float) and size < 0 for size in sizes)
+
+
 class _Modeller:
     def __init__(self, trace: Trace) -> None:
         self._trace, self._host = trace, trace.host
@@ -166,6 +173,10 @@ class _Modeller:
             work = work_of(call)
         except NoModelError as error:
             return str(error)
+        except (ArithmeticError, LookupError):  # a file can hold arguments that torch would refuse
+            return _IMPOSSIBLE
+        if _has_negative_size(work):
+            return _IMPOSSIBLE
         if Trait.NO_KERNEL in traits and work.family != "pointwise":
             return "the trace has a copy or a memset for it, but no kernel"
         return work

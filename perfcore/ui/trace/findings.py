@@ -49,9 +49,7 @@ def show(view: TraceView) -> None:
             else "Findings need GPU work."
         )
         return
-    st.caption(
-        "Gains are estimates for the whole trace. Each counts only what the larger ones leave."
-    )
+    st.caption("Gains are estimates for the whole trace. No time is counted twice, so they add up.")
     for finding in report.findings:
         _finding(view, finding)
     view.table("Evidence", report.evidence, hidden=("window_s",), folded=True)
