@@ -20,8 +20,6 @@ _DECLARATIONS = (
     "profiler:PROFILER",
     "decode:DECODE",
     "linear:LINEAR",
-    "convolution:CONVOLUTION",
-    "normalisation:NORMALISATION",
     "bmm:BMM",
     "train_step:TRAIN_STEP",
     "generate:GENERATE",
@@ -40,6 +38,8 @@ _DECLARATIONS = (
     "copies:COPIES",
     "columnar:COLUMNAR",
     "collectives:RING",
+    "convolution:CONVOLUTION",
+    "normalisation:NORMALISATION",
 )
 
 
