@@ -16,7 +16,7 @@ run: .venv/.installed
 	$(BIN)/perfcore serve $(ARGS)
 
 test: .venv/.installed-dev
-	$(BIN)/pytest --numprocesses $(PROCESSES) --dist loadfile $(ARGS)
+	$(BIN)/pytest --numprocesses $(PROCESSES) --dist loadfile --no-loadscope-reorder $(ARGS)
 
 # Also the exhaustive grids, of which `make test` runs a sample.
 test-long:

@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 from functools import partial
@@ -12,7 +13,11 @@ from perfcore.runner import lock
 
 if not local.gpus():
     os.environ["TRITON_INTERPRET"] = "1"  # read when a kernel is defined, so before any import
+    gc.set_threshold(50_000)  # on a card, a cycle that lingers may hold gigabytes
 os.environ.setdefault("TORCHINDUCTOR_VEC_ISA_OK", "1")  # spares torch.compile its trial builds
+
+# These start first, so that no process is left with a long one while the other idles.
+LONGEST = ("tests/browser", "tests/test_kernel_", "tests/test_proxy", "tests/test_pages")
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -20,7 +25,25 @@ def pytest_cmdline_main(config):
     return run_in_two_passes(config)
 
 
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_make_scheduler(config, log):
+    """`--dist loadfile`, but a folder's files stay together, to share a server and a browser."""
+    from xdist.scheduler import LoadFileScheduling
+
+    class ByFileOrFolder(LoadFileScheduling):
+        def _split_scope(self, nodeid):
+            return "/".join(super()._split_scope(nodeid).split("/")[:2])
+
+    return ByFileOrFolder(config, log) if config.option.dist == "loadfile" else None
+
+
+def pytest_collection_finish():
+    gc.collect()
+    gc.freeze()  # or every later collection would walk through torch's modules
+
+
 def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: not item.nodeid.startswith(LONGEST))
     for item in items:
         if item.get_closest_marker("gpu") and not local.gpus():
             item.add_marker(pytest.mark.skip(reason="needs an NVIDIA GPU"))

@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+from streamlit.components.v2.component_manager import BidiComponentManager
 from streamlit.dataframe_util import convert_arrow_bytes_to_pandas_df
 from streamlit.testing.v1 import AppTest
 
@@ -10,6 +11,8 @@ from perfcore.ui import streamlit_compat
 
 # As the server does: a collection after every run takes longer than the run.
 streamlit_compat.set_server_option("runner.postScriptGC", False)
+# The app has no custom components, and each AppTest would search every installed package for some.
+BidiComponentManager.discover_and_register_components = lambda self, **options: None
 
 APP = str(Path(__file__).parents[1] / "app.py")
 
