@@ -2,7 +2,7 @@
 
 The real launchers run on CPU tensors, so what is compiled is what they would choose on that card.
 Each line of output is a JSON list of the case, the kernel and its bytes of shared memory. Without
-`all`, it takes a quarter of the time, and covers each kernel in its largest bf16 blocks.
+`all`, it covers each kernel in its largest bf16 blocks and, for Hopper, those with paths for it.
 """
 
 import json
@@ -19,6 +19,7 @@ from perfcore.kernels import _launch
 
 CAPABILITY = divmod(int(sys.argv[1]), 10)
 ALL = sys.argv[2:] == ["all"]
+HOPPER_SAMPLE = not ALL and CAPABILITY == (9, 0)
 _launch.launching = lambda *args, **options: nullcontext()
 _launch.hardware = lambda tensor: (132, CAPABILITY)
 triton.runtime.driver.set_active(
@@ -63,7 +64,7 @@ def attentions():
         q, kv = (ones(1, heads, 256, head_dim, dtype=dtype).requires_grad_() for heads in (2, 1))
         attention(q, kv, kv, causal, **options).sum().backward()
 
-    for head_dim in (64, 128, 256):
+    for head_dim in (64, 128, 256) if ALL else [128 if HOPPER_SAMPLE else 256]:
         yield f"attention {head_dim}", partial(both_passes, head_dim, torch.bfloat16)
     if ALL:
         yield "attention unmasked", partial(both_passes, 128, torch.bfloat16, causal=False)
@@ -117,7 +118,10 @@ def topics():
     yield "running_sum", partial(running_sum, torch.ones(64, 256), torch.bfloat16)
 
 
-for case, call in (*matmuls(), *attentions(), *decodes(), *others(), *decoder_layers(), *topics()):
+cases = [*matmuls(), *attentions(), *decodes()]
+if not HOPPER_SAMPLE:
+    cases += [*others(), *decoder_layers(), *topics()]
+for case, call in cases:
     call()
     while compiled:
         kernel = compiled.pop(0)

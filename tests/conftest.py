@@ -13,6 +13,7 @@ from perfcore.runner import lock
 
 if not local.gpus():
     os.environ["TRITON_INTERPRET"] = "1"  # read when a kernel is defined, so before any import
+    os.environ.setdefault("OMP_NUM_THREADS", "1")  # idle threads spin, on the other tests' core
     gc.set_threshold(50_000)  # on a card, a cycle that lingers may hold gigabytes
 os.environ.setdefault("TORCHINDUCTOR_VEC_ISA_OK", "1")  # spares torch.compile its trial builds
 

@@ -2,8 +2,11 @@
 
 from functools import partial
 
+import fast_interpreter
 import pytest
 import torch
+
+fast_interpreter.install()
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 TOLERANCE = {torch.float32: 1e-5, torch.float16: 1e-3, torch.bfloat16: 8e-3}

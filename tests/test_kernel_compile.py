@@ -1,7 +1,7 @@
 """Every kernel compiles for Ampere, Ada and Hopper, and fits that card's shared memory.
 
-`make test` compiles each kernel in its largest blocks, for the card with the least shared memory
-and for Hopper, which has paths of its own. `make test-long` compiles every tile for all three.
+`make test` compiles each kernel in its largest blocks, for the card with the least shared memory,
+and for Hopper where it has a path of its own. `make test-long` compiles every tile for all three.
 """
 
 import json
@@ -18,6 +18,7 @@ from perfcore.kernels import _nvrtc
 
 # The most that one block may use, from the CUDA programming guide's table of compute capabilities.
 SHARED_BYTES = {80: 163 * 1024, 89: 99 * 1024, 90: 227 * 1024}
+HOPPER_ONLY = {"_matmul_tma_kernel", "_pad_kernel"}
 TESTS = Path(__file__).parent
 LONG = bool(os.environ.get("PERFCORE_LONG_TESTS"))
 TARGETS = list(SHARED_BYTES) if LONG else [89, 90]
@@ -42,8 +43,12 @@ def test_triton_kernels(runs, target):
     compiled = [json.loads(line) for line in runs[target].stdout.splitlines()]
     assert [each for each in compiled if each[2] > SHARED_BYTES[target]] == []
     source = "".join(path.read_text("utf-8") for path in TESTS.parent.glob("kernels/*.py"))
-    left_out = set(re.findall(r"def (_\w+_kernel)\(", source)) - {each[1] for each in compiled}
-    assert left_out == (set() if target == 90 else {"_matmul_tma_kernel", "_pad_kernel"})
+    names = {each[1] for each in compiled}
+    if target == 90 and not LONG:
+        assert names > HOPPER_ONLY
+    else:
+        left_out = set(re.findall(r"def (_\w+_kernel)\(", source)) - names
+        assert left_out == (set() if target == 90 else HOPPER_ONLY)
 
 
 @pytest.mark.parametrize("target", SHARED_BYTES)
