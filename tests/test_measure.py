@@ -2,6 +2,8 @@
 
 import time
 from functools import partial
+from itertools import count
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -163,12 +165,15 @@ def test_profile_tables_agree_with_key_averages(op):
 def test_the_host_is_awake_for_a_short_call_that_includes_its_time(
     monkeypatch, call_s, runs, sleeps
 ):
-    calls, slept = [], []
+    calls, slept_s = [], []
+    clock = SimpleNamespace(  # each reading is a millisecond later, however busy the machine is
+        perf_counter=count(0, 1e-3).__next__, monotonic=time.monotonic, sleep=slept_s.append
+    )
+    monkeypatch.setattr(timer, "time", clock)
     monkeypatch.setattr(timer, "throttle_reasons", lambda device: None)
-    monkeypatch.setattr(time, "sleep", slept.append)
-    burst = timer.Burst([lambda: calls.append(sum(range(10_000)))], call_s, "host")
+    burst = timer.Burst([partial(calls.append, None)], call_s, "host")
     timer.sample_bursts([burst], Device("cuda", "card", 2**30))
-    assert (len(calls), bool(slept)) == (runs, sleeps)
+    assert (len(calls), sum(slept_s) > 0) == (runs, sleeps)
 
 
 def test_a_burst_that_fits_in_cache_is_rerun_before_each_sample():

@@ -7,6 +7,7 @@ from page_properties import Screen
 
 from perfcore import sources
 from perfcore.experiments import registry
+from perfcore.experiments.spec import needs_triton
 from perfcore.hardware import local
 from perfcore.results import recorded
 from perfcore.results.types import Measurement
@@ -37,11 +38,15 @@ def test_what_was_not_measured_says_so(page, name, source):
     app = visit(page, unfold=False, experiment=name, source=source)
     kind = source.partition("-")[0] if registry.find(name).recorded else "predicted"
     assert not app.error and not app.warning
-    assert kind in labels(app)[0] and all(
-        each.startswith(kind.capitalize()) for each in subtitles(app)
-    )
-    drawable = (name, source) != ("accumulation", "predicted-t4")  # a T4 has no Triton
-    assert len(charts(app)) == drawable and not app.dataframe  # the rest is folded
+    assert not app.dataframe  # tables are folded
+    if (name, source) == ("accumulation", "predicted-t4"):  # a T4 has no Triton
+        (refusal,) = app.info
+        assert needs_triton(sources.predicted("t4").device) in refusal.value
+        assert not labels(app) and not charts(app)
+    else:
+        (subtitle,) = subtitles(app)
+        assert kind in labels(app)[0] and subtitle.startswith(kind.capitalize())
+        assert len(charts(app)) == 1
 
 
 @no_gpu

@@ -7,14 +7,18 @@ import streamlit as st
 from perfcore.analysis import accuracy
 from perfcore.costmodel.card import BASES, Card
 from perfcore.hardware import catalogue
-from perfcore.results.export import Records
+from perfcore.results.export import Records, provenance_of
 from perfcore.ui.frame.layout import Origin, Page
 
 _CREDIT = (
     "These are errors on public timings that the fits have not seen, from NVIDIA's aiconfigurator "
     "and Georgia Tech's NeuSight. The fp8 and fp4 lines are vLLM's quantised layers."
 )
-_ORIGIN = Origin("predicted", "public timings", lambda: {"source": "public timings"})
+_ORIGIN = Origin(
+    "predicted",
+    "public timings",
+    lambda: provenance_of("predicted", {"name": "the cards with public timings"}, {}, {}),
+)
 
 
 def bases(card: Card) -> Records:

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Mapping
 
 import streamlit as st
-from streamlit.delta_generator import DeltaGenerator
 from streamlit.typing import UploadedFile
 
 from perfcore.errors import PerfcoreError
 from perfcore.ui import streamlit_compat
 from perfcore.ui.frame.messages import literal
+from perfcore.ui.streamlit_compat import DeltaGenerator
 
 File = tuple[str, bytes]  # its name and contents
 
