@@ -101,6 +101,7 @@ class SocketViewer:
             case "new_session" if not message.metadata.run.fragment_ids:
                 self.session_id = self.session_id or message.new_session.initialize.session_id
                 self.elements, self._polls, self._started = {}, {}, True
+                self._finished = False  # a page also reruns by itself, when its job ends
             case "navigation":
                 self._page_hash = message.navigation.page_script_hash
             case "page_info_changed":

@@ -69,7 +69,10 @@ def _socket_viewer(server: Server, number: int, stop: threading.Event) -> Seen:
             viewer.watch(rng.uniform(*_PAUSE_S))
             _drawn(viewer)
             sliders = viewer.find("slider", "N" if "matmul" in link else "")
-            slider = next(each for each in sliders if len(each.options) > 2)
+            slider = next((each for each in sliders if len(each.options) > 2), None)
+            if slider is None:
+                viewer.errors.append(f"no slider on {link.partition('?')[0]}")
+                continue
             value = slider.options[(number + len(seen.redraws_s)) % (len(slider.options) * 3 // 4)]
             started_s = time.monotonic()
             viewer.rerun({"id": slider.id, "string_array_value": {"data": [value]}})
