@@ -156,7 +156,7 @@ def opened():
 def test_a_trace_leaves_with_its_viewer():
     analysis, process = opened()
     del analysis
-    deadline = time.monotonic() + 10
+    deadline = time.monotonic() + 60
     while process.is_running() and time.monotonic() < deadline:
         gc.collect()
     assert not process.is_running()

@@ -4,9 +4,13 @@ import csv
 import json
 import os
 import re
+import time
+from functools import partial
 
 import pytest
 from playwright.sync_api import expect
+
+from perfcore.ui.streamlit_compat import ends_rerun
 
 from .actions import at, box, choose, download, go_to, settled, type_in, unfold, visit
 
@@ -81,6 +85,42 @@ def test_what_is_typed_survives_a_click_elsewhere(page):
     type_in(page, "Elements", "1.5mi")
     at(page, "/fusion", elements=str(3 * 2**19), **source)
     expect(page.get_by_test_id("stSliderThumbValue").first).to_have_text("1536 Ki")
+
+
+def test_a_browser_that_lags_behind_the_server_loses_no_move(page):
+    """It still reports the box that the server has replaced, with the value before the last."""
+    late, redraws_ended = [], []
+
+    def relay(to_browser):
+        def from_server(frame):
+            redraws_ended.append(ends_rerun(frame))
+            if lagging:
+                late.append(partial(to_browser.send, frame))
+            else:
+                to_browser.send(frame)
+
+        to_browser.connect_to_server().on_message(from_server)
+
+    lagging = False
+    page.route_web_socket(re.compile("/stream"), relay)
+    visit(page, f"/matmul?{H100}&size=3072")
+    slider = page.get_by_role("slider").first
+    slider.press("ArrowLeft")
+    at(page, "/matmul", size="2944", source="predicted-h100-sxm")
+    expect(box(page, "Size")).to_have_value("2944")
+    lagging = True
+    for _ in range(2):
+        redraws_ended.clear()
+        slider.press("ArrowLeft")
+        deadline_s = time.monotonic() + 60
+        while not any(redraws_ended):
+            assert time.monotonic() < deadline_s
+            page.wait_for_timeout(20)
+    while late:
+        late.pop(0)()
+    lagging = False
+    at(page, "/matmul", size="2688", source="predicted-h100-sxm")
+    expect(box(page, "Size")).to_have_value("2688")
 
 
 def test_one_press_of_back_undoes_one_change(page):

@@ -23,7 +23,15 @@ def bound(
         count += 1
         key = f"{name}#{count}"
     state[f"{name} widget"] = (count, options)
-    return {"key": key, "on_change": lambda: on_change(st.session_state[key])}
+
+    def report() -> None:
+        # A browser that lags still sends a replaced widget's value. Streamlit has forgotten
+        # that value by then, and takes it for a change.
+        entry, is_replaced = state[key], state[f"{name} widget"][0] != count
+        if entry != value or not is_replaced:
+            on_change(entry)
+
+    return {"key": key, "on_change": report}
 
 
 def choice(
