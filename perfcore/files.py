@@ -32,10 +32,15 @@ _OTHER_FORMATS = {
     b"\x28\xb5\x2f\xfd": "packed with zstd; unpack it first",
     b"\xfd7zXZ": "packed with xz; unpack it first",
     b"BZh9": "packed with bzip2; unpack it first",
-    b"\x80\x04\x95": "a pickle, such as a memory snapshot",
+    **dict.fromkeys(
+        (b"\x80\x02", b"\x80\x03", b"\x80\x04\x95", b"\x80\x05\x95"),
+        "a pickle, such as a memory snapshot; open that at pytorch.org/memory_viz",
+    ),
     b"GGUF\x03": "a GGUF file of weights; give the model's config.json",
-    b"SQLite format": "a database, such as an Nsight Systems export or perfcore's own store",
-    b"NVIDIA Tegra Profiler": "an Nsight Systems report",
+    b"SQLite format": "a database, such as perfcore's own store or an Nsight Systems export; "
+    "open that in Nsight Systems, or record with torch.profiler",
+    b"NVIDIA Tegra Profiler": "an Nsight Systems report; open it there, or record with "
+    "torch.profiler",
     b"version https://git-lfs": "a Git LFS pointer; fetch the file itself",
 }
 

@@ -131,4 +131,7 @@ def merged_words(findings: Iterable[Finding], *, bold: bool = False) -> list[str
     alike: dict[str, list[Finding]] = {}
     for finding in findings:
         alike.setdefault(_sentences(finding, [""], bold), []).append(finding)
-    return [_sentences(same[0], [each.subject for each in same], bold) for same in alike.values()]
+    return [
+        _sentences(same[0], list(dict.fromkeys(each.subject for each in same)), bold)
+        for same in alike.values()
+    ]

@@ -3,6 +3,7 @@ import gzip
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from trace_helpers import back_to_back, document, shapes
@@ -77,7 +78,7 @@ def test_a_searched_table_exports_as_text_for_a_spreadsheet(trace, folder):
     ("words", "cause"),
     [
         (["absent.json"], "No such file"),
-        (["."], "no .json or .json.gz file"),
+        (["empty"], "no .json or .json.gz file"),
         ([__file__], "is not a torch.profiler trace"),
         (["job", "--gpu", "h9000"], "unknown GPU"),
         (["job", "--rank", "7"], "no file is of rank 7"),
@@ -86,6 +87,7 @@ def test_a_searched_table_exports_as_text_for_a_spreadsheet(trace, folder):
     ],
 )
 def test_bad_input_gets_one_line(folder, capsys, words, cause):
+    Path("empty").mkdir()
     assert main(["trace", *words]) == 2
     out, error = capsys.readouterr()
     assert out == "" and cause in error and error.count("\n") == 1

@@ -1,9 +1,11 @@
 """The Profiler page with a viewer's own trace, through AppTest."""
 
 import gc
+import io
 import json
 import time
 import tomllib
+import zipfile
 from pathlib import Path
 
 import page_helpers
@@ -167,3 +169,11 @@ def test_a_killed_reader_is_reported():
     process.kill()
     with pytest.raises(PerfcoreError, match=r"has ended|killed by signal"):
         analysis.window(analysis.labels[0], 0, 1)
+
+
+def test_an_uploaded_archive_opens_as_its_traces():
+    with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
+        for name in ("a.json", "b.json"):
+            archive.writestr(name, document([kernel(10, 5)]))
+    app = upload(visit(), ("job.zip", file.getvalue()))
+    assert app.session_state["trace.analysis"].labels == ["a.json", "b.json"] and not app.error

@@ -12,8 +12,8 @@ from perfcore.api.display import Result
 from perfcore.findings import words
 from perfcore.hardware import catalogue
 from perfcore.results.export import FORMAT_VERSION, Provenance, Records
-from perfcore.traces import document, files
-from perfcore.traces.reader import read_path
+from perfcore.traces import document
+from perfcore.traces.bundles import read_all
 from perfcore.traces.report import Report, Run
 from perfcore.traces.table_names import TABLES
 from perfcore.ui.charts import plots
@@ -90,11 +90,11 @@ class Trace(Result):
 def read_trace(
     path: str | os.PathLike[str], /, *, gpu: str | None = None, rank: int | None = None
 ) -> Trace:
-    """Read a .json or .json.gz file from torch.profiler, or a folder with one for each rank.
+    """Read a .json or .json.gz file from torch.profiler, or a folder or archive of them.
 
     `gpu` names the card for the roofline and the predicted times, in place of the trace's own.
     `rank` picks one of a folder's traces, by default the first.
     """
     card = None if gpu is None else catalogue.key_for(gpu)
-    ranks = Run([read_path(each) for each in files.expand([Path(path)])])
+    ranks = Run(read_all(Path(path)))
     return Trace(ranks.report(ranks.label_of(rank), card))

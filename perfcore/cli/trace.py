@@ -15,9 +15,9 @@ from perfcore.escapes import printable
 from perfcore.hardware import catalogue
 from perfcore.results import export
 from perfcore.traces import document, files
+from perfcore.traces.bundles import read_all
 from perfcore.traces.compare import Comparison, compare, counterpart
 from perfcore.traces.model import Record
-from perfcore.traces.reader import read_path
 from perfcore.traces.report import Report, Run
 from perfcore.traces.table_names import TABLES
 
@@ -40,7 +40,9 @@ class _Progress:
 
 
 def _run(paths: Sequence[Path], progress: _Progress) -> Run:
-    return Run([read_path(path, progress=partial(progress.show, path.name)) for path in paths])
+    files.check_count(len(paths))
+    found = (read_all(p, progress=partial(progress.show, p.name)) for p in dict.fromkeys(paths))
+    return Run([trace for traces in found for trace in traces])
 
 
 def _table(
@@ -82,10 +84,10 @@ def trace(arguments: argparse.Namespace) -> None:
         raise InputError(f"--top must be 1 or more, got {arguments.top}")
     if arguments.json and arguments.search and not arguments.table:
         raise InputError("with --json, --search needs --table")
-    paths = files.expand(arguments.files)
-    earlier = files.expand([arguments.against] if arguments.against else [])
-    eager = files.expand([arguments.eager] if arguments.eager else [])
-    if (out := arguments.out) and out.exists() and any(map(out.samefile, paths + earlier + eager)):
+    paths = arguments.files
+    earlier, eager = ([path] if path else [] for path in (arguments.against, arguments.eager))
+    inputs = files.expand([*paths, *earlier, *eager])
+    if (out := arguments.out) and out.exists() and any(map(out.samefile, inputs)):
         raise InputError(f"cannot write {out}: it is one of the traces")
     progress, change = _Progress(arguments.json), None
     run = _run(paths, progress)

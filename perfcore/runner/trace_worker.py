@@ -6,7 +6,7 @@ from pathlib import Path
 
 from perfcore.errors import InputError
 from perfcore.processes import child
-from perfcore.traces.reader import read_path
+from perfcore.traces.bundles import read_all
 from perfcore.traces.report import Report, Run
 from perfcore.traces.timeline import Timeline, Window
 
@@ -24,7 +24,7 @@ def load(stage: child.Report, files: list[tuple[str, Path]]) -> tuple[list[str],
 
     for number, (label, path) in enumerate(files):
         try:
-            traces.append(read_path(path, label, partial(advance, number)))
+            traces += read_all(path, label, partial(advance, number))
         except InputError as error:
             refusals.append(str(error))
     stage(f"{_READING_SHARE} Analysing")

@@ -130,8 +130,14 @@ def _assemble(label: str, stream: EventStream, collector: Collector, found: list
     )
 
 
-def read(file: BinaryIO, label: str, progress: Progress = lambda share: None) -> Trace:
-    unpacker, collector = Unpacker(file), Collector()
+def read(
+    file: BinaryIO,
+    label: str,
+    progress: Progress = lambda share: None,
+    *,
+    size_bytes: int | None = None,
+) -> Trace:
+    unpacker, collector = Unpacker(file, size_bytes), Collector()
     stream, name = EventStream(unpacker.chunks()), quoted(label, _LONGEST_NAME)
     try:
         count = 0
@@ -144,7 +150,7 @@ def read(file: BinaryIO, label: str, progress: Progress = lambda share: None) ->
         found = notices.about_the_file(unpacker.fault, stream, collector)
         trace = _assemble(label, stream, collector, found)
     except NotATraceError as error:
-        raise InputError(f"{name} is not a torch.profiler trace: {error}") from None
+        raise NotATraceError(f"{name} is not a torch.profiler trace: {error}") from None
     except TooLargeError as error:
         raise InputError(f"{name} {error}") from None
     except MemoryError:

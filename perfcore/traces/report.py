@@ -143,10 +143,23 @@ def _roofline_note(
     return ""
 
 
+def _without_front_ends(traces: Sequence[Trace]) -> tuple[list[Trace], list[str]]:
+    """A server such as vLLM also profiles a process that is no rank and never uses the GPU."""
+    gpu_ranks = {trace.rank for trace in traces if len(trace.gpu)}
+    kept, notices = [], []
+    for trace in traces:
+        if gpu_ranks and not len(trace.gpu) and trace.rank in {None, *gpu_ranks}:
+            notices.append(f"Left out: {quoted(trace.label, 120)} has no GPU work; open it alone.")
+        else:
+            kept.append(trace)
+    return kept, notices
+
+
 class Run:
     """The traces of one job, a file for each rank."""
 
     def __init__(self, traces: Sequence[Trace]) -> None:
+        traces, self._notices = _without_front_ends(traces)
         numbers = [trace.rank for trace in traces]
         ranked = None not in numbers and len(set(numbers)) == len(numbers)
         if ranked:
@@ -172,7 +185,6 @@ class Run:
                 trace, layers, self._gaps[label], self._unprofiled[label]
             )
             self._steps += [{"trace": label} | step for step in steps.step_rows(trace, layers)]
-        self._notices: list[str] = []
         self._straggler: list[Opportunity] = []
         if len(traces) > 1:
             self._across_ranks(

@@ -1,6 +1,7 @@
 """A file's text as UTF-8 chunks, however it was packed. No more than a chunk is held at once."""
 
 import io
+import re
 from collections.abc import Iterator
 from typing import BinaryIO
 
@@ -13,6 +14,9 @@ MAX_UNPACKED_BYTES = 4 * 10**9
 MAX_EVENTS = 15_000_000
 CHUNK_BYTES = 2**20
 
+# XLA's profiler names its processes after devices. Its kernels have no category, and would pass
+# for CPU operators.
+_XLA_PROCESS = re.compile(rb'"name"\s*:\s*"/(?:device:[A-Z]PU|host:CPU|job:\w+/)')
 _GZIP_WINDOW = 31
 _TRAILER_BYTES = 8
 _SURVEY_AFTER_BYTES = 2**26
@@ -53,9 +57,10 @@ def _gathered(parts: Iterator[bytes]) -> Iterator[bytes]:
 
 
 class Unpacker:
-    def __init__(self, file: BinaryIO) -> None:
-        self._file = file
-        self._size_bytes = file.seek(0, io.SEEK_END)
+    def __init__(self, file: BinaryIO, size_bytes: int | None = None) -> None:
+        """An archive's member states its size: seeking in it would unpack the archive again."""
+        self._file, self._may_seek = file, size_bytes is None
+        self._size_bytes = file.seek(0, io.SEEK_END) if size_bytes is None else size_bytes
         file.seek(0)
         self._packed = file.read(len(files.GZIP)) == files.GZIP
         self.fault: str | None = None  # what is wrong with the gzip stream
@@ -110,7 +115,7 @@ class Unpacker:
         total_bytes = 0
         for chunk in self._bytes():
             _check_size(total_bytes := total_bytes + len(chunk), "unpacks to")
-            if total_bytes - len(chunk) < _SURVEY_AFTER_BYTES <= total_bytes:
+            if self._may_seek and total_bytes - len(chunk) < _SURVEY_AFTER_BYTES <= total_bytes:
                 self._survey()  # not sooner, so that a usual trace is unpacked only once
             yield chunk
 
@@ -123,4 +128,6 @@ class Unpacker:
             )
         if what := files.other_format(first):
             raise NotATraceError(f"it is {what}")
+        if _XLA_PROCESS.search(first, 0, _PACKED_BYTES):
+            raise NotATraceError("it is from JAX or TensorFlow; open it in XProf or Perfetto")
         yield from files.as_utf8(first, chunks)

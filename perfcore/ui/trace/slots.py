@@ -9,7 +9,6 @@ from pathlib import Path
 import streamlit as st
 
 from perfcore import units
-from perfcore.errors import InputError
 from perfcore.runner.trace_analysis import Analysis, File
 from perfcore.traces import files
 from perfcore.traces.unpack import MAX_UNPACKED_BYTES
@@ -62,15 +61,10 @@ def named_at_launch() -> list[Path]:
 
 
 def launch_buttons(slot: str) -> None:
-    def open_path(path: Path) -> None:
-        try:
-            open_files([(file.name, file) for file in files.expand([path])], slot)
-        except InputError as error:
-            uploads.refuse(slot, error)
-
     for number, path in enumerate(named_at_launch()):
         label = f"Open {literal(path.name)}"
-        st.button(label, key=f"{slot}.launch.{number}", on_click=open_path, args=(path,))
+        chosen = [(path.name, path)]
+        st.button(label, key=f"{slot}.launch.{number}", on_click=open_files, args=(chosen, slot))
 
 
 def is_ready(analysis: Analysis, slot: str) -> bool:
