@@ -116,6 +116,14 @@ def _family_choices(family, depth, heads, rng):
             "moe_shared_expert_intermediate_size": (size(), ABSENT),
             "moe_latent_size": (size(), None, ABSENT),
         },
+        "qwen3_next": {
+            **delta_net,
+            **routed,
+            "num_experts": (10, 11, ABSENT),
+            "shared_expert_intermediate_size": (size(), ABSENT),
+            "decoder_sparse_step": (1, 2, ABSENT),
+            "mlp_only_layers": ([0], None, ABSENT),
+        },
         "qwen3_5_text": delta_net,
         "qwen3_5_moe_text": {
             **delta_net,

@@ -27,7 +27,7 @@ from perfcore.ui.frame import downloads
 from perfcore.workloads import train_step
 
 pytest.importorskip("transformers")
-HYBRIDS = ("nemotron_h", "qwen3_5")
+HYBRIDS = ("nemotron_h", "qwen3_5", "qwen3_next")
 H100 = sources.predicted("h100-sxm")
 TINY = {"model_type": "llama", "num_hidden_layers": 3, "hidden_size": 32, "vocab_size": 64}
 TINY |= {"num_attention_heads": 2, "intermediate_size": 48}

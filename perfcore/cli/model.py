@@ -25,6 +25,7 @@ from perfcore.llm.configs.text import MAX_BYTES
 
 _CONTEXT = Param("context", "Context", 4096, "Tokens in each sequence", low=1, high=MAX_CONTEXT)
 _BATCH = Param("batch", "Batch", 1, "Sequences", low=1, high=2**24)
+_UNSIZED = f"at most: this is their size in {DTYPE}"
 
 
 def _values(words: Sequence[str]) -> dict[str, int]:
@@ -102,7 +103,7 @@ def _counts(figures: Report) -> str:
     lines = [
         ("parameters", f"{figures.parameters:,}", "tied weights once"),
         ("active parameters", f"{active:,}" if active else units.UNKNOWN, "embeddings included"),
-        ("weights", units.size(figures.weight_bytes), DTYPE),
+        ("weights", units.size(figures.weight_bytes), figures.weight_format or _UNSIZED),
         ("KV cache", units.size(figures.kv_cache_bytes), f"{DTYPE}, {policy}"),
     ]
     if capped:
@@ -121,7 +122,10 @@ def _counts(figures: Report) -> str:
 
 
 def _fit(figures: Report, card: str) -> str:
-    where = f"Predicted for {card} ({units.size(figures.gpu_memory_bytes)}) in {DTYPE}:"
+    stored = figures.weight_format or DTYPE
+    where = f"Predicted for {card} ({units.size(figures.gpu_memory_bytes)}) in {stored}:"
+    if figures.weight_format is None and figures.fits is None:
+        return f"Whether it fits {card} is unknown, because the size of its weights is."
     if figures.weight_bytes > figures.gpu_memory_bytes:
         needed_bytes = figures.predicted_peak_bytes or figures.weight_bytes
         cards = math.ceil(needed_bytes / figures.gpu_memory_bytes)

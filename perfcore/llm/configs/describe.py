@@ -6,9 +6,10 @@ from typing import Any
 
 from perfcore.errors import InputError, quoted
 from perfcore.llm import model as counts
-from perfcore.llm.configs import unknown
-from perfcore.llm.configs.families import WRAPPERS, families
+from perfcore.llm.configs import quantization, unknown
+from perfcore.llm.configs.families import BUILT_AS, TIED_BY_TEXT, WRAPPERS, families
 from perfcore.llm.configs.fields import MAX_CONTEXT, Fields
+from perfcore.llm.configs.linears import linears_of
 from perfcore.llm.configs.loaded import LoadedModel
 from perfcore.llm.configs.text import Config
 from perfcore.llm.model_memory import cache_of
@@ -16,10 +17,19 @@ from perfcore.llm.model_memory import cache_of
 _MAX_PARAMETERS = 10**15
 _MAX_NESTING = 20
 _TIE = "tie_word_embeddings"
+_TEXT_KEYS = ("text_config", "llm_config", "language_config")
 _TOWERS = {"vision_config": "vision tower", "audio_config": "audio encoder"}
 _DRAFT_LAYERS = ("num_nextn_predict_layers", "mtp_num_hidden_layers")
+_QUANTIZATION_KEYS = ("quantization_config", "compression_config")
+# The defaults that a nested config may leave out, but one that stands alone must state.
+_GEMMA3N_SIZES = {
+    "hidden_size": 2048,
+    "num_hidden_layers": 35,
+    "num_attention_heads": 8,
+    "vocab_size": 262_400,
+}
 # Each of these can make transformers import a library, or download and run code.
-_CODE_KEYS = ("auto_map", "custom_pipelines", "quantization_config", "_implementation")
+_CODE_KEYS = ("auto_map", "custom_pipelines", *_QUANTIZATION_KEYS, "_implementation")
 
 
 def _without_code(value: Any, nesting: int = 0) -> Any:
@@ -39,11 +49,20 @@ def _without_code(value: Any, nesting: int = 0) -> Any:
 def _model_type(config: Config) -> str:
     name = config.get("model_type")
     if isinstance(name, str) and name.strip():
-        return name.strip()
+        return BUILT_AS.get(name.strip(), name.strip())
     if name is not None:
         raise InputError(f"model_type must be a family's name, such as llama, got {quoted(name)}")
     if "peft_type" in config:
-        raise InputError("model_type is missing: this is an adapter; give its base model's config")
+        base = config.get("base_model_name_or_path")
+        raise InputError(
+            "this is an adapter, which holds no sizes; give its base model"
+            + (f", {base[:200]!r}" if base and isinstance(base, str) else "")
+        )
+    if {"dim", "n_layers", "n_heads"} <= set(config):
+        raise InputError(
+            "this is a params.json, in Mistral's or Meta's own format; give the config.json of "
+            "the model's transformers version"
+        )
     raise InputError("model_type is missing; it names the family, such as llama")
 
 
@@ -51,13 +70,45 @@ def _left_out(config: Config, text: Config) -> list[str]:
     notices = [f"The {tower} is left out." for key, tower in _TOWERS.items() if key in config]
     if any(text.get(key) for key in _DRAFT_LAYERS):
         notices.append("The layers for multi-token prediction are left out, as in transformers.")
-    if quantization := config.get("quantization_config") or text.get("quantization_config"):
-        method = quantization.get("quant_method") if isinstance(quantization, dict) else None
-        notices.append(
-            f"The checkpoint is quantized{f' as {quoted(method)}' if method else ''}. "
-            "These are its parameters before packing, without scales."
-        )
     return notices
+
+
+def _with_quantization(loaded: LoadedModel, config: Any) -> LoadedModel:
+    method = quantization.method_of(config)
+    linears = linears_of(loaded.model, loaded.family) if loaded.model else loaded.linears
+    notice = f"The checkpoint is quantized as {quoted(method)}"
+    try:
+        packed = quantization.packed_bytes(config, linears)
+        notice += ". Its parameters are counted before packing, without scales."
+    except InputError as error:
+        packed = None
+        notice += f", and its size is unknown: {error}. The size in bf16 is an upper bound."
+    return replace(
+        loaded,
+        quantization=method,
+        packed_bytes=packed,
+        exact=loaded.exact and packed is not None,
+        notices=(*loaded.notices, notice),
+    )
+
+
+def _with_yarn(loaded: LoadedModel, text: Config) -> LoadedModel:
+    """YaRN stretches the context of pretraining. Some configs' limit is already the product."""
+    key = "rope_scaling" if text.get("rope_scaling") else "rope_parameters"
+    rope = text.get(key)
+    if isinstance(rope, dict):
+        rope = rope.get("full_attention", rope)
+    if not isinstance(rope, dict) or not loaded.max_context:
+        return loaded
+    factor = rope.get("factor")
+    if rope.get("rope_type", rope.get("type")) not in ("yarn", "deepseek_yarn") or factor is None:
+        return loaded
+    if not isinstance(factor, int | float) or not 0 < factor <= MAX_CONTEXT:
+        raise InputError(f"{key}.factor must be a positive number, got {quoted(factor)}")
+    fields = Fields(text | rope, {}, {}, f"{key}.")
+    original = fields.optional("original_max_position_embeddings", high=MAX_CONTEXT)
+    stretched = min(int((original or loaded.max_context) * factor), MAX_CONTEXT)
+    return replace(loaded, max_context=max(loaded.max_context, stretched))
 
 
 def _other_class(config: Config, expected: str) -> list[str]:
@@ -87,7 +138,7 @@ def _read(name: str, text: Config, prefix: str, doubts: list[str]) -> LoadedMode
     return LoadedModel(
         name=name,
         family=kind,
-        config_json=json.dumps(text),
+        config_json=json.dumps(text | {"model_type": kind}),
         parameters=parameters,
         active_parameters=counts.active_parameters(model),
         cache=cache_of(model),
@@ -99,10 +150,14 @@ def _read(name: str, text: Config, prefix: str, doubts: list[str]) -> LoadedMode
 
 
 def _read_nested(name: str, kind: str, config: Config, text: Config) -> LoadedModel:
-    """The outer config decides whether the embeddings are tied, since it makes the logits."""
+    """The outer config decides whether the embeddings are tied, since it makes the logits.
+
+    Those of `TIED_BY_TEXT` can tie them, but cannot untie them.
+    """
     outer, inner = Fields(config, {}, {}), Fields(text, {}, {}, "text_config.")
     doubts = []
-    if _TIE in config or kind in WRAPPERS:
+    defers = kind in TIED_BY_TEXT and not outer.flag(_TIE)
+    if (_TIE in config or kind in WRAPPERS) and not defers:
         tied = outer.flag(_TIE) if _TIE in config else WRAPPERS[kind].tied_by_default
         if _TIE in text and inner.flag(_TIE) != tied:
             doubts.append(
@@ -119,13 +174,15 @@ def _read_nested(name: str, kind: str, config: Config, text: Config) -> LoadedMo
 
 
 def _is_described(text: Config) -> bool:
-    return str(text.get("model_type")).strip() in families() and not text.get("per_layer_config")
+    kind = str(text.get("model_type")).strip()
+    return BUILT_AS.get(kind, kind) in families() and not text.get("per_layer_config")
 
 
 def describe(given: Config, name: str, *, described_only: bool = False) -> LoadedModel:
     """`described_only` refuses a family that transformers would have to count."""
     config = _without_code(given)
-    kind, text = _model_type(config), config.get("text_config")
+    text_key = next((key for key in _TEXT_KEYS if config.get(key)), "text_config")
+    kind, text = _model_type(config), config.get(text_key)
     if kind in WRAPPERS:
         if not isinstance(text, dict) or not text:
             raise InputError(f"text_config is missing; {kind} keeps its language model there")
@@ -136,7 +193,16 @@ def describe(given: Config, name: str, *, described_only: bool = False) -> Loade
         loaded = _read_nested(name, kind, config, text)
     elif described_only:
         raise InputError(f"the layers of {quoted(kind)} are not described here")
+    elif isinstance(text, dict) and kind == "gemma3n":  # its vision tower needs timm to be built
+        alone = text | {"model_type": "gemma3n_text", "architectures": None}
+        loaded = unknown.count(name, kind, _GEMMA3N_SIZES | alone)
+    elif isinstance(text, dict) and text_key != "text_config":  # only its own code builds the rest
+        loaded = unknown.count(name, _model_type(text), text)
     else:
         loaded = unknown.count(name, kind, config)
-    left_out = _left_out(given, given["text_config"] if isinstance(text, dict) else given)
-    return replace(loaded, notices=(*loaded.notices, *left_out))
+    inner = given[text_key] if isinstance(text, dict) else given
+    loaded = _with_yarn(replace(loaded, notices=(*loaded.notices, *_left_out(given, inner))), inner)
+    quantized = (part.get(key) for key in _QUANTIZATION_KEYS for part in (given, inner))
+    if found := next(filter(None, quantized), None):
+        return _with_quantization(loaded, found)
+    return loaded

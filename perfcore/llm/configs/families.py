@@ -28,6 +28,7 @@ _READERS = {
     "deepseek_v2": sparse.deepseek_v2,
     "deepseek_v3": sparse.deepseek_v3,
     "nemotron_h": hybrid.nemotron_h,
+    "qwen3_next": hybrid.qwen3_next,
     "qwen3_5_text": hybrid.qwen3_5,
     "qwen3_5_moe_text": hybrid.qwen3_5_moe,
 }
@@ -54,6 +55,18 @@ WRAPPERS = {
     "qwen3_5": Wrapper("qwen3_5_text", False),
     "qwen3_5_moe": Wrapper("qwen3_5_moe_text", False),
 }
+
+# Families that are built by another's code.
+BUILT_AS = {"kimi_k2": "deepseek_v3"}
+
+# Multimodal models whose embeddings are tied if their language model says so, whatever they say.
+TIED_BY_TEXT = frozenset(
+    {
+        "fast_vlm", "glm4v", "glm4v_moe", "glm_ocr", "hunyuan_vl", "internvl_chat", "llava",
+        "llava_next_video", "llava_onevision", "minimax_m3_vl", "paddleocr_vl", "perception_lm",
+        "qwen2_5_vl", "qwen2_vl", "shieldgemma2", "vibevoice", "video_llama_3",
+    }
+)  # fmt: skip
 
 
 @cache

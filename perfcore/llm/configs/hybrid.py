@@ -1,11 +1,12 @@
 """Families in which only some layers attend, and others carry a recurrent state."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from perfcore.dtypes import DTYPES, STORAGE_DTYPES
 from perfcore.errors import InputError
 from perfcore.llm.blocks import Experts, Matrix, Mlp, Recurrent
-from perfcore.llm.configs import parts
+from perfcore.llm.configs import parts, sparse
 from perfcore.llm.configs.fields import Fields
 from perfcore.llm.configs.parts import FULL
 from perfcore.llm.model import Layer, Model
@@ -93,7 +94,7 @@ def _delta_net(fields: Fields) -> Recurrent:
     )
 
 
-def _qwen3_5(fields: Fields, mlp: Mlp | Experts) -> Model:
+def _qwen3_5(fields: Fields, mlp: Callable[[int], Mlp | Experts]) -> Model:
     bias = fields.flag("attention_bias")
     attention = parts.attention(fields, bias=bias, qk_norm=True, own_head_dim=True)
     attention = replace(attention, output_gate=True)
@@ -101,15 +102,23 @@ def _qwen3_5(fields: Fields, mlp: Mlp | Experts) -> Model:
         period = fields.size("full_attention_interval")
         kinds = [_LINEAR if (index + 1) % period else FULL for index in range(fields.depth())]
     mixers = (attention if _MIXERS[kind] == FULL else _delta_net(fields) for kind in kinds)
-    return parts.model(fields, (Layer(mixer, mlp) for mixer in mixers))
+    return parts.model(fields, (Layer(mixer, mlp(index)) for index, mixer in enumerate(mixers)))
 
 
 def qwen3_5(fields: Fields) -> Model:
-    return _qwen3_5(fields, parts.mlp(fields))
+    return _qwen3_5(fields, lambda index: parts.mlp(fields))
 
 
-def qwen3_5_moe(fields: Fields) -> Model:
+def _gated_experts(fields: Fields) -> Experts:
     expert = parts.mlp(fields, "moe_intermediate_size")
     shared = parts.mlp(fields, "shared_expert_intermediate_size")
     experts = parts.experts(fields, "num_experts", expert, shared)
-    return _qwen3_5(fields, replace(experts, extra=(Matrix("shared gate", expert.width, 1),)))
+    return replace(experts, extra=(Matrix("shared gate", expert.width, 1),))
+
+
+def qwen3_5_moe(fields: Fields) -> Model:
+    return _qwen3_5(fields, lambda index: _gated_experts(fields))
+
+
+def qwen3_next(fields: Fields) -> Model:
+    return _qwen3_5(fields, sparse.qwen_mlps(fields, lambda: _gated_experts(fields)))

@@ -20,6 +20,13 @@ FIELDS = {  # what a Llama config calls each size
     "mlp_width": "intermediate_size",
     "vocabulary": "vocab_size",
 }
+# The last two are opened only so that the refusal can say what to give instead.
+_CONFIG_FILES = ("config.json", "adapter_config.json", "params.json")
+_QUANTIZATION_FILES = {
+    "hf_quant_config.json": "modelopt",
+    "quantize_config.json": "gptq",
+    "quant_config.json": "awq",
+}
 
 
 @cache
@@ -62,16 +69,34 @@ def from_hub(name: str) -> LoadedModel:
     return from_text(hub.fetch_config(name), name.strip())
 
 
-def from_path(path: Path) -> LoadedModel:
-    """A config.json, or a folder that holds one."""
-    name = str(path)
+def _parse_file(path: Path, name: str) -> text.Config:
     try:
-        path = path / "config.json" if path.is_dir() else path
         with path.open("rb") as file:
             data = file.read(text.MAX_BYTES + 1)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
-    return from_text(data, name)
+    with _naming(name):
+        return text.parse(data)
+
+
+def from_path(path: Path) -> LoadedModel:
+    """A config.json, or a folder that holds one, with any file beside it on its quantization."""
+    name = str(path)
+    try:
+        if path.is_dir():
+            files = [path / file for file in _CONFIG_FILES]
+            path = next(filter(Path.exists, files), files[0])
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    config = _parse_file(path, name)
+    for file, method in _QUANTIZATION_FILES.items():
+        beside = path.with_name(file)
+        wanted = path.name == "config.json" and not config.get("quantization_config")
+        if wanted and beside.is_file():
+            found = _parse_file(beside, str(beside))
+            config["quantization_config"] = {"quant_method": method} | found
+    with _naming(name):
+        return describe(config, name)
 
 
 def from_sizes(

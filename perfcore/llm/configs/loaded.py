@@ -1,7 +1,9 @@
 """What is known about a model once its config has been read."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
+from perfcore.llm.blocks import Matrix
 from perfcore.llm.model import Model
 from perfcore.llm.model_memory import Cache
 
@@ -20,3 +22,7 @@ class LoadedModel:
     max_context: int | None
     exact: bool
     notices: tuple[str, ...]  # may quote the config, so never render them as Markdown
+    linears: tuple[Matrix, ...] = ()  # by their names in a checkpoint, where `model` is unknown
+    quantization: str | None = None  # the checkpoint's method
+    # The bytes of one copy of each quantized layer, or None if the method is not understood.
+    packed_bytes: Mapping[Matrix, int] | None = field(default_factory=dict, hash=False)

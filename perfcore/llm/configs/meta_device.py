@@ -3,6 +3,7 @@
 import inspect
 import json
 import re
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -11,6 +12,8 @@ from transformers import cache_utils
 from transformers.models.auto import modeling_auto
 
 from perfcore.errors import InputError, first_line, quoted
+from perfcore.llm.blocks import Matrix
+from perfcore.llm.configs.linears import HEAD, without_root
 from perfcore.llm.configs.loaded import LoadedModel
 from perfcore.llm.configs.text import special_float
 from perfcore.llm.model_memory import Cache, CachedLayer
@@ -19,6 +22,9 @@ _PROBE_TOKENS = 3
 _SIZES = ("hidden_size", "num_hidden_layers", "num_attention_heads", "vocab_size")
 _EXPERT_NAME = re.compile(r"expert|moe|router", re.IGNORECASE)
 _PER_TOKEN = ("num_experts_per_tok", "moe_topk", "moe_k", "top_k_experts")
+# Their caches cannot be probed, but are the outputs of their attention's projections.
+_CACHED_AS_PROJECTED = ("gemma3n_text", "gemma4_text", "deepseek_v32", "glm_moe_dsa")
+_ROUTER = re.compile(r"(^|[._])(router|gate)(\.|$)")
 
 
 def _build(given: dict[str, Any]) -> Any:
@@ -97,6 +103,37 @@ def _probe_cache(model: Any, *, has_experts: bool) -> Cache | None:
     return Cache(tuple(layers)) if layers else None
 
 
+def _projected_cache(model: Any) -> Cache:
+    """A layer that reuses another's keys has no projection. Sparse attention adds an index key."""
+    layers = []
+    for layer in model.get_decoder().layers:
+        attention = layer.self_attn
+        if latent := getattr(attention, "kv_a_proj_with_mqa", None):
+            indexer = getattr(attention, "indexer", None)
+            index_key = indexer.wk.out_features if indexer else 0
+            layers.append(CachedLayer(latent.out_features + index_key, None))
+        elif not attention.is_kv_shared_layer:
+            layers.append(CachedLayer(2 * attention.k_proj.out_features, attention.sliding_window))
+    return Cache(tuple(layers))
+
+
+def _linears(model: Any, weights: dict[str, torch.Tensor]) -> Iterator[Matrix]:
+    """The language model's linear layers and stacks of experts, without routers or a tied head."""
+    counted = {id(weight) for weight in weights.values()}
+    for name, weight in model.named_parameters():
+        path, _, leaf = name.rpartition(".")
+        if id(weight) not in counted or _ROUTER.search(path):
+            continue
+        module = model.get_submodule(path)
+        if weight.ndim == 3 and path.endswith("experts"):
+            copies, outputs, inputs = weight.shape
+            yield Matrix(f"{without_root(path)}.0.{leaf}", inputs, outputs, stored=copies)
+        elif weight.ndim == 2 and isinstance(module, torch.nn.Linear):
+            outputs, inputs = weight.shape
+            is_head = module is model.get_output_embeddings()
+            yield Matrix(HEAD if is_head else without_root(path), inputs, outputs)
+
+
 def _count(given: dict[str, Any]) -> LoadedModel:
     model = _build(given)
     config, weights = model.config.get_text_config(), _language_model(model)
@@ -110,7 +147,11 @@ def _count(given: dict[str, Any]) -> LoadedModel:
     elif idle:
         notices.append("Its active parameters are inferred from the names of its weights.")
     try:
-        cache, why = _probe_cache(model, has_experts=bool(idle)), "is not only keys and values"
+        projected = config.model_type in _CACHED_AS_PROJECTED
+        cache = (
+            _projected_cache(model) if projected else _probe_cache(model, has_experts=bool(idle))
+        )
+        why = "is not only keys and values"
     except Exception as error:  # code that branches on a tensor's values cannot run without them
         cache, why = None, f"could not be probed ({first_line(error, 100)})"
     if cache is None:
@@ -129,6 +170,7 @@ def _count(given: dict[str, Any]) -> LoadedModel:
         max_context=max_context if type(max_context) is int and max_context > 0 else None,
         exact=False,
         notices=tuple(notices),
+        linears=tuple(_linears(model, weights)),
     )
 
 

@@ -1,10 +1,12 @@
 """A model's figures at one context and batch on one card, for pages and the command line."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from perfcore.dtypes import DTYPE_BYTES
 from perfcore.errors import InputError
 from perfcore.llm import model as counts
+from perfcore.llm.blocks import Matrix
 from perfcore.llm.configs.fields import MAX_CONTEXT
 from perfcore.llm.configs.loaded import LoadedModel
 from perfcore.llm.inference.memory import Memory, memory_of
@@ -40,6 +42,7 @@ class Report:
     fits: bool | None = None
     largest_batch: int | None = None
     largest_context: int | None = None
+    weight_format: str | None = DTYPE
 
 
 def serving_memory(loaded: LoadedModel, capacity_bytes: int, cache_dtype: str = DTYPE) -> Memory:
@@ -52,6 +55,16 @@ def serving_memory(loaded: LoadedModel, capacity_bytes: int, cache_dtype: str = 
     return Memory(capacity_bytes, weight_bytes, loaded.cache, cache_dtype)
 
 
+def _saved_bytes(loaded: LoadedModel, copies: Callable[[Matrix], float]) -> int:
+    """What the checkpoint's quantization takes off bf16, over so many copies of each layer."""
+    return round(
+        sum(
+            (matrix.inputs * matrix.outputs * DTYPE_BYTES[DTYPE] - packed_bytes) * copies(matrix)
+            for matrix, packed_bytes in (loaded.packed_bytes or {}).items()
+        )
+    )
+
+
 def report(loaded: LoadedModel, context: int, batch: int, gpu_memory_bytes: int) -> Report:
     if context < 1 or batch < 1:
         raise InputError(f"context and batch must be at least 1, got {context} and {batch}")
@@ -59,6 +72,8 @@ def report(loaded: LoadedModel, context: int, batch: int, gpu_memory_bytes: int)
     if loaded.max_context and context > loaded.max_context:
         notices += (f"The context is beyond the model's {loaded.max_context:,} positions.",)
     weight_bytes = loaded.parameters * DTYPE_BYTES[DTYPE]
+    weight_bytes -= _saved_bytes(loaded, lambda matrix: matrix.stored)
+    sized = loaded.packed_bytes is not None
     figures = Report(
         name=loaded.name,
         model_type=loaded.family,
@@ -72,9 +87,10 @@ def report(loaded: LoadedModel, context: int, batch: int, gpu_memory_bytes: int)
         notices=notices,
         gpu_memory_bytes=gpu_memory_bytes,
         fits=False if weight_bytes > gpu_memory_bytes else None,
+        weight_format=(loaded.quantization or DTYPE) if sized else None,
     )
     if cache:
-        memory = serving_memory(loaded, gpu_memory_bytes)
+        memory = replace(serving_memory(loaded, gpu_memory_bytes), weight_bytes=weight_bytes)
         limit = loaded.max_context or MAX_CONTEXT
         figures = replace(
             figures,
@@ -87,11 +103,15 @@ def report(loaded: LoadedModel, context: int, batch: int, gpu_memory_bytes: int)
             largest_batch=memory.largest_batch(context),
             largest_context=memory.largest_context(batch, limit),
         )
+    if not sized and not figures.fits:  # it may well fit as it is stored
+        figures = replace(figures, fits=None)
     if model:
+        saved_bytes = _saved_bytes(loaded, lambda matrix: counts.copies_read(matrix, batch))
+        read_bytes = counts.parameters_read(model, batch) * DTYPE_BYTES[DTYPE] - saved_bytes
         figures = replace(
             figures,
             forward_flops_per_token=counts.forward_flops(model, context) // context,
             decode_flops_per_token=counts.decode_flops(model, context),
-            decode_weight_bytes=counts.parameters_read(model, batch) * DTYPE_BYTES[DTYPE],
+            decode_weight_bytes=read_bytes,
         )
     return figures

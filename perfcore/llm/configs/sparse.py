@@ -1,5 +1,6 @@
 """Families with attention in every layer and a mixture of experts in some or all."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from perfcore.errors import InputError, quoted
@@ -15,7 +16,8 @@ def mixtral(fields: Fields) -> Model:
     return parts.model(fields, (Layer(block, experts) for block in blocks))
 
 
-def qwen3_moe(fields: Fields) -> Model:
+def qwen_mlps(fields: Fields, experts: Callable[[], Experts]) -> Callable[[int], Mlp | Experts]:
+    """Each layer's MLP by its index, in families where some layers may stay dense."""
     dense_layers = fields.raw("mlp_only_layers") or []
     if not isinstance(dense_layers, list) or any(type(n) is not int for n in dense_layers):
         raise InputError(
@@ -30,8 +32,16 @@ def qwen3_moe(fields: Fields) -> Model:
             or (index + 1) % fields.size("decoder_sparse_step")
         ):
             return parts.mlp(fields)
+        return experts()
+
+    return mlp
+
+
+def qwen3_moe(fields: Fields) -> Model:
+    def experts() -> Experts:
         return parts.experts(fields, "num_experts", parts.mlp(fields, "moe_intermediate_size"))
 
+    mlp = qwen_mlps(fields, experts)
     attention = parts.attention(fields, bias=fields.flag("attention_bias"), qk_norm=True)
     window = parts.window(fields) if fields.flag("use_sliding_window") else None
     blocks = parts.uniform(fields, attention, window)

@@ -33,6 +33,7 @@ _STYLES = {
     "deepseek_v2": Style(rejoins_rotary=True),
     "deepseek_v3": Style(rejoins_rotary=True),
     "nemotron_h": Style(rotary_share=0),
+    "qwen3_next": _QWEN3_5,
     "qwen3_5_text": _QWEN3_5,
     "qwen3_5_moe_text": _QWEN3_5,
 }
