@@ -45,16 +45,6 @@ class Report:
     weight_format: str | None = DTYPE
 
 
-def serving_memory(loaded: LoadedModel, capacity_bytes: int, cache_dtype: str = DTYPE) -> Memory:
-    """Of bf16 weights on one card, for a model whose cache is known."""
-    if model := loaded.model:
-        kernels = Kernels(model, Precision(cache=cache_dtype))
-        return memory_of(kernels, model.vocabulary, capacity_bytes)
-    assert loaded.cache is not None
-    weight_bytes = loaded.parameters * DTYPE_BYTES[DTYPE]
-    return Memory(capacity_bytes, weight_bytes, loaded.cache, cache_dtype)
-
-
 def _saved_bytes(loaded: LoadedModel, copies: Callable[[Matrix], float]) -> int:
     """What the checkpoint's quantization takes off bf16, over so many copies of each layer."""
     return round(
@@ -65,14 +55,27 @@ def _saved_bytes(loaded: LoadedModel, copies: Callable[[Matrix], float]) -> int:
     )
 
 
+def _stored_bytes(loaded: LoadedModel) -> int:
+    return loaded.parameters * DTYPE_BYTES[DTYPE] - _saved_bytes(loaded, lambda m: m.stored)
+
+
+def serving_memory(loaded: LoadedModel, capacity_bytes: int, cache_dtype: str = DTYPE) -> Memory:
+    """Of the weights as they are stored, on one card, for a model whose cache is known."""
+    if model := loaded.model:
+        kernels = Kernels(model, Precision(cache=cache_dtype))
+        memory = memory_of(kernels, model.vocabulary, capacity_bytes)
+        return replace(memory, weight_bytes=_stored_bytes(loaded))
+    assert loaded.cache is not None
+    return Memory(capacity_bytes, _stored_bytes(loaded), loaded.cache, cache_dtype)
+
+
 def report(loaded: LoadedModel, context: int, batch: int, gpu_memory_bytes: int) -> Report:
     if context < 1 or batch < 1:
         raise InputError(f"context and batch must be at least 1, got {context} and {batch}")
     notices, cache, model = loaded.notices, loaded.cache, loaded.model
     if loaded.max_context and context > loaded.max_context:
         notices += (f"The context is beyond the model's {loaded.max_context:,} positions.",)
-    weight_bytes = loaded.parameters * DTYPE_BYTES[DTYPE]
-    weight_bytes -= _saved_bytes(loaded, lambda matrix: matrix.stored)
+    weight_bytes = _stored_bytes(loaded)
     sized = loaded.packed_bytes is not None
     figures = Report(
         name=loaded.name,
@@ -90,7 +93,7 @@ def report(loaded: LoadedModel, context: int, batch: int, gpu_memory_bytes: int)
         weight_format=(loaded.quantization or DTYPE) if sized else None,
     )
     if cache:
-        memory = replace(serving_memory(loaded, gpu_memory_bytes), weight_bytes=weight_bytes)
+        memory = serving_memory(loaded, gpu_memory_bytes)
         limit = loaded.max_context or MAX_CONTEXT
         figures = replace(
             figures,

@@ -86,12 +86,12 @@ def _headline(record: Record) -> Iterator[Metric]:
 def _finding(record: Record) -> Finding:
     if record["weight_bytes"] > record["card_bytes"]:
         cause = "weights do not fit"
-        detail = "**The bf16 weights take {weight_bytes}, more than the card's {card_bytes}.**"
+        detail = "**The weights take {weight_bytes}, more than the card's {card_bytes}.**"
     else:
         cause = "fits" if record["peak_memory_bytes"] <= record["card_bytes"] else "does not fit"
         detail = (
             f"**This batch {cause}**: its peak memory is {{peak_memory_bytes}} on a card of "
-            "{card_bytes}. The bf16 weights take {weight_bytes}, and with the runtime and "
+            "{card_bytes}. The weights take {weight_bytes}, and with the runtime and "
             "activations they leave {room_for_the_cache_bytes} of room."
         )
     return Finding("This batch", cause, detail=detail, figures=record)
