@@ -1,6 +1,7 @@
 import gc
 import os
 import sys
+from collections import Counter
 from functools import partial
 
 import pytest
@@ -43,7 +44,21 @@ def pytest_collection_finish():
     gc.freeze()  # or every later collection would walk through torch's modules
 
 
+def left_for_the_long_run(items):
+    seen = Counter()
+    for item in items:
+        if item.get_closest_marker("grid") and not (local.gpus() or item.get_closest_marker("gpu")):
+            seen[item.function] += 1
+            if seen[item.function] % 2 == 0:
+                yield item
+        elif item.get_closest_marker("long"):
+            yield item
+
+
 def pytest_collection_modifyitems(items):
+    if not os.environ.get("PERFCORE_LONG_TESTS"):
+        for item in left_for_the_long_run(items):
+            item.add_marker(pytest.mark.skip(reason="`make test-long` runs it"))
     items.sort(key=lambda item: not item.nodeid.startswith(LONGEST))
     for item in items:
         if item.get_closest_marker("gpu") and not local.gpus():

@@ -41,6 +41,7 @@ def test_calibration_finds_the_cards_constants_and_predictions_follow(pretend, c
     assert len(used["notes"]) == 1 and after["calibration"]["notes"] == []
 
 
+@pytest.mark.long
 def test_another_architectures_card_is_calibrated_from_that_architectures_fit(pretend, capsys):
     gpu, usual = pretend(), sources.predicted("l40s").card()
     gpu.device = replace(usual.device, name="NVIDIA L40S", l2_bytes=usual.l2_bytes, uuid="GPU-ada")
@@ -89,6 +90,7 @@ def test_a_disturbed_calibration_says_so_and_replaces_nothing(calibrated, capsys
     assert path.read_bytes() == good
 
 
+@pytest.mark.long
 def test_a_flawed_one_is_kept_only_for_lack_of_a_good_one(pretend, capsys):
     gpu = pretend()
     gpu.changes = {"throttle": ["power cap"]}
@@ -182,6 +184,7 @@ def test_bad_input_gets_one_line(capsys, words, cause):
     assert cause in line
 
 
+@pytest.mark.long
 def test_one_failed_dtype_leaves_the_rest_to_be_calibrated(pretend, capsys):
     gpu = pretend("NVIDIA H100 NVL", **SLOWER)
     gpu.failing = ("fp8",)

@@ -50,6 +50,7 @@ def stepped(**given):
         {"precision": "fp32", "attention": "eager", "accumulation": 2},
     ],
 )
+@pytest.mark.grid
 def test_a_real_step_is_timed(given):
     result = stepped(**given)
     assert (result.status, result.reason) == ("ok", None) and result.time_s > 0

@@ -158,6 +158,7 @@ def test_gloo_ranks_give_checked_times_and_survive_a_death_and_a_hang(monkeypatc
         local_ring.close()
 
 
+@pytest.mark.long
 def test_the_worker_prices_the_link_from_its_probes():
     source = sources.live(CPU)
     if not source.has_ceilings:
@@ -182,6 +183,7 @@ def torchrun(sizes):
 
 
 @pytest.mark.skipif(not any(psutil.Process().num_ctx_switches()), reason="no count of switches")
+@pytest.mark.long
 def test_under_torchrun_a_death_costs_only_the_unfinished_points():
     job, deadline_s = torchrun("4:20000:4"), time.monotonic() + 100
 

@@ -84,6 +84,7 @@ def both(family, capacity):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.grid
 def test_its_logits_are_transformers(family):
     theirs, ours = both(family, capacity=9)
     tokens = torch.randint(SMALL["vocab_size"], (2, 7), device=DEVICE)

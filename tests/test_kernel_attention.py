@@ -47,6 +47,7 @@ def assert_within_twice_pytorchs_error(tensors, causal, tma=True):
 @pytest.mark.parametrize(
     "shape", [(2, 1, 131, 64), ON_GPU((6, 2, 256, 40)), (1, 1, 200, 128)], ids=str
 )
+@pytest.mark.grid
 def test_output_and_gradients(shape, dtype, causal):
     assert_within_twice_pytorchs_error(operands(*shape, dtype), causal)
 
@@ -54,6 +55,7 @@ def test_output_and_gradients(shape, dtype, causal):
 @masks
 @halves
 @pytest.mark.parametrize("shape", [(4, 2, 70, 64), ON_GPU((1, 1, 200, 128))], ids=str)
+@pytest.mark.grid
 def test_as_on_a_card_without_tma(shape, dtype, causal):
     assert_within_twice_pytorchs_error(operands(*shape, dtype), causal, tma=False)
 
@@ -70,6 +72,7 @@ def summed_in_order(a, b, dtype):
 
 
 @dtypes
+@pytest.mark.grid
 def test_large_logits(dtype, monkeypatch):
     # The backward pass needs K·Qᵀ to round as Q·Kᵀ did, which the interpreter's BLAS may not.
     monkeypatch.setattr("numpy.matmul", summed_in_order)
@@ -117,6 +120,7 @@ def test_heads_that_tma_cannot_address_and_no_autograd():
 
 @masks
 @halves
+@pytest.mark.grid
 def test_packed_sequences_attend_only_to_themselves(dtype, causal):
     lengths = [70, 1, 0, 29]
 

@@ -36,6 +36,7 @@ def test_matmul_as_on_a_card_without_tma(m, n, k, dtype):
 @pytest.mark.parametrize("tma", [True, False])
 @pytest.mark.parametrize("n", [520, 515])
 @pytest.mark.parametrize("tile", TILE_SPEEDS, ids=str)
+@pytest.mark.grid
 def test_every_tile_shape(tile, n, tma):
     a, b = randn(300, 130, dtype=torch.float16), randn(n, 130, dtype=torch.float16).T
     assert_near(matmul(a, b, tile=tile, tma=tma), a.double() @ b.double())

@@ -15,6 +15,7 @@ TINY_SWEEP = {"start": 32, "stop": 64, "step": 32, "size": 64, "variants": "torc
 
 
 @pytest.mark.parametrize("page", PAGES)
+@pytest.mark.grid
 def test_a_page_measures_by_itself(page, monkeypatch):
     # torch.compile has its own test; here it would only add half a minute.
     query = {"fusion": {"variants": "eager,builtin"}, "matmul": TINY_SWEEP}.get(page, {})

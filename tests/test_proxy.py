@@ -174,6 +174,7 @@ def test_the_form_upload_and_download_through_a_proxy_that_strips_the_path(site,
     assert site.hosts_contacted() == []
 
 
+@pytest.mark.long
 def test_the_printed_link_through_a_proxy_that_keeps_the_path(site, page):
     assert site.link.startswith(f"{site.url}?token=")
     with site.proxy(strips=False):

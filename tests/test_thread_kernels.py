@@ -123,6 +123,7 @@ def test_reads_are_as_wide_and_as_many_as_the_models_take_them_to_be(capability,
 @pytest.mark.parametrize(
     ("dtype", "rows", "cols"), [("fp16", 1, 1), ("bf16", 1, 4), ("fp32", 4, 4), ("fp16", 8, 8)]
 )
+@pytest.mark.grid
 def test_a_tile_stays_in_registers_and_loads_what_its_formula_says(
     dtype, rows, cols, capability, tmp_path
 ):

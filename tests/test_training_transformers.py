@@ -58,5 +58,6 @@ def error(config, setup):
 
 @pytest.mark.parametrize("seed", range(SEEDS))
 @pytest.mark.parametrize("family", CHECKED)
+@pytest.mark.grid
 def test_peak_memory_is_within_3_percent_of_a_real_step(family, seed):
     assert abs(error(*draw(family, seed))) < 0.03

@@ -68,6 +68,7 @@ def living(processes):
         ("chatter", "stopped at the point's limit of 1 s, while compiling the endless kernel"),
     ],
 )
+@pytest.mark.grid
 def test_a_fault_costs_its_variant_only(source, monkeypatch, fault, reason):
     monkeypatch.setattr(queue.limits, "point_s", limit_s)
     found = outcomes(source, matmul(fault))

@@ -152,6 +152,7 @@ def test_one_press_of_back_undoes_one_change(page):
     expect(page.get_by_role("combobox", name="Model")).to_have_value("mixtral-8x7b")
 
 
+@pytest.mark.long
 def test_the_example_plugin(page):
     visit(page, f"/your_code?{H100}")
     expect(page.get_by_text("201 MB moved")).to_be_visible()
