@@ -94,8 +94,11 @@ def summarise(trace: Trace, layers: Layers, gaps: Gaps, unprofiled: Unprofiled) 
 def verdict(trace: Trace, summary: Summary) -> Finding | None:
     if not ((wall_s := summary.wall_s) and summary.limit):
         return None
+    said = _VERDICTS[summary.limit]
+    if slowed := wall_s - summary.unprofiled_wall_s > _NOTED_SHARE * wall_s:
+        said = said.replace(": ", " without the profiler: as profiled, ", 1)
     found = Finding("The GPU", "verdict").with_detail(
-        _VERDICTS[summary.limit],
+        said,
         wall_s=wall_s,
         span="from its first work to its last" if wall_s == summary.gpu_span_s else "profiled",
         compute_share=summary.compute_s / wall_s,
@@ -104,10 +107,10 @@ def verdict(trace: Trace, summary: Summary) -> Finding | None:
         copies_share=summary.exposed_copy_s / wall_s,
         gaps_share=(summary.idle_s - summary.waiting_for_host_s) / wall_s,
     )
-    if wall_s - summary.unprofiled_wall_s > _NOTED_SHARE * wall_s:
+    if slowed:
         found = found.with_detail(
             "The profiler itself cost the host about {overhead_s}. Without it, the GPU would wait "
-            "about {waiting_s} of {unprofiled_s}, and the limit and the gains allow for that.",
+            "about {waiting_s} of {unprofiled_s}, and the gains allow for that.",
             overhead_s=summary.profiler_overhead_s,
             waiting_s=summary.unprofiled_waiting_for_host_s,
             unprofiled_s=summary.unprofiled_wall_s,
