@@ -109,7 +109,7 @@ def _settings(params: Mapping[str, Any]) -> str:
     return " ".join(f"{name}={value!s:.40}" for name, value in params.items())
 
 
-def _word(name: str, value: object) -> str:
+def word(name: str, value: object) -> str:
     """As the command line has it."""
     values = value if isinstance(value, Collection) and not isinstance(value, str) else [value]
     if not 0 < len(values) <= MAX_POINTS:
@@ -125,7 +125,7 @@ def _request(
 ) -> Namespace:
     return Namespace(
         experiment=experiment,
-        values=[_word(name, value) for name, value in params.items()],
+        values=[word(name, value) for name, value in params.items()],
         variants=variants if variants is None or isinstance(variants, str) else ",".join(variants),
         plugin=[] if plugin is None else [Path(plugin)],
         points=None,

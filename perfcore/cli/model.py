@@ -51,7 +51,7 @@ def _card(name: str | None) -> tuple[str, str, int]:
     return sheet.key, sheet.label, sheet.memory_bytes
 
 
-def _find(source: str) -> LoadedModel:
+def find_model(source: str) -> LoadedModel:
     """A path comes before a preset, and a mistyped path is not sent to the Hub."""
     if source == "-":
         return load.from_text(sys.stdin.buffer.read(MAX_BYTES + 1), "standard input")
@@ -144,7 +144,7 @@ def _fit(figures: Report, card: str) -> str:
 def model(arguments: argparse.Namespace) -> None:
     values = _values(arguments.values)
     gpu, card, memory_bytes = _card(arguments.gpu)
-    loaded = _find(arguments.source)
+    loaded = find_model(arguments.source)
     context = values.get("context", min(_CONTEXT.default, loaded.max_context or MAX_CONTEXT))
     figures = report(loaded, context, values.get("batch", _BATCH.default), memory_bytes)
     if arguments.json:

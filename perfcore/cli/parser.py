@@ -259,6 +259,18 @@ def _add_models(commands: Any) -> None:
     model.shared("gpu", "json")
 
 
+def _plan_command(commands: Any, name: str, about: str) -> _Parser:
+    """A command that takes a language model and a grid of settings; see `plans.py`."""
+    plan = _command(commands, name, f"{name}:{name}", about)
+    about = "as for `perfcore model`; leave it out if --points has a model column"
+    plan.add_argument("model", nargs="?", metavar="MODEL", help=about)
+    plan.words("name=value", "a setting: 8, a list 8,16 or an inclusive range 8:64:8")
+    plan.add_argument("--points", **_FILE, help="CSV of settings, by column")
+    plan.flag("--ignore-extra-columns", "skip columns that name no setting")
+    plan.shared("gpu", "out", "json")
+    return plan
+
+
 def _parser() -> _Parser:
     parser = _Parser(prog="perfcore", description="GPU measurements beside roofline predictions.")
     parser.add_argument("--version", action="version", version=__version__)

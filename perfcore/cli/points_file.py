@@ -2,11 +2,12 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
 from pathlib import Path
 
 from perfcore import files, tabular
 from perfcore.errors import InputError, quoted
-from perfcore.experiments.spec import Experiment
+from perfcore.experiments.spec import Param
 from perfcore.results.types import Params
 
 _MAX_BYTES = 5_000_000
@@ -22,9 +23,9 @@ def _plain_number(cell: str) -> str:
 
 
 def _points(
-    text: str, experiment: Experiment, most_points: int, ignore_extra: bool
+    text: str, known: Sequence[Param], most_points: int, ignore_extra: bool
 ) -> dict[int, Params]:
-    params = {param.name: param for param in experiment.params}
+    params = {param.name: param for param in known}
     header, rows, _ = tabular.read([unicodedata.normalize("NFKC", text)], params)  # plain spaces
     if not header:
         raise InputError(f"it has no header line that names any of {', '.join(params)}")
@@ -51,10 +52,10 @@ def _points(
 
 
 def read_points_file(
-    path: Path, experiment: Experiment, most_points: int, ignore_extra: bool
+    path: Path, params: Sequence[Param], most_points: int, ignore_extra: bool
 ) -> dict[str, Params]:
     """Each line's values as text, keyed by a prefix that locates the line in a message."""
     with files.opened(path) as file:
         text = "".join(files.pieces(file, _MAX_BYTES))
-        points = _points(text, experiment, most_points, ignore_extra)
+        points = _points(text, params, most_points, ignore_extra)
     return {f"{path}, line {number}: ": point for number, point in points.items()}

@@ -195,10 +195,10 @@ class Experiment:
         return lacking or self.unsupported(case)
 
     def param(self, name: str) -> Param:
-        return _named(self.params, name, f"{self.name} has no parameter")
+        return named(self.params, name, f"{self.name} has no parameter")
 
     def variant(self, name: str) -> Variant:
-        return _named(self.variants, name, f"{self.name} has no variant")
+        return named(self.variants, name, f"{self.name} has no variant")
 
     def choose_variants(self, names: Iterable[str] | None = None) -> tuple[str, ...]:
         if names is None:
@@ -222,7 +222,7 @@ class Experiment:
 _Named = TypeVar("_Named", Param, Variant)
 
 
-def _named(items: Iterable[_Named], name: str, complaint: str) -> _Named:
+def named(items: Iterable[_Named], name: str, complaint: str) -> _Named:
     for item in items:
         if item.name == name.strip().lower():
             return item
