@@ -1,9 +1,11 @@
-"""The source files whose change makes an experiment's stored timings stale."""
+"""The source files that an experiment times: a change to one makes its stored timings stale."""
 
 import ast
 from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
+from textwrap import dedent
+from typing import Any, NamedTuple
 
 PACKAGE = Path(__file__).parents[1]
 
@@ -31,3 +33,22 @@ def reached_from(files: Iterable[str]) -> list[str]:
     while more := {name for file in found for name in _named_in(file)} - found:
         found |= more
     return sorted(found)
+
+
+class Excerpt(NamedTuple):
+    file: str
+    line: int
+    text: str
+
+
+def excerpt(file: str, name: str, *, signature: bool = True) -> Excerpt:
+    """A function of the package, such as `Matmul.bind` of `workloads/matmul.py`, read without
+    importing it. Without its `signature`, it is the body that follows the docstring."""
+    text = (PACKAGE / file).read_text("utf-8")
+    node: Any = ast.parse(text)
+    for part in name.split("."):
+        node = {getattr(each, "name", ""): each for each in node.body}[part]
+    first = min(each.lineno for each in (node, *node.decorator_list))
+    if not signature:
+        first = node.body[bool(ast.get_docstring(node))].lineno
+    return Excerpt(file, first, dedent("\n".join(text.splitlines()[first - 1 : node.end_lineno])))
