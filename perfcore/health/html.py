@@ -5,32 +5,15 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-import jinja2
-
-from perfcore import __version__, units
+from perfcore import html_report
 from perfcore.health.check import LABELS, Check
 from perfcore.health.report import Report
 from perfcore.health.speed_checks import NAMES
 
-_FOLDER = Path(__file__).with_name("templates")
-
 
 @cache
 def _parts() -> Any:
-    """The template's macros. They escape every value that they are given."""
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(_FOLDER),
-        autoescape=True,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        undefined=jinja2.StrictUndefined,
-    )
-    environment.globals.update(units=units, labels=LABELS, names=NAMES, version=__version__)
-    return environment.get_template("report.html").module
-
-
-def style() -> str:
-    return str(_parts().style())
+    return html_report.macros(Path(__file__).with_name("report.html"), labels=LABELS, names=NAMES)
 
 
 def verdict(report: Report) -> str:
@@ -42,7 +25,7 @@ def details(report: Report) -> str:
 
 
 def checks_table(checks: Sequence[Check]) -> str:
-    return f'<div class="health">{_parts().checks(checks)}</div>'
+    return f'<div class="report">{_parts().checks(checks)}</div>'
 
 
 def document(report: Report) -> str:
