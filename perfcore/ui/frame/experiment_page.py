@@ -11,7 +11,7 @@ from perfcore.hardware import catalogue, local
 from perfcore.results import recorded
 from perfcore.results.calibrations import Calibration
 from perfcore.results.types import LOADS, Params, Point, result_key
-from perfcore.sources import LiveSource, RecordedSource, predicted
+from perfcore.sources import LiveSource, RecordedSource, Source, predicted
 from perfcore.ui.frame.experiment_controls import ExperimentControls
 from perfcore.ui.frame.jobs import Jobs
 from perfcore.ui.frame.layout import Page
@@ -31,6 +31,17 @@ _LOAD = Param(
 )
 
 
+def source_for(experiment: Experiment, chosen: Source, *, needs_gpu: bool) -> tuple[Source, str]:
+    """The viewer's source, or another one and why."""
+    if chosen.kind == "recorded" and not recorded.has(chosen.gpu, experiment.name):
+        return predicted(chosen.gpu), "This card's recording does not hold this experiment."
+    if needs_gpu and not chosen.device.is_gpu:
+        gpu = catalogue.DEFAULT_GPU
+        other = RecordedSource(gpu) if recorded.has(gpu, experiment.name) else predicted(gpu)
+        return other, "This needs a GPU, so another card stands in for the CPU."
+    return chosen, ""
+
+
 class ExperimentPage(Page):
     controls: ExperimentControls
 
@@ -48,14 +59,9 @@ class ExperimentPage(Page):
         super().__init__(experiment.name, title, question, tabs=tabs)
         self._variants, self._load = experiment.choose_variants(), "burst"
         self._is_recorded = recorded.has(catalogue.DEFAULT_GPU, experiment.name)
-        why = ""
-        if self.source.kind == "recorded" and not recorded.has(self.source.gpu, experiment.name):
-            self.use(predicted(self.source.gpu))
-            why = "This card's recording does not hold this experiment."
-        elif needs_gpu and not self.source.device.is_gpu:
-            gpu = catalogue.DEFAULT_GPU
-            self.use(RecordedSource(gpu) if self._is_recorded else predicted(gpu))
-            why = "This needs a GPU, so another card stands in for the CPU."
+        source, why = source_for(experiment, self.source, needs_gpu=needs_gpu)
+        if why:
+            self.use(source)
         self.on_gpu = self.source.device.is_gpu
         self._describe_source(why)
 
