@@ -1,0 +1,1 @@
+"""Lessons: a guess first, then the roofline, the prediction and the measurement."""

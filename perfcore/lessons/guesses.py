@@ -1,0 +1,76 @@
+"""A typed guess as a number in base units."""
+
+import re
+
+from perfcore import units
+from perfcore.errors import InputError
+from perfcore.lessons.lesson import Unit
+
+LONGEST_GUESS = 40
+_RANGE = (1e-12, 1e15)
+_FILLER = re.compile(r"^(about|around|roughly|maybe|~|≈|=|\+|x|×|\s)+|[.!?\s]+$")
+_GUESS = re.compile(r"(?P<digits>[0-9.,][0-9.,'_ ]*?)(?P<power>e[+-]?[0-9]{1,3})?\s*(?P<unit>\D*)")
+_GROUPED = re.compile(r"[1-9][0-9]{0,2}([,'_ ])[0-9]{3}(\1[0-9]{3})*(\.[0-9]*)?")
+_MULTIPLES = {"": 1.0, "k": 1e3, "ki": 2.0**10, "thousand": 1e3, "m": 1e6, "million": 1e6}
+# What may follow the digits, less any plural s. So "ms" is "m", and "s" needs no entry of its own.
+_SECONDS = {"": 1.0, "sec": 1.0, "second": 1.0, "m": 1e-3, "msec": 1e-3, "millisecond": 1e-3}
+_SECONDS |= dict.fromkeys(("u", "µ", "μ", "usec", "microsecond"), 1e-6)
+_SECONDS |= {"n": 1e-9, "nanosecond": 1e-9}
+_WORDS = {
+    "ratio": r"(x|×|times|-?fold)? ?(as long|as fast|longer|faster|slower)?",
+    "share": r"%|per ?cent",
+}
+# How to type one. No example may be near a lesson's answer.
+HOW = {
+    "time": "in µs, or with a unit such as ms",
+    "ratio": "as a factor",
+    "count": "as a number",
+    "share": "in percent",
+}
+
+
+def _digits(text: str) -> str:
+    """1,500 and 1 500 have a thousands group, and 1,5 has a decimal comma."""
+    if grouped := _GROUPED.fullmatch(text):
+        return text.replace(grouped[1], "")
+    return text.replace(",", ".")
+
+
+def _scale(ending: str, unit: Unit, noun: str) -> float | None:
+    if unit == "time":
+        if ending in ("m", "u", "n"):  # minutes, or a slip
+            return None
+        return _SECONDS.get(ending.removesuffix("s")) if ending else 1e-6
+    words = _WORDS.get(unit, f"{re.escape(noun)}s?|launch(es)?")
+    scale = _MULTIPLES.get(re.sub(f"({words})$", "", ending).strip())
+    return scale and (scale / 100 if unit == "share" else scale)
+
+
+def read(text: str, unit: Unit, noun: str = "") -> float:
+    """`noun` is what a count is of. The error's message is a hint, which does not quote `text`."""
+    text, how = _FILLER.sub("", " ".join(text[: 2 * LONGEST_GUESS].lower().split())), HOW[unit]
+    if not text:
+        raise InputError(f"Type a guess first, {how}. A rough one will do.")
+    if text[0] in "-−":
+        raise InputError(f"The answer is above zero. Type it {how}.")
+    try:
+        found = _GUESS.fullmatch(text) if len(text) <= LONGEST_GUESS else None
+        value = float(_digits(found["digits"].strip()) + (found["power"] or "") if found else "")
+    except ValueError:
+        raise InputError(f"That is not one number. Type it in digits, {how}.") from None
+    assert found
+    if (scale := _scale(found["unit"], unit, noun)) is None:
+        raise InputError(f"That unit does not fit the question. Type your guess {how}.")
+    if not value:
+        raise InputError(f"The answer is above zero. Type it {how}.")
+    if not _RANGE[0] <= value * scale <= _RANGE[1]:
+        raise InputError(f"That is far outside what a computer does. Type your guess {how}.")
+    return value * scale
+
+
+def shown(value: float, unit: Unit) -> str:
+    if unit == "time":
+        return units.duration(value)
+    if unit == "share":
+        return f"{units.number(100 * value)}%"
+    return units.times(value) if unit == "ratio" and value >= 0.1 else units.number(value)
