@@ -13,6 +13,8 @@ from perfcore.ui.experiment_view import show_page
 def main() -> None:
     pages = {
         "": [
+            st.Page("pages/overview.py", title="Overview", default=True),
+            st.Page("pages/learn.py", title="Learn"),
             st.Page("pages/profiler.py", title="Profiler"),
             st.Page("pages/matmul.py", title="Matmul"),
             st.Page("pages/fusion.py", title="Fusion"),
@@ -37,7 +39,6 @@ def main() -> None:
             st.Page("pages/runs.py", title="Runs"),
         ],
         "Your GPU": [
-            st.Page("pages/overview.py", title="Overview", default=True),
             st.Page("pages/health.py", title="Health"),
             st.Page("pages/accuracy.py", title="Accuracy"),
         ],

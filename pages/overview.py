@@ -12,7 +12,7 @@ from perfcore.ui.charts.roofline import roofline_chart
 from perfcore.ui.frame.experiment_page import ExperimentPage
 from perfcore.ui.frame.layout import Origin
 from perfcore.ui.frame.view import View
-from perfcore.ui.overview import ceilings, device, questions
+from perfcore.ui.overview import ceilings, device, ways_in
 
 INTENSITY = Param(
     "intensity",
@@ -32,7 +32,7 @@ source, controls = page.source, page.controls
 available = tuple(dtype for dtype in DTYPE.choices if not source.device.lacks(dtype))
 dtype = controls.choice(replace(DTYPE, choices=available, help="The roof to read"))
 intensity = controls.number(INTENSITY, doublings(1, 4096))
-questions.show()
+ways_in.show(source)
 calibration_offer.show(source)
 
 

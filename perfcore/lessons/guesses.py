@@ -1,10 +1,12 @@
 """A typed guess as a number in base units."""
 
 import re
+from typing import Literal
 
 from perfcore import units
 from perfcore.errors import InputError
-from perfcore.lessons.lesson import Unit
+
+Unit = Literal["time", "ratio", "count", "share"]
 
 LONGEST_GUESS = 40
 _RANGE = (1e-12, 1e15)
@@ -18,9 +20,9 @@ _SECONDS |= dict.fromkeys(("u", "µ", "μ", "usec", "microsecond"), 1e-6)
 _SECONDS |= {"n": 1e-9, "nanosecond": 1e-9}
 _WORDS = {
     "ratio": r"(x|×|times|-?fold)? ?(as long|as fast|longer|faster|slower)?",
+    "count": r"(kernel|operator|op|token)s?|launch(es)?",
     "share": r"%|per ?cent",
 }
-# How to type one. No example may be near a lesson's answer.
 HOW = {
     "time": "in µs, or with a unit such as ms",
     "ratio": "as a factor",
@@ -36,18 +38,17 @@ def _digits(text: str) -> str:
     return text.replace(",", ".")
 
 
-def _scale(ending: str, unit: Unit, noun: str) -> float | None:
+def _scale(ending: str, unit: Unit) -> float | None:
     if unit == "time":
         if ending in ("m", "u", "n"):  # minutes, or a slip
             return None
         return _SECONDS.get(ending.removesuffix("s")) if ending else 1e-6
-    words = _WORDS.get(unit, f"{re.escape(noun)}s?|launch(es)?")
-    scale = _MULTIPLES.get(re.sub(f"({words})$", "", ending).strip())
+    scale = _MULTIPLES.get(re.sub(f"({_WORDS[unit]})$", "", ending).strip())
     return scale and (scale / 100 if unit == "share" else scale)
 
 
-def read(text: str, unit: Unit, noun: str = "") -> float:
-    """`noun` is what a count is of. The error's message is a hint, which does not quote `text`."""
+def read(text: str, unit: Unit) -> float:
+    """The error's message is a hint, which does not quote `text`."""
     text, how = _FILLER.sub("", " ".join(text[: 2 * LONGEST_GUESS].lower().split())), HOW[unit]
     if not text:
         raise InputError(f"Type a guess first, {how}. A rough one will do.")
@@ -59,7 +60,7 @@ def read(text: str, unit: Unit, noun: str = "") -> float:
     except ValueError:
         raise InputError(f"That is not one number. Type it in digits, {how}.") from None
     assert found
-    if (scale := _scale(found["unit"], unit, noun)) is None:
+    if (scale := _scale(found["unit"], unit)) is None:
         raise InputError(f"That unit does not fit the question. Type your guess {how}.")
     if not value:
         raise InputError(f"The answer is above zero. Type it {how}.")

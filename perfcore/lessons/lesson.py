@@ -6,17 +6,18 @@ braces, as a finding does, and may have `code spans`. docs/development.md descri
 
 from functools import cache
 from pathlib import Path
-from typing import Literal
 
 import msgspec
 
+from perfcore.errors import InputError
 from perfcore.experiments import registry
 from perfcore.experiments.spec import Experiment
 from perfcore.hardware.device import Device
+from perfcore.lessons import guesses
 from perfcore.results.types import Point
 
 FOLDER = Path(__file__).with_name("course")
-Unit = Literal["time", "ratio", "count", "share"]
+Guess = float | str  # a number in base units, or the name of a choice
 
 
 class _Table(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -37,7 +38,7 @@ class Number(_Table, frozen=True):
     Where one of those takes another expression, it has its own. A pair of numbers is a range.
     """
 
-    unit: Unit
+    unit: guesses.Unit
     value: str
     noun: str = ""  # text: what is counted
     roofline: str = ""
@@ -79,6 +80,14 @@ class Lesson(_Table, frozen=True):
     @property
     def declaration(self) -> Experiment:
         return registry.find(self.experiment)
+
+    def read(self, typed: str) -> Guess:
+        """An `InputError` holds a hint."""
+        if self.number:
+            return guesses.read(typed, self.number.unit)
+        if typed not in self.choices:
+            raise InputError("Pick one of the answers first.")
+        return typed
 
     def points(self, device: Device) -> list[Point]:
         """One for each run."""

@@ -4,20 +4,18 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
+from itertools import groupby
 from string import Formatter
 from typing import Any, NamedTuple, get_args
 from urllib.parse import parse_qsl
 
 from perfcore import units
-from perfcore.errors import InputError
 from perfcore.experiments.sweeps import Sweep, declared_sweep
-from perfcore.findings import Finding, listed
+from perfcore.findings import Finding, listed, words
 from perfcore.lessons import guesses
 from perfcore.lessons.figures import Basis, Figures, UnknownError
-from perfcore.lessons.lesson import Lesson, Remark
+from perfcore.lessons.lesson import Guess, Lesson, Remark
 from perfcore.sources import Source
-
-Guess = float | str  # a number in base units, or the name of a choice
 
 
 class Answer(NamedTuple):
@@ -53,20 +51,17 @@ class Outcome:
         self.fill = self.figures["counts"].fill
 
     @property
+    def origin(self) -> str:
+        """The source's kind, unless nothing of this lesson was measured."""
+        return self.source.kind if any(row.measurement for row in self.rows) else "predicted"
+
+    @property
     def labels(self) -> list[str]:
         return [self.fill(run.label) for run in self.lesson.runs.values()]
 
     def link(self, text: str) -> Link:
         page, _, query = text.format_map(self.rows[0].case.params).partition("?")
         return Link(page, dict(parse_qsl(query)))
-
-    def read(self, typed: str) -> Guess:
-        """An `InputError` holds a hint."""
-        if number := self.lesson.number:
-            return guesses.read(typed, number.unit, self.fill(number.noun))
-        if typed not in self.lesson.choices:
-            raise InputError("Pick one of the answers first.")
-        return typed
 
     def shown(self, value: Any) -> str:
         """A guess, or an answer's value."""
@@ -145,6 +140,10 @@ class Outcome:
 
     def findings(self) -> list[Finding]:
         return [*filter(None, map(self._finding, self.lesson.findings))]
+
+    def paragraphs(self) -> list[str]:
+        """The findings in words, with a new paragraph wherever their origin changes."""
+        return [words(*alike) for _, alike in groupby(self.findings(), lambda each: each.origin)]
 
     def arithmetic(self) -> Iterator[str]:
         """Without the lines about a variant that this device cannot run."""

@@ -168,7 +168,7 @@ def test_the_takeaway_is_on_the_first_screen(page):
         topics = "Decode, Int8 and int4, Precision, Memory, Execution, Transfers, Collectives"
         titles |= dict.fromkeys(topics.split(", "), "Topics")
         titles |= dict.fromkeys(("Training", "Inference", "Runs"), "Your work")
-        titles |= dict.fromkeys(("Overview", "Accuracy"), "Your GPU")
+        titles |= {"Overview": None, "Accuracy": "Your GPU"}
     visit(page, "/profiler?source=recorded-h100-sxm")
     ends = {}
     for title, menu in titles.items():
