@@ -35,7 +35,7 @@ EXPRESSIONS.globals |= {
 }
 
 
-class UnknownError(LookupError):
+class UnknownError(KeyError):
     """A figure needs what this card or this basis lacks, such as a measurement."""
 
 

@@ -75,6 +75,7 @@ class Lesson(_Table, frozen=True):
     further: dict[str, str] = {}  # more links, by their labels
     language: str = "python"
     needs_gpu: bool = False
+    cpu_settings: dict[str, int | str] = {}  # for every run, where the CPU's defaults do not suit
     memory_along: str = ""  # an axis to chart the runs' peak memory on, in place of their times
 
     @property
@@ -91,9 +92,9 @@ class Lesson(_Table, frozen=True):
 
     def points(self, device: Device) -> list[Point]:
         """One for each run."""
-        resolve = self.declaration.resolve
+        resolve, shared = self.declaration.resolve, {} if device.is_gpu else self.cpu_settings
         return [
-            Point(self.experiment, resolve(run.settings, device), (run.variant,))
+            Point(self.experiment, resolve(shared | run.settings, device), (run.variant,))
             for run in self.runs.values()
         ]
 
