@@ -150,21 +150,26 @@ def matmul(
     tf32: bool = False,
     tile: tuple[int, int] | None = None,
     tma: bool = True,
+    sms: int | None = None,
 ) -> torch.Tensor:
     """`a @ b` for two matrices of any strides, as a contiguous matrix. fp8 inputs give bf16.
 
     `tf32` lets fp32 inputs use the tensor cores, with a 10-bit mantissa. `tile` replaces the
-    rule's choice of tile shape. `tma=False` takes the path of cards without TMA.
+    rule's choice of tile shape. `tma=False` takes the path of cards without TMA. `sms` is the
+    number of SMs to fit the tile and the grid to, on a stream that has only some of the card's.
     """
     got = f"got {tuple(a.shape)}, {tuple(b.shape)}"
     if a.ndim != 2 or b.ndim != 2 or a.shape[1] != b.shape[0]:
         raise ValueError(f"matmul needs (m, k) and (k, n), {got}")
     if max(*a.shape, *b.shape) > _MAX_SIZE:
         raise ValueError(f"matmul needs m, n and k of at most {_MAX_SIZE:,}, {got}")
+    if sms is not None and sms < 1:
+        raise ValueError(f"matmul needs at least one SM, got {sms}")
     with launching("matmul", a, b, dtypes=_DTYPE_NAMES):
         (m, k), n = a.shape, b.shape[1]
         dtype = "tf32" if tf32 and a.dtype == torch.float32 else _DTYPE_NAMES[a.dtype]
-        sms, capability = hardware(a)
+        sm_count, capability = hardware(a)
+        sms = sms or sm_count
         if dtype == "fp8" and capability < (8, 9):
             raise ValueError("matmul needs compute capability 8.9 for fp8")
         capability = capability if tma else WITHOUT_TMA

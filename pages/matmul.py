@@ -1,10 +1,13 @@
 """Matmul: rate against size, with alignment bands and wave boundaries."""
 
+from dataclasses import replace
+
 import streamlit as st
 
 from perfcore import units
-from perfcore.experiments.matmul import MATMUL, TILE_VARIANTS
-from perfcore.experiments.spec import Param
+from perfcore.experiments.matmul import MATMUL, TILE_VARIANTS, fewer_sms_preset
+from perfcore.experiments.sms import SMS, why_no_partition
+from perfcore.experiments.spec import Case, Param
 from perfcore.experiments.sweeps import doublings, matmul_presets, matmul_sweep
 from perfcore.hardware import catalogue
 from perfcore.kernels.tiles import why_no_tile
@@ -22,6 +25,7 @@ TILES = {"torch": "cuBLAS's, as predicted", "triton": "Our kernel's own choice"}
 TILES |= {name: f"Our kernel, always {m}×{n}" for name, (m, n) in TILE_VARIANTS.items()}
 TILES["triton_pointers"] = "Our kernel, as without TMA"
 TILE_HELP = "For the wave boundaries and the picture. A fixed tile is also what our kernel runs."
+ALIGNED = Param("aligned", "Skip misaligned sizes", False, "Adds none between the sweep's steps")
 LIVE_STEP = 256  # few enough sizes for a card to measure them all within eight seconds
 
 page = ExperimentPage(MATMUL, "Matmul", "Why is one size fast and its neighbour slow?")
@@ -29,6 +33,8 @@ controls = page.controls
 presets = matmul_presets(page.on_gpu)
 if page.on_gpu and page.source.kind == "live":
     presets["All sizes"]["step"] = LIVE_STEP
+if page.on_gpu:
+    presets["Fewer SMs"] = fewer_sms_preset(page.source.device)
 usual, largest = presets["All sizes"], MATMUL.param("m").high
 
 controls.presets(presets)
@@ -38,6 +44,7 @@ start, stop, step = controls.numbers(
     Param("stop", "To", usual["stop"], "", largest),
     Param("step", "Step", usual["step"], "", largest),
 )
+aligned = controls.flag(ALIGNED)
 stops = range(start, stop + 1, max(step, (stop - start) // 400))
 sizes = {}
 if axis == "square":
@@ -49,6 +56,8 @@ else:
 dtype = controls.choice(MATMUL.param("dtype"))
 controls.choice(MATMUL.param("layout"))
 tiled = controls.choice(Param("tile", "Tile", "torch", TILE_HELP, choices=(*TILES,)), TILES)
+if page.on_gpu:
+    controls.sms()
 page.timing_controls()
 if page.on_gpu and tiled in TILE_VARIANTS and (why_not := why_no_tile(TILE_VARIANTS[tiled], dtype)):
     st.info(f"Our kernel keeps its own tile here: {why_not}.")
@@ -63,6 +72,10 @@ onto = Param("card", "Lay tiles onto", usual_card, "For the picture", choices=(*
 card = controls.choice(onto, cards)
 with one_line_errors():
     sweep = matmul_sweep(controls.params(**sizes), axis, start, stop, step)
+if aligned:
+    sweep = replace(sweep, extras=())
+if reason := why_no_partition(Case(sweep.focus, tiled, page.source.device)):
+    page.predict_instead(reason)
 
 
 def draw(view: View) -> None:
@@ -77,7 +90,8 @@ def draw(view: View) -> None:
     view.explanation()
     view.section("Why, and what to change", why.show, view)
     pictured = view.source if card == "this" else predicted(card)
-    view.section("Tiles on SMs", tiles.show, view, pictured, sweep.focus, tiled)
+    laid = {name: v for name, v in sweep.focus.items() if name != SMS.name or card == "this"}
+    view.section("Tiles on SMs", tiles.show, view, pictured, laid, tiled)
     view.results(folded=True)
     view.formulas()
 

@@ -32,23 +32,25 @@ source, controls = page.source, page.controls
 available = tuple(dtype for dtype in DTYPE.choices if not source.device.lacks(dtype))
 dtype = controls.choice(replace(DTYPE, choices=available, help="The roof to read"))
 intensity = controls.number(INTENSITY, doublings(1, 4096))
+if page.on_gpu:
+    controls.sms()
 ways_in.show(source)
 calibration_offer.show(source)
 
 
 def draw(view: View) -> None:
+    card = ceilings.card_of(view)
     rows = [
         row
         for name, experiment in EXPERIMENTS.items()
         if experiment.on_roofline
         for row in source.measured_rows(name)
-        if row.time_s and "launch" not in row.variant
+        if row.time_s and "launch" not in row.variant and row.card.sm_count == card.sm_count
     ]
-    card = source.card()
     roof = card.ceilings if card.ceilings and dtype in card.ceilings.peak_flops_per_s else None
     if roof:
         page.headline(ceilings.headline(card, roof, dtype))
-    view.chart(roofline_chart(source, rows, dtype, intensity), [*rows, *view.rows])
+    view.chart(roofline_chart(source, card, rows, dtype, intensity), [*rows, *view.rows])
     if roof:
         page.takeaway(words(ceilings.limit(roof, dtype, intensity), bold=True))
     state = device.show_device(source)

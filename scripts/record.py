@@ -30,9 +30,9 @@ def _run(name: str, points: Iterable[Params], *options: str) -> Any:
     with tempfile.TemporaryDirectory() as scratch:
         table, out = Path(scratch, f"{name}.csv"), Path(scratch, "run.json")
         with table.open("w", newline="") as file:
-            writer = csv.writer(file)
-            writer.writerow(param.name for param in EXPERIMENTS[name].params)
-            writer.writerows(dict.fromkeys(tuple(params.values()) for params in points))
+            writer = csv.DictWriter(file, [param.name for param in EXPERIMENTS[name].params])
+            writer.writeheader()
+            writer.writerows({tuple(params.items()): params for params in points}.values())
         experiments.run(parse(["run", name, "--points", str(table), "--out", str(out), *options]))
         return json.loads(out.read_text("utf-8"))
 

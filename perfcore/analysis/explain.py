@@ -44,7 +44,7 @@ def _tile_finding(row: Row, shares: Mapping[str, float]) -> Finding | None:
     if cause == "misalignment":
         said = "Rows start inside a cache line"
         return row.case.finding("alignment", said + cost, cost_share=share)
-    tiles = Tiling(gemm.m * gemm.batch, gemm.n, *plan[:2], row.case.device.sm_count)
+    tiles = Tiling(gemm.m * gemm.batch, gemm.n, *plan[:2], row.card.sm_count)
     said = "Our kernel's " if gemm.tile else "The assumed "
     if cause == "tile padding":
         said += "tiles of {tile} reach past the matrices' edges"

@@ -1,7 +1,7 @@
 """A result row: one case's roofline, prediction and measurement side by side."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
@@ -13,7 +13,7 @@ from perfcore.costmodel.predict import Prediction, predict
 from perfcore.costmodel.roofline import roofline_s
 from perfcore.costmodel.terms import Priced, total
 from perfcore.experiments.spec import Case, Experiment, no_terms
-from perfcore.results.types import Measurement, Point, Profile, ResultKey, result_key
+from perfcore.results.types import SMS_PARAM, Measurement, Point, Profile, ResultKey, result_key
 
 LONGEST_CALL_S = {"cuda": 10.0, "cpu": 2.0}
 _OWN_FIELDS = ("experiment", "variant", "params", "status", "reason")
@@ -229,6 +229,17 @@ class Row:
         }
 
 
+def with_same_params(rows: Sequence[Row]) -> Sequence[Row]:
+    """For a table or a chart: if one row names its SMs, so do those on the whole card."""
+    named = {row.experiment.name for row in rows if SMS_PARAM in row.case.params}
+
+    def naming(row: Row) -> Row:
+        sms = row.case.params.get(SMS_PARAM, row.card.sm_count)
+        return replace(row, case=row.case._replace(params=row.case.params | {SMS_PARAM: sms}))
+
+    return [naming(row) if row.experiment.name in named else row for row in rows]
+
+
 def predicted_row(
     experiment: Experiment,
     case: Case,
@@ -243,6 +254,7 @@ def predicted_row(
 
     `probes` are results of the experiment, from which its own terms are priced.
     """
+    card = card.with_sms(experiment.sm_count(case))
     row = Row(experiment, case, load, experiment.cost(case), card, measured_as)
     cost, device, sheet = row.cost, case.device, card.sheet
     if experiment.on_roofline and sheet and (peak := sheet.peak_flops_per_s.get(cost.unit)):

@@ -11,7 +11,7 @@ from typing import Any
 
 from perfcore import sources
 from perfcore.analysis.explain import explanation
-from perfcore.analysis.rows import Row
+from perfcore.analysis.rows import Row, with_same_params
 from perfcore.api.display import Result
 from perfcore.cli import jobs, output
 from perfcore.cli.experiments import requested_points
@@ -38,7 +38,8 @@ class Rows(Result):
     """An experiment's results: a row for each variant at each point."""
 
     def __init__(self, rows: Sequence[Row], source: sources.Source, kind: str) -> None:
-        self._rows, self._source, self._kind = rows, source, kind
+        self._exported, self._source, self._kind = rows, source, kind
+        self._rows = rows = with_same_params(rows)
         first = rows[0].case.params
         self._varying = [n for n in first if any(row.case.params[n] != first[n] for row in rows)]
 
@@ -57,11 +58,12 @@ class Rows(Result):
         return "\n".join([*lines, *list(dict.fromkeys(reasons))[:_MOST_EXPLAINED_ROWS]])
 
     def to_dict(self) -> dict[str, Any]:
-        records = [output.record(row, self._kind, nested=True) for row in self._rows]
+        records = [output.record(row, self._kind, nested=True) for row in self._exported]
         return dict(json.loads(export.to_json(records, self._provenance())))
 
     def _tables(self) -> Mapping[str, Callable[[], Records]]:
-        return {"rows": lambda: [output.record(r, self._kind, nested=False) for r in self._rows]}
+        rows = self._exported
+        return {"rows": lambda: [output.record(row, self._kind, nested=False) for row in rows]}
 
     def _charts(self) -> Mapping[str, Callable[[], Chart]]:
         timed = [row for row in self._rows if row.time_s or row.predicted_s]

@@ -12,7 +12,7 @@ from perfcore import files, units
 from perfcore.analysis.advice import advise
 from perfcore.analysis.causes import assumed_tile, cause_name, real_kernel, unit_cost, waterfall_s
 from perfcore.analysis.explain import explanation, range_text, slowest_kernel, tile_sentence
-from perfcore.analysis.rows import Row
+from perfcore.analysis.rows import Row, with_same_params
 from perfcore.costmodel.card import BASES
 from perfcore.escapes import printable, without_controls
 from perfcore.findings import words
@@ -110,6 +110,7 @@ def _status(row: Row, kind: str) -> str:
 
 
 def report(rows: Sequence[Row], source: Source, kind: str, explain_all: bool) -> str:
+    rows = with_same_params(rows)
     first = rows[0].case.params
     varying = [name for name in first if any(r.case.params[name] != first[name] for r in rows)]
     fixed = " ".join(f"{name}={_shown(rows[0], name)}" for name in first if name not in varying)

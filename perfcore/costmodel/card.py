@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 from perfcore.costmodel.fits import HOPPER, Fit, named
@@ -85,6 +85,7 @@ class Card:
     bases: Mapping[str, str] = field(default_factory=dict)  # of the families that have another
     # Whether a GEMM's input and result stay in L2, as inside a model. Our timer evicts them.
     warm_activations: bool = False
+    sm_share: float = 1.0  # of the SMs that the power limit is for; `with_sms` lowers it
 
     @property
     def modelled(self) -> bool:
@@ -163,6 +164,10 @@ class Card:
     def with_constants(self, changes: Mapping[str, float]) -> "Card":
         return replace(self, constants={**self.constants, **changes})
 
+    def with_sms(self, sm_count: int) -> "Card":
+        """The same card with only this many SMs at work, as in a green context."""
+        return self if sm_count == self.sm_count else _with_sms(self, sm_count)
+
     def record(self) -> dict[str, Any]:
         """An export's `calibration`."""
         return {
@@ -194,3 +199,31 @@ class Card:
             copied_bytes / self.constants["dram_bytes_per_s"]
             + (read_bytes + written_bytes - copied_bytes) / self.constants["dram_read_bytes_per_s"]
         )
+
+
+@lru_cache(maxsize=256)  # timings are cached by the card's identity
+def _with_sms(card: Card, sm_count: int) -> Card:
+    """Each SM computes and reads L2 as fast as before. They keep the whole L2, DRAM and power
+    budget, but can draw no more from DRAM than they can from L2."""
+    share, sheet, ceilings = sm_count / card.sm_count, card.sheet, card.ceilings
+
+    def scaled(rates: Mapping[str, float]) -> dict[str, float]:
+        return {name: share * rate for name, rate in rates.items()}
+
+    constants = dict(card.constants)
+    per_sm = [name for name in constants if name.endswith(("_flops_per_s", "l2_bytes_per_s"))]
+    constants |= scaled({name: constants[name] for name in per_sm})
+    for name in constants.keys() & {"dram_bytes_per_s", "dram_read_bytes_per_s"}:
+        constants[name] = min(constants[name], constants["l2_bytes_per_s"])
+    if sheet:
+        sheet = replace(sheet, sm_count=sm_count, peak_flops_per_s=scaled(sheet.peak_flops_per_s))
+    if ceilings:
+        ceilings = replace(
+            ceilings,
+            bandwidth_bytes_per_s=min(ceilings.bandwidth_bytes_per_s, share * card.l2_bytes_per_s),
+            peak_flops_per_s=scaled(ceilings.peak_flops_per_s),
+        )
+    device = replace(card.device, sm_count=sm_count)
+    return replace(
+        card, device=device, sheet=sheet, ceilings=ceilings, constants=constants, sm_share=share
+    )

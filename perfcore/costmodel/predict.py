@@ -124,7 +124,8 @@ def predict(
         if card.modelled:
             family, start_s, work_s, memory_bound = kernel_timing(call, card, effects)
             if sustained and call.unit != "fp32":  # only tensor cores draw enough power
-                work_s = max(work_s, _compute_s(call, card) / card.constants["sustained_share"])
+                whole_card_s = _compute_s(call, card) * card.sm_share
+                work_s = max(work_s, whole_card_s / card.constants["sustained_share"])
             high_s += call.count * (start_s + work_s) * card.spreads[family]
             basis = card.basis_of(family)
             resting_s[basis] = resting_s.get(basis, 0) + call.count * (start_s + work_s)

@@ -9,6 +9,7 @@ from perfcore.costmodel.counts.fusion import elementwise_call
 from perfcore.costmodel.counts.matmul import matmul_cost
 from perfcore.costmodel.kernels import Cost
 from perfcore.dtypes import DTYPE_BYTES
+from perfcore.experiments.sms import SMS, sm_count, why_no_partition
 from perfcore.experiments.spec import Case, Experiment, Param, Variant
 from perfcore.hardware.device import Device
 from perfcore.results.types import Measurement
@@ -37,6 +38,7 @@ CEILINGS = Experiment(
     params=(
         Param("size", "Matrix size", 8192, "Edge of the square matmuls", 32768, cpu_default=768),
         Param("elements", "Elements", 2**28, "fp32 elements to copy", 2**32, cpu_default=2**25),
+        SMS,
     ),
     variants=(
         Variant("copy", "Read and write a large tensor"),
@@ -48,6 +50,8 @@ CEILINGS = Experiment(
     formula=_formula,
     workload="ceilings:ceiling_probe",
     advises=False,
+    sm_count=sm_count,
+    cannot_run=why_no_partition,
     unsupported=lambda case: (
         case.device.lacks(case.variant) if case.variant in DTYPE_BYTES else None
     ),

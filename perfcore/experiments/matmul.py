@@ -13,6 +13,7 @@ from perfcore.costmodel.counts.matmul import (
 )
 from perfcore.costmodel.kernels import Cost, Gemm
 from perfcore.dtypes import DTYPE_BYTES, DTYPES
+from perfcore.experiments.sms import SMS, partition_sizes, sm_count, why_no_partition
 from perfcore.experiments.spec import (
     DTYPE,
     Case,
@@ -67,7 +68,7 @@ def _capability(case: Case) -> tuple[int, int]:
 
 def tiling(case: Case) -> Tiling:
     """Our kernel's tiles. cuBLAS's are the cost model's to assume."""
-    m, n, sms = case.params["m"], case.params["n"], case.device.sm_count
+    m, n, sms = case.params["m"], case.params["n"], sm_count(case)
     by_rule = matmul_tile(m, n, case.params["dtype"], sms, _capability(case))
     return Tiling(m, n, *TILE_VARIANTS.get(case.variant, by_rule[:2]), sms)
 
@@ -89,14 +90,14 @@ def _padded_operands(case: Case) -> dict[str, tuple[int, int]]:
 
 
 def _cost(case: Case) -> Cost:
+    sizes = {name: value for name, value in case.params.items() if name != SMS.name}
+    plain = gemm_cost(Gemm(**sizes))
     if not (_is_ours(case) and case.device.is_gpu):
-        return gemm_cost(Gemm(**case.params))
+        return plain
     tiles, padded = tiling(case), _padded_operands(case)
-    sizes = dict(case.params)
     if "A" in padded:
         sizes["k"] = round_up(sizes["k"], PADDED_ROW_BYTES // DTYPE_BYTES[sizes["dtype"]])
     kernel = Gemm(**sizes, tile=(tiles.tile_m, tiles.tile_n), tma=_uses_tma(case))
-    plain = gemm_cost(Gemm(**case.params))
     cost = replace(plain, kernels=(replace(plain.kernels[0], kernel=kernel),))
     return with_padding(cost, padded, PADDED_ROW_BYTES)
 
@@ -119,7 +120,7 @@ def _unsupported(case: Case) -> str | None:
 
 def _cannot_run(case: Case) -> str | None:
     if case.params["dtype"] in DTYPE_BYTES:
-        return None
+        return why_no_partition(case)
     return "torch cannot cast to fp4, so no operands can be made or checked: it is predicted only"
 
 
@@ -161,6 +162,13 @@ def _diagnose(case: Case, limit: str, gap: float | None) -> Finding | None:
     return None
 
 
+def fewer_sms_preset(device: Device) -> Params:
+    """The A100's cliff on any card: 1792 is 98 tiles, and the next aligned size is 120."""
+    sms = max((size for size in partition_sizes(device) if size <= 108), default=device.sm_count)
+    sweep = {"axis": "square", "size": 1856, "start": 1024, "stop": 3072, "step": 64}
+    return sweep | {"tile": "triton_128x256", "aligned": True, SMS.name: sms}
+
+
 def _also_recorded(device: Device) -> Iterator[Params]:
     """The page's presets, and a coarse sweep for each other layout, dtype and axis."""
     for preset in matmul_presets(on_gpu=True).values():
@@ -171,6 +179,10 @@ def _also_recorded(device: Device) -> Iterator[Params]:
             yield params
             if "tile" in preset:
                 yield params | {"variants": (*TILE_VARIANTS,)}
+    cliff = fewer_sms_preset(device)
+    for size in range(cliff["start"], cliff["stop"] + 1, cliff["step"]):
+        given = dict.fromkeys("mnk", size) | {SMS.name: cliff[SMS.name]}
+        yield given | {"variants": ("torch", cliff["tile"])}
     others = [{"layout": "nn"}, *({"dtype": name} for name in DTYPE.choices if name != "bf16")]
     for size in range(512, 6657, 512):
         yield from (other | dict.fromkeys("mnk", size) for other in others)
@@ -202,6 +214,7 @@ MATMUL = Experiment(
             "nt is x @ w.T, as in a linear layer; nn is a @ b",
             choices=("nt", "nn"),
         ),
+        SMS,
     ),
     variants=(
         Variant("torch", "torch.mm: cuBLAS on a GPU", setup_s=0.03),
@@ -219,6 +232,7 @@ MATMUL = Experiment(
     workload="matmul:Matmul",
     unsupported=_unsupported,
     cannot_run=_cannot_run,
+    sm_count=sm_count,
     diagnose=_diagnose,
     size_blocks=dict.fromkeys("mnk", 64),
     also_recorded=_also_recorded,

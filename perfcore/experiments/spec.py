@@ -91,6 +91,10 @@ class Param:
             )
         return number
 
+    def is_left_out(self, value: Any, device: Device) -> bool:
+        """Whether a point with this value has no such parameter."""
+        return False
+
     def shown(self, value: object) -> str:
         """As a control shows it, and as `parse` reads it back."""
         whole = isinstance(value, int) and self.is_number
@@ -157,6 +161,7 @@ class Experiment:
     on_roofline: bool = True  # whether DRAM traffic and arithmetic bound it at all
     metered: bool = False  # NVML's clock, power and energy are kept with a sustained timing
     always_sustained: bool = False  # a whole model runs for long enough to meet the power limit
+    sm_count: Callable[[Case], int] = lambda case: case.device.sm_count  # that a case runs on
     distributed: bool = False  # ranks run it, each in a process of its own
     # Why this machine cannot measure a case that can still be predicted.
     cannot_run: Callable[[Case], str | None] = lambda case: None
@@ -210,7 +215,9 @@ class Experiment:
         parsed = {(p := self.param(name)).name: p.parse(value) for name, value in given.items()}
         params: Params = {}
         for param in self.params:
-            params[param.name] = parsed.get(param.name, param.default_for(params, device))
+            value = parsed.get(param.name, param.default_for(params, device))
+            if not param.is_left_out(value, device):
+                params[param.name] = value
         self.validate(params)
         return params
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from perfcore.results.export import provenance_of
 from perfcore.results.runs import Case, Contents, case_of, params_text
-from perfcore.results.types import Measurement, Params
+from perfcore.results.types import SMS_PARAM, Measurement, Params
 from perfcore.tabular import column_name
 
 # Samples taken within a second say nothing of what drifts between runs, so noise is never taken
@@ -78,9 +78,9 @@ def _side(repeats: Sequence[Measurement], run: Contents) -> Side:
 
 
 def _parameters(run: Contents) -> set[tuple[str, str]]:
-    """Each with its experiment."""
+    """Those that every case must have, each with its experiment."""
     spelled = {(each.experiment, name) for each in run.measurements for name in each.params}
-    return {(experiment.lower(), column_name(name)) for experiment, name in spelled}
+    return {(e.lower(), column_name(name)) for e, name in spelled if column_name(name) != SMS_PARAM}
 
 
 def _added_columns(a: Contents, b: Contents) -> set[tuple[str, str]]:

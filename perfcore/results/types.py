@@ -7,6 +7,7 @@ from typing import Any
 Params = dict[str, Any]  # values are int, str or bool
 
 LOADS = ("burst", "sustained")
+SMS_PARAM = "sms"  # which only a point on some of the card's SMs has
 
 ResultKey = tuple[str, frozenset[tuple[str, Any]], str | None]
 

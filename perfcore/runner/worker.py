@@ -4,7 +4,7 @@ import faulthandler
 import gc
 import resource
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,8 +13,10 @@ import torch
 
 from perfcore import units
 from perfcore.experiments import registry
+from perfcore.experiments.spec import Case
 from perfcore.hardware import host
 from perfcore.hardware.device import Device
+from perfcore.measure.green_context import on_sms
 from perfcore.measure.point import measure
 from perfcore.measure.profiler import profile
 from perfcore.processes.child import Report
@@ -22,6 +24,7 @@ from perfcore.results.types import Measurement, Point, Profile
 from perfcore.runner import context, limits
 from perfcore.runner.faults import unmeasured
 from perfcore.runner.ring import LocalRing
+from perfcore.workloads.base import UnsupportedError
 
 gc.freeze()  # torch's modules are permanent; without them a collection takes a millisecond
 with suppress(OSError):  # a host that runs out of memory should kill this process first
@@ -64,7 +67,7 @@ def _select_gpu(device: Device) -> int:
 
 @contextmanager
 def _admitted(point: Point, device: Device) -> Iterator[dict[str, tuple[str, str]]]:
-    """Check the point, select the device and start the clock. Gives the refused variants."""
+    """Check the point, select its device and SMs and start the clock. Gives refused variants."""
     if point.variants:  # the warm-up has none, and no parameters
         limits.validate(point, device)
     # This clock is a C thread, so it ends the process even while a kernel or the GIL is stuck.
@@ -77,7 +80,15 @@ def _admitted(point: Point, device: Device) -> Iterator[dict[str, tuple[str, str
         else:
             room_bytes = _select_gpu(device)
         refusals = {n: limits.refusal(point, n, device, room_bytes) for n in point.variants}
-        yield {name: refusal for name, refusal in refusals.items() if refusal}
+        refused = {name: refusal for name, refusal in refusals.items() if refusal}
+        sms = registry.find(point.experiment).sm_count(Case(point.params, "", device))
+        with ExitStack() as partition:
+            if sms < device.sm_count and len(refused) < len(point.variants):
+                try:
+                    partition.enter_context(on_sms(sms, device))
+                except UnsupportedError as error:
+                    refused = dict.fromkeys(point.variants, ("unsupported", str(error)))
+            yield refused
     finally:
         faulthandler.cancel_dump_traceback_later()
 

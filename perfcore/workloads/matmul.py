@@ -28,7 +28,8 @@ class Matmul(Workload):
         a, b = inputs
         if self.variant != "torch":
             tile, tma = TILE_VARIANTS.get(self.variant), self.variant != "triton_pointers"
-            return lambda: matmul(a, b, tf32=self.dtype_name == "tf32", tile=tile, tma=tma)
+            tf32, sms = self.dtype_name == "tf32", self.params.get("sms")
+            return lambda: matmul(a, b, tf32=tf32, tile=tile, tma=tma, sms=sms)
         if self.dtype_name == "fp8":
             one = torch.ones((), device=self.device)
             return lambda: torch._scaled_mm(a, b, one, one, out_dtype=torch.bfloat16)

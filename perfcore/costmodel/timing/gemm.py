@@ -220,7 +220,7 @@ def _fastest(
     ending_s = merge_s if best.split > 1 else 0.0
     launch_s = card.start_s(traffic_bytes) + card.cycles_s(own.latency_cycles)
     # DRAM and the tensor cores draw on one power budget.
-    work_s = max(best_s - ending_s, overlapped(power_s, dram_s, own.power_overlap))
+    work_s = max(best_s - ending_s, overlapped(power_s * card.sm_share, dram_s, own.power_overlap))
     return Timing(_range_family(gemm, name), launch_s + ending_s, work_s, dram_s > power_s), best
 
 

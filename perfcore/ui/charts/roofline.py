@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from perfcore.analysis.rows import Row
-from perfcore.costmodel.card import Ceilings
+from perfcore.costmodel.card import Card, Ceilings
 from perfcore.costmodel.roofline import attainable_flops_per_s, ridge_flops_per_byte
 from perfcore.experiments.registry import EXPERIMENTS
 from perfcore.experiments.working_set import L2_TERM, in_l2
@@ -77,11 +77,11 @@ def share_size(share: float) -> float:
     return 25 + 800 * share
 
 
-def _roofs_of(source: Source, dtype: str, *, every_dtype: bool) -> list[Roof]:
+def _roofs_of(source: Source, card: Card, dtype: str, *, every_dtype: bool) -> list[Roof]:
     """The datasheet's roofs, those attained, and the slope for data that stay in L2."""
-    ceilings = source.card().ceilings
+    ceilings = card.ceilings
     tops: list[tuple[str, str, Ceilings | Datasheet | None]] = [
-        ("dense datasheet", "roofline", source.sheet)
+        ("dense datasheet", "roofline", card.sheet)
     ]
     if ceilings and ceilings.origin != "datasheet":
         tops.append((f"{ceilings.origin} ceilings", "ceiling", ceilings))
@@ -95,7 +95,7 @@ def _roofs_of(source: Source, dtype: str, *, every_dtype: bool) -> list[Roof]:
         for priced in row.priced:
             if priced.term.name == L2_TERM:
                 name = f"L2, {priced.origin}"
-                found.append(Roof(name, {dtype: peak}, 1 / priced.each_s, "dotted"))
+                found.append(Roof(name, {dtype: peak}, card.sm_share / priced.each_s, "dotted"))
     return found
 
 
@@ -106,7 +106,9 @@ def _row_point(row: Row, series: str, time_s: float, **look: Any) -> Mark:
     return plots.point(series, x, y, {"experiment": row.experiment.name} | tip, kind, **look)
 
 
-def roofline_chart(source: Source, rows: Sequence[Row], dtype: str, intensity: float) -> Chart:
+def roofline_chart(
+    source: Source, card: Card, rows: Sequence[Row], dtype: str, intensity: float
+) -> Chart:
     """Every experiment's results."""
     marks = [
         _row_point(row, row.experiment.name, row.time_s, size=34, opacity=0.75)
@@ -120,9 +122,10 @@ def roofline_chart(source: Source, rows: Sequence[Row], dtype: str, intensity: f
     for place, name in enumerate(name for name in EXPERIMENTS if name in drawn):
         turn, colour = divmod(place, len(WIDE_PALETTE))  # there are more experiments than colours
         colours[name], shapes[name] = WIDE_PALETTE[colour], SHAPES[turn]
-    roofs = _roofs_of(source, dtype, every_dtype=True)
+    roofs = _roofs_of(source, card, dtype, every_dtype=True)
     marks += [plots.selected(intensity), *({"kind": "room", "x": x} for x in _USUAL_INTENSITIES)]
-    return roofline("Roofline", key, roofs, colours, marks, 450, dtype=dtype, shapes=shapes)
+    title = "Roofline" if card.sm_share == 1 else f"Roofline on {card.sm_count} SMs"
+    return roofline(title, key, roofs, colours, marks, 450, dtype=dtype, shapes=shapes)
 
 
 def variant_roofline(
@@ -138,7 +141,7 @@ def variant_roofline(
     if not marks:
         return None
     unit = focus[0].cost.unit
-    roofs = _roofs_of(source, unit, every_dtype=False)
+    roofs = _roofs_of(source, focus[0].card, unit, every_dtype=False)
     measured = [mark for mark in marks if mark["kind"] == "measured"]
     keys = ["Points: measured, large if selected."] if measured else []
     keys += ["Rings: predicted."] if len(measured) < len(marks) else []

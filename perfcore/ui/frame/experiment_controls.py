@@ -11,6 +11,7 @@ from perfcore import units
 from perfcore.dtypes import DTYPE_BYTES
 from perfcore.errors import InputError
 from perfcore.experiments.registry import PluginName
+from perfcore.experiments.sms import SMS, partition_sizes
 from perfcore.experiments.spec import Experiment, Param
 from perfcore.experiments.sweeps import powers_around
 from perfcore.hardware.device import Device
@@ -76,6 +77,13 @@ class ExperimentControls(Controls):
                 self.named_choice(replace(param, choices=(*(stops or param.choices),)))
             else:
                 self.values[param.name] = default
+
+    def sms(self) -> int:
+        """A slider over the sizes that a green context can have."""
+        every = self.device.sm_count
+        about = "Run on only some of the card's SMs, in a CUDA green context"
+        param = Param(SMS.name, SMS.label, every, about, every)
+        return self.number(param, [*partition_sizes(self.device), every])
 
     def named_choice(self, param: Param) -> str:
         """Side by side if the names fit, and otherwise in a menu."""

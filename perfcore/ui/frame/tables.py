@@ -9,7 +9,7 @@ import pandas as pd
 import streamlit as st
 
 from perfcore import units
-from perfcore.analysis.rows import Row
+from perfcore.analysis.rows import Row, with_same_params
 from perfcore.plugins.outline import knows_bytes, knows_flops
 from perfcore.results.export import Provenance, Records
 from perfcore.ui.frame import downloads
@@ -66,6 +66,7 @@ def _columns(records: Records, time_unit: str, size_unit: str) -> list[_Column]:
 
 
 def result_records(rows: Sequence[Row]) -> list[dict[str, Any]]:
+    rows = with_same_params(rows)
     mixed = len({row.experiment.name for row in rows}) > 1
     first = rows[0].case.params if rows else {}
     varying = [] if mixed else [n for n in first if any(r.case.params[n] != first[n] for r in rows)]

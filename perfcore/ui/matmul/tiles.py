@@ -50,7 +50,7 @@ def tiles_of(source: Source, params: Params, variant: str) -> Tiles | None:
     if (plan := assumed_tile(row)) is None:
         return None
     sizes = params["m"], params["n"], plan.tile_m, plan.tile_n
-    return Tiles(variant, Tiling(*sizes, source.device.sm_count), plan.split)
+    return Tiles(variant, Tiling(*sizes, row.card.sm_count), plan.split)
 
 
 def boundaries(sweep: Sweep, tiles: Tiles | None) -> dict[int, str]:
@@ -96,7 +96,8 @@ def show(view: View, source: Source, params: Params, variant: str) -> None:
         state = "full tile" if fill == 1 else "partial tile" if fill else "idle"
         tip = f"wave {wave}, SM {sm}: {units.percent(fill)} filled"
         cells.append(plots.cell(state, sm, wave, tip=tip))
-    origin = f"Computed for the {sms} SMs of {source.device.name}"
+    which = "the" if sms == source.device.sm_count else "only"
+    origin = f"Computed for {which} {sms} SMs of {source.device.name}"
     key = f"The first {skipped:,} waves are not drawn." if skipped else "One row is one wave."
     axes, height = ("SM", "Wave"), 175 + 22 * (tiles.waves - skipped)
     view.chart(plots.grid("Tiles on SMs", key, axes, _STATES, cells, height, origin=origin))

@@ -1,15 +1,29 @@
 """A card's ceilings beside its datasheet, what they allow, and the catalogue."""
 
+from dataclasses import replace
 from typing import Any
 
 from perfcore import units
 from perfcore.costmodel.card import Card, Ceilings
 from perfcore.costmodel.roofline import attainable_flops_per_s, ridge_flops_per_byte
 from perfcore.dtypes import DTYPES
+from perfcore.experiments.ceilings import from_measurements
 from perfcore.findings import Finding
 from perfcore.hardware import catalogue
 from perfcore.results.export import Records
 from perfcore.ui.frame.layout import Metric
+from perfcore.ui.frame.view import View
+
+
+def card_of(view: View) -> Card:
+    """On fewer SMs, its ceilings are predicted until they have been measured there."""
+    card = view.focus[0].card
+    if card.sm_share == 1:
+        return card
+    predicted = card.ceilings and replace(card.ceilings, origin="predicted")
+    taken = [row.measurement for row in view.focus if row.measurement]
+    ceilings = from_measurements(taken, card.device, view.measured, predicted)
+    return replace(card, ceilings=ceilings or predicted)
 
 
 def headline(card: Card, ceilings: Ceilings, dtype: str) -> list[Metric]:
