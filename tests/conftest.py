@@ -1,15 +1,18 @@
 import gc
 import os
+import subprocess
 import sys
 from collections import Counter
 from functools import partial
 
 import pytest
+import warm_start
 from gpu_passes import run_in_two_passes
 from pretend_gpu import PretendGpu
 
 from perfcore import sources
 from perfcore.hardware import local
+from perfcore.processes import child
 from perfcore.runner import lock
 
 if not local.gpus():
@@ -71,7 +74,7 @@ def home(tmp_path_factory):
     folder = tmp_path_factory.mktemp("home")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PERFCORE_HOME", str(folder))
-        if local.gpus() and "PYTEST_XDIST_WORKER" in os.environ:
+        if not local.gpus() or "PYTEST_XDIST_WORKER" in os.environ:
             patch.setattr(lock, "_FOLDER", folder)  # or each would wait for the others' compiles
         yield folder
     sources.shut_down()
@@ -82,6 +85,12 @@ def nothing_left_on_the_card():
     yield
     if local.gpus():
         sources.shut_down()
+
+
+def pytest_runtest_protocol(item):
+    """Ahead of the test's fixtures, whatever their scope. On a card every start is the real one."""
+    cold = local.gpus() or item.get_closest_marker("cold")
+    child.subprocess = subprocess if cold else warm_start.Subprocess()
 
 
 @pytest.fixture(autouse=True)

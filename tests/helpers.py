@@ -1,8 +1,14 @@
 """Builders that several test files share."""
 
+import shutil
+
 from perfcore import sources
 from perfcore.experiments import registry
 from perfcore.results.types import Point
+
+# The shell is the same engine without the browser's own windows, and takes a third less time.
+_CHROMIUMS = ("chromium-headless-shell", "chromium", "chromium-browser")
+CHROMIUM = next(filter(None, map(shutil.which, _CHROMIUMS)), None)
 
 
 def point(experiment, device, variants=None, /, **given):

@@ -117,7 +117,7 @@ def test_more_ranks_than_gpus_are_predicted_and_not_run(pretend):
     assert two.predicted_s > 5 * one.predicted_s
 
 
-def ranks_of(parent=None):
+def ranks_of(parent):
     """Not their sweepers, which are forks of them."""
     found = []
     for child in psutil.Process(parent).children():
@@ -131,10 +131,15 @@ def test_gloo_ranks_give_checked_times_and_survive_a_death_and_a_hang(monkeypatc
     local_ring = rings.LocalRing()
     where = point("collectives", CPU, COLLECTIVES, size_bytes=1001, ranks=3)
 
+    ranks = []
+
     def run(at, sending=None):
         def report(stage):
-            if sending and stage == "timing":
-                ranks_of()[1].send_signal(sending)
+            if stage == "timing":
+                children = (rank.child for rank in local_ring._ring._ranks.values())
+                ranks[:] = (psutil.Process(child._process.pid) for child in children)
+                if sending:
+                    ranks[1].send_signal(sending)
 
         return local_ring.measure(at, CPU, report)
 
@@ -142,18 +147,18 @@ def test_gloo_ranks_give_checked_times_and_survive_a_death_and_a_hang(monkeypatc
         results = run(where)
         assert [(r.variant, r.status) for r in results] == [(name, "ok") for name in COLLECTIVES]
         assert all(0 < r.time_low_s <= r.time_s and r.details["backend"] == "gloo" for r in results)
-        listening = [c for rank in ranks_of() for c in rank.net_connections()]
+        listening = [c for rank in ranks for c in rank.net_connections()]
         assert {connection.laddr.ip for connection in listening} == {"127.0.0.1"}
 
         results = run(where, signal.SIGKILL)
         assert all("of 3 failed: the worker was killed" in r.reason for r in results)
-        assert not ranks_of()
+        assert not any(rank.is_running() for rank in ranks)
 
         two = replace(point("collectives", CPU, size_bytes=1), variants=("all_reduce",))
         assert run(two)[0].ok
         (result,) = run(two, signal.SIGSTOP)
         assert (result.status, "silent for 3 s" in result.reason) == ("failed", True)
-        assert not ranks_of()
+        assert not any(rank.is_running() for rank in ranks)
     finally:
         local_ring.close()
 

@@ -23,7 +23,7 @@ from perfcore.hardware import host, local, modes
 from perfcore.processes.child import Child
 from perfcore.results.database import StoreError
 from perfcore.results.store import Store
-from perfcore.runner import limits, queue
+from perfcore.runner import limits, lock, queue
 from perfcore.runner.turns import PROFILING, TIMING, Job, RoundRobin
 
 CPU = replace(local.cpu(), uuid=f"CPU-test-turns-{os.getuid()}")
@@ -190,8 +190,9 @@ def test_an_unknown_experiment_does_not_stop_the_queue(stub):
 
 def test_the_terminal_shows_its_place_behind_another_program(stub, capsys):
     script = (
-        "from perfcore.runner.lock import device_lock\n"
-        f"with device_lock({CPU.uuid!r}): print(flush=True); input()"
+        "import pathlib; from perfcore.runner import lock\n"
+        f"lock._FOLDER = pathlib.Path({str(lock._FOLDER)!r})\n"
+        f"with lock.device_lock({CPU.uuid!r}): print(flush=True); input()"
     )
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-c", script], **pipes) as holder:

@@ -19,8 +19,7 @@ from perfcore.hardware.device import Device
 from perfcore.processes.child import Child
 from perfcore.results.store import Store
 from perfcore.results.types import Point
-from perfcore.runner import queue
-from perfcore.runner.lock import device_lock
+from perfcore.runner import lock, queue
 from perfcore.runner.turns import TIMING
 from perfcore.sources import LiveSource
 
@@ -127,8 +126,8 @@ from pathlib import Path
 from perfcore.results.types import Point
 from perfcore.hardware.device import Device
 from perfcore.results.store import Store
-from perfcore.runner import queue
-queue._WORKER = "faulty_worker"
+from perfcore.runner import lock, queue
+queue._WORKER, lock._FOLDER = "faulty_worker", Path({str(lock._FOLDER)!r})
 points = {[matmul(m=77), matmul("compiler")]}
 job = queue.Queue({CPU}, Store(Path({str(source.store.path)!r}))).submit("a", points)
 while "endless" not in job.stage and job.running:
@@ -146,7 +145,7 @@ time.sleep(600)
         finally:
             server.kill()
     wait_until(lambda: not living(family))
-    with device_lock(CPU.uuid, lambda: pytest.fail("the lock is still held")):
+    with lock.device_lock(CPU.uuid, lambda: pytest.fail("the lock is still held")):
         assert source.rows([matmul(m=77)])[0].time_s
     assert outcomes(source, matmul(m=78))["torch"] == ("ok", None)
 

@@ -1,5 +1,4 @@
 import os
-import shutil
 import socket
 import subprocess
 import sys
@@ -7,10 +6,10 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
+from helpers import CHROMIUM
 
 playwright = pytest.importorskip("playwright.sync_api")
 EXAMPLE = Path(__file__).parents[2] / "examples" / "swiglu.py"
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 
 
 @pytest.fixture(scope="package")
