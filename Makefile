@@ -2,6 +2,7 @@ PYTHON ?= $(shell for p in python3 python3.12 python3.11; do \
 	$$p -c 'import sys; sys.exit(sys.version_info[:2] not in [(3, 11), (3, 12)])' 2>/dev/null \
 	&& echo $$p && break; done)
 BIN := .venv/bin
+INSTALL := $(BIN)/pip install
 # On a GPU, one process's kernels would disturb the other's timings.
 PROCESSES ?= $(if $(wildcard /dev/nvidiactl),0,2)
 
@@ -38,10 +39,10 @@ $(BIN)/pip:
 	@cmp -s $@.new $@ || mv $@.new $@
 
 .venv/.installed: .venv/requirements.txt pyproject.toml
-	$(BIN)/pip install -r .venv/requirements.txt
-	$(BIN)/pip install --no-deps -e .
+	$(INSTALL) -r .venv/requirements.txt
+	$(INSTALL) --no-deps -e .
 	touch $@
 
 .venv/.installed-dev: requirements-dev.txt .venv/.installed
-	grep -v '^-r ' requirements-dev.txt | $(BIN)/pip install -r .venv/requirements.txt -r /dev/stdin
+	grep -v '^-r ' requirements-dev.txt | $(INSTALL) -r .venv/requirements.txt -r /dev/stdin
 	touch $@
