@@ -7,6 +7,12 @@ import torch
 import triton
 
 FLOATS = (torch.float32, torch.float16, torch.bfloat16)
+DTYPE_NAMES = {
+    torch.float32: "fp32",
+    torch.float16: "fp16",
+    torch.bfloat16: "bf16",
+    torch.float8_e4m3fn: "fp8",
+}
 
 
 def launching(

@@ -14,42 +14,14 @@ import triton
 import triton.language as tl
 from triton.tools.tensor_descriptor import TensorDescriptor
 
-from perfcore.kernels._launch import FLOATS, hardware, launching
+from perfcore.kernels._launch import DTYPE_NAMES, FLOATS, hardware, launching
+from perfcore.kernels._matmul_planned import launch_planned
+from perfcore.kernels._output_tiles import store_tile, tile_origin
 from perfcore.kernels._padding import padded, tma_ready
+from perfcore.kernels.plans import MATMUL_RULES, Plan, chosen_plan
 from perfcore.kernels.tiles import WITHOUT_TMA, Tile, matmul_tile, shaped_tile, uses_tma
 
-_DTYPE_NAMES = {
-    torch.float32: "fp32",
-    torch.float16: "fp16",
-    torch.bfloat16: "bf16",
-    torch.float8_e4m3fn: "fp8",
-}
 _MAX_SIZE = 2**31 - 256  # row and column numbers are 32-bit, to the end of the last tile
-_GROUP_M = tl.constexpr(16)
-
-
-@triton.jit
-def _tile_origin(
-    tile: tl.tensor, m: tl.tensor, n: tl.tensor, BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr
-) -> tuple[tl.tensor, tl.tensor]:
-    # Walk down a band of tile rows before moving right: concurrent tiles then share operands in L2.
-    tiles_per_band = _GROUP_M * tl.cdiv(n, BLOCK_N)
-    first_row = tile // tiles_per_band * _GROUP_M
-    band_rows = tl.minimum(tl.cdiv(m, BLOCK_M) - first_row, _GROUP_M)
-    within = tile % tiles_per_band
-    return (first_row + within % band_rows) * BLOCK_M, within // band_rows * BLOCK_N
-
-
-@triton.jit
-def _store_tile(
-    c: tl.tensor, acc: tl.tensor, row: tl.tensor, col: tl.tensor, m: tl.tensor, n: tl.tensor
-) -> None:
-    if isinstance(c, tl.tensor):
-        rows, cols = tl.arange(0, acc.shape[0])[:, None], tl.arange(0, acc.shape[1])[None, :]
-        pointers = c + (row.to(tl.int64) + rows) * n + (col + cols)
-        tl.store(pointers, acc.to(c.dtype.element_ty), mask=(rows < m - row) & (cols < n - col))
-    else:
-        c.store([row, col], acc.to(c.dtype))
 
 
 @triton.jit(do_not_specialize=["m", "n", "k"])
@@ -71,7 +43,7 @@ def _matmul_tma_kernel(
     # The store counts tiles for itself, so the next tile's loads can be issued ahead of it.
     stored_tile = tl.program_id(0) - SM_COUNT
     for tile in tl.range(tl.program_id(0), tiles, SM_COUNT, flatten=True):
-        row, col = _tile_origin(tile, m, n, BLOCK_M, BLOCK_N)
+        row, col = tile_origin(tile, m, n, BLOCK_M, BLOCK_N)
         acc = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)
         for step in range(steps):  # TMA fills what lies past an edge with zeros: no masks
             a = a_desc.load([row, step * BLOCK_K])
@@ -81,8 +53,8 @@ def _matmul_tma_kernel(
                 b = b_desc.load([step * BLOCK_K, col])
             acc = tl.dot(a, b, acc)
         stored_tile += SM_COUNT
-        out_row, out_col = _tile_origin(stored_tile, m, n, BLOCK_M, BLOCK_N)
-        _store_tile(c, acc, out_row, out_col, m, n)
+        out_row, out_col = tile_origin(stored_tile, m, n, BLOCK_M, BLOCK_N)
+        store_tile(c, acc, out_row, out_col, m, n)
 
 
 @triton.jit(do_not_specialize=["m"])
@@ -102,7 +74,7 @@ def _matmul_pointer_kernel(
     BLOCK_N: tl.constexpr,
     BLOCK_K: tl.constexpr,
 ) -> None:
-    row, col = _tile_origin(tl.program_id(0), m, n, BLOCK_M, BLOCK_N)
+    row, col = tile_origin(tl.program_id(0), m, n, BLOCK_M, BLOCK_N)
     rows = (row + tl.arange(0, BLOCK_M)).to(tl.int64)[:, None]
     cols = (col + tl.arange(0, BLOCK_N)).to(tl.int64)[None, :]
     acc = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)
@@ -113,7 +85,7 @@ def _matmul_pointer_kernel(
         a = tl.load(a_ptrs, mask=(rows < m) & (inner[None, :] < k), other=0.0)
         b = tl.load(b_ptrs, mask=(inner[:, None] < k) & (cols < n), other=0.0)
         acc = tl.dot(a, b, acc, input_precision=PRECISION)
-    _store_tile(c_ptr, acc, row, col, m, n)
+    store_tile(c_ptr, acc, row, col, m, n)
 
 
 def _launch_tma(a: torch.Tensor, b: torch.Tensor, c: torch.Tensor, tile: Tile, sms: int) -> None:
@@ -151,12 +123,14 @@ def matmul(
     tile: tuple[int, int] | None = None,
     tma: bool = True,
     sms: int | None = None,
+    plan: str | Plan | None = None,
 ) -> torch.Tensor:
     """`a @ b` for two matrices of any strides, as a contiguous matrix. fp8 inputs give bf16.
 
     `tf32` lets fp32 inputs use the tensor cores, with a 10-bit mantissa. `tile` replaces the
     rule's choice of tile shape. `tma=False` takes the path of cards without TMA. `sms` is the
     number of SMs to fit the tile and the grid to, on a stream that has only some of the card's.
+    `plan` names a rule of plans.py, which may also split k and use other tiles, or is a `Plan`.
     """
     got = f"got {tuple(a.shape)}, {tuple(b.shape)}"
     if a.ndim != 2 or b.ndim != 2 or a.shape[1] != b.shape[0]:
@@ -165,14 +139,18 @@ def matmul(
         raise ValueError(f"matmul needs m, n and k of at most {_MAX_SIZE:,}, {got}")
     if sms is not None and sms < 1:
         raise ValueError(f"matmul needs at least one SM, got {sms}")
-    with launching("matmul", a, b, dtypes=_DTYPE_NAMES):
+    with launching("matmul", a, b, dtypes=DTYPE_NAMES):
         (m, k), n = a.shape, b.shape[1]
-        dtype = "tf32" if tf32 and a.dtype == torch.float32 else _DTYPE_NAMES[a.dtype]
+        dtype = "tf32" if tf32 and a.dtype == torch.float32 else DTYPE_NAMES[a.dtype]
         sm_count, capability = hardware(a)
         sms = sms or sm_count
         if dtype == "fp8" and capability < (8, 9):
             raise ValueError("matmul needs compute capability 8.9 for fp8")
         capability = capability if tma else WITHOUT_TMA
+        if plan is not None:
+            if tile is not None:
+                raise ValueError("matmul takes a tile or a plan, which has a tile of its own")
+            plan = chosen_plan(plan, [*MATMUL_RULES], (m, n, k), dtype, sms, capability)
         if tile is None:
             chosen = matmul_tile(m, n, dtype, sms, capability)
         else:
@@ -180,7 +158,9 @@ def matmul(
         c = a.new_empty(m, n, dtype=a.dtype if a.dtype in FLOATS else torch.bfloat16)
         if 0 in (m, n, k):
             return c.zero_()
-        if uses_tma(dtype, capability):
+        if plan is not None:
+            launch_planned(a, b, c, plan, sms)
+        elif uses_tma(dtype, capability):
             _launch_tma(a, b, c, chosen, sms)
         else:
             _launch_pointers(a, b, c, chosen, "ieee" if dtype == "fp32" else "tf32")

@@ -57,6 +57,23 @@ def matmuls():
     yield "matmul fp32", partial(matmul, *[ones(256, 256, dtype=torch.float32)] * 2)
 
 
+def plans():
+    from perfcore.kernels.linear import linear
+    from perfcore.kernels.matmul import matmul
+    from perfcore.kernels.plans import INT4_RULE, RULES, Plan, plans
+    from perfcore.kernels.quantize import quantize
+
+    a, ragged = ones(256, 256), ones(257, 256)
+    if not HOPPER_SAMPLE:
+        for tile in RULES[INT4_RULE] if ALL else RULES[INT4_RULE][-1:]:
+            yield f"int4 {tile}", partial(linear, a, quantize(a, 4), plan=Plan(tile, 2))
+    if CAPABILITY == (9, 0):
+        every = [plan for plan in plans("fitted", 256, 256, 256, 132) if plan.split <= 2]
+        for plan in every if ALL else [Plan(RULES["fitted"][2], 2)]:  # the most shared memory
+            for b in (a.T, a, ragged.T) if ALL else [a.T]:
+                yield f"matmul {plan} {b.stride()} {b.shape}", partial(matmul, a, b, plan=plan)
+
+
 def attentions():
     from perfcore.kernels.attention import attention
 
@@ -118,7 +135,7 @@ def topics():
     yield "running_sum", partial(running_sum, torch.ones(64, 256), torch.bfloat16)
 
 
-cases = [*matmuls(), *attentions(), *decodes()]
+cases = [*matmuls(), *plans(), *attentions(), *decodes()]
 if not HOPPER_SAMPLE:
     cases += [*others(), *decoder_layers(), *topics()]
 for case, call in cases:
