@@ -73,15 +73,10 @@ def _matmul_planned_kernel(
 
         stored_unit += SM_COUNT
         out_row, out_col = tile_origin(stored_unit % tiles, m, n, BLOCK_M, BLOCK_N + REST_N)
-        part = (stored_unit // tiles).to(tl.int64)
-        store_tile(_part(c, part * m * n), acc.T if SWAPPED else acc, out_row, out_col, m, n)
+        out = c + (stored_unit // tiles).to(tl.int64) * m * n if isinstance(c, tl.tensor) else c
+        store_tile(out, acc.T if SWAPPED else acc, out_row, out_col, m, n)
         if REST_N:
-            store_tile(_part(c_rest, part * m * n), rest, out_row, out_col + BLOCK_N, m, n)
-
-
-@triton.jit
-def _part(c: tl.tensor, offset: tl.tensor) -> tl.tensor:
-    return c + offset if isinstance(c, tl.tensor) else c
+            store_tile(c_rest, rest, out_row, out_col + BLOCK_N, m, n)
 
 
 def launch_planned(a: torch.Tensor, b: torch.Tensor, c: torch.Tensor, plan: Plan, sms: int) -> None:

@@ -14,9 +14,8 @@ import triton.language as tl
 from triton.language.extra.cuda import gdc_wait
 
 from perfcore.kernels._launch import hardware
-from perfcore.kernels.plans import MAX_SPLIT
 
-_BLOCK = 256
+_MOST_LOADS = 4096  # of one program: 32 for each thread
 
 
 @triton.jit(do_not_specialize=["split"])
@@ -26,14 +25,14 @@ def _split_sum_kernel(
     size: tl.tensor,
     split: tl.tensor,
     STARTS_EARLY: tl.constexpr,
-    MAX_SPLIT: tl.constexpr,
+    PARTS: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
     at = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
     if STARTS_EARLY:
         gdc_wait()  # until the product has ended and its stores are visible
     y = tl.zeros((BLOCK,), tl.float32)
-    for part in tl.static_range(MAX_SPLIT):  # unrolled, so that the loads are in flight together
+    for part in tl.static_range(PARTS):  # unrolled, so that the loads are in flight together
         y += tl.load(partial_ptr + at, mask=(at < size) & (part < split), other=0.0)
         partial_ptr += size
     tl.store(y_ptr + at, y.to(y_ptr.dtype.element_ty), mask=at < size)
@@ -51,7 +50,9 @@ def partial_sums(y: torch.Tensor, split: int) -> torch.Tensor:
 
 def add_up(partial: torch.Tensor, y: torch.Tensor) -> None:
     if partial is not y:
-        _split_sum_kernel[(triton.cdiv(y.numel(), _BLOCK),)](
-            *(partial, y, y.numel(), len(partial), starts_early(y), MAX_SPLIT, _BLOCK),
+        parts = max(4, triton.next_power_of_2(len(partial)))  # three compilations at most
+        block = _MOST_LOADS // parts
+        _split_sum_kernel[(triton.cdiv(y.numel(), block),)](
+            *(partial, y, y.numel(), len(partial), starts_early(y), parts, block),
             launch_pdl=starts_early(y),
         )

@@ -11,7 +11,6 @@ from typing import NamedTuple
 from perfcore.kernels.groups import GROUP
 from perfcore.kernels.tiles import Tile, uses_tma
 
-MAX_SPLIT = 16
 WGMMA_ROWS = 64  # of one tensor-core instruction, whose columns can be as few as 8
 
 # About as many stages as fit in shared memory beside the result. Small tiles step 128 along k,
@@ -68,6 +67,11 @@ def widths(tile: Tile) -> tuple[int, int]:
     return first, tile.n - first
 
 
+def most_parts(tile: Tile) -> int:
+    """A tile is split only if it is one block, whose fp32 sums can pass through shared memory."""
+    return 1 if tile.m * tile.n > 128 * 128 or widths(tile)[1] else 16
+
+
 def _tiles(tile: Tile, m: int, n: int) -> int:
     return -(-m // tile.m) * -(-n // tile.n)
 
@@ -79,11 +83,10 @@ def plans(rule: str, m: int, n: int, k: int, sm_count: int) -> Iterator[Plan]:
         tiles, most_programs = ([t for t in tiles if m <= t.m] or tiles[-1:])[:1], 8 * sm_count
     for tile in tiles:
         yield Plan(tile)
-        if tile.m * tile.n <= 128 * 128 and not widths(tile)[1]:
-            steps, most = -(-k // tile.k), most_programs // max(_tiles(tile, m, n), 1)
-            for split in range(2, min(MAX_SPLIT, most) + 1):
-                if (split - 1) * -(-steps // split) < steps:
-                    yield Plan(tile, split)
+        steps, most = -(-k // tile.k), most_programs // max(_tiles(tile, m, n), 1)
+        for split in range(2, min(most_parts(tile), most) + 1):
+            if (split - 1) * -(-steps // split) < steps:
+                yield Plan(tile, split)
 
 
 def _overlapped(*times: float, power: float = 4) -> float:
@@ -133,11 +136,11 @@ def chosen_plan(
     capability: tuple[int, int],
 ) -> Plan:
     """The choice of the rule that a caller names, or the caller's own plan once it is checked."""
-    if plan not in rules and not (isinstance(plan, Plan) and 1 <= plan.split <= MAX_SPLIT):
-        raise ValueError(
-            f"the plan must be {', '.join(rules)} or a Plan with a split of 1 to {MAX_SPLIT}, "
-            f"got {plan!r}"
-        )
+    if not isinstance(plan, Plan):
+        if plan not in rules:
+            raise ValueError(f"the plan must be {', '.join(rules)} or a Plan, got {plan!r}")
+    elif not 1 <= plan.split <= (most := most_parts(plan.tile)):
+        raise ValueError(f"this tile takes a split of 1 to {most}, got {plan.split}")
     if reason := why_no_plan(rules[0], dtype, capability):
         raise ValueError(reason)
     return plan if isinstance(plan, Plan) else best_plan(plan, *shape, sm_count)

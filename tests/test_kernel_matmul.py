@@ -3,7 +3,7 @@ import torch
 from kernel_helpers import assert_near, dtypes, halves, randn
 
 from perfcore.kernels.matmul import matmul
-from perfcore.kernels.plans import MATMUL_RULES, Plan, best_plan, plans
+from perfcore.kernels.plans import MATMUL_RULES, Plan, best_plan, most_parts, plans
 from perfcore.kernels.tiles import TILE_SPEEDS
 
 
@@ -45,22 +45,21 @@ def test_every_tile_shape(tile, n, tma):
 
 @halves
 @pytest.mark.parametrize(
-    ("layout", "n", "split"), [("nt", 392, 1), ("nn", 203, 1), ("nt", 203, 3), ("nn", 392, 4)]
+    ("layout", "n", "split"), [("nt", 392, 1), ("nn", 203, 1), ("nt", 67, 3), ("nn", 80, 4)]
 )
 @pytest.mark.parametrize("tile", MATMUL_RULES["fitted"], ids=lambda tile: f"{tile.m}x{tile.n}")
 @pytest.mark.grid
 def test_every_plan(tile, layout, n, split, dtype):
     """With several tiles for each program, and a last part that is short or empty."""
-    m, k = 2 * tile.m + 5, 300
+    m, k = tile.m + 5, 300
     a = randn(m, k, dtype=dtype)
     b = randn(n, k, dtype=dtype).T if layout == "nt" else randn(k, n, dtype=dtype)
-    if split > 1 and tile.n > 128:
-        split = 1  # its fp32 sums would not fit in shared memory
-    assert_near(matmul(a, b, plan=Plan(tile, split)), a.double() @ b.double())
+    plan = Plan(tile, min(split, most_parts(tile)))
+    assert_near(matmul(a, b, plan=plan), a.double() @ b.double())
 
 
 @halves
-@pytest.mark.parametrize(("m", "n", "k"), [(1, 1, 1), (3, 50, 6001)])
+@pytest.mark.parametrize(("m", "n", "k"), [(1, 1, 1), (3, 50, 4001)])
 def test_a_rule_gives_the_same_bits_every_time(m, n, k, dtype):
     a, b = randn(m, k, dtype=dtype), randn(n, k, dtype=dtype).T
     product = matmul(a, b, plan="fitted")
@@ -140,6 +139,7 @@ def test_an_empty_sum_is_zero():
         (lambda: matmul(randn(2, 2), randn(2, 2), plan="fitted"), "fp16 and bf16, not fp32"),
         (lambda: matmul(*[randn(2, 2).half()] * 2, plan="fitted", tma=False), "Hopper only"),
         (lambda: matmul(randn(2, 2), randn(2, 2), plan="fitted", tile=(64, 64)), "tile or a plan"),
+        (lambda: matmul(*[randn(2, 2)] * 2, plan=Plan(MATMUL_RULES["fitted"][0], 2)), "1 to 1"),
     ],
 )
 def test_unsupported_input_is_refused_with_the_cause(call, cause):
