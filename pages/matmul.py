@@ -12,9 +12,10 @@ from perfcore.experiments.sweeps import doublings, matmul_presets, matmul_sweep
 from perfcore.hardware import catalogue
 from perfcore.kernels.tiles import why_no_tile
 from perfcore.sources import predicted
-from perfcore.ui import why
+from perfcore.ui import counters, why
 from perfcore.ui.charts.style import Axis
 from perfcore.ui.charts.sweep import RATE, sweep_chart
+from perfcore.ui.experiment_view import show_roofline
 from perfcore.ui.frame.experiment_page import ExperimentPage
 from perfcore.ui.frame.messages import one_line_errors
 from perfcore.ui.frame.view import View
@@ -92,6 +93,8 @@ def draw(view: View) -> None:
     pictured = view.source if card == "this" else predicted(card)
     laid = {name: v for name, v in sweep.focus.items() if name != SMS.name or card == "this"}
     view.section("Tiles on SMs", tiles.show, view, pictured, laid, tiled)
+    view.section("Roofline", show_roofline, view)
+    view.section("Counters", counters.show, view)
     view.results(folded=True)
     view.formulas()
 

@@ -8,7 +8,7 @@ from perfcore.analysis.rows import Row
 from perfcore.experiments.profiler import PROFILER
 from perfcore.experiments.spec import STORAGE_DTYPE
 from perfcore.experiments.sweeps import doublings
-from perfcore.ui import why
+from perfcore.ui import counters, why
 from perfcore.ui.charts.bars import bar_chart
 from perfcore.ui.frame.experiment_page import ExperimentPage
 from perfcore.ui.frame.layout import Page
@@ -60,6 +60,7 @@ def draw(view: View) -> None:
         view.chart(bar_chart(view.focus))
         view.explanation()
     view.section("Why, and what to change", why.show, view)
+    view.section("Counters", counters.show, view)
     view.results(folded=True)
     view.formulas()
 

@@ -277,6 +277,10 @@ class LiveSource(Source):
         """Find which kernels `rows` run."""
         return self.queue.submit(viewer, [], _points(rows))
 
+    def count(self, viewer: str, rows: Sequence[Row]) -> Job:
+        """Read the hardware counters of `rows` with Nsight Compute."""
+        return self.queue.count(viewer, _points(rows))
+
 
 def attach_results(rows: Sequence[Row], job: Job) -> None:
     """Only this job's results: an earlier success must not stand in for a failure now."""

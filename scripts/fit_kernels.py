@@ -113,7 +113,7 @@ def _documents(gpu: str) -> Iterator[tuple[Path, float]]:
 
 
 def timings(gpu: str) -> Iterator[Timed]:
-    """Bursts on an undisturbed card."""
+    """Bursts on the whole of an undisturbed card."""
     for path, weight in _documents(gpu):
         document = json.loads(files.read_text(path, 10**8))
         device = msgspec.convert(document["device"], Device)
@@ -122,7 +122,7 @@ def timings(gpu: str) -> Iterator[Timed]:
         if weight < 1:
             rows = Random(gpu).sample(rows, min(len(rows), _MOST_FROM_A_SWEEP))
         for row in rows:
-            disturbed = row.get("throttle") or row.get("contended")
+            disturbed = row.get("throttle") or row.get("contended") or "sms" in row["params"]
             if row["time_s"] and not disturbed and row.get("load", "burst") == "burst":
                 name = row.get("experiment") or document["experiment"]
                 cost = registry.find(name).cost(Case(row["params"], row["variant"], device))

@@ -1,7 +1,8 @@
 """Refresh the shipped recording of the local GPU: `python scripts/record.py [FOLDER [NAME ...]]`.
 
 It lists the points that the pages open on, and has `perfcore run` measure them. Experiments named
-after the folder are recorded alone.
+after the folder are recorded alone. With `--counters` first, nothing is timed: the hardware
+counters of each page's selected points are added to the recording that is in the folder.
 """
 
 import csv
@@ -14,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from perfcore import files, sources
-from perfcore.cli import experiments
+from perfcore.cli import counters, experiments, jobs
 from perfcore.cli.parser import parse
 from perfcore.experiments.registry import EXPERIMENTS
 from perfcore.experiments.spec import Experiment, chosen_names
@@ -77,19 +78,54 @@ def _document(experiment: Experiment, device: Device) -> Any:
     return documents[0] | {"rows": list(last.values())}
 
 
+def counted_points(experiment: Experiment, device: Device) -> list[Point]:
+    """The selected point as its page opens, at each choice but the dtype, and at each preset."""
+    choices = [{p.name: c} for p in experiment.params if p.name != "dtype" for c in p.choices]
+    presets = [dict(given) for given in experiment.also_recorded(device) if given.get("profile")]
+    names = {param.name for param in experiment.params}
+    settings = (
+        {n: v for n, v in given.items() if n in names} for given in [{}, *choices, *presets]
+    )
+    return [experiment.point(device, **given) for given in settings]
+
+
+def add_counters(document: Any, source: sources.LiveSource) -> None:
+    """To those of a recording's timed rows that are selected points."""
+    experiment = EXPERIMENTS[document["experiment"]]
+    timed = [row for row in document["rows"] if row["time_s"]]
+    keys = {result_key(row["variant"], row["params"]) for row in timed}
+    rows = {
+        key: row
+        for row in source.predict(counted_points(experiment, source.device))
+        if (key := result_key(row.variant, row.case.params)) in keys
+    }
+    jobs.raise_if_stopped(counters.count(source, list(rows.values()), quiet=False))
+    for recorded in timed:
+        if row := rows.get(result_key(recorded["variant"], recorded["params"])):
+            read = row.to_json()
+            recorded |= {name: read[name] for name in ("counters", "counters_failure")}
+
+
 def main() -> None:
+    with_counters = sys.argv[1:2] == ["--counters"]
+    words = sys.argv[1 + with_counters :]
     device = local.find("cuda:0")
     sheet = catalogue.identify(device)
     if sheet is None:
         sys.exit(f"{device.name} is not in the catalogue")
-    folder = Path(sys.argv[1] if len(sys.argv) > 1 else FOLDER) / sheet.key
+    folder = Path(words[0] if words else FOLDER) / sheet.key
     usual = [*(name for name, each in EXPERIMENTS.items() if each.recorded), "accuracy"]
-    names = chosen_names(sys.argv[2:], usual, "there is no recording of")
+    names = chosen_names(words[1:], usual, "there is no recording of")
     folder.mkdir(parents=True, exist_ok=True)
     try:
         for name in names:
             path = folder / f"{name}.json.gz"
-            if name == "accuracy":
+            if with_counters:
+                if name != "accuracy" and path.exists():
+                    document = json.loads(files.read_text(path, 10**9))
+                    add_counters(document, sources.live(device))
+                    files.write(path, json.dumps(document))
+            elif name == "accuracy":
                 checking = parse(["accuracy", "--cases", "450", "--out", str(path)])
                 checking.command(checking)
             else:

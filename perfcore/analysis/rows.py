@@ -13,7 +13,16 @@ from perfcore.costmodel.predict import Prediction, predict
 from perfcore.costmodel.roofline import roofline_s
 from perfcore.costmodel.terms import Priced, total
 from perfcore.experiments.spec import Case, Experiment, no_terms
-from perfcore.results.types import SMS_PARAM, Measurement, Point, Profile, ResultKey, result_key
+from perfcore.results.counters import Counters, totals
+from perfcore.results.types import (
+    COUNTERS,
+    SMS_PARAM,
+    Measurement,
+    Point,
+    Profile,
+    ResultKey,
+    result_key,
+)
 
 LONGEST_CALL_S = {"cuda": 10.0, "cpu": 2.0}
 _OWN_FIELDS = ("experiment", "variant", "params", "status", "reason")
@@ -34,6 +43,7 @@ class Row:
     prediction: Prediction | None = None
     measurement: Measurement | None = None
     profile: Profile | None = None
+    counted: Profile | None = None  # by Nsight Compute
     measurable: bool = False
     priced: tuple[Priced, ...] = ()  # the experiment's own terms, where it has some
 
@@ -142,6 +152,14 @@ class Row:
         return len(self.profile.kernels) if self.profile and self.profile.ok else None
 
     @property
+    def counted_kernels(self) -> list[dict[str, Any]]:
+        return (self.counted.counters or []) if self.counted else []
+
+    @property
+    def counters(self) -> Counters | None:
+        return totals(self.counted_kernels) if self.counted_kernels else None
+
+    @property
     def needs_timing(self) -> bool:
         """Failed and contended results are never reused, nor an unexpected lack of memory."""
         known = self.measurement
@@ -161,6 +179,7 @@ class Row:
         """Take this row's results from those of its experiment, where they exist."""
         self.measurement = measurements.get(self.key)
         self.profile = profiles.get(result_key(self.variant, self.case.params))
+        self.counted = profiles.get(result_key(self.variant, self.case.params, COUNTERS))
         if self.measurement:
             self.status, self.reason = self.measurement.status, self.measurement.reason
 
@@ -180,6 +199,10 @@ class Row:
         """The row as a table's line: parameters spread into columns, nothing nested."""
         nested = ("params", "details", "kernels", "grids")
         flat = {name: value for name, value in self._fields().items() if name not in nested}
+        if read := self.counters:
+            flat |= {f"counted_{name}": value for name, value in read._asdict().items()}
+        if self.counted:
+            flat["counters_failure"] = self.counted.reason
         return {
             "experiment": self.experiment.name,
             "variant": self.variant,
@@ -197,6 +220,10 @@ class Row:
                 for term, each_s, origin in self.priced
             ]
             row["is_probe"] = self.is_probe
+        if self.counted:
+            read = self.counters
+            row["counters"] = read and read._asdict() | {"kernels": self.counted_kernels}
+            row["counters_failure"] = self.counted.reason
         if self.profile and self.profile.trace:
             row |= {
                 "key_averages": self.profile.key_averages,

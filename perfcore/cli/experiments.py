@@ -7,7 +7,7 @@ from functools import partial
 from tabulate import tabulate
 
 from perfcore import sources, units
-from perfcore.cli import jobs, output, ring_job
+from perfcore.cli import counters, jobs, output, ring_job
 from perfcore.cli.points import parameter_sets
 from perfcore.errors import warn
 from perfcore.experiments import registry
@@ -100,11 +100,17 @@ def run(arguments: argparse.Namespace) -> None:
         return
     device = local.find(arguments.device)
     points = requested_points(arguments, device, arguments.sustained)
+    if arguments.counters:
+        counters.require(device, points)
     source = sources.live(device)
     if points != [source.ceilings_point()]:
         jobs.measure_ceilings(source, arguments.json)
     name, profile = points[0].experiment, arguments.profile or None
     rows, job = jobs.measure(source, points, name, arguments.json, profile)
-    if job.results or not (job.error or job.cancelled):
+    stopped = job.error or job.cancelled
+    has_rows = job.results or not stopped
+    if arguments.counters and not stopped:
+        job = counters.read(source, rows, arguments.json)
+    if has_rows:
         output.emit(rows, source, arguments, "live")
     jobs.raise_if_stopped(job)

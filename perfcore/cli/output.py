@@ -13,6 +13,7 @@ from perfcore.analysis.advice import advise
 from perfcore.analysis.causes import assumed_tile, cause_name, real_kernel, unit_cost, waterfall_s
 from perfcore.analysis.explain import explanation, range_text, slowest_kernel, tile_sentence
 from perfcore.analysis.rows import Row, with_same_params
+from perfcore.cli import counters
 from perfcore.costmodel.card import BASES
 from perfcore.escapes import printable, without_controls
 from perfcore.findings import words
@@ -100,6 +101,8 @@ def _origin(row: Row, kind: str) -> str:
 def record(row: Row, kind: str, nested: bool) -> dict[str, Any]:
     """As JSON has it if `nested`, and otherwise as a table's line."""
     fields = row.to_json() if nested else row.record()
+    if nested and row.counters:
+        fields["counters"] |= counters.explained(row)
     return with_origins(row, fields) | {"source": _origin(row, kind)}
 
 
@@ -146,6 +149,7 @@ def report(rows: Sequence[Row], source: Source, kind: str, explain_all: bool) ->
         for row in filter(waterfall_s, rows):
             case = "".join(f"{name}={_shown(row, name)} " for name in varying)
             parts.append(case + _why(row, source))
+    parts.append(counters.report(rows, [[_shown(row, name) for name in varying] for row in rows]))
     parts += [_operator_table(row) for row in rows if row.profile and row.profile.trace]
     return without_controls("\n\n".join(filter(None, parts)))
 

@@ -122,6 +122,7 @@ def _add_experiments(commands: Any) -> None:
     run.shared("device")
     run.flag("--sustained", "time under load, not in bursts")
     run.flag("--profile", "also find which kernels ran")
+    run.flag("--counters", "also read hardware counters, with Nsight Compute")
     predict.shared("gpu", "calibration")
 
     about = "a number's bits and rounding in each format"

@@ -90,6 +90,7 @@ COALESCING = Experiment(
         Variant("strided", "The same kernel, with the stride"),
     ),
     cost=_cost,
+    sectors_per_request=warp_sectors,
     formula=_formula,
     workload="memory:Coalescing",
     unsupported=needs_gpu,

@@ -156,6 +156,9 @@ class Experiment:
     python_terms: bool = False
     # The GPU's time without the host's, where its own terms include both.
     kernel_time: Callable[[Result], Prediction | None] | None = None
+    sectors_per_request: Callable[[Case], float] | None = (
+        None  # of a warp's load, if it counts them
+    )
     readings: tuple[Reading, ...] = ()
     advises: bool = True  # not where its variants compute different things
     on_roofline: bool = True  # whether DRAM traffic and arithmetic bound it at all

@@ -1,4 +1,4 @@
-"""torch.profiler on one variant. It slows later launches, so it has a worker of its own."""
+"""One variant under a profiler. That slows later launches, so it has a process of its own."""
 
 import json
 import tempfile
@@ -21,6 +21,7 @@ from perfcore.workloads import factory as workloads
 from perfcore.workloads.base import Call
 
 _ON_GPU = ("kernel", "gpu_memcpy", "gpu_memset")
+_UNCOUNTED_CALLS = 3  # torch.compile's CUDA graphs are replayed from the third
 _PRIVATE_KEYS = ("traceName", "host_name")  # a temporary path and this machine's name
 
 
@@ -107,3 +108,17 @@ def profile(point: Point, device: Device, report: Report) -> list[Profile]:
             profiles.append(Profile(point.experiment, variant, point.params, reason=reason))
         release_memory(device)
     return profiles
+
+
+def call_for_counters(point: Point, device: Device) -> None:
+    """Nsight Compute reads the kernels of the last call alone. Those before it compile and tune."""
+    (variant,) = point.variants
+    workload = workloads.build(point.experiment, Case(point.params, variant, device))
+    workload.is_checked = False
+    call = workload.bind(workload.inputs())
+    for _ in range(_UNCOUNTED_CALLS):
+        call()
+    torch.cuda.synchronize()
+    with torch.cuda.profiler.profile():
+        call()
+        torch.cuda.synchronize()

@@ -117,7 +117,7 @@ def _contents(run: Run, measured: list[str], profiled: list[str]) -> Contents:
     profiles = {
         case_of(profile): replace(profile, trace=None, key_averages=None)
         for profile in (schema.result(Profile, data) for data in profiled)
-        if profile.ok
+        if profile.ok and profile.counters is None
     }
     older = units.count(run.size - len(measurements), "measurement")
     notes = [f"{run.title} also has {older} of older code, left out."]

@@ -54,6 +54,9 @@ def _recording(document: dict[str, Any]) -> Recording:
             trace = json.dumps(row["trace"]) if "trace" in row else None
             case = (experiment, row["variant"], row["params"], row["kernels"])
             profiles.append(Profile(*case, trace, row.get("key_averages"), grids=row.get("grids")))
+        if counters := row.get("counters"):
+            launches = counters["kernels"]
+            profiles.append(Profile(experiment, row["variant"], row["params"], counters=launches))
     device = document["device"] | {"capability": tuple(document["device"]["capability"])}
     return Recording(
         Device(**device),

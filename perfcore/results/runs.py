@@ -11,6 +11,7 @@ from perfcore import __version__
 from perfcore.errors import InputError
 from perfcore.escapes import printable
 from perfcore.results import export
+from perfcore.results.counters import Counters
 from perfcore.results.types import Measurement, Params, Profile
 from perfcore.tabular import column_name
 
@@ -32,7 +33,8 @@ COLUMNS = frozenset(
         *("predicted_kernel_time_s", "predicted_kernel_low_s", "predicted_kernel_high_s"),
         *(prefix + name for name in _READINGS for prefix in ("", "predicted_")),
         *("flops_origin", "traffic_origin"),
-        *("launches", "kernels", "grids", "profile_failure"),
+        *("launches", "kernels", "grids", "profile_failure", "counters_failure"),
+        *(f"counted_{name}" for name in Counters._fields),
         *("source", "device", "versions", "predictions", "settings", "created_at"),
     }
 )

@@ -8,6 +8,7 @@ Params = dict[str, Any]  # values are int, str or bool
 
 LOADS = ("burst", "sustained")
 SMS_PARAM = "sms"  # which only a point on some of the card's SMs has
+COUNTERS = "counters"  # in the place of a load, in the key of a profile that holds them
 
 ResultKey = tuple[str, frozenset[tuple[str, Any]], str | None]
 
@@ -64,7 +65,7 @@ class Measurement:
 
 @dataclass(frozen=True)
 class Profile:
-    """What torch.profiler saw of a variant. `reason` is set where profiling failed."""
+    """What torch.profiler or Nsight Compute saw of a variant. `reason` is set on a failure."""
 
     experiment: str
     variant: str
@@ -74,6 +75,7 @@ class Profile:
     key_averages: list[dict[str, Any]] | None = None
     reason: str | None = None
     grids: list[list[int]] | None = None  # of the kernels, on a GPU; a copy has an empty one
+    counters: list[dict[str, Any]] | None = None  # Nsight Compute's, of each launch
 
     @property
     def ok(self) -> bool:
@@ -81,4 +83,4 @@ class Profile:
 
     @property
     def key(self) -> ResultKey:
-        return result_key(self.variant, self.params)
+        return result_key(self.variant, self.params, None if self.counters is None else COUNTERS)

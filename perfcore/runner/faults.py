@@ -4,9 +4,10 @@ import re
 import time
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from perfcore.results.types import Measurement, Point, Profile, now
-from perfcore.runner.turns import PROFILING
+from perfcore.runner.turns import COUNTING, TIMING
 
 _ONE_VARIANT = re.compile(r"(?:compiling and checking|checking|profiling) (.+)")
 
@@ -49,8 +50,10 @@ class Attempt:
 
     def failures(self, reason: str) -> Sequence[Measurement | Profile]:
         point, names = self._point, self._culprits()
-        if self._lane == PROFILING:
-            return [Profile(point.experiment, name, point.params, reason=reason) for name in names]
+        if self._lane != TIMING:
+            failed = Profile(point.experiment, "", point.params, reason=reason)
+            counters: list[Any] | None = [] if self._lane == COUNTING else None
+            return [replace(failed, variant=name, counters=counters) for name in names]
         status = "out_of_memory" if reason.startswith("OutOfMemoryError") else "failed"
         return [unmeasured(point, name, status, reason) for name in names]
 

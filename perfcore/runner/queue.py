@@ -19,7 +19,16 @@ from perfcore.results.types import Measurement, Point, Profile
 from perfcore.runner import limits
 from perfcore.runner.faults import Attempt
 from perfcore.runner.lock import device_lock, processes_ahead
-from perfcore.runner.turns import PROFILING, TIMING, WARM_UP, Job, RoundRobin, Turn, place_text
+from perfcore.runner.turns import (
+    COUNTING,
+    PROFILING,
+    TIMING,
+    WARM_UP,
+    Job,
+    RoundRobin,
+    Turn,
+    place_text,
+)
 
 __all__ = ["Job", "Queue"]
 
@@ -47,7 +56,8 @@ def _compiled_apart(points: Sequence[Point]) -> tuple[list[Point], list[Point]]:
 class Queue:
     """Feeds a timing worker and, from first need, a profiling worker.
 
-    Each has a thread. On a card that admits one process only, one thread runs them in turn.
+    Each has a thread. Nsight Compute shares the profiler's. On a card that admits one process only,
+    one thread runs them all in turn.
     """
 
     def __init__(self, device: Device, store: Store) -> None:
@@ -57,9 +67,10 @@ class Queue:
         self._changed, self._line = threading.Condition(), RoundRobin()
         self._closed = self._warmed = False
         self._workers = {lane: Child(_WORKER) for lane in (TIMING, PROFILING)}
+        self._workers[COUNTING] = Child("perfcore.runner.counting")
         self._exclusive = modes.read(device).one_process_only
         self._holder: tuple[str, bool] | None = None  # the last turn's lane, and if ranks ran it
-        shifts = [(TIMING, PROFILING)] if self._exclusive else [(TIMING,), (PROFILING,)]
+        shifts = [(*self._workers,)] if self._exclusive else [(TIMING,), (PROFILING, COUNTING)]
         self._threads = [
             threading.Thread(target=self._serve, args=(lanes,), name=lanes[0], daemon=True)
             for lanes in shifts
@@ -84,6 +95,15 @@ class Queue:
         quick, compiled = _compiled_apart(to_time) if keep else (list(to_time), [])
         waiting = {TIMING: deque([*quick, *compiled]), PROFILING: deque(to_profile)}
         job = Job(waiting, sum(map(len, waiting.values())), profile, keep, len(compiled))
+        return self._put(viewer, job)
+
+    def count(self, viewer: str, points: Sequence[Point]) -> Job:
+        """Read hardware counters. That takes long, so each variant is a turn of its own."""
+        alone = deque(replace(p, variants=(name,)) for p in points for name in p.variants)
+        waiting = {TIMING: deque[Point](), COUNTING: alone}
+        return self._put(viewer, Job(waiting, len(alone), counts=True))
+
+    def _put(self, viewer: str, job: Job) -> Job:
         with self._changed:
             self._line.put(viewer, job)
             if self._closed:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from perfcore.results.types import Measurement, Point, Profile
 
 TIMING, PROFILING = "time_point", "profile_point"  # the lanes: functions of perfcore.runner.worker
+COUNTING = "count_point"  # and one of perfcore.runner.counting
 WARM_UP = "warm-up"  # a viewer who is not counted in anyone's place
 
 
@@ -20,6 +21,7 @@ class Job:
     profile: bool | None = None  # whether a profile follows each timing; None as declared
     keep: bool = True  # whether its results go into the store
     compiled_points: int = 0  # how many of the timings, the last ones, are of variants that compile
+    counts: bool = False  # whether it reads hardware counters
     done: int = 0
     stage: str = "waiting for its turn"
     ahead: int = 0  # viewers or programs that get the device first
@@ -95,7 +97,7 @@ class RoundRobin:
         self.drop_absent()
         for viewer, job in self.jobs.items():
             # A profile holds the device many times longer than a timing, so the chart comes first.
-            if job.waiting[lane] and (lane == TIMING or job.only_compiled_left):
+            if job.waiting.get(lane) and (lane == TIMING or job.only_compiled_left):
                 self._turns[lane] = Turn(lane, viewer, job, job.waiting[lane].popleft())
                 job.ahead, job.stage = 0, "starting"
                 self._number()
@@ -113,9 +115,9 @@ class RoundRobin:
         self._number()
 
     def _number(self) -> None:
-        for lane in (PROFILING, TIMING):  # a job that waits in both is told its place for timing
+        for lane in (COUNTING, PROFILING, TIMING):  # a job in several is told its place for timing
             turn = self._turns.get(lane)
-            order = [viewer for viewer, job in self.jobs.items() if job.waiting[lane]]
+            order = [viewer for viewer, job in self.jobs.items() if job.waiting.get(lane)]
             if turn:  # its viewer has the device now, and will then be last
                 others = [viewer for viewer in order if viewer != turn.viewer]
                 order = [turn.viewer, *others, *([turn.viewer] if turn.viewer in order else [])]
@@ -124,7 +126,7 @@ class RoundRobin:
                 job = self.jobs.get(viewer)
                 if (
                     job
-                    and job.waiting[lane]
+                    and job.waiting.get(lane)
                     and all(job is not t.job for t in self._turns.values())
                 ):
                     job.ahead = ahead = len(seen - {viewer, WARM_UP})

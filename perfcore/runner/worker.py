@@ -17,8 +17,8 @@ from perfcore.experiments.spec import Case
 from perfcore.hardware import host
 from perfcore.hardware.device import Device
 from perfcore.measure.green_context import on_sms
-from perfcore.measure.point import measure
-from perfcore.measure.profiler import profile
+from perfcore.measure.point import describe_failure, measure
+from perfcore.measure.profiler import call_for_counters, profile
 from perfcore.processes.child import Report
 from perfcore.results.types import Measurement, Point, Profile
 from perfcore.runner import context, limits
@@ -124,3 +124,15 @@ def profile_point(report: Report, point: Point, device: Device) -> list[Profile]
             if device.is_gpu:
                 torch.cuda.synchronize()  # raises if this variant has poisoned the context
     return profiles
+
+
+def run_for_counters(point: Point, device: Device) -> str:
+    """Under Nsight Compute, and never in a worker. Gives the reason if its one variant failed."""
+    try:
+        with _admitted(point, device) as refused:
+            if refused:
+                return refused[point.variants[0]][1]
+            call_for_counters(point, device)
+    except Exception as error:
+        return describe_failure(error)[1]
+    return ""

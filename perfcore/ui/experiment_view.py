@@ -19,7 +19,7 @@ from perfcore.experiments.sweeps import Sweep, declared_sweep
 from perfcore.findings import listed, words
 from perfcore.plugins.outline import NO_UNIT, knows_bytes, limit_of, origin_lines
 from perfcore.results.types import Point
-from perfcore.ui import why
+from perfcore.ui import counters, why
 from perfcore.ui.charts.bars import bar_chart
 from perfcore.ui.charts.roofline import variant_roofline
 from perfcore.ui.charts.style import BROWN, GOLD, PALETTE, TEAL, Axis, variant_colours
@@ -178,7 +178,7 @@ def _show_charts(view: View, metrics: Sequence[Metric | None]) -> None:
                 view.chart(bar_chart(view.focus, colours=colours), view.focus)
 
 
-def _show_roofline(view: View) -> None:
+def show_roofline(view: View) -> None:
     if chart := variant_roofline(view.source, view.swept, view.focus, variant_colours_of(view)):
         view.chart(chart)
     else:
@@ -216,10 +216,11 @@ def _draw(view: View, pictures: Sequence[Picture]) -> None:
     for picture in (picture for picture in pictures if picture.title):
         view.section(picture.title, picture.draw, view)
     if experiment.on_roofline:
-        view.section("Roofline", _show_roofline, view)
+        view.section("Roofline", show_roofline, view)
     if experiment.profile:
         title = "Profiled kernels" if view.source.device.is_gpu else "Profiled operators"
         view.section(title, _show_kernels, view, title)
+    view.section("Counters", counters.show, view, variant_colours_of(view))
     view.formulas()
     view.results(folded=True)
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from perfcore import units
 from perfcore.analysis.rows import Row
 from perfcore.costmodel.card import Card, Ceilings
 from perfcore.costmodel.roofline import attainable_flops_per_s, ridge_flops_per_byte
@@ -15,6 +16,7 @@ from perfcore.ui.charts.plots import Mark
 from perfcore.ui.charts.style import SHAPES, WIDE_PALETTE, Axis, Chart, row_tooltip
 
 _AXES = Axis("Arithmetic intensity (FLOP per byte)", log=True), Axis("FLOP/s", log=True, unit="")
+_COUNTED = "by the counters"
 _MOST_POINTS = 4000
 _USUAL_INTENSITIES = 0.2, 5000.0  # always in view, so that a slider leaves the axis where it is
 _MARGIN = 4  # how far the roofs reach past the points and the ridges
@@ -106,6 +108,17 @@ def _row_point(row: Row, series: str, time_s: float, **look: Any) -> Mark:
     return plots.point(series, x, y, {"experiment": row.experiment.name} | tip, kind, **look)
 
 
+def _counted_point(row: Row) -> list[Mark]:
+    """At its measured intensity, and joined to where our count puts it."""
+    dram_bytes = read.dram_bytes if (read := row.counters) else None
+    if not (dram_bytes and row.time_s and row.cost.flops):
+        return []
+    ours = _row_point(row, row.variant, row.time_s, size=170, shape=_COUNTED)
+    x, tip = row.cost.flops / dram_bytes, ours["tip"] | {"DRAM": units.size(dram_bytes)}
+    link = plots.line(row.variant, [(ours["x"], ours["y"]), (x, ours["y"])], "dotted")
+    return [*link, ours | {"x": x, "tip": tip}]
+
+
 def roofline_chart(
     source: Source, card: Card, rows: Sequence[Row], dtype: str, intensity: float
 ) -> Chart:
@@ -129,7 +142,11 @@ def roofline_chart(
 
 
 def variant_roofline(
-    source: Source, swept: Sequence[Row], focus: Sequence[Row], colours: Mapping[str, str]
+    source: Source,
+    swept: Sequence[Row],
+    focus: Sequence[Row],
+    colours: Mapping[str, str],
+    title: str = "Roofline",
 ) -> Chart | None:
     """Measurements along the sweep, and the selected point's prediction until it has one."""
     marks = [
@@ -147,5 +164,9 @@ def variant_roofline(
     keys += ["Rings: predicted."] if len(measured) < len(marks) else []
     if roofs and any(m["y"] > _ABOVE * m["x"] * roofs[0].bandwidth_bytes_per_s for m in measured):
         keys.append("Above the slope, a cache serves the bytes.")
-    title = f"Roofline, with the {unit} arithmetic peak"
-    return roofline(title, " ".join(keys), roofs, colours, marks)
+    if counted := [mark for row in focus for mark in _counted_point(row)]:
+        keys.append("Diamonds: at the DRAM bytes that the counters read.")
+    card = focus[0].card
+    title += f", with the {unit} arithmetic peak" + f" of {card.sm_count} SMs" * (card.sm_share < 1)
+    shapes = {_COUNTED: "diamond"} if counted else None
+    return roofline(title, " ".join(keys), roofs, colours, [*marks, *counted], shapes=shapes)

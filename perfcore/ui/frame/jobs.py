@@ -76,6 +76,9 @@ class Jobs:
     def profile_now(self, rows: Sequence[Row]) -> None:
         self._own(self._source.profile(self._viewer, rows))
 
+    def count_now(self, rows: Sequence[Row]) -> None:
+        self._own(self._source.count(self._viewer, rows))
+
     def start_what_is_cheap(self, revision: str = "") -> None:
         """Once per change of settings or code, so that a cancelled or failed job stays stopped."""
         source = self._source
@@ -123,7 +126,7 @@ class Jobs:
     def troubles(self) -> None:
         """Why the job stopped early, and what disturbed it."""
         job = self.job
-        if job and job.error:
+        if job and job.error and not job.counts:  # the counters' section has its own
             st.error(f"Measuring stopped: {literal(job.error)}")
         if job and job.viewer_left:
             st.info("Measuring stopped when this page lost its connection. Its results are kept.")
