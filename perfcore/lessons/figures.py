@@ -19,6 +19,7 @@ from perfcore.experiments.attention import longest_sequence
 from perfcore.experiments.coalescing import warp_sectors
 from perfcore.experiments.kv_cache import cache_bytes, model_bytes
 from perfcore.experiments.linear import weight_bytes
+from perfcore.experiments.matmul import fewer_sms_preset
 from perfcore.experiments.timed_code import excerpt
 from perfcore.findings import filled
 from perfcore.lessons.lesson import Lesson
@@ -26,13 +27,8 @@ from perfcore.lessons.lesson import Lesson
 Basis = Literal["counts", "roofline", "predicted", "measured"]  # counts: sizes and datasheet alone
 
 EXPRESSIONS = jinja2.Environment(undefined=jinja2.StrictUndefined)
-EXPRESSIONS.globals |= {
-    function.__name__: function
-    for function in (
-        *(Tiling, cache_bytes, longest_sequence, model_bytes, warp_sectors, weight_bytes),
-        excerpt,  # the timed code itself, where it is short enough to show
-    )
-}
+_FUNCTIONS = (Tiling, cache_bytes, excerpt, fewer_sms_preset, longest_sequence, model_bytes)
+EXPRESSIONS.globals |= {f.__name__: f for f in (*_FUNCTIONS, warp_sectors, weight_bytes)}
 
 
 class UnknownError(KeyError):

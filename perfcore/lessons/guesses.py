@@ -1,5 +1,7 @@
 """A typed guess as a number in base units."""
 
+import math
+import operator
 import re
 from typing import Literal
 
@@ -8,13 +10,15 @@ from perfcore.errors import InputError
 
 Unit = Literal["time", "ratio", "count", "share"]
 
-LONGEST_GUESS = 40
+_LONGEST_GUESS = 40
 _RANGE = (1e-12, 1e15)
 _FILLER = re.compile(r"^(about|around|roughly|maybe|~|≈|=|\+|x|×|\s)+|[.!?\s]+$")
-_GUESS = re.compile(r"(?P<digits>[0-9.,][0-9.,'_ ]*?)(?P<power>e[+-]?[0-9]{1,3})?\s*(?P<unit>\D*)")
-_GROUPED = re.compile(r"[1-9][0-9]{0,2}([,'_ ])[0-9]{3}(\1[0-9]{3})*(\.[0-9]*)?")
+_GUESS = re.compile(r"(?P<number>[0-9.,][0-9.,'_ /^]*(e[+-]?[0-9]+)?)(?P<unit>\D*)")
+# 1,500.5 and 1 500, or else 1.500,5 and 1.500.000. A lone 1.500 is one and a half.
+_GROUPED = re.compile(r"[1-9][0-9]{0,2}([,'_ ])[0-9]{3}(\1[0-9]{3})*([.,][0-9]*)?")
+_DOTTED = re.compile(r"[1-9][0-9]{0,2}(\.)[0-9]{3}((\.[0-9]{3})+|(\.[0-9]{3})*,[0-9]*)")
 _MULTIPLES = {"": 1.0, "k": 1e3, "ki": 2.0**10, "thousand": 1e3, "m": 1e6, "million": 1e6}
-# What may follow the digits, less any plural s. So "ms" is "m", and "s" needs no entry of its own.
+# What may follow the digits, less a last s: "ms" is "m" here, and "s" is "".
 _SECONDS = {"": 1.0, "sec": 1.0, "second": 1.0, "m": 1e-3, "msec": 1e-3, "millisecond": 1e-3}
 _SECONDS |= dict.fromkeys(("u", "µ", "μ", "usec", "microsecond"), 1e-6)
 _SECONDS |= {"n": 1e-9, "nanosecond": 1e-9}
@@ -31,11 +35,14 @@ HOW = {
 }
 
 
-def _digits(text: str) -> str:
-    """1,500 and 1 500 have a thousands group, and 1,5 has a decimal comma."""
-    if grouped := _GROUPED.fullmatch(text):
-        return text.replace(grouped[1], "")
-    return text.replace(",", ".")
+def _number(text: str) -> float:
+    """Also 4/3 and 2^15. A comma that does not group thousands is a decimal point."""
+    for sign, operation in (("/", operator.truediv), ("^", math.pow)):
+        if sign in text:
+            return float(operation(*map(_number, text.split(sign, 1))))
+    if grouped := _GROUPED.fullmatch(text.strip()) or _DOTTED.fullmatch(text.strip()):
+        text = text.replace(grouped[1], "")
+    return float(text.replace(",", "."))
 
 
 def _scale(ending: str, unit: Unit) -> float | None:
@@ -49,19 +56,21 @@ def _scale(ending: str, unit: Unit) -> float | None:
 
 def read(text: str, unit: Unit) -> float:
     """The error's message is a hint, which does not quote `text`."""
-    text, how = _FILLER.sub("", " ".join(text[: 2 * LONGEST_GUESS].lower().split())), HOW[unit]
+    text, how = _FILLER.sub("", " ".join(text[:1000].lower().split())), HOW[unit]
     if not text:
         raise InputError(f"Type a guess first, {how}. A rough one will do.")
     if text[0] in "-−":
         raise InputError(f"The answer is above zero. Type it {how}.")
     try:
-        found = _GUESS.fullmatch(text) if len(text) <= LONGEST_GUESS else None
-        value = float(_digits(found["digits"].strip()) + (found["power"] or "") if found else "")
-    except ValueError:
+        found = _GUESS.fullmatch(text) if len(text) <= _LONGEST_GUESS else None
+        value = _number(found["number"] if found else "")
+    except (ValueError, ArithmeticError):
         raise InputError(f"That is not one number. Type it in digits, {how}.") from None
     assert found
-    if (scale := _scale(found["unit"], unit)) is None:
+    if (scale := _scale(found["unit"].strip(), unit)) is None:
         raise InputError(f"That unit does not fit the question. Type your guess {how}.")
+    if unit == "share" and "/" in text and not found["unit"]:
+        scale = 1.0  # a fraction is not in percent
     if not value:
         raise InputError(f"The answer is above zero. Type it {how}.")
     if not _RANGE[0] <= value * scale <= _RANGE[1]:

@@ -68,7 +68,7 @@ class Lesson(_Table, frozen=True):
     arithmetic: str
     findings: list[Remark]
     principle: str
-    link: str  # text: a page's file and the query that opens it at the first run
+    link: str  # a page's file and a query, with figures as Python formats them: the first run
     number: Number | None = None
     choices: dict[str, Choice] = {}
     figures: dict[str, str] = {}  # expressions, which may use those before them

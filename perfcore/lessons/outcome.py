@@ -13,7 +13,7 @@ from perfcore import units
 from perfcore.experiments.sweeps import Sweep, declared_sweep
 from perfcore.findings import Finding, listed, words
 from perfcore.lessons import guesses
-from perfcore.lessons.figures import Basis, Figures, UnknownError
+from perfcore.lessons.figures import Basis, Figures, UnknownError, bound_s
 from perfcore.lessons.lesson import Guess, Lesson, Remark
 from perfcore.sources import Source
 
@@ -21,7 +21,7 @@ from perfcore.sources import Source
 class Answer(NamedTuple):
     """`value` is a number, a range of two, the names of the right choices, or None if unknown."""
 
-    origin: str  # roofline, predicted, measured or recorded
+    origin: str  # roofline or bound, predicted, measured or recorded
     value: Any
     note: str
 
@@ -51,6 +51,11 @@ class Outcome:
         self.fill = self.figures["counts"].fill
 
     @property
+    def lacks_ceilings(self) -> bool:
+        """Whether the device's peak rates, which the question may quote, are still unknown."""
+        return bound_s(self.rows[0]) is None
+
+    @property
     def origin(self) -> str:
         """The source's kind, unless nothing of this lesson was measured."""
         return self.source.kind if any(row.measurement for row in self.rows) else "predicted"
@@ -60,7 +65,7 @@ class Outcome:
         return [self.fill(run.label) for run in self.lesson.runs.values()]
 
     def link(self, text: str) -> Link:
-        page, _, query = text.format_map(self.rows[0].case.params).partition("?")
+        page, _, query = text.format_map(self.figures["counts"]).partition("?")
         return Link(page, dict(parse_qsl(query)))
 
     def shown(self, value: Any) -> str:
@@ -92,8 +97,9 @@ class Outcome:
         else:
             taken = "not yet" if self.source.kind == "live" else "nothing was run on this card"
         modelled = "by the cost model" if card.modelled else "from the measured ceilings"
+        is_count = number and number.unit == "count"  # which no rate limits
         return (
-            Answer("roofline", self._value("roofline"), bound),
+            Answer("bound" if is_count else "roofline", self._value("roofline"), bound),
             Answer("predicted", self._value("predicted"), modelled),
             Answer(self.measured, measured, taken),
         )
@@ -116,7 +122,7 @@ class Outcome:
                 cause = "right" if self.shown(guess) == self.shown(answer.value) else "close"
         said = {
             "right": "Your guess is right.",
-            "wrong": "You chose another.",
+            "wrong": "That is not what you guessed.",
             "close": "Your guess is close.",
         }.get(cause, f"Your guess is {{ratio}} too {cause}.")
         return Finding(answer.origin, cause).with_detail(

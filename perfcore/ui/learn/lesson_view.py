@@ -19,7 +19,7 @@ from perfcore.ui.learn.page import LearnPage, open_lesson
 
 _RECORDING = f"recorded-{catalogue.DEFAULT_GPU}"
 _MEANINGS = (
-    "From FLOPs, bytes and the peak rates alone",
+    "From the work's size and the device's limits alone",
     "What the cost model expects of this code on this device",
     "From running the code",
 )
@@ -129,11 +129,11 @@ def show(page: LearnPage) -> None:
         if not page.on_gpu:
             _offer_recording()
     st.header(f"{[*course()].index(page.chosen) + 1}\\. {lesson.title}", anchor=False)
-    if source.card().ceilings is None:
-        waiting = "The lessons start from this device's peak rates, which are measured first."
-        page.show_points([source.ceilings_point()], lambda view: st.info(waiting))
-        return
     outcome, guess = Outcome(lesson, source), page.guess(page.chosen)
+    if outcome.lacks_ceilings:
+        st.info("The lessons start from this device's peak rates, which are measured first.")
+        page.show_points([source.ceilings_point()], View.reasons)
+        return
     st.markdown(outcome.fill(lesson.intro))
     st.code(outcome.fill(lesson.code), lesson.language, wrap_lines=True)
     st.subheader(outcome.fill(lesson.question), anchor=False)

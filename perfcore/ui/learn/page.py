@@ -66,45 +66,42 @@ class LearnPage(ExperimentPage):
         text = self.notebook.get(key)
         draw(label, text, **options, **widgets.bound(key, text, partial(self.notebook.put, key)))
 
+    def _answered(self) -> list[str]:
+        return [name for name in course() if self.guess(name) is not None]
+
+    def _report(self) -> str:
+        """It reads the notebook at the click, which may be what saved a note."""
+        entries, get = [], self.notebook.get
+        for name in self._answered():
+            outcome = Outcome(course()[name], self._source_of(name))
+            if not outcome.lacks_ceilings:
+                own = get(self.key(name)), get(self.key(name, "note"))
+                entries.append(report.Entry([*course()].index(name) + 1, outcome, *own))
+        return report.document(entries, get("reader").strip(), len(course()))
+
     def _show_course(self) -> None:
-        book, entries = self.notebook, []
+        answered = self._answered()
         with st.sidebar.container(gap=None, key="course"):
             for place, (name, lesson) in enumerate(course().items(), 1):
-                if is_answered := self.guess(name) is not None:
-                    entries.append((place, name))
                 st.button(
-                    f"{place}\\. {lesson.title}" + " :green[✓]" * is_answered,
+                    f"{place}\\. {lesson.title}" + " :green[✓]" * (name in answered),
                     key=f"open {name}",
                     type="secondary" if name == self.chosen else "tertiary",
                     width="stretch",
                     on_click=open_lesson,
                     args=(name,),
                 )
-        done, total = len(entries), len(course())
+        done, total = len(answered), len(course())
         st.sidebar.progress(done / total, f"{done} of {total} answered")
         label = "Your name, for the report"
         self.text_box("reader", st.sidebar.text_input, label, max_chars=_LONGEST_NAME)
 
-        def build() -> str:
-            """It reads the notebook at the click, which may be what saved a note."""
-            answered = [
-                report.Entry(
-                    place,
-                    Outcome(course()[name], self._source_of(name)),
-                    book.get(self.key(name)),
-                    book.get(self.key(name, "note")),
-                )
-                for place, name in entries
-                if self.guess(name) is not None
-            ]
-            return report.document(answered, book.get("reader").strip(), total)
-
         st.sidebar.download_button(
             "Download the lab report",
-            build,
+            self._report,
             "gpu-lab-report.html",
             "text/html",
             on_click="ignore",
-            disabled=not entries,
+            disabled=not done,
             width="stretch",
         )

@@ -8,20 +8,19 @@ from perfcore.sources import Source
 from perfcore.ui.frame.source_picker import source_setting
 
 _STYLE = """<style>
-.st-key-ways-in [data-testid=stColumn] { padding: 0.4rem 1rem 0.6rem; }
+.st-key-ways-in [data-testid=stColumn] { padding: 0.25rem 1rem 0.3rem; }
 .st-key-ways-in .stElementContainer:has(.stMarkdown) { flex: 0 0 100%; }
-.st-key-ways-in .stElementContainer:has(a) { margin: 0; }
-.st-key-ways-in a { margin: 0 0 0 -0.5rem; padding-right: 1rem; }
-.st-key-ways-in a * { white-space: normal; line-height: 1.5; }
+.st-key-ways-in .stElementContainer:has(a) { margin: 0 0.5rem 0 -0.5rem; }
+.st-key-ways-in a, .st-key-ways-in a * { margin: 0; line-height: 1.5; }
 </style>"""
 
 
 def show(source: Source) -> None:
     here, on_gpu = source_setting(), source.device.is_gpu
-    lessons = {f"Start {len(course())} short lessons": ("learn", here)}
+    lessons = {f"{len(course())} short lessons": ("learn", here)}
     if not on_gpu:  # a newcomer learns more from a real card's recording
         gpu = catalogue.by_key(catalogue.DEFAULT_GPU)
-        label = f"Start {len(course())} short lessons, on a recorded {gpu.label}"
+        label = f"{len(course())} lessons on a recorded {gpu.label}"
         lessons = {label: ("learn", {"source": f"recorded-{gpu.key}"})}
     ways = {
         "Learn by guessing first": lessons,
@@ -36,9 +35,9 @@ def show(source: Source) -> None:
         },
     }
     st.html(_STYLE)
-    columns = st.container(key="ways-in").columns([4, 4, 5], border=True, gap="xsmall")
+    columns = st.container(key="ways-in").columns([4, 5, 7], border=True, gap="xsmall")
     for (title, links), column in zip(ways.items(), columns, strict=True):
         with column.container(horizontal=True, gap=None):
             st.markdown(f"**{title}**", width="stretch")
             for label, (page, settings) in links.items():
-                st.page_link(f"pages/{page}.py", label=f":blue[{label} →]", query_params=settings)
+                st.page_link(f"pages/{page}.py", label=f":blue[{label}]", query_params=settings)
