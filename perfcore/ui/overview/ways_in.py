@@ -20,7 +20,7 @@ def show(source: Source) -> None:
     lessons = {f"{len(course())} short lessons": ("learn", here)}
     if not on_gpu:  # a newcomer learns more from a real card's recording
         gpu = catalogue.by_key(catalogue.DEFAULT_GPU)
-        label = f"{len(course())} lessons on a recorded {gpu.label}"
+        label = f"{len(course())} lessons on a recorded {gpu.label.split()[0]}"
         lessons = {label: ("learn", {"source": f"recorded-{gpu.key}"})}
     ways = {
         "Learn by guessing first": lessons,
