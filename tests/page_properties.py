@@ -11,6 +11,7 @@ import json
 import math
 import re
 from dataclasses import dataclass, field
+from functools import cache
 
 import pandas as pd
 from page_helpers import charts, visit
@@ -57,13 +58,17 @@ def quantities(text):
         yield match[0], number * scale, 0.501 * min(third_digit, 1) * scale, match[3]
 
 
+@cache
+def _unit(name):
+    return next((unit for ending, unit in _ENDINGS.items() if f"_{name}".endswith(ending)), "")
+
+
 def cells(records):
     """By unit, the numbers that records hold."""
     found = {}
     for record in records:
         for name, value in record.items():
-            unit = next((u for ending, u in _ENDINGS.items() if f"_{name}".endswith(ending)), "")
-            if unit and isinstance(value, int | float):
+            if (unit := _unit(name)) and isinstance(value, int | float):
                 found.setdefault(unit, set()).add(abs(value))
     return found
 
