@@ -5,6 +5,7 @@ import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import psutil
@@ -103,6 +104,16 @@ def test_a_hung_worker_is_replaced(sleeper, monkeypatch):
         with pytest.raises(ChildDiedError, match="hung"):
             child.call("nap", 60)
     assert child.call("nap", 0) == "awake"
+    child.stop()
+
+
+@pytest.mark.parametrize("start", ["warm", pytest.param("cold", marks=pytest.mark.cold)])
+def test_a_worker_dies_with_the_thread_that_started_it(start):
+    child = Child("perfcore.runner.ring_rank")
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(child.start).result()
+        assert child.running
+    wait_until(lambda: not child.running)
     child.stop()
 
 

@@ -2,9 +2,9 @@
 
 Importing torch and dynamo takes seconds, and a fork takes milliseconds. The test process adopts
 each fork, so it is a true child: it runs `child_main` in a session of its own, with its own
-environment, and can be killed and waited for. It differs in two ways. Variables that torch reads
-as it loads have no effect, and it outlives the thread that started it. A test of either takes the
-marker `cold`. Children of other processes, such as a server's, always start cold.
+environment, can be killed and waited for, and dies with the thread that started it. But variables
+that torch reads as it loads have no effect on it, so a test of one takes the marker `cold`.
+Children of other processes, such as a server's, always start cold.
 """
 
 import ctypes
@@ -18,6 +18,7 @@ import sys
 import tempfile
 import threading
 import time
+import weakref
 from functools import cache
 from pathlib import Path
 
@@ -34,6 +35,7 @@ NEED_TORCH = {
 }
 _PR_SET_CHILD_SUBREAPER = 36
 _one_at_a_time = threading.Lock()
+_this_thread = threading.local()
 
 
 @cache
@@ -58,6 +60,8 @@ class _Fork:
             parent, _ = _parent_of_forks()
             socket.send_fds(parent, [request], [*pass_fds, stdout.fileno()])
             self.pid, self.returncode = int(parent.recv(32)), None
+        # A thread's locals end with it. Linux would tie an adopted child to the main thread.
+        weakref.finalize(vars(_this_thread).setdefault("alive", threading.Event()), self.kill)
 
     def poll(self):
         with _one_at_a_time:
