@@ -21,7 +21,8 @@ from perfcore.workloads import factory
 from perfcore.workloads.base import WrongResultError
 
 HOST = replace(local.cpu(), sm_count=2, l2_bytes=2**16)
-cards = pytest.mark.parametrize("capability", [(8, 0), (9, 0)], ids=str)
+AMPERE = pytest.param((8, 0), marks=pytest.mark.long)
+cards = pytest.mark.parametrize("capability", [AMPERE, (9, 0)], ids=str)
 
 
 @pytest.fixture(scope="module")

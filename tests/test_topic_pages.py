@@ -108,8 +108,10 @@ def test_a_numbers_bits(monkeypatch):
 
 def test_the_overview_leads_on_by_question_and_has_an_l2_roof():
     app = visit("overview", source="recorded-h100-sxm")
-    assert "Will it fit? →" in [link.proto.label for link in app.get("page_link")]
-    assert "Dotted: L2" in app.get("vega_lite_chart")[0].proto.spec
+    assert {link.proto.page for link in app.get("page_link")} >= {"matmul", "training", "profiler"}
+    marks = next(iter(charts(app).values()))
+    l2, dram = (marks[marks.kind == kind].y.min() for kind in ("dotted", "ceiling"))
+    assert l2 > dram
 
 
 def test_probes_that_the_server_no_longer_holds_are_measured_again(pretend):
