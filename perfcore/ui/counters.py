@@ -68,7 +68,7 @@ def _offer(view: View, rows: Sequence[Row]) -> None:
                 "GPU of your own and Nsight Compute, a button here reads them."
             )
     elif reason := ncu.why_unavailable(source.device):
-        st.info(f"{reason[0].upper()}{reason[1:]}. Until then, the table has only our counts.")
+        st.info(f"{reason[0].upper()}{reason[1:]}. The table has only our counts.")
     elif wanted := [row for row in rows if row.time_s and not counters.why_not_counted(row)]:
         with st.container(horizontal=True, vertical_alignment="center"):
             st.button(
