@@ -19,12 +19,13 @@ from perfcore.ui.experiment_view import show_roofline
 from perfcore.ui.frame.experiment_page import ExperimentPage
 from perfcore.ui.frame.messages import one_line_errors
 from perfcore.ui.frame.view import View
-from perfcore.ui.matmul import tiles
+from perfcore.ui.matmul import ladder, tiles
 
 AXES = {"square": "Square", "m": "M", "n": "N", "k": "K"}
 TILES = {"torch": "cuBLAS's, as predicted", "triton": "Our kernel's own choice"}
 TILES |= {name: f"Our kernel, always {m}×{n}" for name, (m, n) in TILE_VARIANTS.items()}
 TILES["triton_pointers"] = "Our kernel, as without TMA"
+TILES["triton_fitted"] = "Our kernel, with split-K and fitted tiles"
 TILE_HELP = "For the wave boundaries and the picture. A fixed tile is also what our kernel runs."
 ALIGNED = Param("aligned", "Skip misaligned sizes", False, "Adds none between the sweep's steps")
 LIVE_STEP = 256  # few enough sizes for a card to measure them all within eight seconds
@@ -90,6 +91,8 @@ def draw(view: View) -> None:
     view.chart(chart)
     view.explanation()
     view.section("Why, and what to change", why.show, view)
+    if page.on_gpu:
+        view.section("From the untiled kernel to the best", ladder.show, view)
     pictured = view.source if card == "this" else predicted(card)
     laid = {name: v for name, v in sweep.focus.items() if name != SMS.name or card == "this"}
     view.section("Tiles on SMs", tiles.show, view, pictured, laid, tiled)

@@ -2,6 +2,7 @@
 
 import csv
 import json
+from dataclasses import replace
 from functools import partial
 
 import pytest
@@ -14,11 +15,13 @@ from perfcore.results.types import Measurement
 from perfcore.runner.queue import Queue
 
 TIMES_S = {"torch": [8, 8], "int8": [2, 8], "int4": [4, 4]}  # at two cases
+TIMES_S |= {"int4_tensor_cores": [2, 2], "torch_int4": [4, 16], "graph": [0.005, 0.01]}
 
 
 def pretend(monkeypatch, gpu="h100-sxm", **changes):
     """A card whose worker answers with TIMES_S. `changes` alter int8's last result."""
     card = catalogue.by_key(gpu).as_device()
+    card = replace(card, name="NVIDIA H100 80GB HBM3") if gpu == "h100-sxm" else card
     monkeypatch.setitem(bench.GROUPS, "linear", bench.GROUPS["linear"]._replace(cases=2))
     answered = []
 
@@ -30,7 +33,7 @@ def pretend(monkeypatch, gpu="h100-sxm", **changes):
                 point.experiment,
                 variant,
                 point.params,
-                "burst",
+                point.load,
                 **(
                     {"status": "ok", "time_s": TIMES_S[variant][last]}
                     | (changes if last and variant == "int8" else {})
@@ -43,9 +46,13 @@ def pretend(monkeypatch, gpu="h100-sxm", **changes):
     monkeypatch.setattr(Queue, "_run", answer)
 
 
-def rows_of(capsys):
-    assert main(["bench", "linear", "--seed", "1", "--json"]) == 0
+def all_rows_of(capsys, group="linear"):
+    assert main(["bench", group, "--seed", "1", "--json"]) == 0
     return json.loads(capsys.readouterr().out)["rows"]
+
+
+def rows_of(capsys):
+    return all_rows_of(capsys)[:2]
 
 
 @pytest.mark.parametrize("name", bench.GROUPS)
@@ -60,6 +67,22 @@ def test_a_target_is_judged_on_the_geometric_mean(monkeypatch, capsys):
     int8, int4 = rows_of(capsys)
     assert (int8["speedup"], int8["lowest"], int8["highest"]) == pytest.approx((2, 1, 4))
     assert (int8["met"], int4["met"]) == (True, False)
+
+
+def test_the_fastest_library_is_chosen_at_each_case(monkeypatch, capsys):
+    pretend(monkeypatch)
+    rows = {(row["ours"], row["peer"]): row for row in all_rows_of(capsys)}
+    cases = rows["int4_tensor_cores", bench.FASTEST]["cases"]
+    assert [(case["peer_s"], case["speedup"]) for case in cases] == [(4, 2), (8, 4)]
+
+
+def test_the_decoder_is_set_against_the_datasheets_bandwidth(monkeypatch, capsys):
+    pretend(monkeypatch)
+    (row,) = all_rows_of(capsys, "decoder")
+    for case, time_s in zip(row["cases"], TIMES_S["graph"], strict=True):
+        read_bytes = 15.01e9 + 131_072 * case["params"]["context"]  # no embedding table
+        assert case["speedup"] == pytest.approx(read_bytes / 3.35e12 / time_s, rel=0.005)
+    assert (row["target"], row["met"]) == (0.8, False)
 
 
 def test_one_slow_case_misses_a_target_for_the_lowest(monkeypatch, capsys):
@@ -81,7 +104,7 @@ def test_the_table_names_a_miss_and_the_file_has_every_case(monkeypatch, capsys,
     printed = capsys.readouterr().out
     assert "1.60× met" in printed and "3.00× MISSED" in printed
     lines = csv.DictReader((tmp_path / "bench.csv").read_text("utf-8-sig").splitlines())
-    assert [float(line["speedup"]) for line in lines] == [4, 1, 2, 2]
+    assert [float(line["speedup"]) for line in lines][:4] == [4, 1, 2, 2]
 
 
 def test_a_failed_case_leaves_no_mean(monkeypatch, capsys):

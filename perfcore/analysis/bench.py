@@ -9,8 +9,14 @@ from typing import Any, NamedTuple
 from perfcore.analysis import mixes
 from perfcore.analysis.rows import Row
 from perfcore.experiments import registry
+from perfcore.experiments.linear import TENSOR_CORES, TORCH_INT4
+from perfcore.experiments.matmul import LADDER
 from perfcore.hardware.device import Device
 from perfcore.results.types import Params, Point
+
+# Peers that are no variant: at each case the fastest of a group's libraries, and the datasheet.
+FASTEST, ROOFLINE = "fastest library", "roofline"
+_LIBRARIES = ("torch", TORCH_INT4, "cudnn", "flash")
 
 
 class Pairing(NamedTuple):
@@ -28,12 +34,17 @@ class Group(NamedTuple):
     cases: int
     pairings: Sequence[Pairing]
 
+    @property
+    def variants(self) -> tuple[str, ...]:
+        names = dict.fromkeys(name for pairing in self.pairings for name in pairing[:2])
+        return tuple(name for name in names if name not in (FASTEST, ROOFLINE))
+
     def points(self, device: Device, seed: int) -> list[Point]:
         """Fresh cases. At each, the variants of every pairing take turns."""
-        variants = tuple(dict.fromkeys(name for pairing in self.pairings for name in pairing[:2]))
-        rng, resolve = Random(seed), registry.find(self.experiment).resolve
-        drawn = (resolve(self.mix(rng), device) for _ in range(self.cases))
-        return [Point(self.experiment, case, variants) for case in drawn]
+        rng, experiment = Random(seed), registry.find(self.experiment)
+        load = "sustained" if experiment.always_sustained else "burst"
+        drawn = (experiment.resolve(self.mix(rng), device) for _ in range(self.cases))
+        return [Point(self.experiment, case, self.variants, load) for case in drawn]
 
 
 def _multiples_of_64(rng: Random) -> Params:
@@ -60,12 +71,15 @@ def _attention(rng: Random, direction: str) -> Params:
 
 
 def _matmuls(mix: mixes.Mix, *targets: float) -> Group:
-    pairings = [Pairing("triton", "torch", *targets), Pairing("triton_pointers", "torch")]
-    return Group("matmul", mix, 16, pairings)
+    """The ladder's steps on tensor cores. The default and the last are held to the targets."""
+    judged = ("triton", "triton_fitted")
+    steps = [Pairing(name, "torch") for name in LADDER if name not in ("untiled", *judged)]
+    return Group("matmul", mix, 16, [Pairing(name, "torch", *targets) for name in judged] + steps)
 
 
 def _attentions(direction: str, *targets: float) -> Group:
     pairings = [Pairing("triton", "cudnn", *targets), Pairing("triton", "flash")]
+    pairings.append(Pairing("triton", FASTEST))
     return Group("attention", partial(_attention, direction=direction), 8, pairings)
 
 
@@ -86,7 +100,15 @@ def _linear(tokens: int, int4_target: float, int8_target: float | None = None) -
         return {"tokens": tokens, "n": layer["n"], "k": layer["k"]}
 
     pairings = [Pairing("int8", "torch", int8_target), Pairing("int4", "torch", int4_target)]
+    pairings.append(Pairing(TENSOR_CORES, "torch", int4_target))
+    for name in ("int4", TENSOR_CORES):
+        pairings += [Pairing(name, TORCH_INT4, 1.1), Pairing(name, FASTEST)]
     return Group("linear", mix, 6, pairings)
+
+
+def _decoder(rng: Random) -> Params:
+    """At batch 1 the roofline is the time to read the weights and the cache."""
+    return {"model": "llama-3.1-8b", "batch": 1, "context": mixes.size(rng, 512, 8192)}
 
 
 GROUPS = {
@@ -104,6 +126,7 @@ GROUPS = {
             Pairing("triton", "cudnn", 0.95),
             Pairing("triton", "flash"),
             Pairing("triton_paged", "triton", 0.91),  # at most 10% longer
+            Pairing("triton", FASTEST),
         ],
     ),
     "gelu": _streaming("gelu", 0.97, Pairing("cuda", "copy", 0.97)),
@@ -113,29 +136,36 @@ GROUPS = {
     "linear4": _linear(4, 2.8),
     "linear16": _linear(16, 2.5),
     "linear64": _linear(64, 1.3),
+    "decoder": Group("generate", _decoder, 2, [Pairing("graph", ROOFLINE, 0.8)]),
 }
 
 
-def _case(ours: Row, peer: Row) -> dict[str, Any]:
+def _case(rows: Sequence[Row], ours: str, peer: str) -> dict[str, Any]:
+    """`rows` are one case's. A library that refuses the case is not among the fastest's rivals."""
+    (own,) = (row for row in rows if row.variant == ours)
+    peers = [row for row in rows if row.variant in (_LIBRARIES if peer == FASTEST else [peer])]
+    peers = [row for row in peers if row.status != "unsupported"] or peers
     missing = [
-        f"{row.variant}: {row.reason or row.status}" for row in (ours, peer) if not row.time_s
+        f"{row.variant}: {row.reason or row.status}" for row in (own, *peers) if not row.time_s
     ]
+    peer_s = min((row.time_s or 0 for row in peers), default=own.roofline_s) or None
+    if not (peers or peer_s):
+        missing.append(f"{peer}: the catalogue has no datasheet of this card")
     return {
-        "params": ours.case.params,
-        "ours_s": ours.time_s,
-        "peer_s": peer.time_s,
-        "speedup": peer.time_s / ours.time_s if ours.time_s and peer.time_s else None,
-        "contended": ours.contended or peer.contended,
+        "params": own.case.params,
+        "ours_s": own.time_s,
+        "peer_s": peer_s,
+        "speedup": peer_s / own.time_s if own.time_s and peer_s else None,
+        "contended": any(row.contended for row in (own, *peers)),
         "reason": "; ".join(missing) or None,
     }
 
 
 def compare(name: str, rows: Sequence[Row]) -> list[dict[str, Any]]:
     """A record for each pairing of a group. One missing case leaves it without a mean."""
-    records = []
+    records, count = [], len(GROUPS[name].variants)
     for ours, peer, target, lowest_target in GROUPS[name].pairings:
-        sides = ([row for row in rows if row.variant == variant] for variant in (ours, peer))
-        cases = [_case(*pair) for pair in zip(*sides, strict=True)]
+        cases = [_case(rows[at : at + count], ours, peer) for at in range(0, len(rows), count)]
         speedups = [case["speedup"] for case in cases]
         mean = statistics.geometric_mean(speedups) if all(speedups) else None
         if rows[0].case.device.capability != (9, 0):

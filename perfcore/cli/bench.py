@@ -31,13 +31,13 @@ def _target(record: _Record) -> str:
 
 
 def _group_table(name: str, records: Sequence[_Record]) -> str:
-    """One line for each case, with every variant's time and every pairing's ratio."""
+    """One line for each case, with every peer's time and every pairing's ratio."""
     given = [case["params"] for case in records[0]["cases"]]
     table = {key: [str(case[key]) for case in given] for key in given[0]}
     table = {key: values for key, values in table.items() if len(set(values)) > 1}
     for record in records:
-        for side in ("ours", "peer"):
-            table[record[side]] = [units.duration(case[f"{side}_s"]) for case in record["cases"]]
+        table[record["peer"]] = [units.duration(case["peer_s"]) for case in record["cases"]]
+    table.pop(benchmark.FASTEST, None)
     for record in records:
         ratios = [_times(case["speedup"]) for case in record["cases"]]
         table[f"{record['ours']}\nto {record['peer']}"] = ratios
@@ -62,6 +62,8 @@ def _report(records: Sequence[_Record], source: sources.Source, seed: int) -> st
     parts.append(
         "A ratio is the peer's time over ours, so above 1 we are faster. Means are geometric."
     )
+    if any(record["peer"] == benchmark.ROOFLINE for record in records):
+        parts.append("Against the roofline, a ratio is the share of the datasheet's bandwidth.")
     if any(case["contended"] for record in records for case in record["cases"]):
         parts.append("Another process was computing on the GPU, so those groups are not judged.")
     return "\n\n".join(parts)

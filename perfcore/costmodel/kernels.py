@@ -18,6 +18,9 @@ class Gemm(NamedTuple):
     tma: bool = False  # our kernel's TMA path, which pads misaligned operands first
     stored_share: float = 1.0  # of B's bytes, where it is kept narrower and widened on chip
     vllm: bool = False  # vLLM's CUTLASS kernel for a quantised layer
+    tile_k: int = 0  # a step along K, in our kernels that follow a plan
+    split: int = 1  # programs that share a tile's K, likewise
+    untiled: bool = False  # a thread for each result, in blocks of `tile`
 
 
 class Elementwise(NamedTuple):

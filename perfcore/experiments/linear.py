@@ -3,7 +3,12 @@
 from perfcore import units
 from perfcore.costmodel.counts.decode import linear_cost, quantized_weight_bytes
 from perfcore.costmodel.counts.matmul import operand_bytes, round_up
-from perfcore.costmodel.counts.quantized import quantized_linear_cost, scaled_linear_cost
+from perfcore.costmodel.counts.quantized import (
+    quantized_linear_cost,
+    scaled_linear_cost,
+    tensor_core_int4_cost,
+    torch_int4_cost,
+)
 from perfcore.costmodel.kernels import Cost, Gemm
 from perfcore.dtypes import DTYPE_BYTES, DTYPES, STORAGE_DTYPES
 from perfcore.experiments.cases import Result
@@ -15,14 +20,18 @@ from perfcore.experiments.spec import (
     Experiment,
     Param,
     Variant,
+    needs_gpu,
     needs_storage_dtype,
     needs_triton,
 )
 from perfcore.experiments.sweeps import doublings
 from perfcore.findings import Finding
 from perfcore.kernels.groups import GROUP, MOST_SINGLE_TOKENS
+from perfcore.kernels.plans import INT4_RULE, why_no_plan
 
 BITS = {"int8": 8, "int4": 4}
+TENSOR_CORES, TORCH_INT4 = "int4_tensor_cores", "torch_int4"
+STORED_BITS = BITS | {TENSOR_CORES: 4, TORCH_INT4: 4}
 SCALED = ("fp8", "fp4")
 _MAX_SIZE = 2**20
 _NEAR_CEILING = 1.15  # over the time at the ceilings
@@ -30,8 +39,9 @@ _NEAR_CEILING = 1.15  # over the time at the ceilings
 
 def weight_bytes(case: Case) -> int:
     n, k, dtype = case.params["n"], case.params["k"], case.params["dtype"]
-    if case.variant in BITS:
-        return quantized_weight_bytes(n, k, BITS[case.variant], GROUP, dtype)
+    if case.variant in STORED_BITS:
+        zeros_bytes = 2 * n * (k // GROUP) if case.variant == TORCH_INT4 else 0
+        return quantized_weight_bytes(n, k, STORED_BITS[case.variant], GROUP, dtype) + zeros_bytes
     return operand_bytes(n * k, case.variant if case.variant in SCALED else dtype)
 
 
@@ -39,6 +49,10 @@ def _cost(case: Case) -> Cost:
     tokens, n, k, dtype = (case.params[name] for name in ("tokens", "n", "k", "dtype"))
     if case.variant in BITS:
         return quantized_linear_cost(tokens, n, k, dtype, BITS[case.variant])
+    if case.variant == TENSOR_CORES and case.device.is_gpu:
+        return tensor_core_int4_cost(tokens, n, k, dtype, case.device.sm_count)
+    if case.variant == TORCH_INT4:
+        return torch_int4_cost(tokens, n, k, weight_bytes(case))
     if case.variant in SCALED:
         return scaled_linear_cost(tokens, n, k, case.variant)
     return linear_cost(tokens, n, k, dtype, weight_bytes(case), Gemm(tokens, n, k, dtype))
@@ -54,6 +68,13 @@ def _unsupported(case: Case) -> str | None:
         if case.params["n"] % multiple or case.params["k"] % multiple:
             return f"an {case.variant} layer needs N and K to be multiples of {multiple}"
         return case.device.lacks(case.variant)
+    if case.variant == TORCH_INT4:
+        if case.params["dtype"] != "bf16" or case.params["n"] % 8 or case.params["k"] % GROUP:
+            return f"torch's int4 kernel takes bf16, with N a multiple of 8 and K of {GROUP}"
+        return needs_gpu(case)  # a card that has bf16 can run it
+    if case.variant == TENSOR_CORES:
+        capability = case.device.capability
+        return needs_triton(case.device) or why_no_plan(INT4_RULE, case.params["dtype"], capability)
     return needs_triton(case.device) if case.variant in BITS else None
 
 
@@ -75,6 +96,8 @@ def _diagnose(case: Case, limit: str, gap: float | None) -> Finding | None:
         )
     elif case.variant in BITS and tokens > 1:
         limit, said = "compute", "Its {weight_bytes} of weights are unpacked once for each token."
+    elif case.variant == TORCH_INT4 and tokens > MOST_SINGLE_TOKENS:
+        limit, said = "compute", "Every eight rows of its weights read all of the tokens again."
     elif limit == "compute":
         said = "So many tokens reuse each weight that reading the weights is not the limit."
     elif case.variant in BITS and gap is not None and gap > _NEAR_CEILING:
@@ -103,9 +126,10 @@ def _note(row: Result) -> str:
 def _formula(case: Case) -> list[str]:
     tokens, n, k, dtype = (case.params[name] for name in ("tokens", "n", "k", "dtype"))
     each, stored = f"{DTYPE_BYTES[dtype]} B", k
-    if case.variant in BITS:
+    if case.variant in STORED_BITS:
         stored = round_up(k, GROUP)
-        each = f"({BITS[case.variant]} bits + a scale of {each} for every {GROUP})"
+        scale = "a scale and a zero" if case.variant == TORCH_INT4 else "a scale"
+        each = f"({STORED_BITS[case.variant]} bits + {scale} of {each} for every {GROUP})"
     converting = ""
     if case.variant in SCALED:
         each = f"{operand_bytes(16, case.variant) / 16:g} B"
@@ -130,6 +154,13 @@ LINEAR = Experiment(
         Variant("torch", "F.linear on weights in the input's dtype: cuBLAS on a GPU"),
         Variant("int8", "Our Triton kernel on 8-bit weights"),
         Variant("int4", "Our Triton kernel on 4-bit weights, packed eight to a word"),
+        Variant(
+            TENSOR_CORES,
+            "The same weights, unpacked two at a time for the tensor cores, with split-K",
+            default=False,
+            offered=True,
+        ),
+        Variant(TORCH_INT4, "PyTorch's own int4 kernel, from gpt-fast", default=False),
         *(
             Variant(name, f"vLLM's {name} layer, which converts its input too", default=False)
             for name in SCALED
@@ -148,6 +179,9 @@ LINEAR = Experiment(
     charts=("time", "bandwidth"),
     stops={"tokens": doublings(1, 4096), "dtype": STORAGE_DTYPES},
     note=_note,
-    takeaway=lambda results: [results.ranking(), *(_lead_lost(results, name) for name in BITS)],
+    takeaway=lambda results: [
+        results.ranking(),
+        *(_lead_lost(results, name) for name in STORED_BITS),
+    ],
     also_recorded=lambda device: [{"n": 4096, "k": 14336}],
 )

@@ -7,12 +7,14 @@ from perfcore.costmodel.counts.matmul import (
     Tiling,
     alignment,
     gemm_cost,
+    operand_bytes,
     output_bytes_per_element,
     round_up,
     with_padding,
+    with_plan,
 )
-from perfcore.costmodel.kernels import Cost, Gemm
-from perfcore.dtypes import DTYPE_BYTES, DTYPES
+from perfcore.costmodel.kernels import Cost, Elementwise, Gemm, KernelCall
+from perfcore.dtypes import DTYPE_BYTES, DTYPES, STORAGE_DTYPES
 from perfcore.experiments.sms import SMS, partition_sizes, sm_count, why_no_partition
 from perfcore.experiments.spec import (
     DTYPE,
@@ -20,11 +22,14 @@ from perfcore.experiments.spec import (
     Experiment,
     Param,
     Variant,
+    needs_gpu,
     needs_triton,
 )
 from perfcore.experiments.sweeps import matmul_presets, matmul_sweep
 from perfcore.findings import Finding
 from perfcore.hardware.device import Device
+from perfcore.kernels._thread_shapes import BLOCK_EDGE
+from perfcore.kernels.plans import MATMUL_RULES, Plan, best_plan, why_no_plan
 from perfcore.kernels.tiles import (
     PADDED_ROW_BYTES,
     TILE_SPEEDS,
@@ -37,6 +42,18 @@ from perfcore.kernels.tiles import (
 from perfcore.results.types import Params
 
 TILE_VARIANTS = {f"triton_{m}x{n}": (m, n) for m, n in TILE_SPEEDS}
+PLAN_VARIANTS = {f"triton_{rule}": rule for rule in MATMUL_RULES}
+# From the plainest kernel to the best, with what each adds to the one before it.
+LADDER = {
+    "untiled": "One thread for each result",
+    "triton_pointers": "Tiles and tensor cores",
+    "triton_128x128": "TMA and a persistent grid",
+    "triton": "A tile chosen for the shape",
+    "triton_split_k": "Split-K",
+    "triton_narrow": "Narrow tiles for small M",
+    "triton_fitted": "Tiles that fill the last wave",
+}
+_MOST_UNTILED_FLOPS = 2**41  # about half a second on an H100
 _MAX_SIZE = 2**20
 _NOTABLE_GAP = 1.15  # over the time at the ceilings, above which a cause is worth naming
 
@@ -66,16 +83,28 @@ def _capability(case: Case) -> tuple[int, int]:
     return WITHOUT_TMA if case.variant == "triton_pointers" else case.device.capability
 
 
+def plan_of(case: Case) -> Plan | None:
+    if rule := PLAN_VARIANTS.get(case.variant):
+        return best_plan(rule, case.params["m"], case.params["n"], case.params["k"], sm_count(case))
+    return None
+
+
 def tiling(case: Case) -> Tiling:
     """Our kernel's tiles. cuBLAS's are the cost model's to assume."""
     m, n, sms = case.params["m"], case.params["n"], sm_count(case)
+    if plan := plan_of(case):
+        return Tiling(m, n, plan.tile.m, plan.tile.n, sms)
     by_rule = matmul_tile(m, n, case.params["dtype"], sms, _capability(case))
     return Tiling(m, n, *TILE_VARIANTS.get(case.variant, by_rule[:2]), sms)
 
 
 def _uses_tma(case: Case) -> bool:
     dtype = case.params["dtype"]
-    return _is_ours(case) and dtype in DTYPE_BYTES and uses_tma(dtype, _capability(case))
+    return (
+        case.variant.startswith("triton")
+        and dtype in DTYPE_BYTES
+        and uses_tma(dtype, _capability(case))
+    )
 
 
 def _padded_operands(case: Case) -> dict[str, tuple[int, int]]:
@@ -89,16 +118,30 @@ def _padded_operands(case: Case) -> dict[str, tuple[int, int]]:
     }
 
 
+def _untiled_cost(plain: Cost, gemm: Gemm) -> Cost:
+    kernel = gemm._replace(tile=(BLOCK_EDGE, BLOCK_EDGE), untiled=True)
+    calls, copy_bytes = [replace(plain.kernels[0], kernel=kernel)], 0
+    if gemm.layout == "nt":
+        copy_bytes = operand_bytes(gemm.n * gemm.k, gemm.dtype)
+        copy = Elementwise("pad", gemm.n * gemm.k)
+        calls.append(KernelCall("transpose B", 0, 2 * copy_bytes, kernel=copy))
+    return replace(plain, kernels=tuple(calls), memory_bytes=plain.memory_bytes + copy_bytes)
+
+
 def _cost(case: Case) -> Cost:
     sizes = {name: value for name, value in case.params.items() if name != SMS.name}
     plain = gemm_cost(Gemm(**sizes))
     if not (_is_ours(case) and case.device.is_gpu):
         return plain
+    if case.variant == "untiled":
+        return _untiled_cost(plain, Gemm(**sizes))
     tiles, padded = tiling(case), _padded_operands(case)
     if "A" in padded:
         sizes["k"] = round_up(sizes["k"], PADDED_ROW_BYTES // DTYPE_BYTES[sizes["dtype"]])
     kernel = Gemm(**sizes, tile=(tiles.tile_m, tiles.tile_n), tma=_uses_tma(case))
     cost = replace(plain, kernels=(replace(plain.kernels[0], kernel=kernel),))
+    if plan := plan_of(case):
+        cost = with_plan(cost, kernel, plan)
     return with_padding(cost, padded, PADDED_ROW_BYTES)
 
 
@@ -106,6 +149,12 @@ def _unsupported(case: Case) -> str | None:
     params = case.params
     if _is_ours(case) and params["dtype"] not in DTYPE_BYTES:
         return f"our kernel has no {params['dtype']}"
+    if case.variant == "untiled":
+        plain = params["dtype"] in STORAGE_DTYPES
+        return needs_gpu(case) or (None if plain else f"{params['dtype']} needs tensor cores")
+    if rule := PLAN_VARIANTS.get(case.variant):
+        capability = case.device.capability
+        return needs_triton(case.device) or why_no_plan(rule, params["dtype"], capability)
     if shape := TILE_VARIANTS.get(case.variant):
         return needs_triton(case.device) or why_no_tile(shape, params["dtype"])
     if _is_ours(case):
@@ -119,6 +168,10 @@ def _unsupported(case: Case) -> str | None:
 
 
 def _cannot_run(case: Case) -> str | None:
+    if case.variant == "untiled" and _cost(case).flops > _MOST_UNTILED_FLOPS:
+        return (
+            "the untiled kernel is too slow to time beyond about 10,000³, so it is predicted only"
+        )
     if case.params["dtype"] in DTYPE_BYTES:
         return why_no_partition(case)
     return "torch cannot cast to fp4, so no operands can be made or checked: it is predicted only"
@@ -148,6 +201,8 @@ def _misalignment(case: Case) -> Finding | None:
 
 
 def _diagnose(case: Case, limit: str, gap: float | None) -> Finding | None:
+    if case.variant == "untiled":
+        return case.finding("compute", "Each multiply-add waits for two loads of its own.")
     if limit == "launch":
         return case.finding(limit).with_change("batch several such products into one call")
     slow = gap is None or gap > _NOTABLE_GAP or _uses_tma(case)
@@ -175,6 +230,7 @@ def _also_recorded(device: Device) -> Iterator[Params]:
         focus = {name: preset.get(name) or preset["size"] for name in "mnk"}
         sweep = matmul_sweep(focus, *(preset[key] for key in ("axis", "start", "stop", "step")))
         yield focus | {"profile": True}  # which names the kernel that ran
+        yield focus | {"variants": (*LADDER,)}
         for params in map(sweep.at, sweep.positions()):
             yield params
             if "tile" in preset:
@@ -191,11 +247,12 @@ def _also_recorded(device: Device) -> Iterator[Params]:
 
 def _formula(case: Case) -> list[str]:
     m, n, k, dtype = (case.params[name] for name in ("m", "n", "k", "dtype"))
+    copies = "a transposed copy of B" if case.variant == "untiled" else "padding copies"
     each_bytes = DTYPES[dtype].bytes + DTYPES[dtype].scale_bytes
     return [
         f"FLOPs = 2·M·N·K = 2 · {m} · {n} · {k}",
         f"bytes = (M·K + K·N) · {each_bytes:g} B + M·N · {output_bytes_per_element(dtype)} B"
-        + (", plus padding copies" if len(_cost(case).kernels) > 1 else ""),
+        + (f", plus {copies}" if len(_cost(case).kernels) > 1 else ""),
     ]
 
 
@@ -226,6 +283,10 @@ MATMUL = Experiment(
             )
             for name, (m, n) in TILE_VARIANTS.items()
         ),
+        Variant("untiled", "CUDA C++, with one thread for each result", default=False),
+        Variant("triton_split_k", "Our kernel, with SMs that share a long K", default=False),
+        Variant("triton_narrow", "That, with tiles of 16 and 32 rows too", default=False),
+        Variant("triton_fitted", "That, with tiles of 96, 160 and 192 columns too", default=False),
     ),
     cost=_cost,
     formula=_formula,

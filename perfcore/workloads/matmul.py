@@ -4,7 +4,8 @@ import math
 
 import torch
 
-from perfcore.experiments.matmul import TILE_VARIANTS
+from perfcore.experiments.matmul import PLAN_VARIANTS, TILE_VARIANTS
+from perfcore.kernels._untiled import untiled_matmul
 from perfcore.kernels.matmul import matmul
 from perfcore.workloads.base import Call, Comparison, Tensors, Workload
 
@@ -26,10 +27,13 @@ class Matmul(Workload):
 
     def bind(self, inputs: Tensors) -> Call:
         a, b = inputs
+        if self.variant == "untiled":
+            return lambda: untiled_matmul(a, b)
         if self.variant != "torch":
             tile, tma = TILE_VARIANTS.get(self.variant), self.variant != "triton_pointers"
             tf32, sms = self.dtype_name == "tf32", self.params.get("sms")
-            return lambda: matmul(a, b, tf32=tf32, tile=tile, tma=tma, sms=sms)
+            plan = PLAN_VARIANTS.get(self.variant)
+            return lambda: matmul(a, b, tf32=tf32, tile=tile, tma=tma, sms=sms, plan=plan)
         if self.dtype_name == "fp8":
             one = torch.ones((), device=self.device)
             return lambda: torch._scaled_mm(a, b, one, one, out_dtype=torch.bfloat16)

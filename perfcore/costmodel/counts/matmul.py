@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from perfcore.costmodel.kernels import Cost, Elementwise, Gemm, KernelCall
 from perfcore.dtypes import DTYPE_BYTES, DTYPES
+from perfcore.kernels.plans import Plan
 
 
 def ceil_div(value: int, divisor: int) -> int:
@@ -46,6 +47,15 @@ def gemm_cost(gemm: Gemm) -> Cost:
 
 def matmul_cost(m: int, n: int, k: int, dtype: str) -> Cost:
     return gemm_cost(Gemm(m, n, k, dtype))
+
+
+def with_plan(cost: Cost, gemm: Gemm, plan: Plan) -> Cost:
+    """`cost` of one matmul, run by one of our kernels that follow a plan."""
+    tile, split = plan
+    kernel = gemm._replace(tile=(tile.m, tile.n), tile_k=tile.k, split=split)
+    partial_bytes = 4 * split * gemm.m * gemm.n if split > 1 else 0
+    calls = (replace(cost.kernels[0], kernel=kernel),)
+    return replace(cost, kernels=calls, memory_bytes=cost.memory_bytes + partial_bytes)
 
 
 def with_padding(cost: Cost, operands: Mapping[str, tuple[int, int]], padded_bytes: int) -> Cost:

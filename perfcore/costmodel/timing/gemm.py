@@ -29,6 +29,9 @@ _TILES_OF = {
 }
 _NARROW = ("load4", "load2")
 _USUAL_TILE = 128  # its side
+# A step along K of an untiled block, as the tiling experiment's recording on an H100 gives it:
+# the SM's cycles for its loads, and the cycles that each of its threads waits.
+_UNTILED_STEP_CYCLES, _UNTILED_WAIT_CYCLES = 29.4, 190
 
 
 class Plan(NamedTuple):
@@ -70,7 +73,7 @@ def kernel_family(gemm: Gemm, card: Card, *, aligned: bool = False) -> str:
 
 
 def _range_family(gemm: Gemm, name: str) -> str:
-    if gemm.stored_share != 1:
+    if gemm.stored_share != 1 or gemm.tile_k or gemm.untiled:  # no fit has seen these
         return "unmodelled"
     if name in _NARROW:
         return "ragged matmul"
@@ -116,7 +119,7 @@ def _fixed_plans(m: int, n: int, k_steps: int, batch: int, sms: int, name: str) 
 def _plans(gemm: Gemm, name: str, sms: int) -> Sequence[Plan]:
     m, n, k, dtype, _, batch, tile, *_ = gemm
     if tile:
-        return [Plan(*tile, 1)]
+        return [Plan(*tile, gemm.split)]
     if gemm.vllm:  # it never splits K
         return [Plan(*each, 1) for each in _VLLM_TILES]
     if name == "gemv":
@@ -184,10 +187,11 @@ def _fastest(
         dram_s *= _misalignment(_a_row(gemm) * in_bytes, card.fit).dram_slowdown
     math_s = 2 * sms / min(rate * own.math_share, card.peak_flops_per_s[dtype])
     tile_s = card.cycles_s(own.tile_cycles)
-    merge_s = constants["launch_s"] + card.cycles_s(own.merge_cycles)
-    partial_s = 4 * batch * m * n * own.merge_passes / constants["l2_bytes_per_s"]
+    merging = card.fit.gemm["flexible"] if gemm.split > 1 else own  # ours is taken to be cuBLAS's
+    merge_s = constants["launch_s"] + card.cycles_s(merging.merge_cycles)
+    partial_s = 4 * batch * m * n * merging.merge_passes / constants["l2_bytes_per_s"]
     step, padded, whole = (
-        _STEP_BYTES // in_bytes,
+        gemm.tile_k or _STEP_BYTES // in_bytes,
         effects >= Effects.PADDING,
         effects >= Effects.WAVES,
     )
@@ -224,6 +228,16 @@ def _fastest(
     return Timing(_range_family(gemm, name), launch_s + ending_s, work_s, dram_s > power_s), best
 
 
+def _untiled_timing(gemm: Gemm, card: Card, effects: Effects) -> Timing:
+    m, n, k, *_ = gemm
+    rows, cols = gemm.tile or (1, 1)
+    blocks = -(-m // rows) * -(-n // cols) if effects >= Effects.PADDING else m * n / (rows * cols)
+    turns = -(-blocks // card.sm_count) if effects >= Effects.WAVES else blocks / card.sm_count
+    loads_s = card.cycles_s(k * overlapped(turns * _UNTILED_STEP_CYCLES, _UNTILED_WAIT_CYCLES, 4))
+    work_s = max(loads_s, _dram_s(gemm, card, GemmFit()))
+    return Timing(_range_family(gemm, ""), card.launch_s, work_s, work_s > loads_s)
+
+
 def assumed_plan(gemm: Gemm, card: Card) -> Plan:
     name = kernel_family(gemm, card)
     return _fastest(gemm, card, name, _plans(gemm, name, card.sm_count), Effects.MISALIGNMENT)[1]
@@ -232,6 +246,8 @@ def assumed_plan(gemm: Gemm, card: Card) -> Plan:
 @lru_cache(maxsize=4096)  # a page predicts the same products at every rerun
 def gemm_timing(gemm: Gemm, card: Card, effects: Effects) -> Timing:
     """Short of misalignment, this is the same product in the kernel that aligned rows get."""
+    if gemm.untiled:
+        return _untiled_timing(gemm, card, effects)
     name = kernel_family(gemm, card, aligned=effects < Effects.MISALIGNMENT)
     plans = _plans(gemm, name, card.sm_count)
     if effects < Effects.WAVES:

@@ -8,7 +8,7 @@ import streamlit as st
 from perfcore import units
 from perfcore.analysis.causes import assumed_tile
 from perfcore.costmodel.counts.matmul import Tiling, ceil_div, wave_boundaries
-from perfcore.experiments.matmul import MATMUL, row_alignment, tiling
+from perfcore.experiments.matmul import MATMUL, plan_of, row_alignment, tiling
 from perfcore.experiments.sweeps import Sweep
 from perfcore.findings import Finding
 from perfcore.results.types import Params, Point
@@ -46,7 +46,8 @@ def tiles_of(source: Source, params: Params, variant: str) -> Tiles | None:
         return None
     (row,) = source.predict([Point(MATMUL.name, params, (variant,))])
     if variant != "torch":
-        return Tiles(variant, tiling(row.case))
+        own = plan_of(row.case)
+        return Tiles(variant, tiling(row.case), own.split if own else 1)
     if (plan := assumed_tile(row)) is None:
         return None
     sizes = params["m"], params["n"], plan.tile_m, plan.tile_n

@@ -1,0 +1,110 @@
+"""The further variants of the matmul and linear experiments, and the ladder of the matmul's."""
+
+import shutil
+
+import pytest
+import torch
+from cuda_on_host import OnHost
+from helpers import point
+
+from perfcore import sources
+from perfcore.experiments.matmul import LADDER, PLAN_VARIANTS
+from perfcore.experiments.spec import Case
+from perfcore.hardware import local
+from perfcore.kernels import _nvrtc
+from perfcore.kernels.quantize import quantize
+from perfcore.measure.check import check
+from perfcore.results.types import Measurement, Point
+from perfcore.ui.matmul import ladder
+from perfcore.workloads import factory
+from perfcore.workloads.linear import torch_int4_operands
+
+THIN = {"m": 8, "n": 2560, "k": 12288}
+
+
+def predicted(experiment, variants, gpu="h100-sxm", to_measure=False, **given):
+    source = sources.predicted(gpu)
+    params = point(experiment, source.device, **given).params
+    return source.predict([Point(experiment, params, (*variants,))], to_measure=to_measure)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "best"), [(THIN, "triton_split_k"), (dict.fromkeys("mnk", 1536), "triton_fitted")]
+)
+def test_the_step_that_gains_most(sizes, best):
+    climbed = ladder.steps(predicted("matmul", LADDER, **sizes), "measured")
+    assert ladder.finding(climbed).subject == best
+    assert min(step.gain for step in climbed[2:]) > 0.97
+
+
+def test_a_gain_never_divides_a_measurement_by_a_prediction():
+    rows = predicted("matmul", [*LADDER][:3], **THIN)
+    for row, time_s in zip(rows, (6.0, 2.0), strict=False):
+        row.measurement = Measurement("matmul", row.variant, THIN, "burst", "ok", time_s=time_s)
+    first, second = ladder.steps(rows, "recorded")
+    assert first[1:] == (3, "recorded")
+    assert second[1:] == (rows[1].predicted_s / rows[2].predicted_s, "predicted")
+
+
+def test_a_split_holds_its_partial_sums_in_memory():
+    (row,) = predicted("matmul", ["triton_narrow"], **THIN)
+    assert row.cost.kernels[0].kernel.split == 3  # 40 tiles on 132 SMs
+    assert row.predicted_memory_bytes == 8 * 2560 * (2 + 3 * 4)
+
+
+@pytest.mark.parametrize("given", [{"gpu": "a100-sxm-40gb"}, {"dtype": "fp8"}], ids=str)
+def test_a_plan_is_refused_where_its_kernel_cannot_run(given):
+    assert {row.status for row in predicted("matmul", PLAN_VARIANTS, **given)} == {"unsupported"}
+
+
+def test_a_large_untiled_product_is_predicted_only():
+    (row,) = predicted("matmul", ["untiled"], to_measure=True, **dict.fromkeys("mnk", 16384))
+    assert row.predicted_s > 1 and not row.measurable
+
+
+def checked(experiment, variant, device, **given):
+    case = Case(point(experiment, device, **given).params, variant, device)
+    workload = factory.build(experiment, case)
+    return check(workload, inputs := workload.inputs(), workload.bind(inputs)())
+
+
+@pytest.mark.skipif(not shutil.which("g++"), reason="needs g++")
+@pytest.mark.parametrize("layout", ["nt", "nn"])
+def test_the_untiled_kernel_thread_by_thread(monkeypatch, tmp_path, layout):
+    monkeypatch.setattr(_nvrtc, "launch", OnHost(tmp_path))
+    assert checked("matmul", "untiled", local.cpu(), m=19, n=35, k=27, layout=layout) < 1e-6
+
+
+@pytest.mark.skipif(bool(local.gpus()), reason="they run for real below")
+def test_the_workloads_pass_their_check_in_the_interpreter():
+    sizes = {"n": 9, "k": 130, "dtype": "fp16"}
+    assert checked("matmul", "triton_fitted", local.cpu(), m=3, **sizes) < 1e-3
+    assert checked("linear", "int4_tensor_cores", local.cpu(), **sizes) < 1e-3
+
+
+def test_torchs_int4_operands_stand_for_the_same_weights():
+    weight = quantize(torch.randn(16, 256).bfloat16(), 4)
+    pairs, scales = torch_int4_operands(weight)
+    assert (pairs.dtype, pairs.shape, scales.shape) == (torch.uint8, (16, 128), (2, 16, 2))
+    fields = torch.stack([pairs >> 4, pairs & 15], dim=2).flatten(1).int()
+    packed = torch._convert_weight_to_int4pack_for_cpu(fields, 8)
+    x = torch.eye(256).bfloat16()
+    product = torch._weight_int4pack_mm_for_cpu(x, packed, 128, scales)
+    assert torch.equal(product.T, weight.dequantize().bfloat16())
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("experiment", "variants", "given"),
+    [
+        ("matmul", LADDER, THIN),
+        ("matmul", LADDER, {"m": 1531, "n": 1533, "k": 777, "layout": "nn"}),
+        ("linear", ["int4_tensor_cores", "torch_int4"], {"tokens": 5, "n": 1000, "k": 1152}),
+    ],
+)
+def test_each_variant_passes_its_check_on_a_card(experiment, variants, given):
+    device = local.gpus()[0]
+    if experiment == "matmul" and device.capability[0] != 9:
+        pytest.skip("the ladder's last steps need Hopper")
+    for variant in variants:
+        assert checked(experiment, variant, device, **given) < 8e-3
