@@ -43,8 +43,8 @@ def _parent_of_forks():
     """A socket to it. It ends when this process does, which closes the socket."""
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1)
     ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-    # Inductor would otherwise build trial programs, and a header that only pays off over many runs.
-    quick = {"TORCHINDUCTOR_VEC_ISA_OK": "1", "TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS": "0"}
+    # Inductor would otherwise build trial programs, and spend seconds on its vector headers.
+    quick = {"TORCHINDUCTOR_VEC_ISA_OK": "0", "TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS": "0"}
     environment = for_child() | quick | {"PYTHONPATH": str(Path(__file__).parents[1])}
     with theirs:
         command, apart = [sys.executable, "-P", __file__], {"start_new_session": True}
