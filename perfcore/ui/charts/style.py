@@ -27,8 +27,8 @@ _SUBTITLE_CHARACTERS = 80  # a longer line would squeeze the plot in a narrow wi
 _VARIANT_COLOURS = {
     "int8": ORANGE,
     **dict.fromkeys(("cuda", "triton_paged", "triton_pointers", "int4"), RED),
-    **dict.fromkeys(("eager", "naive", "uncached"), PURPLE),
-    **dict.fromkeys(("compiled", "cudnn", "cached_eager"), GREEN),
+    **dict.fromkeys(("eager", "naive", "uncached", "untiled"), PURPLE),
+    **dict.fromkeys(("compiled", "cudnn", "cached_eager", "int4_tensor_cores"), GREEN),
 }
 
 

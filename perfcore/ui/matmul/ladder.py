@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import streamlit as st
 
-from perfcore import units
+from perfcore.analysis.causes import assumed_tile
 from perfcore.analysis.rows import Row
 from perfcore.experiments.matmul import LADDER
 from perfcore.experiments.results import NOTABLE_RATIO, Results, effect
@@ -44,8 +44,14 @@ def finding(climbed: Sequence[Step]) -> Finding | None:
     return effect(row, "largest gain", origin, said, step=LADDER[row.variant], ratio=gain)
 
 
+def _plan_text(row: Row) -> str:
+    if not (plan := assumed_tile(row)):
+        return ""
+    return f", {plan.tile_m}×{plan.tile_n}" + f", split {plan.split}" * (plan.split > 1)
+
+
 def chart(rows: Sequence[Row], climbed: Sequence[Step], measured: str) -> Chart:
-    gains = {step.row.variant: f", ×{step.gain:.2f} {step.origin}" for step in climbed}
+    gains = {step.row.variant: f"{step.gain:,.2f}× {step.origin}" for step in climbed}
     marks = []
     for row in rows:
         name, tip = _NAMES[row.variant], row_tooltip(row, "the selected point")
@@ -55,10 +61,10 @@ def chart(rows: Sequence[Row], climbed: Sequence[Step], measured: str) -> Chart:
         marks.append(plots.span(row.variant, name, 0, rates[0], tip, opacity=0.3))
         if row.time_s:
             marks.append(plots.point(row.variant, rates[-1], name, tip, "measured", size=110))
-        text = units.duration(row.time_s or row.predicted_s) + gains.get(row.variant, "")
-        marks.append(plots.label(max(rates), name, f"  {text}"))
+        if row.variant in gains:
+            marks.append(plots.label(max(rates), name, f"{gains[row.variant]}{_plan_text(row)}"))
     key = f"Points: {measured}. " * any(row.time_s for row in rows) + "Bars: predicted."
-    key += " Each step keeps those above it, and × is its speed over the one before."
+    key += " Beside each step: its speed over the one above, and the tile that it runs."
     colours = variant_colours([row.variant for row in rows])
     return plots.bars("The ladder", key, Axis("TFLOP/s"), colours, marks, 34, legend=False)
 
