@@ -97,7 +97,7 @@ CAUSES = [
     ),
     (
         *("matmul", "torch", GEMM),
-        [kernel(read=900 * MIB, asked=2**33, written=120 * MIB, tensor=90)],
+        [kernel(read=900 * MIB, asked=2**33, written=120 * MIB, tensor=90), kernel(read=MIB)],
         ["bytes differ", "tiles read again"],
     ),
     ("matmul", "torch", GEMM, [kernel(read=384 * MIB)], ["bytes agree", "no tensor cores"]),

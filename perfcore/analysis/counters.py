@@ -7,7 +7,7 @@ from perfcore.costmodel.counts.access import FETCH_BYTES, SECTOR_BYTES
 from perfcore.costmodel.kernels import FusedAttention, Gemm, ImplicitGemm
 from perfcore.findings import Finding
 from perfcore.hardware import ncu
-from perfcore.results.counters import Counters
+from perfcore.results.counters import Counters, totals
 
 TOLERANCE = 0.1  # of our count, within which the DRAM bytes agree with it
 _SMALL_BYTES = 2**17  # for each kernel: a difference that its code and constants could make
@@ -33,7 +33,7 @@ def expected_tensor_share(row: Row) -> float | None:
         for call in row.cost.kernels
         if call.unit != "fp32" and (peak := sheet.peak_flops_per_s.get(call.unit))
     )
-    return min(busy_s / row.prediction.kernel_time_s, 1.0) if busy_s else 0.0
+    return min(busy_s / row.prediction.kernel_time_s, 1.0) if busy_s else None
 
 
 def unwritten_bytes(row: Row) -> int:
@@ -74,12 +74,17 @@ def _more_bytes(row: Row, read: Counters, gap_bytes: int, slack: float) -> Itera
             sizes = {"fetch_bytes": FETCH_BYTES, "sector_bytes": SECTOR_BYTES}
             yield row.case.finding("overfetch", said, part_bytes=unasked_bytes, **sizes)
             gap_bytes -= unasked_bytes
+    # Which kernels we left out is not known, so they are taken to be the smallest.
+    each_bytes = sorted(totals([kernel]).dram_bytes or 0 for kernel in row.counted_kernels)
+    extra_bytes = min(sum(each_bytes[: -row.cost.launches]), gap_bytes)
+    if extra_bytes > slack / 2:
+        said = "It ran {kernels:kernel} where we count {ours}, which adds at least {part_bytes}."
+        figures = {"kernels": kernels, "ours": row.cost.launches, "part_bytes": extra_bytes}
+        yield row.case.finding("more kernels", said, **figures)
+        gap_bytes -= extra_bytes
     if gap_bytes <= slack:
         return
-    if kernels > row.cost.launches:
-        said = "It ran {kernels:kernel} where we count {ours}, and each moves its own tensors."
-        yield row.case.finding("more kernels", said, kernels=kernels, ours=row.cost.launches)
-    elif any(isinstance(c.kernel, Gemm | ImplicitGemm | FusedAttention) for c in row.cost.kernels):
+    if any(isinstance(c.kernel, Gemm | ImplicitGemm | FusedAttention) for c in row.cost.kernels):
         said = "We count each operand once. Its tiles asked L2 for {l2_read_bytes}, and read from "
         said += "DRAM again what L2 no longer held."
         yield row.case.finding("tiles read again", said, l2_read_bytes=read.l2_read_bytes)

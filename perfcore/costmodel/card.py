@@ -59,7 +59,7 @@ class Ceilings:
     peak_flops_per_s: Mapping[str, float]
     launch_s: float = _ASSUMED_LAUNCH_S  # per kernel inside a CUDA graph; per operator on a CPU
     eager_launch_s: float = _ASSUMED_EAGER_LAUNCH_S  # per operator called from Python
-    origin: str = "datasheet"  # or "measured", or "recorded"
+    origin: str = "datasheet"  # or measured or recorded; on fewer SMs, predicted
 
     @staticmethod
     def stated(sheet: Datasheet) -> "Ceilings":
@@ -96,6 +96,7 @@ class Card:
     def at_ceilings(self) -> "Card":
         """The same card, on which every kernel runs at the ceilings."""
         basis = self.ceilings.origin if self.ceilings else "datasheet"
+        basis = basis if basis in BASES else self.basis
         return Card(self.device, self.sheet, self.ceilings, self.l2_bytes, basis=basis)
 
     @cached_property
@@ -222,6 +223,7 @@ def _with_sms(card: Card, sm_count: int) -> Card:
             ceilings,
             bandwidth_bytes_per_s=min(ceilings.bandwidth_bytes_per_s, share * card.l2_bytes_per_s),
             peak_flops_per_s=scaled(ceilings.peak_flops_per_s),
+            origin="predicted",
         )
     device = replace(card.device, sm_count=sm_count)
     return replace(

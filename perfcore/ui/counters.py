@@ -1,6 +1,7 @@
 """The selected point's hardware counters, beside our counts."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import streamlit as st
 
@@ -17,6 +18,7 @@ from perfcore.ui.frame.messages import as_text, literal
 from perfcore.ui.frame.view import View
 
 _LONGEST_KERNEL_NAME = 90
+_PIXELS_PER_LETTER = 6
 # By a table's own heading: the one to show, and what it means.
 _COLUMNS = {
     "our (MB)": ("our count (MB)", "What its kernels must read and write, each byte once"),
@@ -46,12 +48,14 @@ _COLUMNS = {
 
 
 def _table(view: View, title: str, records: Sequence[Mapping[str, object]]) -> None:
-    columns = {
-        heading: st.column_config.NumberColumn(label, help=meaning, format="%.1f")
-        if heading.endswith(("%)", "request"))
-        else st.column_config.Column(label, help=meaning)
-        for heading, (label, meaning) in _COLUMNS.items()
-    }
+    columns = {}
+    for heading, (label, meaning) in _COLUMNS.items():
+        # Left to itself, a column is as wide as the table's own heading.
+        look: dict[str, Any] = {"help": meaning, "width": _PIXELS_PER_LETTER * len(label) + 18}
+        if heading.endswith(("%)", "request")):
+            columns[heading] = st.column_config.NumberColumn(label, format="%.1f", **look)
+        else:
+            columns[heading] = st.column_config.Column(label, help=meaning)
     is_counted = any(row.counters for row in view.focus)
     origin = view.page.source_origin(None if is_counted else "predicted")
     view.page.table(title, records, columns, origin=origin, size_unit="MB", titled=False)
@@ -118,11 +122,16 @@ def show(view: View, colours: Mapping[str, str] | None = None) -> None:
     said = ((row.variant, words(*counters.findings(row, knows_bytes(row)))) for row in counted)
     view.page.takeaway(*(f"**{variant}**: {text}" for variant, text in said))
     missing: dict[str, list[str]] = {}
+    job = view.jobs.job if view.jobs else None  # in the store, no failure hides earlier counters
+    fresh = {each.key: each for each in list(job.results)} if job and job.counts else {}
     for row in rows:
-        if reason := counters.why_not_counted(row) or (row.counted and row.counted.reason):
+        latest = fresh.get(row.counted.key, row.counted) if row.counted else None
+        if reason := counters.why_not_counted(row) or (latest and latest.reason):
             missing.setdefault(reason, []).append(f"**{row.variant}**")
     for reason, names in missing.items():
-        st.caption(f"No counters for {listed(names)}: {as_text(reason.removesuffix('.'))}.")
+        st.caption(
+            f"No {'new ' * bool(fresh)}counters for {listed(names)}: {as_text(reason.removesuffix('.'))}."
+        )
     if not counted:
         return
     st.caption(

@@ -96,7 +96,7 @@ def _roofs_of(source: Source, card: Card, dtype: str, *, every_dtype: bool) -> l
         (row,) = source.predict([in_l2(source.device)])
         for priced in row.priced:
             if priced.term.name == L2_TERM:
-                name = f"L2, {priced.origin}"
+                name = f"L2, {priced.origin if card.sm_share == 1 else 'predicted'}"
                 found.append(Roof(name, {dtype: peak}, card.sm_share / priced.each_s, "dotted"))
     return found
 

@@ -20,10 +20,9 @@ def card_of(view: View) -> Card:
     card = view.focus[0].card
     if card.sm_share == 1:
         return card
-    predicted = card.ceilings and replace(card.ceilings, origin="predicted")
     taken = [row.measurement for row in view.focus if row.measurement]
-    ceilings = from_measurements(taken, card.device, view.measured, predicted)
-    return replace(card, ceilings=ceilings or predicted)
+    ceilings = from_measurements(taken, card.device, view.measured, card.ceilings)
+    return replace(card, ceilings=ceilings or card.ceilings)
 
 
 def headline(card: Card, ceilings: Ceilings, dtype: str) -> list[Metric]:
