@@ -111,6 +111,9 @@ def _show_kernels(view: View, rows: Sequence[Row]) -> None:
 
 def show(view: View, colours: Mapping[str, str] | None = None) -> None:
     rows = [row for row in view.focus if row.status == "ok"]
+    if not view.source.device.is_gpu:
+        st.caption("Hardware counters are read from an NVIDIA GPU, and this source is a CPU.")
+        return
     if not rows:
         st.caption("No variant runs at the selected point.")
         return
@@ -129,9 +132,7 @@ def show(view: View, colours: Mapping[str, str] | None = None) -> None:
         if reason := counters.why_not_counted(row) or (latest and latest.reason):
             missing.setdefault(reason, []).append(f"**{row.variant}**")
     for reason, names in missing.items():
-        st.caption(
-            f"No {'new ' * bool(fresh)}counters for {listed(names)}: {as_text(reason.removesuffix('.'))}."
-        )
+        st.caption(f"Not read for {listed(names)}: {as_text(reason.removesuffix('.'))}.")
     if not counted:
         return
     st.caption(
