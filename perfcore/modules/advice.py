@@ -8,14 +8,14 @@ from perfcore.costmodel.steps.changes import misaligned_sizes
 from perfcore.costmodel.steps.operations import total_bytes
 from perfcore.errors import InputError
 from perfcore.modules.results import Advice, Follow, ModelRow
-from perfcore.modules.setup import Setup, batch_name
+from perfcore.modules.setup import Setup, as_on, batch_name
 from perfcore.results.types import Params
 
 
 def predict_step(follow: Follow, params: Params, setup: Setup, card: Card) -> ModelRow:
     if reason := card.device.lacks(setup.compute_dtype):
         raise InputError(reason)
-    return ModelRow(params, setup, card, follow(params, setup))
+    return ModelRow(params, setup, card, follow(params, as_on(card.device.capability, setup)))
 
 
 def largest_batch(follow: Follow, row: ModelRow) -> int | None:
@@ -26,7 +26,9 @@ def largest_batch(follow: Follow, row: ModelRow) -> int | None:
     try:
         here, there = (
             total_bytes(row.recording),
-            total_bytes(follow(row.params | {name: other}, row.setup)),
+            total_bytes(
+                follow(row.params | {name: other}, as_on(row.card.device.capability, row.setup))
+            ),
         )
     except InputError:
         return None

@@ -21,12 +21,13 @@ from perfcore.hardware import catalogue
 from perfcore.modules.cuda_paths import cuda_paths
 from perfcore.modules.meta_device import Untraceable, standing_in_for
 from perfcore.modules.recorder import ON_DATA, TRITON, Recorder, calling_line
-from perfcore.modules.setup import Setup
+from perfcore.modules.setup import BeforeAmpere, Setup
 from perfcore.modules.step import Model, Step, built
 from perfcore.modules.tensors import tensors_in
 
 MOST_OPERATIONS = 200_000
 _DEVICE = catalogue.by_key(catalogue.DEFAULT_GPU).as_device()  # pricing allows for another card
+_OLD_DEVICE = catalogue.by_key("t4").as_device()  # but not for attention that stores its scores
 # An error that is ours, for having no data and no GPU, and would not be raised on a card.
 _ONLY_HERE = re.compile(
     r"(?i)\bmeta\b|fake impl|SimpleNamespace"
@@ -56,7 +57,8 @@ class _Follower:
     def __init__(self, setup: Setup) -> None:
         self._setup = setup
         self._gaps: Counter[tuple[str, str, str]] = Counter()
-        self._recorder = Recorder(_DEVICE, self._on_gap, MOST_OPERATIONS)
+        self._device = _OLD_DEVICE if isinstance(setup, BeforeAmpere) else _DEVICE
+        self._recorder = Recorder(self._device, self._on_gap, MOST_OPERATIONS)
 
     def _on_gap(self, reason: str) -> None:
         if self._recorder.phase:
@@ -64,7 +66,7 @@ class _Follower:
 
     @contextmanager
     def _without_data(self) -> Iterator[None]:
-        with cuda_paths(_DEVICE), standing_in_for(_DEVICE), self._recorder:
+        with cuda_paths(self._device), standing_in_for(self._device), self._recorder:
             yield
 
     def _built(self, build: Callable[[], Any]) -> Step:

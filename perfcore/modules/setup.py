@@ -60,5 +60,13 @@ class Setup:
         return replace(self, changes=(*self.changes, *changes))
 
 
+class BeforeAmpere(Setup):
+    """A step to be followed as on a T4 or a V100, where more attention takes SDPA's math path."""
+
+
+def as_on(capability: tuple[int, int], setup: Setup) -> Setup:
+    return BeforeAmpere(**asdict(setup)) if (0, 0) < capability < (8, 0) else setup
+
+
 def batch_name(params: Iterable[str]) -> str | None:
     return next((name for name in params if name in BATCH_NAMES), None)
