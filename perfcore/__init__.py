@@ -20,6 +20,8 @@ _HOMES = {
     "predict": "experiments",
     "run": "experiments",
     "Rows": "experiments",
+    "train": "training",
+    "TrainingPlan": "training",
     "read_trace": "traces",
     "Trace": "traces",
     "Figure": "display",

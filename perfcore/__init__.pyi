@@ -6,6 +6,8 @@ from perfcore.api.modules import Analysis as Analysis
 from perfcore.api.modules import analyse as analyse
 from perfcore.api.traces import Trace as Trace
 from perfcore.api.traces import read_trace as read_trace
+from perfcore.api.training import TrainingPlan as TrainingPlan
+from perfcore.api.training import train as train
 from perfcore.errors import InputError as InputError
 from perfcore.errors import PerfcoreError as PerfcoreError
 from perfcore.plugins.api import experiment as experiment

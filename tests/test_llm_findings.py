@@ -67,11 +67,15 @@ def test_whether_a_step_fits_and_what_fills_the_card(settings, cause, part):
 @pytest.mark.parametrize(
     ("name", "settings", "remedies"),
     [
-        ("llama-3.2-1b", {"batch": 10}, ["checkpointing", "16-bit precision", "a batch of 8"]),
+        ("llama-3.2-1b", {"batch": 10}, ["a fused loss", "16-bit precision", "a batch of 8"]),
         (
             "llama-3.1-8b",
             {},
-            ["checkpointing and 16-bit precision", "16-bit precision and a batch of 2"],
+            [
+                "16-bit precision and a batch of 2",
+                "checkpointing and 16-bit precision",
+                "checkpointing and 8-bit AdamW",
+            ],
         ),
         ("mixtral-8x7b", {}, ["FSDP over 16 GPUs and checkpointing"]),
         ("llama-3.1-70b", {"seq": 2**20}, []),

@@ -137,12 +137,16 @@ def test_fsdp_beats_one_gpu_only_by_work_that_it_does_not_do():
 
 
 def test_an_all_reduce_sends_twice_the_other_gpus_share():
-    model = load.from_preset("gpt2").model
-    whole_bytes = 2 * counts.parameters(model)
-    setup = Setup(1, 128, "half", gpus=4)
-    assert exchange(model, setup).sent_bytes == 2 * 3 / 4 * whole_bytes
-    assert exchange(model, replace(setup, sharding="weights")).sent_bytes == 3 * 3 / 4 * whole_bytes
-    assert exchange(model, replace(setup, gpus=1)).sent_bytes == 0
+    gpt2 = load.from_preset("gpt2")
+
+    def sent_bytes(**settings):
+        return exchange(gpt2.model, style_of(gpt2), Setup(1, 128, "half", **settings)).sent_bytes
+
+    whole_bytes, adapter_bytes = 2 * gpt2.parameters, 4 * 12 * 8 * (768 + 3 * 768)
+    assert sent_bytes(gpus=4) == 2 * 3 / 4 * whole_bytes
+    assert sent_bytes(gpus=4, sharding="weights") == 3 * 3 / 4 * whole_bytes
+    assert sent_bytes(gpus=4, lora_rank=8, lora_targets="qv") == 2 * 3 / 4 * adapter_bytes
+    assert sent_bytes() == 0
 
 
 def test_an_activation_that_is_not_traced_makes_a_model_approximate():

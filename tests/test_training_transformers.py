@@ -5,11 +5,13 @@ PERFCORE_TEST_SEEDS sets how many configs and setups each family gets.
 
 import os
 import random
+from dataclasses import replace
 
 import pytest
 
 from perfcore.llm.configs.describe import describe
 from perfcore.llm.configs.style import CHECKED, style_of
+from perfcore.llm.training.adapters import target_modules
 from perfcore.llm.training.memory import timeline
 from perfcore.llm.training.setup import Setup
 
@@ -50,10 +52,25 @@ def draw(family, seed):
     return config, setup
 
 
+def fine_tuning(family, seed):
+    config, setup = draw(family, seed)
+    rng = random.Random(f"{family} {seed} tuned")
+    return config, replace(
+        setup,
+        lora_rank=(rank := rng.choice([0, 4, 8, 32])),
+        lora_targets=rng.choice(["qv", "attention", "all"]),
+        base=rng.choice(["bf16", "nf4"]) if rank else "bf16",
+        precision=rng.choice(["half", setup.precision]),
+        optimizer=rng.choice(["adamw", "adamw_8bit"]),
+        fused_loss=rng.random() < 0.5,
+    )
+
+
 def error(config, setup):
     loaded = describe(config, "drawn")
-    peak = timeline(loaded.model, style_of(loaded), setup).peak(setup.batch)
-    return peak.total_bytes(setup.batch) / peak_bytes(config, setup) - 1
+    step = loaded.model, style_of(loaded), replace(setup, capability=(0, 0))
+    predicted_bytes = timeline(*step).peak(setup.batch).total_bytes(setup.batch)
+    return predicted_bytes / peak_bytes(config, setup, target_modules(*step)) - 1
 
 
 @pytest.mark.parametrize("seed", range(SEEDS))

@@ -19,7 +19,7 @@ from perfcore.runner.queue import Job
 _MOST_TRIED = 3  # of the changes that are predicted to gain
 
 
-def _source(arguments: argparse.Namespace) -> sources.Source:
+def source_for(arguments: argparse.Namespace) -> sources.Source:
     if not arguments.measure:
         return sources.to_predict(arguments.gpu)
     source = sources.live(local.find(arguments.device))
@@ -51,7 +51,7 @@ def module(arguments: argparse.Namespace) -> None:
     setup = Setup(
         arguments.train, arguments.dtype or "bf16", arguments.optimizer, arguments.changes
     )
-    model, source = open_model(arguments.model), _source(arguments)
+    model, source = open_model(arguments.model), source_for(arguments)
     if arguments.calibration:
         source = source.using(calibrations.named(arguments.calibration))
     if arguments.dtype is None and source.device.lacks("bf16"):

@@ -272,6 +272,21 @@ def _plan_command(commands: Any, name: str, about: str) -> _Parser:
     return plan
 
 
+def _add_train(commands: Any) -> None:
+    train = _plan_command(commands, "train", "plan training or fine-tuning a language model")
+    train.formatter_class = argparse.RawDescriptionHelpFormatter
+    train.epilog = textwrap.fill(
+        "settings: batch, seq, lora_rank (0 trains every weight), lora_targets (qv, attention, "
+        "all), base (bf16, nf4, stored), precision (autocast, master, half, fp32), optimizer "
+        "(adamw, adamw_8bit), attention (fused, eager), checkpointing, fused_loss, compiled, "
+        "accumulation, gpus, sharding (none, optimizer, gradients, weights), link_gb_per_s and "
+        "hop_us. With view=run: tokens (billions), gpus, mfu, price, peak, memory and state."
+    )
+    train.flag("--rank", "search the settings that you leave out; the fastest that fits is first")
+    train.flag("--measure", "also run each step on this machine, with random weights")
+    train.shared("device")
+
+
 def _parser() -> _Parser:
     parser = _Parser(prog="perfcore", description="GPU measurements beside roofline predictions.")
     parser.add_argument("--version", action="version", version=__version__)
@@ -285,6 +300,7 @@ def _parser() -> _Parser:
     _add_runs(commands)
     _add_health(commands)
     _add_models(commands)
+    _add_train(commands)
     return parser
 
 

@@ -1,11 +1,15 @@
 """One training step of transformers' own implementation of a model, with random weights."""
 
-from dataclasses import replace
+import re
+from dataclasses import dataclass, replace
 from functools import lru_cache
+from importlib.util import find_spec
+from typing import Any
 
 from perfcore import units
+from perfcore.costmodel.card import Card
 from perfcore.costmodel.kernels import Cost
-from perfcore.costmodel.predict import MODEL_PYTHON_RATIO
+from perfcore.costmodel.terms import Term
 from perfcore.experiments.spec import Case, Experiment, Param, Variant
 from perfcore.experiments.whole_model import (
     HALF,
@@ -15,37 +19,89 @@ from perfcore.experiments.whole_model import (
     running_model,
     validate_model,
 )
-from perfcore.findings import Finding
+from perfcore.findings import Finding, listed
+from perfcore.hardware.device import Device
 from perfcore.llm.configs.style import style_of
-from perfcore.llm.model import Model, parameters
-from perfcore.llm.training.memory import timeline
+from perfcore.llm.model import Model
+from perfcore.llm.training.conflicts import conflict
+from perfcore.llm.training.memory import optimizer_bytes, timeline, weight_bytes
 from perfcore.llm.training.setup import PRECISIONS, Setup, Style
-from perfcore.llm.training.timing import PASSES, model_flops, operator_steps
+from perfcore.llm.training.timing import StepTime, model_flops, operator_steps
 from perfcore.results.types import Params
 
-SETTINGS = ("batch", "seq", "precision", "attention", "checkpointing", "accumulation")  # of a Setup
+# The parameters that are fields of a `Setup`.
+SETTINGS = (
+    *("batch", "seq", "lora_rank", "lora_targets", "base", "precision", "optimizer"),
+    *("attention", "checkpointing", "fused_loss", "compiled", "accumulation"),
+)
+_OTHER_NAMES = {
+    **dict.fromkeys(("adamw8bit", "adam8bit", "adamwbnb8bit", "8bit", "adam8"), "adamw_8bit"),
+    **dict.fromkeys(("adam", "fusedadamw", "adamwtorchfused"), "adamw"),
+    "alllinear": "all",
+}
+
+
+@dataclass(frozen=True)
+class _Choice(Param):
+    """It also takes the names that transformers, peft and bitsandbytes have for its choices."""
+
+    def parse(self, value: object) -> Any:
+        other = _OTHER_NAMES.get(re.sub(r"[-_ ]", "", str(value).lower()))
+        return other if other in self.choices else super().parse(value)
+
+
+@dataclass(frozen=True)
+class _Precision(Param):
+    def default_for(self, earlier: Params, device: Device) -> Any:
+        return "half" if earlier.get("lora_rank") else super().default_for(earlier, device)
 
 
 def setup_of(params: Params) -> Setup:
-    return Setup(**{name: params[name] for name in SETTINGS}, half_dtype=params["dtype"])
+    known = {name: params[name] for name in SETTINGS if name in params}
+    return Setup(**known, half_dtype=params["dtype"])
+
+
+def missing_packages(setup: Setup) -> str | None:
+    """Of the optional ones that a real step needs."""
+    eight_or_four = setup.base == "nf4" or setup.optimizer != "adamw"
+    needed = ["transformers", *["peft"] * bool(setup.lora_rank), *["bitsandbytes"] * eight_or_four]
+    if missing := [name for name in needed if find_spec(name) is None]:
+        packages = f"{listed(missing)} package{'s' * (len(missing) > 1)}"
+        return f"a real step needs the {packages}: pip install {' '.join(missing)}"
+    return None
 
 
 @lru_cache(maxsize=64)
 def _step_cost(model: Model, style: Style, setup: Setup) -> Cost:
     steps = tuple(step for group in operator_steps(model, style, setup).values() for step in group)
     peak_bytes = timeline(model, style, setup).peak(setup.batch).total_bytes(setup.batch)
-    held_bytes = parameters(model) * (setup.stored.weight_bytes + setup.stored.optimizer_bytes)
-    flops = model_flops(model, setup.seq) * setup.batch * setup.accumulation
+    held_bytes = weight_bytes(model, style, setup) + optimizer_bytes(model, style, setup)
+    flops = model_flops(model, style, setup)
     return Cost(flops, setup.matmul_dtype, steps, held_bytes, peak_bytes - held_bytes)
 
 
-def _cost(case: Case) -> Cost:
-    style = style_of(loaded_model(case.params["model"]))
+def planned(case: Case) -> tuple[Model, Style, Setup]:
     setup = replace(setup_of(case.params), capability=case.device.capability)
-    return _step_cost(running_model(case.params), style, setup)
+    return running_model(case.params), style_of(loaded_model(case.params["model"])), setup
+
+
+def _cost(case: Case) -> Cost:
+    return _step_cost(*planned(case))
+
+
+def _python(case: Case, card: Card) -> list[Term]:
+    """Where the GPU waits for Python, the last kernel is launched near the step's end."""
+    if not card.modelled:
+        return []
+    step = StepTime(*planned(case), card)
+    return [
+        Term("Python", "launch", 1, "step", step.alone_s if step.idle_s > 1e-9 else step.host_s)
+    ]
 
 
 def _unsupported(case: Case) -> str | None:
+    if problem := conflict(*planned(case)):
+        return problem.line
     if case.params["precision"] == "master":
         return "torch's AdamW keeps no master copy of 16-bit weights"
     if case.params["seq"] < 2:
@@ -74,15 +130,14 @@ def _formula(case: Case) -> list[str]:
     cost, setup = _cost(case), setup_of(case.params)
     sequences = setup.batch * setup.accumulation
     return [
-        f"FLOPs = {PASSES} · {units.work(cost.flops / PASSES / sequences)} forward · "
-        f"{sequences:,} sequences",
+        f"FLOPs = {units.work(cost.flops / sequences)} both ways · {sequences:,} sequences",
         f"bytes = what each of {cost.launches:,} kernels reads and writes",
     ]
 
 
 TRAIN_STEP = Experiment(
     name="train_step",
-    summary="A training step of transformers' code for a model, with fused AdamW",
+    summary="A training step of transformers' code for a model, whole or with LoRA",
     params=(
         replace(MODEL, cpu_default="gpt2"),
         replace(LAYERS, cpu_default=1),
@@ -96,15 +151,46 @@ TRAIN_STEP = Experiment(
         ),
         Param("seq", "Sequence", 2048, "Tokens in each sequence", 2**24, cpu_default=32),
         Param(
+            "lora_rank",
+            "LoRA rank",
+            0,
+            "0 trains every weight. Any other freezes the model, and trains fp32 adapters.",
+            4096,
+            low=0,
+        ),
+        _Choice(
+            "lora_targets",
+            "LoRA targets",
+            "all",
+            "The layers with adapters: the projections to queries and values, all of attention's, "
+            "or every linear layer but the LM head",
+            choices=("qv", "attention", "all"),
+        ),
+        Param(
+            "base",
+            "Frozen weights",
+            "bf16",
+            "nf4 is QLoRA: bitsandbytes' 4 bits with double quantization, widened for each GEMM",
+            choices=("bf16", "nf4"),
+        ),
+        _Precision(
             "precision",
             "Precision",
             "autocast",
             "- **Autocast**: fp32 weights, copied to 16 bits for each GEMM\n"
             "- **Master**: a 16-bit model, and an fp32 copy in the optimizer\n"
-            "- **16-bit**: weights, gradients and AdamW's moments alike\n"
+            "- **16-bit**: weights, gradients and AdamW's moments alike; with LoRA, a 16-bit "
+            "model under autocast\n"
             "- **fp32**: everything, without tensor cores",
             choices=(*PRECISIONS,),
             cpu_default="fp32",
+        ),
+        _Choice(
+            "optimizer",
+            "Optimizer",
+            "adamw",
+            "PyTorch's fused AdamW, or bitsandbytes' with a byte for each moment",
+            choices=("adamw", "adamw_8bit"),
         ),
         Param(
             "attention",
@@ -120,6 +206,14 @@ TRAIN_STEP = Experiment(
             "Keep only each layer's input, and run it again",
         ),
         Param(
+            "fused_loss",
+            "Fused loss",
+            False,
+            "Take the LM head, cross-entropy and their gradients 1,024 tokens at a time, so that "
+            "the logits are never all in memory",
+        ),
+        Param("compiled", "torch.compile", False, "Fuse the elementwise kernels with Inductor"),
+        Param(
             "accumulation",
             "Gradient accumulation",
             1,
@@ -129,13 +223,7 @@ TRAIN_STEP = Experiment(
         HALF,
     ),
     variants=(
-        Variant(
-            "transformers",
-            "transformers' own implementation, uncompiled",
-            timing="eager",
-            setup_s=15,
-            python_ratio=MODEL_PYTHON_RATIO,
-        ),
+        Variant("transformers", "transformers' own implementation", timing="eager", setup_s=15),
     ),
     cost=_cost,
     formula=_formula,
@@ -145,4 +233,7 @@ TRAIN_STEP = Experiment(
     diagnose=_diagnose,
     validate=validate_model,
     always_sustained=True,
+    terms=_python,
+    python_terms=True,
+    cannot_run=lambda case: missing_packages(setup_of(case.params)),
 )

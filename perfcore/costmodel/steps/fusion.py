@@ -7,6 +7,7 @@ backward pass too. Kernels that pass over the same tensor become one.
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from perfcore.costmodel.aten.call import Call, Storage, Tensor
 from perfcore.costmodel.steps import changes
@@ -208,6 +209,29 @@ def _prefers_channels_last(operations: Iterable[Operation]) -> bool:
     forward = [each.call for each in operations if each.name == "convolution" and each.compiled]
     grouped = any(call.numbers(8) != [1] and call.tensor(1).sizes[1] > 1 for call in forward)
     return any(len(call.tensor(1).sizes) == 4 for call in forward) and not grouped
+
+
+class FusedKernel(NamedTuple):
+    position: int  # of its first operation
+    generated: bool  # by Inductor; any other is that operation alone
+    reads: dict[int, int]  # bytes, by a storage's identity
+    writes: list[int]
+    again_bytes: int
+
+
+def fused_kernels(recording: Recording) -> list[FusedKernel]:
+    """What `fused` decides, for a caller that keeps its own account of kernels and tensors."""
+    _inline(nodes := _dataflow(recording))
+    return [
+        FusedKernel(
+            kernel.position,
+            kernel.fusible,
+            {_identity(value.tensor): size for value, size in kernel.reads.items()},
+            [_identity(value.tensor) for value in kernel.writes],
+            kernel.again_bytes,
+        )
+        for kernel in _kernels(nodes)
+    ]
 
 
 def fused(recording: Recording) -> Recording:

@@ -9,8 +9,15 @@ from perfcore.llm.configs.loaded import LoadedModel
 from perfcore.llm.training.setup import Style
 
 _GEMMA = Style(norm="rms_fp32", scales_embedding=True)
-_CLASSIC = Style(norm="layer", fused_qkv=True)
-_QWEN3_5 = Style(norm="rms_fp32", rotary_share=0.25, rejoins_rotary=True, fp32_routing=False)
+_CLASSIC = Style(norm="layer", fused_qkv=True, attention_modules=("query_key_value", "dense"))
+_DEEPSEEK = Style(rejoins_rotary=True, adapts_experts=True)
+_QWEN3_5 = Style(
+    norm="rms_fp32",
+    rotary_share=0.25,
+    rejoins_rotary=True,
+    fp32_routing=False,
+    recurrent_projections=4,
+)
 _STYLES = {
     "phi3": Style(fused_qkv=True, fused_gate=True, rejoins_rotary=True),
     "gemma2": replace(_GEMMA, caps_scores=True, caps_logits=True),
@@ -23,17 +30,19 @@ _STYLES = {
         embedding_dropout=True,
         attention_dropout=True,
         residual_dropout=True,
+        attention_modules=("attn.c_attn", "attn.c_proj"),
     ),
     "gpt_neox": replace(_CLASSIC, rotary_share=0.25, rejoins_rotary=True, parallel=True),
     "falcon": replace(_CLASSIC, parallel=True),
-    "qwen3_moe": Style(fp32_routing=False),
+    "mixtral": Style(adapts_experts=True),
+    "qwen3_moe": Style(fp32_routing=False, adapts_experts=True),
     "gpt_oss": Style(
         norm="rms_fp32", activation="clamped_swiglu", rejoins_rotary=True, fp32_routing=False
     ),
-    "deepseek_v2": Style(rejoins_rotary=True),
-    "deepseek_v3": Style(rejoins_rotary=True),
+    "deepseek_v2": _DEEPSEEK,
+    "deepseek_v3": _DEEPSEEK,
     "nemotron_h": Style(rotary_share=0),
-    "qwen3_next": _QWEN3_5,
+    "qwen3_next": replace(_QWEN3_5, recurrent_projections=2, adapts_experts=True),
     "qwen3_5_text": _QWEN3_5,
     "qwen3_5_moe_text": _QWEN3_5,
 }

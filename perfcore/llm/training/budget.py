@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 _FLOPS_PER_PARAMETER = 6  # per token: a multiply-add forward, and two backward
+BILLION = 1e9
 HOUR_S = 3600
 DAY_S = 24 * HOUR_S
 

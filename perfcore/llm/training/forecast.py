@@ -1,26 +1,37 @@
 """One setup's memory and time on a card, and the setups worth comparing with it."""
 
-from dataclasses import dataclass, replace
+from bisect import bisect_left
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from itertools import combinations
 from typing import Any
 
 from perfcore.costmodel.card import Card
+from perfcore.costmodel.counts.matmul import ceil_div
 from perfcore.costmodel.timing.collectives import Link
 from perfcore.errors import InputError
 from perfcore.findings import listed
 from perfcore.llm.model import Model
+from perfcore.llm.training.adapters import trainable_parameters
+from perfcore.llm.training.conflicts import conflict
 from perfcore.llm.training.memory import Memory, Moment, Timeline, timeline
-from perfcore.llm.training.setup import Setup, Style
-from perfcore.llm.training.timing import StepTime, step_time
+from perfcore.llm.training.setup import LOSS_CHUNK, USUAL_RANK, Setup, Style
+from perfcore.llm.training.timing import StepTime
 
 _MOST_DOUBLINGS = 14  # of the GPUs
+_MOST_REMEDIES = 3
 _SAVINGS: dict[str, dict[str, Any]] = {
     "fused attention": {"attention": "fused"},
     "checkpointing": {"checkpointing": True},
+    "a fused loss": {"fused_loss": True},
     "16-bit precision": {"precision": "half"},
+    "8-bit AdamW": {"optimizer": "adamw_8bit"},
+    "an nf4 base": {"base": "nf4"},
     "FSDP": {"sharding": "weights"},
 }
+_OF_ACTIVATIONS = ("fused attention", "checkpointing", "a fused loss")
+_LORA = {"lora_rank": USUAL_RANK, "precision": "half"}
 
 
 def half_dtype(card: Card) -> str:
@@ -67,13 +78,29 @@ class Forecast:
     def fits(self) -> bool:
         return self.memory.total_bytes <= self.capacity_bytes
 
+    @property
+    def trainable_parameters(self) -> int:
+        return trainable_parameters(self.model, self.style, self.setup)
+
+    def largest_batch_in(self, room_bytes: int) -> int:
+        """Memory is linear in the batch, once that has the tokens to fill a fused loss's chunk."""
+        least = ceil_div(LOSS_CHUNK, self.setup.seq) if self.setup.fused_loss else 1
+        linear = self if self.setup.batch >= least else self.under(batch=least)
+        if (largest := linear.timeline.largest_batch(room_bytes)) >= least:
+            return largest
+
+        def is_over(batch: int) -> bool:
+            return self.under(batch=batch).memory.total_bytes > room_bytes
+
+        return bisect_left(range(1, least), True, key=is_over)
+
     @cached_property
     def largest_batch(self) -> int:
-        return self.timeline.largest_batch(self.capacity_bytes)
+        return self.largest_batch_in(self.capacity_bytes)
 
     @cached_property
     def step(self) -> StepTime:
-        return step_time(self.model, self.style, self.setup, self.card, self.link)
+        return StepTime(self.model, self.style, self.setup, self.card, self.link)
 
     @property
     def tokens_per_s(self) -> float:
@@ -88,41 +115,60 @@ class Forecast:
         """With those fields of the setup changed."""
         return replace(self, setup=replace(self.setup, **changed))
 
+    def changes_to(self, other: "Forecast") -> dict[str, Any]:
+        values = {field.name: getattr(other.setup, field.name) for field in fields(Setup)}
+        return {name: value for name, value in values.items() if value != getattr(self.setup, name)}
+
     def fewest_gpus(self) -> int | None:
-        """The least power of two that fits one sequence each, with every saving but precision."""
-        lean = self.under(batch=1, attention="fused", checkpointing=True, sharding="weights")
+        """The least power of two that fits one sequence each, with the fewest activations."""
+        lean = self._with_savings(_OF_ACTIVATIONS).under(batch=1, sharding="weights")
 
-        def fits(gpus: int) -> bool:
-            return lean.under(gpus=gpus).fits
+        def fits(power: int) -> bool:
+            return lean.under(gpus=2**power).fits
 
-        counts = [2**power for power in range(_MOST_DOUBLINGS + 1)]
-        return next(filter(fits, counts), None) if fits(1) or fits(counts[-1]) else None
+        power = 0 if fits(0) else bisect_left(range(_MOST_DOUBLINGS + 1), True, lo=1, key=fits)
+        return 2**power if power <= _MOST_DOUBLINGS else None
+
+    def _with_savings(self, names: Sequence[str]) -> "Forecast":
+        return self.under(**{field: to for name in names for field, to in _SAVINGS[name].items()})
 
     def _savings(self) -> list[str]:
-        """Those not yet made. One GPU has nothing to shard."""
-        names = [name for name in _SAVINGS if name != "FSDP" or self.setup.gpus > 1]
-        return [name for name in names if self.under(**_SAVINGS[name]).setup != self.setup]
+        """Those not yet made. One GPU has nothing to shard, and nf4 is for frozen weights."""
+        barred = {"FSDP": self.setup.gpus == 1, "an nf4 base": not self.setup.lora_rank}
+        names = [name for name in _SAVINGS if not barred.get(name)]
+        return [name for name in names if self._with_savings([name]).setup != self.setup]
 
-    def _with_savings(self, names: tuple[str, ...]) -> "Forecast":
-        return self.under(**{field: to for name in names for field, to in _SAVINGS[name].items()})
+    def _fewest_changes(self, savings: Sequence[str], *made: str) -> dict[str, "Forecast"]:
+        """The fastest few that fit, of the savings and a smaller batch. `made` came earlier."""
+        if not self._with_savings(savings).largest_batch:
+            return {}
+        for count in range(len(savings) + 2):
+            options = {names: self._with_savings(names) for names in combinations(savings, count)}
+            for names in combinations(savings, count - 1) if count else ():
+                if batch := (other := self._with_savings(names)).largest_batch:
+                    options[*names, f"a batch of {batch:,}"] = other.under(batch=batch)
+            found = [
+                (listed([*made, *names]), other)
+                for names, other in options.items()
+                if other.fits and not conflict(other.model, other.style, other.setup)
+            ]
+            if found:
+                return dict(sorted(found, key=lambda one: -one[1].tokens_per_s)[:_MOST_REMEDIES])
+        return {}
 
     @cached_property
     def remedies(self) -> dict[str, "Forecast"]:
-        """The fewest changes that fit these GPUs, by name. Failing any, more GPUs."""
+        """The fewest changes that fit these GPUs, by name. Failing any, LoRA, and more GPUs."""
         if self.fits:
             return {}
-        savings = self._savings()
-        for count in range(1, len(savings) + 2):
-            options = {names: self._with_savings(names) for names in combinations(savings, count)}
-            for names in combinations(savings, count - 1):  # the last change is a smaller batch
-                if batch := (other := self._with_savings(names)).largest_batch:
-                    options[*names, f"a batch of {batch:,}"] = other.under(batch=batch)
-            if found := {listed(names): other for names, other in options.items() if other.fits}:
-                return found
-        if (gpus := self.fewest_gpus()) is None:
-            return {}
-        names = tuple(name for name in savings if name in ("fused attention", "checkpointing"))
-        other = self._with_savings(names).under(gpus=gpus, sharding="weights")
-        batch = min(self.setup.batch, other.largest_batch)
-        names += (f"a batch of {batch:,}",) * (batch < self.setup.batch)
-        return {listed([f"FSDP over {gpus:,} GPUs", *names]): other.under(batch=batch)}
+        if found := self._fewest_changes(self._savings()):
+            return found
+        ways = []
+        if not self.setup.lora_rank:
+            lora = self.under(**_LORA)
+            ways.append(lora._fewest_changes(lora._savings(), f"LoRA of rank {USUAL_RANK}"))
+        if gpus := self.fewest_gpus():
+            sharded = self.under(gpus=gpus, sharding="weights")
+            savings = [name for name in self._savings() if name in _OF_ACTIVATIONS]
+            ways.append(sharded._fewest_changes(savings, f"FSDP over {gpus:,} GPUs"))
+        return dict(next(iter(way.items())) for way in ways if way)

@@ -5,8 +5,12 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from perfcore.llm.model import Model, parameters
+from perfcore.llm.training.adapters import packed, trainable_parameters
 from perfcore.llm.training.passes import Segment, segments
 from perfcore.llm.training.setup import Setup, Style
+
+_LEAST_8_BIT = 4096  # elements; bitsandbytes keeps a smaller tensor's moments in fp32
+_8_BIT_BYTES = 2 * (1 + 4 / 256)  # two moments, with an fp32 scale for each 256 values
 
 
 class Memory(NamedTuple):
@@ -34,13 +38,15 @@ class Moment(NamedTuple):
     fixed_bytes: int
     sequence_bytes: int
     parts: tuple[int, ...]  # of `Memory`, for one sequence
+    chunk_bytes: int  # the logits of a fused loss, which are among the fixed bytes
 
     def total_bytes(self, batch: int) -> int:
         return self.fixed_bytes + batch * self.sequence_bytes
 
     def memory(self, batch: int) -> Memory:
         one = Memory(*self.parts)
-        return one._replace(activations=batch * one.activations, logits=batch * one.logits)
+        logits = batch * one.logits + self.chunk_bytes
+        return one._replace(activations=batch * one.activations, logits=logits)
 
 
 @dataclass(frozen=True)
@@ -65,25 +71,42 @@ def _sums_in_place(setup: Setup) -> bool:
     return setup.accumulation > 1 or setup.shards("gradients") > 1
 
 
-def _resident(model: Model, setup: Setup, traced: tuple[Segment, ...]) -> Memory:
-    count, stored = parameters(model), setup.stored
-    weight_bytes = count * stored.weight_bytes
-    gradient_bytes = weight_bytes // setup.shards("gradients") if _sums_in_place(setup) else 0
+def weight_bytes(model: Model, style: Style, setup: Setup) -> int:
+    """The model's own as they are stored, and any adapters."""
+    count, quantized = parameters(model), packed(model, style, setup)
+    plain_bytes = (count - (quantized.parameters if quantized else 0)) * setup.stored.weight_bytes
+    adapters = trainable_parameters(model, style, setup) if setup.lora_rank else 0
+    packed_bytes = quantized.stored_bytes if quantized else 0
+    return plain_bytes + packed_bytes + adapters * setup.trained.weight_bytes
+
+
+def optimizer_bytes(model: Model, style: Style, setup: Setup) -> int:
+    count = trainable_parameters(model, style, setup)
+    if setup.optimizer == "adamw":
+        return count * setup.trained.optimizer_bytes
+    sizes = (size for segment in segments(model, style, setup) for size in segment.trained)
+    small = sum(size for size in sizes if size < _LEAST_8_BIT)
+    return round((count - small) * _8_BIT_BYTES) + 8 * small
+
+
+def _resident(model: Model, style: Style, setup: Setup, traced: tuple[Segment, ...]) -> Memory:
+    held_bytes = weight_bytes(model, style, setup)
+    whole_bytes = trainable_parameters(model, style, setup) * setup.trained.weight_bytes
+    gradient_bytes = whole_bytes // setup.shards("gradients") if _sums_in_place(setup) else 0
     if setup.gpus > 1 and setup.shards("gradients") == 1:
-        gradient_bytes += weight_bytes  # DistributedDataParallel's buckets
+        gradient_bytes += whole_bytes  # DistributedDataParallel's buckets
     if setup.shards("weights") > 1:
-        # Gathered: the tables at both ends, the running layer and the next. Their gradients are
-        # as large as they are.
-        first, *layers, last = (segment.gradient_bytes for segment in traced)
-        weight_bytes = weight_bytes // setup.gpus + first + last + sum(sorted(layers)[-2:])
-    optimizer_bytes = count * stored.optimizer_bytes // setup.shards("optimizer")
-    return Memory(weight_bytes, gradient_bytes, optimizer_bytes)
+        # Gathered: the tables at both ends, the running layer and the next.
+        first, *layers, last = (segment.weight_bytes for segment in traced)
+        held_bytes = held_bytes // setup.gpus + first + last + sum(sorted(layers)[-2:])
+    state_bytes = optimizer_bytes(model, style, setup) // setup.shards("optimizer")
+    return Memory(held_bytes, gradient_bytes, state_bytes)
 
 
 def timeline(model: Model, style: Style, setup: Setup) -> Timeline:
     """A step after the first, which is when the optimizer's state exists."""
     traced = segments(model, style, setup)
-    resident = _resident(model, setup, traced)
+    resident = _resident(model, style, setup, traced)
     gradients, copies, activations, cached = resident.gradients, 0, 0, 0
 
     def at(phase: str, index: int) -> Iterator[Moment]:
@@ -97,8 +120,8 @@ def timeline(model: Model, style: Style, setup: Setup) -> Timeline:
                 activations + live.activations,
                 live.logits,
             )
-
-            yield Moment(phase, index, sum(parts[:4]), parts[4] + parts[5], parts)
+            fixed_bytes = sum(parts[:4]) + live.chunk
+            yield Moment(phase, index, fixed_bytes, parts[4] + parts[5], parts, live.chunk)
 
     moments: list[Moment] = []
     for index, segment in enumerate(traced):
@@ -110,6 +133,8 @@ def timeline(model: Model, style: Style, setup: Setup) -> Timeline:
         copies -= segment.saved.copies
         activations -= segment.saved.activations
         moments += at("backward", index)
-        if not _sums_in_place(setup) or (model.tied and segment is traced[-1]):
+        # One compiled backward pass returns every gradient at its end.
+        kept = not _sums_in_place(setup) or (setup.compiled and setup.shards("gradients") == 1)
+        if kept or (model.tied and segment is traced[-1]):
             gradients += segment.gradient_bytes
     return Timeline(resident, tuple(moments))

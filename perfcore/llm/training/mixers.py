@@ -1,38 +1,28 @@
 """Norms, attention and recurrences, operator by operator as transformers runs them."""
 
-from dataclasses import replace
-
 from perfcore.costmodel.counts.attention import BACKWARD_RATIO
 from perfcore.costmodel.counts.sdpa import sdpa_backend
 from perfcore.costmodel.kernels import FusedAttention
 from perfcore.llm.blocks import Attention, GroupedAttention, LatentAttention, Recurrent
-from perfcore.llm.training.operators import Operators
-from perfcore.llm.training.setup import Precision, Style
+from perfcore.llm.training.adapters import apart
+from perfcore.llm.training.linears import Linears
 from perfcore.llm.training.tape import FP32, Tensor
 
 
-class Mixers(Operators):
-    def __init__(
-        self,
-        style: Style,
-        precision: Precision,
-        seq: int,
-        attention: str,
-        capability: tuple[int, int],
-    ) -> None:
-        super().__init__(precision, seq)
-        self.style, self.eager = style, attention == "eager"
-        self.capability = capability
+class Mixers(Linears):
+    @property
+    def eager(self) -> bool:
+        return self.setup.attention == "eager"
 
     def _constant(self, elements: int) -> Tensor:
         """A table that the batch shares."""
-        return replace(self.weight(elements), constant=True)
+        return Tensor(elements, self.weight_size, "weights", constant=True)
 
     def norm(self, x: Tensor, width: int) -> Tensor:
         self.operator = "norms and residuals"
         if self.style.norm == "layer":
             x = self.widened(x)
-            return self.fused([x, self.weight(2 * width)], x.like(), [x])
+            return self.fused([x, self.weight(2 * width)], x.like(), [x], opaque=False)
         wide = self.cast(x, FP32)
         variance = self.reduce(self.power(wide), x.elements // width)
         normed = self.multiply(wide, self.unary(self.shift(variance), saves_output=True, kernels=3))
@@ -97,11 +87,11 @@ class Mixers(Operators):
         return self.copy(mixed, size=size)
 
     def _backend(self, heads: int, q: Tensor, k: Tensor, v: Tensor, *, masked: bool) -> str:
-        if self.capability == (0, 0):
+        if self.setup.capability == (0, 0):
             return "flash"  # the CPU's own, which takes everything
         key_dim = q.elements // (heads * self.seq)
         return sdpa_backend(
-            self.capability,
+            self.setup.capability,
             "fp32" if self.matmul_size == FP32 else "fp16",
             key_dim,
             value_dim=key_dim * v.elements // k.elements,
@@ -112,10 +102,13 @@ class Mixers(Operators):
         )
 
     def _attend(self, block: Attention, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-        """A window needs a mask, with which the fused kernel skips nothing and shares no keys."""
+        """With a mask, the fused kernel skips nothing and shares no keys.
+
+        A window needs one. So does compiled code, which cannot look for packed sequences first.
+        """
         self.operator = "attention"
         groups = q.elements // k.elements
-        masked = block.window is not None and self.seq >= block.window
+        masked = self.setup.compiled or (block.window is not None and self.seq >= block.window)
         if groups > 1 and (masked or self.eager):
             k, v = self.copy(k, times=groups), self.copy(v, times=groups)
         if self.eager:
@@ -125,25 +118,26 @@ class Mixers(Operators):
             return self._math_path(block.heads, *inputs)
         y = inputs[2].like(elements=v.elements * q.elements // k.elements)
         saved = [*inputs, y, self.receive(Tensor(block.heads * self.seq, FP32))]  # and row sums
-        if masked:
+        if masked and not self.setup.compiled:  # there, all layers share one
             saved.append(self.launch(Tensor(self.seq**2, self.matmul_size)))
         flops = block.flops_per_pair() * self.seq**2 / (1 if masked else 2)
         # dQ is summed in fp32, and shared keys and values first get a gradient per query head.
         workspace_bytes = FP32 * q.elements + (2 * y.bytes if q.elements > k.elements else 0)
         head_dim = block.flops_per_pair() // (4 * block.heads)
         attend = FusedAttention(backend, False, block.heads, groups, self.seq, head_dim, not masked)
+        extras = {"bias": masked, "dropout": self.style.attention_dropout}
+        attend = attend._replace(extras=tuple(name for name in extras if extras[name]))
         self.fused(inputs, y, saved, (flops, BACKWARD_RATIO * flops), workspace_bytes, attend)
         # The output takes the queries' layout, which a concatenation has made head-major.
         return self.copy(y) if self.style.rejoins_rotary else y
 
     def grouped_attention(self, x: Tensor, block: GroupedAttention) -> Tensor:
-        projection, output = block.matrices
-        keys = block.kv_heads * block.head_dim
-        widths = [block.heads * block.head_dim * (1 + block.output_gate), keys, keys]
+        *projections, output = apart(block, self.style)
         if self.style.fused_qkv:
-            q, k, v = self.split(self.linear(x, projection), [self.seq * w for w in widths])
+            whole, keys = self.linear(x, projections[0]), self.seq * block.kv_heads * block.head_dim
+            q, k, v = self.split(whole, [whole.elements - 2 * keys, keys, keys])
         else:
-            q, k, v = (self.linear(x, replace(projection, outputs=w)) for w in widths)
+            q, k, v = (self.linear(x, projection) for projection in projections)
         gate = None
         if block.output_gate:
             q, gate = self.split(q, [q.elements // 2] * 2)
@@ -175,12 +169,14 @@ class Mixers(Operators):
 
     def recurrence(self, x: Tensor, block: Recurrent) -> Tensor:
         """As fused kernels run it: each saves its inputs and recomputes the states."""
-        projection, output = block.matrices
+        *projections, output = apart(block, self.style)
         self.operator = "recurrence"
-        projected, convolved = self.linear(x, projection), self.seq * block.conv_channels
-        mixed, gates = self.split(projected, [convolved, projected.elements - convolved])
+        mixed, *gates = (self.linear(x, projection) for projection in projections)
+        if rest := mixed.elements - self.seq * block.conv_channels:
+            mixed, gate = self.split(mixed, [mixed.elements - rest, rest])
+            gates.append(gate)
         mixed = self.fused([mixed, self.weight(block.other_parameters)], mixed.like(), [mixed])
         flops = self.seq * block.flops_per_token
         y = mixed.like(elements=self.seq * output.inputs)
         self.fused([mixed], y, [mixed], (flops, 3 * flops))
-        return self.linear(self.fused([y, gates], y.like(), [y, gates]), output)
+        return self.linear(self.fused([y, *gates], y.like(), [y, *gates]), output)

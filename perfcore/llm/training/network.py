@@ -1,12 +1,13 @@
 """The embedding, a layer and the loss, operator by operator as transformers runs them."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
+from perfcore.costmodel.counts.fusion import builtin_softmax
 from perfcore.llm.blocks import Experts, GroupedAttention, LatentAttention, Matrix, Mlp
 from perfcore.llm.model import Layer, Model
+from perfcore.llm.training.adapters import apart
 from perfcore.llm.training.mixers import Mixers
-from perfcore.llm.training.tape import FP32, Tensor
+from perfcore.llm.training.tape import FP32, Shape, Tensor
 
 _MLP = "MLP activation"
 
@@ -31,24 +32,22 @@ class Network(Mixers):
         swish = self.multiply(gate, self.unary(self.scale(gate), saves_output=True))
         return self.multiply(self.shift(up), swish)
 
-    def _mlp(self, x: Tensor, matrices: Sequence[Matrix], gated: bool, fused: bool) -> Tensor:
-        up, down = matrices
+    def _mlp(self, x: Tensor, matrices: Sequence[Matrix], gated: bool) -> Tensor:
+        *ups, down = matrices
         self.operator = _MLP
         if not gated:
-            return self.linear(self._activate(self.linear(x, up)), down)
-        if fused:
-            both = self.linear(x, up)
-            halves = self.split(both, [both.elements // 2] * 2)
-        else:
-            halves = [self.linear(x, replace(up, outputs=up.outputs // 2)) for _ in range(2)]
+            return self.linear(self._activate(self.linear(x, ups[0])), down)
+        halves = [self.linear(x, up) for up in ups]
+        if len(halves) == 1:
+            halves = self.split(halves[0], [halves[0].elements // 2] * 2)
         return self.linear(self._gate(*halves), down)
 
     def _dense(self, x: Tensor, block: Mlp) -> Tensor:
-        return self._mlp(x, block.matrices, block.gated, self.style.fused_gate)
+        return self._mlp(x, apart(block, self.style), block.gated)
 
     def _experts(self, x: Tensor, block: Experts) -> Tensor:
         """Each token is copied out to its experts, which run as one grouped product."""
-        router, up, down = block.matrices[:3]
+        router, up, down = apart(block, self.style)[:3]
         self.operator = "expert routing"
         scores = self.linear(x, router)
         shares = self.softmax(self.cast(scores, FP32), block.count)
@@ -56,11 +55,9 @@ class Network(Mixers):
         shares = shares if self.style.fp32_routing else self.cast(shares, scores.size)
         around = [matrix for matrix in block.extra if matrix.outputs > 1]  # a narrower stream
         narrow = self.linear(x, around[0]) if around else x
-        y = self._mlp(
-            self.copy(narrow, times=block.per_token), (up, down), block.expert.gated, True
-        )
+        y = self._mlp(self.copy(narrow, times=block.per_token), (up, down), block.expert.gated)
         self.operator = "expert routing"
-        y = self.fused([y], y.like(), [y])  # back into the tokens' order
+        y = self.fused([y], y.like(), [y], opaque=False)  # back into the tokens' order
         y = self.cast(self.reduce(self.multiply(y, shares), narrow.elements), x.size)
         if around:
             y = self.linear(y, around[1])
@@ -75,7 +72,8 @@ class Network(Mixers):
         if layer.norms == 4:
             branch = self.norm(branch, width)
         self.operator = "norms and residuals"
-        return self.add(x, self.dropout(branch, self.style.residual_dropout))
+        self.residuals.add(y := self.add(x, self.dropout(branch, self.style.residual_dropout)))
+        return y
 
     def layer(self, x: Tensor, layer: Layer, width: int) -> Tensor:
         y, normed = x, self.norm(x, width)
@@ -94,24 +92,31 @@ class Network(Mixers):
             y = self._rejoin(y, fed, layer, width)
         return y
 
-    def embedding(self, model: Model, *, checkpointed: bool) -> Tensor:
+    def embedding(self, model: Model) -> Tensor:
         """A table's gradient is dense. If tied, it is added to the one that the logits left."""
         self.operator = "embedding"
         table = self.weight(model.vocabulary * model.width)
+        if model.tied:
+            self.weights.pop()  # the loss counts it
         x = self.launch(Tensor(self.seq * model.width, table.size))
 
         def add_to_tied(grad: Tensor) -> list[Tensor]:
             own = self.launch(table.gradient(), grad)
             self.launch(own, own, table)
             # Without autocast the earlier gradient is a transposed view, so the sum is a third.
-            if self.weight_size == self.matmul_size:
+            if self.weight_size == self.matmul_size and not self.setup.fused_loss:
                 self.hold(own, self.receive(table.gradient()))
             return []
 
         # Checkpoints keep the layers' arguments, among them a mask for each kind of attention.
-        kinds = {block.window for block in model.attentions} if self.eager and checkpointed else ()
-        masks = [self.launch(Tensor(self.seq**2, table.size)) for _ in kinds]
-        if model.tied:
+        # Compiled code makes such masks for fused attention too, and saves them.
+        kept = self.setup.checkpointing if self.eager else self.setup.compiled
+        size = table.size if self.eager else self.matmul_size
+        kinds = {block.window for block in model.attentions} if kept else ()
+        masks = [self.launch(Tensor(self.seq**2, size)) for _ in kinds]
+        if not self.varies(table):
+            self.record([], [x], lambda grad: [], masks)
+        elif model.tied:
             self.record([], [x], add_to_tied, masks)
         else:
             self.record([table], [x], lambda grad: [self.launch(table.gradient(), grad)], masks)
@@ -122,15 +127,66 @@ class Network(Mixers):
             x = self.scale(x)
         return self.dropout(x, self.style.embedding_dropout)
 
+    def _returned(self, logits: Tensor) -> Tensor:
+        """The compiled model returns its logits too, and is given zeros as their gradient."""
+
+        def backward(grad: Tensor) -> list[Tensor]:
+            return [self.launch(logits.gradient(), grad, self.launch(logits.like(), opaque=True))]
+
+        self.record([logits], [returned := logits.view(logits.elements)], backward)
+        return returned
+
     def loss(self, x: Tensor, model: Model) -> Tensor:
         """Cross-entropy in fp32 on every position's logits."""
         logits = self.linear(self.norm(x, model.width), model.head, "logits")
         self.operator = "loss"
         if self.style.caps_logits:
             logits = self.soft_cap(logits)
+        if self.setup.compiled:
+            logits = self._returned(logits)
         wide = self.cast(logits, FP32)
         log_shares = self.softmax(wide, model.vocabulary, log=True)
         loss = self.reduce(log_shares, 1)
+        if self.setup.compiled:
+            return loss
         self.events[-1] = self.events[-1]._replace(reads=())  # it reads only the labels' entries
         self.hold(logits, wide)
+        return loss
+
+    def fused_loss(self, x: Tensor, model: Model, rows: int) -> Tensor:
+        """The logits of `rows` tokens at a time, with their gradients in the forward pass.
+
+        One chunk's kernels stand for all. The softmax stays as narrow as the logits.
+        """
+        x, size = self.norm(x, model.width), self.matmul_size
+        self.operator = "autocast copies"
+        weight = self.cast(self.weight(model.vocabulary * model.width), size)
+        x = self.cast(x, size)
+        self.operator = "loss"
+        inputs = [each for each in (x, weight) if self.varies(each)]
+        sums = [self.launch(each.gradient(), opaque=True) for each in inputs]
+        logits = Tensor(rows * model.vocabulary, size, "chunk")
+
+        def product(out: Tensor, *reads: Tensor, mnk: tuple[int, int, int], along: str) -> None:
+            self.operator = "logits GEMM"
+            gemm = self.gemm(*mnk, size, "nt" if out is logits else "nn")
+            self.launch(
+                out, *reads, flops=2 * mnk[0] * mnk[1] * mnk[2], shape=Shape(gemm, (along,))
+            )
+            self.operator = "loss"
+
+        product(logits, weight, mnk=(rows, model.vocabulary, model.width), along="m")
+        caps = self.style.caps_logits  # tanh, in place, and then its slope
+        for _ in range(2 * caps):
+            self.launch(logits, logits, opaque=True)
+        capped = self.launch(logits.like(), logits, opaque=True) if caps else logits
+        softmax = Shape(builtin_softmax(logits.elements, model.vocabulary), ("elements",))
+        shares = self.launch(logits.like(), *[capped] * 3, shape=softmax, opaque=True)
+        for _ in range(2 * caps):
+            self.launch(shares, shares, logits, opaque=True)
+        product(sums[0], shares, weight, mnk=(rows, model.width, model.vocabulary), along="m")
+        if sums[1:]:
+            product(sums[1], shares, mnk=(model.vocabulary, model.width, rows), along="k")
+        loss = self.launch(Tensor(1, FP32), x.view(1), opaque=True)
+        self.record(inputs, [loss], lambda _: [self.launch(s, s, opaque=True) for s in sums], sums)
         return loss

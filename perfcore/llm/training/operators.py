@@ -1,42 +1,55 @@
 """PyTorch's operators on a tape: what each launches, saves, and launches again going backward."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from perfcore.costmodel.counts.fusion import builtin_softmax
-from perfcore.costmodel.counts.matmul import ceil_div
+from perfcore.costmodel.counts.matmul import ceil_div, round_up
 from perfcore.costmodel.kernels import FusedAttention, Gemm
-from perfcore.llm.blocks import Matrix
-from perfcore.llm.training.setup import Precision
+from perfcore.costmodel.steps.changes import ALIGNMENT
+from perfcore.llm.training.setup import Setup
 from perfcore.llm.training.tape import FP32, Shape, Tape, Tensor
 
 _SHARED_BYTES = 48 * 1024
 
 
 class Operators(Tape):
-    def __init__(self, precision: Precision, seq: int) -> None:
+    def __init__(self, setup: Setup) -> None:
         super().__init__()
-        self.seq = seq
-        self.weight_size, self.matmul_size = precision.weight_bytes, precision.matmul_bytes
+        self.setup, self.seq = setup, setup.seq
+        self.weight_size, self.matmul_size = setup.stored.weight_bytes, setup.stored.matmul_bytes
+        self.weights: list[Tensor] = []
         self.autocast_cache: list[Tensor] = []  # lives until the forward pass ends
+        self._casts: dict[tuple[Tensor, int], Tensor] = {}
 
-    def weight(self, elements: int) -> Tensor:
-        return Tensor(elements, self.weight_size, "weights")
+    def forget(self) -> None:
+        super().forget()
+        self._casts.clear()
 
-    def copy(self, x: Tensor, *, size: int = 0, times: int = 1) -> Tensor:
+    def weight(self, elements: int, size: int = 0, *, adapter: bool = False) -> Tensor:
+        frozen = self.setup.lora_rank > 0 and not adapter
+        self.weights.append(Tensor(elements, size or self.weight_size, "weights", constant=frozen))
+        return self.weights[-1]
+
+    def copy(self, x: Tensor, *, size: int = 0, times: int = 1, strided: bool = True) -> Tensor:
         """A cast, a change of layout or a repetition."""
         y = x.like(size=size, elements=x.elements * times)
         if x.part == "weights":
-            self.autocast_cache.append(y := replace(y, part="copies"))
-        self.record([x], [self.launch(y, x, strided=y.size == x.size)], lambda grad: [grad])
+            y = replace(y, part="copies")
+            self.autocast_cache += [y] * self.varies(x)
+        self.launch(y, x, strided=strided and y.size == x.size)
+        self.record([x], [y], lambda grad: [grad])
         return y
 
     def cast(self, x: Tensor, size: int) -> Tensor:
-        return x if x.size == size else self.copy(x, size=size)
+        """Compiled code makes each cast once."""
+        if x.size != size and not (self.setup.compiled and (x, size) in self._casts):
+            self._casts[x, size] = self.copy(x, size=size)
+        return self._casts.get((x, size), x)
 
     def widened(self, x: Tensor) -> Tensor:
         """The input of an operator that autocast runs in fp32."""
-        return self.cast(x, FP32) if self.weight_size > self.matmul_size else x
+        return self.cast(x, FP32) if self.setup.autocast else x
 
     def shift(self, x: Tensor) -> Tensor:
         """x plus a number."""
@@ -92,14 +105,14 @@ class Operators(Tape):
 
     def add(self, a: Tensor, b: Tensor) -> Tensor:
         y = self.launch(a.like(size=max(a.size, b.size)), a, b)
-        inputs = [a] if b.constant else [a, b]
-        self.record(inputs, [y], lambda grad: [grad] * len(inputs))
+        self.record([a, b], [y], lambda grad: [grad, grad])
         return y
 
     def multiply(self, a: Tensor, b: Tensor) -> Tensor:
         """`b` may be broadcast. Each factor is saved for the other's gradient."""
         y = self.launch(a.like(size=max(a.size, b.size)), a, b)
-        inputs, saved = ([a], [b]) if b.constant else ([a, b], [b, a])
+        inputs = [x for x in (a, b) if self.varies(x)] or [a]
+        saved = [b if x is a else a for x in inputs]
         self.record(
             inputs, [y], lambda grad: [self.launch(y.like(), grad, t) for t in saved], saved
         )
@@ -132,41 +145,45 @@ class Operators(Tape):
         self.record(pieces, [y], lambda grad: [grad.view(p.elements) for p in pieces])
         return y
 
+    def gemm(self, m: int, n: int, k: int, size: int, layout: str, stacked: int = 1) -> Gemm:
+        """Inductor pads the rows that tensor cores would find misaligned."""
+        if self.setup.compiled and size < FP32:
+            n, k = (round_up(side, ALIGNMENT) if side > ALIGNMENT else side for side in (n, k))
+        return Gemm(m, n, k, "fp32" if size == FP32 else "bf16", layout, stacked)
+
     def matmul(
-        self, a: Tensor, b: Tensor, y: Tensor, sizes: tuple[int, int], stacked: int = 1
+        self,
+        a: Tensor,
+        b: Tensor,
+        y: Tensor,
+        sizes: tuple[int, int],
+        stacked: int = 1,
+        remake: Callable[[], Tensor] | None = None,
     ) -> Tensor:
-        """`stacked` products whose N and K are `sizes`. The batch adds to the rows that weights
-        multiply, and otherwise to the stack."""
-        (n, k), dtype, shared = sizes, "fp32" if y.size == FP32 else "bf16", not b.grows
-        m, flops = ceil_div(y.elements, n * stacked), 2 * y.elements * k
+        """`stacked` products whose N and K are `sizes`. Each operand is saved for the other's
+        gradient, unless `remake` makes `b` again.
 
-        def shape(mnk: tuple[int, int, int], layout: str, rows: str) -> Shape:
-            return Shape(Gemm(*mnk, dtype, layout, stacked), (rows if shared else "batch",))
+        The batch adds to the rows that weights multiply, and otherwise to the stack.
+        """
+        (n, k), shared, flops = sizes, not b.grows, 2 * y.elements * sizes[1]
+        m, for_a, for_b = ceil_div(y.elements, n * stacked), self.varies(a), self.varies(b)
 
-        self.launch(y, a, b, flops=flops, shape=shape((m, n, k), "nt", "m"))
+        def product(out: Tensor, *reads: Tensor, mnk: tuple[int, int, int], rows: str) -> Tensor:
+            gemm = self.gemm(*mnk, y.size, "nt" if out is y else "nn", stacked)
+            growing = ((rows if shared else "batch"),) * (y.grows or a.grows)
+            return self.launch(out, *reads, flops=flops, shape=Shape(gemm, growing))
 
-        def backward(grad: Tensor) -> list[Tensor]:
+        def backward(grad: Tensor) -> list[Tensor | None]:
+            weight = remake() if remake else b
             return [
-                self.launch(a.gradient(), grad, b, flops=flops, shape=shape((m, k, n), "nn", "m")),
-                self.launch(b.gradient(), grad, a, flops=flops, shape=shape((n, k, m), "nn", "k")),
+                product(a.gradient(), grad, weight, mnk=(m, k, n), rows="m") if for_a else None,
+                product(b.gradient(), grad, a, mnk=(n, k, m), rows="k") if for_b else None,
             ]
 
-        self.record([a, b], [y], backward, [a, b])
-        return y
-
-    def linear(self, x: Tensor, matrix: Matrix, part: str = "activations") -> Tensor:
-        """Autocast copies the input for each layer that reads it. It passes over experts."""
-        outer, self.operator = self.operator, "autocast copies"
-        size = self.weight_size if matrix.name.startswith("expert") else self.matmul_size
-        weight = self.cast(self.weight(matrix.inputs * matrix.outputs * matrix.stored), size)
-        x = self.cast(x, size)
-        self.operator = "logits GEMM" if part == "logits" else "layer GEMMs"
-        y = Tensor(self.seq * matrix.used * matrix.outputs, size, part)
-        self.matmul(x, weight, y, (matrix.outputs, matrix.inputs), matrix.stored)
-        if matrix.bias:  # added inside the product; its gradient is a sum over the tokens
-            bias = self.weight(matrix.outputs * matrix.stored)
-            self.record([y, bias], [y], lambda grad: [grad, self.launch(bias.gradient(), grad)])
-        self.operator = outer
+        if for_a and not remake:  # a checkpoint runs until this weight is saved
+            self._needed = len(self.events)
+        product(y, a, b, mnk=(m, n, k), rows="m")
+        self.record([a, b], [y], backward, [a] * for_b + [b] * (for_a and not remake))
         return y
 
     def fused(
@@ -177,17 +194,19 @@ class Operators(Tape):
         flops: tuple[float, float] = (0, 0),
         workspace_bytes: int = 0,
         attend: FusedAttention | None = None,
+        opaque: bool = True,
     ) -> Tensor:
         """One kernel each way. `flops` are forward and backward; the workspace is backward's."""
         there, back = (
             attend and Shape(attend._replace(backward=way), ("heads",)) for way in (False, True)
         )
-        self.launch(y, *inputs, flops=flops[0], shape=there)
+        self.launch(y, *inputs, flops=flops[0], shape=there, opaque=opaque)
 
         def backward(grad: Tensor) -> list[Tensor]:
             first, *rest = [tensor.gradient() for tensor in inputs]
             written = [self.receive(t) for t in (*rest, Tensor(workspace_bytes, 1))]
-            return [self.launch(first, grad, *saved, *written, flops=flops[1], shape=back), *rest]
+            self.launch(first, grad, *saved, *written, flops=flops[1], shape=back, opaque=opaque)
+            return [first, *rest]
 
         self.record(inputs, [y], backward, saved)
         return y

@@ -5,15 +5,17 @@ Equal layers are traced once, and only for one sequence, so any batch and depth 
 
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from itertools import pairwise
 from typing import NamedTuple
 
 from perfcore.costmodel.kernels import Elementwise
-from perfcore.llm.model import Model
+from perfcore.llm.model import Layer, Model
+from perfcore.llm.training.adapters import packed
+from perfcore.llm.training.compiling import compiled
 from perfcore.llm.training.network import Network
-from perfcore.llm.training.setup import Precision, Setup, Style
+from perfcore.llm.training.setup import Packed, Setup, Style
 from perfcore.llm.training.tape import FP32, Event, Live, Shape, Tensor
 
 
@@ -25,6 +27,7 @@ class Kernel(NamedTuple):
     sequence_bytes: int
     fp32: bool
     shape: Shape
+    chunked: bool  # it runs on each chunk of a fused loss, and its figures are per chunk
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +39,11 @@ class Segment:
     saved: Live  # between the two
     cached_bytes: int  # autocast copies that it did not save but that outlive its forward pass
     gradient_bytes: int  # of its weights
+    weight_bytes: int
+    trained: tuple[int, ...]  # the elements of each weight that has a gradient
+    varies: bool  # its output has a gradient
     kernels: Counter[Kernel]
+    hooked: int  # the saved tensors that go through a checkpoint's hooks
 
 
 def _stream_kind(event: Event) -> str:
@@ -45,7 +52,7 @@ def _stream_kind(event: Event) -> str:
     Any other pointwise kernel works out each element's place or type, as `masked_fill` does, and
     those instructions take longer than its bytes.
     """
-    (output,), tensors = event.writes, (*event.reads, *event.writes)
+    output, tensors = event.writes[0], (*event.reads, *event.writes)
     if any(t.elements > output.elements for t in event.reads):
         return "broadcast"  # a sum, which takes about as long
     whole = not event.strided and all(t.elements == output.elements and not t.base for t in tensors)
@@ -66,14 +73,15 @@ def _kernel(event: Event, before: Event, phase: str) -> Kernel:
     growing = sum(tensor.bytes for tensor in tensors if tensor.grows)
     fixed = sum(tensor.bytes for tensor in tensors) - growing
     fp32, shape = event.writes[0].size == FP32, event.shape or _pointwise(event, before)
-    return Kernel(event.operator, phase, event.flops, fixed, growing, fp32, shape)
+    chunked = any(tensor.part == "chunk" for tensor in tensors)
+    return Kernel(event.operator, phase, event.flops, fixed, growing, fp32, shape, chunked)
 
 
 def _frontier(moments: list[Live]) -> tuple[Live, ...]:
     """The moments that can be the peak at some batch."""
     kept: list[Live] = []
     for live in sorted(
-        moments, key=lambda m: (m.gradients + m.copies, m.activations + m.logits), reverse=True
+        moments, key=lambda m: (-m.gradients - m.copies - m.chunk, -m.activations - m.logits)
     ):
         if not kept or live.activations + live.logits > kept[-1].activations + kept[-1].logits:
             kept.append(live)
@@ -81,10 +89,10 @@ def _frontier(moments: list[Live]) -> tuple[Live, ...]:
 
 
 def _trace(
-    net: Network, body: Callable[[Tensor], Tensor], inputs: int, *, checkpointed: bool = False
+    net: Network, body: Callable[[Tensor], Tensor], x: Tensor, *, checkpointed: bool = False
 ) -> Segment:
-    x = net.receive(Tensor(inputs, net.weight_size))
-    y = body(x)
+    y = returned = body(net.receive(x))
+    weights, hooked = list(net.weights), net.saved_count * (checkpointed and not net.setup.compiled)
     forward_end = net.hold(x, y, *net.autocast_cache)
     turn = net.hold()
     gradient = net.receive(y.gradient())
@@ -93,7 +101,12 @@ def _trace(
         y = body(x)
         net.stop_early()
     recomputed = len(net.events)
-    net.hold(*net.backward(y, gradient), *([x] if checkpointed else []))
+    left = net.backward(y, gradient) if net.varies(y) else []
+    end = net.hold(*left, *([x] if checkpointed else []))
+    if net.setup.compiled and x.elements:  # the embedding has nothing to fuse
+        events = compiled(net.events, turn, (x, gradient), (returned, *left, *net.residuals))
+        events[forward_end], events[end] = Event("", (returned,), ()), net.events[end]
+        net.events = events
     timeline = net.timeline()
     launched = [(i, event) for i, event in enumerate(net.events) if event.operator]
     kernels = Counter(
@@ -108,34 +121,37 @@ def _trace(
         saved=timeline[turn],
         cached_bytes=timeline[forward_end].copies - timeline[turn].copies,
         gradient_bytes=timeline[-1].gradients,
+        weight_bytes=sum(weight.bytes for weight in weights),
+        trained=tuple(weight.elements for weight in weights if not weight.constant),
+        varies=net.varies(y),
         kernels=kernels,
+        hooked=hooked,
     )
 
 
-@lru_cache(maxsize=64)
-def _segments(
-    model: Model,
-    style: Style,
-    precision: Precision,
-    seq: int,
-    attention: str,
-    checkpointing: bool,
-    capability: tuple[int, int],
-) -> tuple[Segment, ...]:
-    new = partial(Network, style, precision, seq, attention, capability)
-    stream = seq * model.width
-    layers = {}
-    for layer in dict.fromkeys(model.layers):
-        body = partial((net := new()).layer, layer=layer, width=model.width)
-        layers[layer] = _trace(net, body, stream, checkpointed=checkpointing)
-    first, last = new(), new()
-    return (
-        _trace(first, lambda _: first.embedding(model, checkpointed=checkpointing), 0),
-        *(layers[layer] for layer in model.layers),
-        _trace(last, partial(last.loss, model=model), stream),
-    )
+@lru_cache(maxsize=512)
+def _layer(
+    layer: Layer, width: int, style: Style, setup: Setup, quantized: Packed | None, varies: bool
+) -> Segment:
+    net = Network(style, setup, quantized)
+    x = Tensor(setup.seq * width, net.weight_size, constant=not varies)
+    body = partial(net.layer, layer=layer, width=width)
+    return _trace(net, body, x, checkpointed=setup.checkpointing)
+
+
+@lru_cache(maxsize=256)
+def _segments(model: Model, style: Style, setup: Setup, loss_rows: int) -> tuple[Segment, ...]:
+    """No gradient flows below the first adapter, unless checkpointing asks for the embedding's."""
+    quantized, varies = packed(model, style, setup), not setup.lora_rank or setup.checkpointing
+    first, last = (Network(style, replace(setup, fused_loss=loss_rows > 0), None) for _ in range(2))
+    traced = [_trace(first, lambda _: first.embedding(model), Tensor(0, first.weight_size))]
+    for layer in model.layers:
+        traced.append(_layer(layer, model.width, style, setup, quantized, varies))
+        varies = traced[-1].varies
+    loss = partial(last.fused_loss, rows=loss_rows) if loss_rows else last.loss
+    x = Tensor(setup.seq * model.width, last.weight_size)
+    return (*traced, _trace(last, partial(loss, model=model), x))
 
 
 def segments(model: Model, style: Style, setup: Setup) -> tuple[Segment, ...]:
-    choices = (setup.seq, setup.attention, setup.checkpointing, setup.capability)
-    return _segments(model, style, setup.running, *choices)
+    return _segments(model, style, setup.of_one_layer(), setup.loss_rows)

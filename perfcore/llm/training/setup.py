@@ -1,6 +1,7 @@
 """How a model is trained, and how transformers writes its family."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,17 @@ PRECISIONS = {
 }
 # What is divided among the GPUs. Each includes the ones before it, as ZeRO's stages do.
 SHARDINGS = ("none", "optimizer", "gradients", "weights")
+USUAL_RANK = 16  # of LoRA, where one has to be suggested
+LOSS_CHUNK = 1024  # tokens whose logits a fused loss holds at once
+
+
+class Packed(NamedTuple):
+    """The frozen weights that are stored quantized, and widened for each GEMM."""
+
+    parameters: int
+    stored_bytes: int  # with their scales
+    linears: bool = True
+    experts: bool = False
 
 
 @dataclass(frozen=True)
@@ -45,6 +57,10 @@ class Style:
     residual_dropout: bool = False
     caps_scores: bool = False
     caps_logits: bool = False
+    # What decides where peft puts adapters.
+    attention_modules: tuple[str, str] = ("qkv_proj", "o_proj")  # a fused input, and the output
+    recurrent_projections: int = 1  # the linear layers that a recurrent layer's input is split in
+    adapts_experts: bool = False  # "all-linear" takes the routed experts and their router too
 
 
 @dataclass(frozen=True)
@@ -59,6 +75,13 @@ class Setup:
     sharding: str = "none"
     half_dtype: str = "bf16"
     capability: tuple[int, int] = (9, 0)  # it decides attention's backend; (0, 0) for a CPU
+    lora_rank: int = 0  # 0 trains every weight
+    lora_targets: str = "all"  # or "qv" or "attention"
+    base: str = "bf16"  # the frozen weights: unquantized, "nf4", or "stored" as in the checkpoint
+    optimizer: str = "adamw"  # or "adamw_8bit"
+    compiled: bool = False
+    fused_loss: bool = False
+    stored_as: Packed | None = None  # of a quantized checkpoint
 
     def shards(self, part: str) -> int:
         """Among how many GPUs the optimizer, the gradients or the weights are divided."""
@@ -73,6 +96,26 @@ class Setup:
         """What a pass sees. Sharded weights are gathered in 16 bits, so nothing is autocast."""
         gathered = self.precision == "autocast" and self.shards("weights") > 1
         return PRECISIONS["half"] if gathered else self.stored
+
+    @property
+    def trained(self) -> Precision:
+        """Of the weights that get gradients. peft keeps adapters in fp32."""
+        return Precision(4, self.stored.matmul_bytes, 8) if self.lora_rank else self.stored
+
+    @property
+    def autocast(self) -> bool:
+        return self.running.matmul_bytes < (4 if self.lora_rank else self.running.weight_bytes)
+
+    @property
+    def loss_rows(self) -> int:
+        """The tokens in one chunk of a fused loss, or 0."""
+        return min(self.batch * self.seq, LOSS_CHUNK) * self.fused_loss
+
+    def of_one_layer(self) -> "Setup":
+        """Without what leaves a layer's kernels on one sequence as they are."""
+        precision = "half" if self.running.weight_bytes == 2 else self.precision
+        alone = replace(self, batch=1, accumulation=1, gpus=1, sharding="none", precision=precision)
+        return replace(alone, optimizer="adamw", fused_loss=False)
 
     @property
     def matmul_dtype(self) -> str:

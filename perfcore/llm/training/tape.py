@@ -18,7 +18,7 @@ FP32 = 4  # bytes
 class Tensor:
     elements: int
     size: int  # bytes per element
-    part: str = "activations"  # or "weights", or another field of `Live`
+    part: str = "activations"  # or "weights", or a field of `Live`
     base: "Tensor | None" = None  # of a view, which keeps all of it alive
     constant: bool = False  # has no gradient
 
@@ -28,8 +28,8 @@ class Tensor:
 
     @property
     def grows(self) -> bool:
-        """With the batch."""
-        return self.part in ("activations", "logits")
+        """With the batch, or with the tokens in a chunk of it."""
+        return self.part in ("activations", "logits", "chunk")
 
     def like(self, *, size: int = 0, elements: int = 0) -> "Tensor":
         return Tensor(elements or self.elements, size or self.size, self.part)
@@ -49,6 +49,7 @@ class Live(NamedTuple):
     copies: int = 0
     activations: int = 0
     logits: int = 0
+    chunk: int = 0  # the logits of a fused loss
 
 
 class Shape(NamedTuple):
@@ -57,8 +58,9 @@ class Shape(NamedTuple):
     kernel: Kernel
     growing: tuple[str, ...]  # its fields that the batch multiplies
 
-    def at(self, batch: int) -> Kernel:
-        return self.kernel._replace(**{n: batch * getattr(self.kernel, n) for n in self.growing})
+    def at(self, batch: float) -> Kernel:
+        grown = {name: round(batch * getattr(self.kernel, name)) for name in self.growing}
+        return self.kernel._replace(**grown)
 
 
 class Event(NamedTuple):
@@ -68,6 +70,7 @@ class Event(NamedTuple):
     flops: float = 0  # of products, per sequence
     shape: Shape | None = None  # None for a pointwise kernel or a sum
     strided: bool = False  # its tensors are laid out differently
+    opaque: bool = False  # a library's kernel, which torch.compile fuses with nothing
 
 
 class _Node(NamedTuple):
@@ -75,14 +78,25 @@ class _Node(NamedTuple):
     inputs: Sequence[Tensor]
     outputs: Sequence[Tensor]
     saved: Sequence[Tensor]
-    backward: Callable[..., Sequence[Tensor]]
+    backward: Callable[..., Sequence[Tensor | None]]
 
 
 class Tape:
     def __init__(self) -> None:
         self.events: list[Event] = []
         self.operator = ""  # under which the next kernels are reported
+        self.residuals: set[Tensor] = set()  # which compiled code stores rather than recomputes
         self._nodes: list[_Node] = []
+        self._constants: set[Tensor] = set()
+        self._needed = 0  # the events that a recomputation runs at least
+
+    def varies(self, tensor: Tensor) -> bool:
+        """Whether it gets a gradient, as `requires_grad` says."""
+        return not (tensor.constant or tensor in self._constants)
+
+    @property
+    def saved_count(self) -> int:
+        return sum(len(node.saved) for node in self._nodes)
 
     def launch(
         self,
@@ -91,8 +105,10 @@ class Tape:
         flops: float = 0,
         shape: Shape | None = None,
         strided: bool = False,
+        opaque: bool = False,
     ) -> Tensor:
-        self.events.append(Event(self.operator, reads, (output,), flops, shape, strided))
+        opaque |= flops > 0
+        self.events.append(Event(self.operator, reads, (output,), flops, shape, strided, opaque))
         return output
 
     def hold(self, *tensors: Tensor) -> int:
@@ -109,11 +125,17 @@ class Tape:
         self,
         inputs: Sequence[Tensor],
         outputs: Sequence[Tensor],
-        backward: Callable[..., Sequence[Tensor]],
+        backward: Callable[..., Sequence[Tensor | None]],
         saved: Sequence[Tensor] = (),
     ) -> None:
-        """`backward` maps the outputs' gradients to those of the inputs."""
-        self._nodes.append(_Node(self.operator, inputs, outputs, saved, backward))
+        """`backward` maps the outputs' gradients to those of the inputs that vary.
+
+        Autograd keeps nothing for an operator on constants, and its outputs are constants too.
+        """
+        if inputs and not any(map(self.varies, inputs)):
+            self._constants.update(outputs)
+        else:
+            self._nodes.append(_Node(self.operator, inputs, outputs, saved, backward))
 
     def forget(self) -> None:
         """Drop what was saved, as a checkpoint does."""
@@ -122,7 +144,7 @@ class Tape:
     def stop_early(self) -> None:
         """A recomputation ends as soon as it has every tensor that the backward pass reads."""
         saved = {tensor.base or tensor for node in self._nodes for tensor in node.saved}
-        while saved.isdisjoint(self.events[-1].writes):
+        while len(self.events) > self._needed and saved.isdisjoint(self.events[-1].writes):
             self.events.pop()
 
     def _fit(self, gradient: Tensor, tensor: Tensor) -> Tensor:
@@ -140,11 +162,12 @@ class Tape:
             self.operator = node.operator
             given = [gradients.pop(tensor) for tensor in node.outputs]
             made = [
-                self._fit(result, tensor)
+                (tensor, self._fit(result, tensor))
                 for tensor, result in zip(node.inputs, node.backward(*given), strict=True)
+                if result and self.varies(tensor)
             ]
             self.hold(*given, *node.saved)
-            for tensor, result in zip(node.inputs, made, strict=True):
+            for tensor, result in made:
                 earlier = gradients.get(tensor)
                 gradients[tensor] = (
                     self.launch(tensor.gradient(), earlier, result) if earlier else result

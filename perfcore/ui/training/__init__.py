@@ -1,1 +1,1 @@
-"""The Training page's two views: one step, and a whole run."""
+"""The Training page's views: one step, the settings that fit, and a whole run."""

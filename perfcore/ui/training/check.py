@@ -1,15 +1,16 @@
 """Real steps of the planned model, beside the predicted one."""
 
-import importlib.util
 from collections.abc import Sequence
-from dataclasses import asdict
 
 from perfcore import units
 from perfcore.analysis.checks import Check
-from perfcore.experiments.train_step import SETTINGS, TRAIN_STEP, setup_of
+from perfcore.analysis.training import check_settings
+from perfcore.errors import InputError
+from perfcore.experiments.train_step import TRAIN_STEP, setup_of
 from perfcore.llm.training.setup import Setup
 from perfcore.ui import model_check
 from perfcore.ui.frame.layout import Metric
+from perfcore.ui.frame.messages import labelled
 from perfcore.ui.model_plan import Plan
 
 
@@ -24,10 +25,15 @@ def _metrics(found: Sequence[Check]) -> list[Metric]:
 
 
 def show(plan: Plan, setup: Setup) -> None:
-    settings = {name: asdict(setup)[name] for name in SETTINGS} | {"dtype": setup.half_dtype}
     what = "Runs real steps of transformers' own code for this model, with random weights."
+    if setup.lora_rank:
+        what += " The adapters are peft's."
+    if setup.compiled:
+        what += " Compiling it first can take minutes."
     if setup.gpus > 1:
         what += " It checks one GPU's batch, unsharded: several GPUs are predicted only."
-    missing = importlib.util.find_spec("transformers") is None
-    refusal = "It needs the transformers package: `pip install transformers`." if missing else ""
-    model_check.show(plan, TRAIN_STEP, [settings], what, _metrics, refusal)
+    try:
+        settings, refusal = [check_settings(setup)], ""
+    except InputError as error:
+        settings, refusal = [], f"It cannot be checked: {labelled(error)}."
+    model_check.show(plan, TRAIN_STEP, settings, what, _metrics, refusal)

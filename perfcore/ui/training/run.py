@@ -4,33 +4,22 @@ from dataclasses import replace
 
 import streamlit as st
 
-from perfcore.experiments.spec import Param
+from perfcore.analysis import training
 from perfcore.experiments.sweeps import doublings
 from perfcore.findings import Finding, filled
-from perfcore.llm.training.budget import Run
-from perfcore.llm.training.forecast import half_dtype, peak_flops_per_s
-from perfcore.llm.training.setup import PRECISIONS
+from perfcore.llm.training.budget import BILLION, Run
 from perfcore.results.types import Params
 from perfcore.ui.charts import plots
 from perfcore.ui.charts.style import BLUE, Axis, Chart
-from perfcore.ui.frame.controls import OWN_CHOICE, Fractional
+from perfcore.ui.frame.controls import OWN_CHOICE
 from perfcore.ui.frame.layout import Metric
 from perfcore.ui.model_plan import Plan, parameter_count
-from perfcore.ui.training.step import GPUS
 
 PRESETS: dict[str, Params] = {
     "70B on 15T tokens": {"view": "run", "model": OWN_CHOICE}
     | {"parameters": 70, "tokens": 15_000, "gpus": 1024, "mfu": 50, "peak": 989.4},
     "8 × 80 GB": {"view": "run", "gpus": 8, "memory": 80, "state": 16},
 }
-_BILLION = 1e9
-_PARAMETERS = Fractional("parameters", "Parameters, billions", 7.0, "", 10**6, 0)
-_TOKENS = Fractional("tokens", "Tokens, billions", 1000.0, "", 10**7, 0)
-_MFU = Param("mfu", "MFU, %", 40, "An assumption. The step view predicts its upper limit.", 100)
-_PRICE = Fractional("price", "$ a GPU-hour", 2.0, "", 10**4, 0)
-_PEAK = Fractional("peak", "Peak, TFLOP/s", 0.0, "", 10**6)
-_MEMORY = Fractional("memory", "Card, GB", 0.0, "", 10**5)
-_STATE = Param("state", "Bytes a parameter", PRECISIONS["autocast"].state_bytes, "", 64)
 _COLUMNS = {
     "days": st.column_config.NumberColumn(format="%,.2f"),
     "GPU hours": st.column_config.NumberColumn("GPU-hours", format="%,.0f"),
@@ -57,20 +46,18 @@ largest model = {gpus} GPUs · {memory_bytes} / {bytes_per_parameter} B = {large
 
 
 def _choose(plan: Plan) -> Run:
-    controls, loaded = plan.controls, plan.loaded
-    stored = loaded.parameters if loaded else controls.numbers(_PARAMETERS)[0] * _BILLION
-    active = (loaded and loaded.active_parameters) or stored
-    tokens, price = controls.numbers(_TOKENS, _PRICE)
-    gpus = controls.number(replace(GPUS, default=64), doublings(1, 16384))
-    mfu = controls.number(_MFU, range(5, 101, 5)) / 100
-    own_peak = round(peak_flops_per_s(plan.card, half_dtype(plan.card)) / 1e12, 1)
-    own_gb = round(plan.card.device.memory_bytes / 1e9, 1)
-    peak, gb = controls.numbers(replace(_PEAK, default=own_peak), replace(_MEMORY, default=own_gb))
-    (state,) = controls.numbers(_STATE)
+    controls, params = plan.controls, training.run_params(plan.card)
+    if not plan.loaded:
+        controls.numbers(params["parameters"])
+    controls.numbers(params["tokens"], params["price"])
+    gpus = controls.number(params["gpus"], doublings(1, 16384))
+    controls.number(params["mfu"], range(5, 101, 5))
+    peak, gb = controls.numbers(params["peak"], params["memory"])
+    controls.numbers(params["state"])
     plan.ready(gpus)
-    if (peak, gb) != (own_peak, own_gb):
+    if (peak, gb) != (params["peak"].default, params["memory"].default):
         plan.cite("predicted", f"{gpus:,} × {peak:g} TFLOP/s, {gb:g} GB", on_this_card=False)
-    return Run(active, tokens * _BILLION, gpus, peak * 1e12, mfu, price, stored, gb * 1e9, state)
+    return training.run_of(plan.loaded, controls.values)
 
 
 def _chart(title: str, key: str, y_title: str, ys: dict[int, float], *marks: plots.Mark) -> Chart:
@@ -82,9 +69,9 @@ def _chart(title: str, key: str, y_title: str, ys: dict[int, float], *marks: plo
 def _size_chart(run: Run, runs: list[Run]) -> Chart:
     marks = [plots.selected(run.gpus)]
     if stored := run.stored_parameters:
-        marks.append(plots.level(stored / _BILLION, f"this model: {parameter_count(stored)}"))
+        marks.append(plots.level(stored / BILLION, f"this model: {parameter_count(stored)}"))
     key = f"State alone, at {run.bytes_per_parameter} bytes a parameter."
-    sizes = {one.gpus: one.largest_model / _BILLION for one in runs}
+    sizes = {one.gpus: one.largest_model / BILLION for one in runs}
     return _chart("Largest model", key, "Parameters, billions", sizes, *marks)
 
 

@@ -1,9 +1,12 @@
 """A step's charts: its time by operator, its peak memory by batch, and its memory as it runs."""
 
+from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 from perfcore import units
 from perfcore.experiments.sweeps import doublings
+from perfcore.llm.training import ranking
 from perfcore.llm.training.findings import place
 from perfcore.llm.training.forecast import Forecast
 from perfcore.llm.training.memory import Memory, Moment
@@ -15,12 +18,19 @@ PARTS = {
     "weights": BLUE,
     "gradients": "#e377c2",
     "optimizer": PURPLE,
-    "autocast copies": GOLD,
+    "weight copies": GOLD,
     "activations": ORANGE,
     "logits": GREEN,
 }
 _KINDS = {GEMMS: ORANGE, ELEMENTWISE: BLUE, "optimizer": PURPLE}
-_MOST_BARS = 8
+_METHODS = dict(zip(ranking.METHODS, (ORANGE, BLUE, GREEN, PURPLE), strict=True))
+_SHORT = {"16-bit precision": "16-bit", "torch.compile": "compiled", "a fused loss": "fused loss"}
+_SHORT |= {
+    "checkpointing": "checkpointed",
+    "8-bit AdamW": "8-bit Adam",
+    ranking.METHODS[-1]: "Stored",
+}
+_MOST_BARS, _BARS_A_METHOD = 8, 4
 _MOST_MOMENTS = 400
 
 
@@ -61,7 +71,7 @@ def memory_chart(forecast: Forecast) -> Chart:
     chosen, largest, marks = forecast.setup.batch, forecast.largest_batch, []
     powers = doublings(1, max(2 * largest, chosen, 4))[-_MOST_BARS:]
     for batch in sorted({*powers, chosen, max(largest, 1)}):
-        memory, opacity = forecast.timeline.peak(batch).memory(batch), 1 if batch == chosen else 0.5
+        memory, opacity = forecast.under(batch=batch).memory, 1 if batch == chosen else 0.5
         marks += _column(memory, batch, f"at batch {batch:,}", "column", opacity=opacity)
     axis = Axis("Batch on one GPU", names=True)
     return _memory_chart(forecast, "Peak memory", "Solid: your batch.", axis, marks)
@@ -80,3 +90,22 @@ def timeline_chart(forecast: Forecast) -> Chart:
     axis = Axis("Forward, then backward", ticks={0: "start", 0.5: "loss", 1: "end"})
     key = "The most held within each layer."
     return _memory_chart(forecast, "Memory through the step", key, axis, marks)
+
+
+def ranking_chart(forecasts: Sequence[Forecast]) -> Chart:
+    """The fastest few of each method that fit, in the order given."""
+    marks, counts = [], Counter[str]()
+    for each in (each for each in forecasts if each.fits):
+        counts[name := ranking.method(each.setup)] += 1
+        if counts[name] > _BARS_A_METHOD:
+            continue
+        parts = [name.removesuffix(" fine-tuning"), *ranking.options(each.setup)]
+        row = ", ".join(_SHORT.get(part, part) for part in parts)
+        row += "\N{ZERO WIDTH SPACE}" * counts[name]  # rows of one name would merge
+        about = f"batch {each.setup.batch:,}, {units.size(each.memory.total_bytes)}"
+        tip = f"{units.number(each.tokens_per_s)} tokens/s at {about}"
+        marks += [plots.span(name, row, 0, each.tokens_per_s, tip)]
+        marks += [plots.label(each.tokens_per_s, row, about)]
+    key = f"The fastest {_BARS_A_METHOD} of each method that fit."
+    colours = {name: colour for name, colour in _METHODS.items() if name in counts}
+    return plots.bars("Throughput", key, Axis("Tokens/s"), colours, marks, 22)
