@@ -41,7 +41,8 @@ def test_the_example_is_measured_and_an_edit_is_measured_anew(visit, pretend, tm
     assert not app.error and not app.warning
     assert [metric.label for metric in app.metric][2] == "**fused**, measured"
     assert "**Bytes of fused**: taken as the inputs plus the outputs" in text(app)
-    kernels, results = (frame.value for frame in app.dataframe)
+    kernels, *_, results = (frame.value for frame in app.dataframe)
+    assert any("our (MB)" in frame.value for frame in app.dataframe)  # the Counters section
     assert list(kernels["variant"]) == ["eager", "builtin", "fused"]
     assert list(results["width"].unique()) == [64 * 2**power for power in range(9)]
     assert app.query_params == {"rows": "512", "sweep": "width"}
