@@ -24,7 +24,7 @@ from perfcore.results.calibrations import Calibration
 from perfcore.results.database import NewerStoreError
 from perfcore.results.export import provenance_of
 from perfcore.results.types import Measurement, Point, Profile, ResultKey, result_key
-from perfcore.runner import trace_analysis
+from perfcore.runner import code_reader, trace_analysis
 from perfcore.runner.queue import Job, Queue
 
 _SUSTAINED_S = 2.2
@@ -363,6 +363,7 @@ def to_predict(gpu: str | None) -> Source:
 def shut_down() -> None:
     """Stop every worker, and close the store."""
     trace_analysis.close_all()
+    code_reader.close()
     with _live_lock:
         while _live:
             _live.popitem()[1].queue.close()

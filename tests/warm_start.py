@@ -28,6 +28,7 @@ from perfcore.processes import child_main
 NEED_TORCH = {
     "faulty_worker",
     "perfcore.llm.configs.meta_device",
+    "perfcore.measure.code.worker",
     "perfcore.plugins.counter",
     "perfcore.runner.ring_rank",
     "perfcore.runner.trials",

@@ -224,6 +224,8 @@ class Row:
             read = self.counters
             row["counters"] = read and read._asdict() | {"kernels": self.counted_kernels}
             row["counters_failure"] = self.counted.reason
+        if self.profile and self.profile.blocks:
+            row["blocks"] = self.profile.blocks
         if self.profile and self.profile.trace:
             row |= {
                 "key_averages": self.profile.key_averages,

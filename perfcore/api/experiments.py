@@ -13,7 +13,7 @@ from perfcore import sources
 from perfcore.analysis.explain import explanation
 from perfcore.analysis.rows import Row, with_same_params
 from perfcore.api.display import Result
-from perfcore.cli import jobs, output
+from perfcore.cli import code_text, jobs, output
 from perfcore.cli.experiments import requested_points
 from perfcore.cli.points import MAX_POINTS
 from perfcore.errors import InputError
@@ -22,6 +22,7 @@ from perfcore.hardware import catalogue, local
 from perfcore.plugins.outline import limit_of
 from perfcore.results import export
 from perfcore.results.export import Provenance, Records
+from perfcore.runner import code_reader
 from perfcore.ui.charts import sweep
 from perfcore.ui.charts.bars import bar_chart
 from perfcore.ui.charts.style import Axis, Chart
@@ -60,6 +61,10 @@ class Rows(Result):
     def to_dict(self) -> dict[str, Any]:
         records = [output.record(row, self._kind, nested=True) for row in self._exported]
         return dict(json.loads(export.to_json(records, self._provenance())))
+
+    def code(self) -> list[dict[str, Any]]:
+        """For each row, what `--code` gives: source, generated code, PTX, kernels and script."""
+        return [code_text.record(row, code_reader.read(row)) for row in self._rows]
 
     def _tables(self) -> Mapping[str, Callable[[], Records]]:
         rows = self._exported

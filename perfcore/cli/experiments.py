@@ -7,7 +7,7 @@ from functools import partial
 from tabulate import tabulate
 
 from perfcore import sources, units
-from perfcore.cli import counters, jobs, output, ring_job
+from perfcore.cli import code_text, counters, jobs, output, ring_job
 from perfcore.cli.points import parameter_sets
 from perfcore.errors import warn
 from perfcore.experiments import registry
@@ -90,8 +90,9 @@ def predict(arguments: argparse.Namespace) -> None:
     source = sources.to_predict(arguments.gpu)
     if arguments.calibration:
         source = source.using(calibrations.named(arguments.calibration))
-    rows = source.predict(requested_points(arguments, source.device))
-    output.emit(rows, source, arguments, "predicted")
+    points = requested_points(arguments, source.device)
+    code_text.check_size(arguments, points)
+    output.emit(source.predict(points), source, arguments, "predicted")
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -100,6 +101,7 @@ def run(arguments: argparse.Namespace) -> None:
         return
     device = local.find(arguments.device)
     points = requested_points(arguments, device, arguments.sustained)
+    code_text.check_size(arguments, points)
     if arguments.counters:
         counters.require(device, points)
     source = sources.live(device)
@@ -112,5 +114,6 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.counters and not stopped:
         job = counters.read(source, rows, arguments.json)
     if has_rows:
+        arguments.code &= not job.cancelled
         output.emit(rows, source, arguments, "live")
     jobs.raise_if_stopped(job)

@@ -3,7 +3,6 @@
 import argparse
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from typing import Any
 
 from tabulate import tabulate
@@ -13,7 +12,7 @@ from perfcore.analysis.advice import advise
 from perfcore.analysis.causes import assumed_tile, cause_name, real_kernel, unit_cost, waterfall_s
 from perfcore.analysis.explain import explanation, range_text, slowest_kernel, tile_sentence
 from perfcore.analysis.rows import Row, with_same_params
-from perfcore.cli import counters
+from perfcore.cli import code_text, counters
 from perfcore.costmodel.card import BASES
 from perfcore.escapes import printable, without_controls
 from perfcore.findings import words
@@ -183,13 +182,20 @@ def emit(rows: Sequence[Row], source: Source, arguments: argparse.Namespace, kin
     }
     provenance = source.provenance(rows[0].experiment.name, settings) | {"source": kind}
 
+    codes = code_text.read_all(rows) if arguments.code else []
+
     def as_json() -> str:
         records = [
             record(row, kind, nested=True) | (_explained(row, source) if arguments.explain else {})
             for row in rows
         ]
+        for each, row, code in zip(records, rows, codes, strict=False):
+            each["code"] = code_text.record(row, code)
         return export.to_json(records, provenance)
 
+    def as_text() -> str:
+        parts = report(rows, source, kind, arguments.explain), *code_text.sections(rows, codes)
+        return "\n\n".join(parts)
+
     flat = [record(row, kind, nested=False) for row in rows] if arguments.out else []
-    as_text = partial(report, rows, source, kind, arguments.explain)
     deliver(arguments, flat, provenance, as_json, as_text)

@@ -118,6 +118,7 @@ def _add_experiments(commands: Any) -> None:
         parser.flag("--ignore-extra-columns", "skip columns that name no parameter")
         parser.add_argument("--variants", metavar="a,b", help="default: its usual ones")
         parser.flag("--explain", "add each row's waterfall and advice")
+        parser.flag("--code", "add each row's source, compiled code, occupancy and script")
         parser.shared("out", "json", "plugin")
     run.shared("device")
     run.flag("--sustained", "time under load, not in bursts")

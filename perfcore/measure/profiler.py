@@ -14,13 +14,12 @@ from perfcore.experiments.profiler import PROFILED_CALLS
 from perfcore.experiments.spec import Case
 from perfcore.hardware.device import Device
 from perfcore.measure.point import Report, describe_failure, release_memory
-from perfcore.results.types import Point, Profile
+from perfcore.results.types import Point, Profile, launch_shapes
 from perfcore.traces.profiles import by_layer, launched
 from perfcore.traces.reader import read_text
 from perfcore.workloads import factory as workloads
 from perfcore.workloads.base import Call
 
-_ON_GPU = ("kernel", "gpu_memcpy", "gpu_memset")
 _UNCOUNTED_CALLS = 3  # torch.compile's CUDA graphs are replayed from the third
 _PRIVATE_KEYS = ("traceName", "host_name")  # a temporary path and this machine's name
 
@@ -65,11 +64,6 @@ def _key_averages(profiler: torch.profiler.profile) -> list[dict[str, Any]]:
     ]
 
 
-def _grids(trace: str) -> list[list[int]]:
-    events = [event for event in json.loads(trace)["traceEvents"] if event.get("cat") in _ON_GPU]
-    return [event["args"].get("grid", []) for event in sorted(events, key=lambda e: e["ts"])]
-
-
 def _profile_variant(blank: Profile, device: Device) -> Profile:
     wanted = registry.find(blank.experiment).profile
     keep_trace = wanted == "trace"
@@ -85,14 +79,16 @@ def _profile_variant(blank: Profile, device: Device) -> Profile:
         raise RuntimeError("the profiler saw no kernels; CUPTI may be missing or in use elsewhere")
     if wanted == "layers":
         return replace(blank, key_averages=by_layer(parsed, on_gpu=device.is_gpu))
+    count, (grids, blocks) = len(kernels) // calls, launch_shapes(json.loads(trace))
     return Profile(
         blank.experiment,
         blank.variant,
         blank.params,
-        kernels[: len(kernels) // calls],
+        kernels[:count],
         trace if keep_trace else None,
         _key_averages(profiler),
-        grids=_grids(trace)[: len(kernels) // calls] if device.is_gpu else None,
+        grids=grids[:count] if device.is_gpu else None,
+        blocks=blocks[:count] if device.is_gpu else None,
     )
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from perfcore.hardware.device import Device
-from perfcore.results.types import Measurement, Profile, ResultKey
+from perfcore.results.types import Measurement, Profile, ResultKey, launch_shapes
 
 FOLDER = Path(__file__).with_name("recordings")
 
@@ -53,7 +53,9 @@ def _recording(document: dict[str, Any]) -> Recording:
         if row["kernels"] is not None:
             trace = json.dumps(row["trace"]) if "trace" in row else None
             case = (experiment, row["variant"], row["params"], row["kernels"])
-            profiles.append(Profile(*case, trace, row.get("key_averages"), grids=row.get("grids")))
+            blocks = launch_shapes(row["trace"])[1] if trace else row.get("blocks")
+            shapes = {"grids": row.get("grids"), "blocks": blocks}
+            profiles.append(Profile(*case, trace, row.get("key_averages"), **shapes))
         if counters := row.get("counters"):
             launches = counters["kernels"]
             profiles.append(Profile(experiment, row["variant"], row["params"], counters=launches))

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from math import prod
 from typing import Any
 
 Params = dict[str, Any]  # values are int, str or bool
@@ -9,6 +10,8 @@ Params = dict[str, Any]  # values are int, str or bool
 LOADS = ("burst", "sustained")
 SMS_PARAM = "sms"  # which only a point on some of the card's SMs has
 COUNTERS = "counters"  # in the place of a load, in the key of a profile that holds them
+_ON_GPU = ("kernel", "gpu_memcpy", "gpu_memset")
+_RESOURCES = ("registers per thread", "shared memory")
 
 ResultKey = tuple[str, frozenset[tuple[str, Any]], str | None]
 
@@ -63,6 +66,19 @@ class Measurement:
         return result_key(self.variant, self.params, self.load)
 
 
+def launch_shapes(trace: dict[str, Any]) -> tuple[list[list[int]], list[list[int]]]:
+    """Each GPU event's grid; and its block's threads, registers a thread and bytes of shared
+    memory. Both are empty for a copy."""
+    events = (event for event in trace["traceEvents"] if event.get("cat") in _ON_GPU)
+    found = [event["args"] for event in sorted(events, key=lambda event: event["ts"])]
+    return [each.get("grid", []) for each in found], [
+        [prod(each["block"]), *(each[name] for name in _RESOURCES)]
+        if each.keys() >= {"block", *_RESOURCES}
+        else []
+        for each in found
+    ]
+
+
 @dataclass(frozen=True)
 class Profile:
     """What torch.profiler or Nsight Compute saw of a variant. `reason` is set on a failure."""
@@ -76,6 +92,7 @@ class Profile:
     reason: str | None = None
     grids: list[list[int]] | None = None  # of the kernels, on a GPU; a copy has an empty one
     counters: list[dict[str, Any]] | None = None  # Nsight Compute's, of each launch
+    blocks: list[list[int]] | None = None  # beside each grid, as `launch_shapes` gives them
 
     @property
     def ok(self) -> bool:

@@ -18,6 +18,7 @@ from perfcore.llm.configs.load import presets
 from perfcore.results.types import Measurement, Params, Point
 from perfcore.runner.queue import Job
 from perfcore.sources import LiveSource, measuring_time_s
+from perfcore.ui.frame import code_view
 from perfcore.ui.frame.jobs import Jobs
 from perfcore.ui.frame.layout import Metric
 from perfcore.ui.frame.messages import as_text, literal
@@ -92,6 +93,12 @@ def _show_results(plan: Plan, found: Sequence[Check], metrics: Sequence[Metric])
     plan.page.table("Measured against predicted", records, origin=live, time_unit="ms")
 
 
+def _show_code(plan: Plan, points: Sequence[Point], jobs: Jobs | None = None) -> None:
+    if points:
+        page = plan.page
+        page.section("Code", lambda: code_view.show(page, page.source.rows(points), jobs))
+
+
 def show(
     plan: Plan,
     experiment: Experiment,
@@ -117,6 +124,7 @@ def show(
     if refusal or not isinstance(source, LiveSource):
         top.button("Run it", disabled=True)
         st.caption(refusal or f"{what} {why_no_card()}")
+        _show_code(plan, points)
         return
     top.empty()  # a fragment may write only to a container that is already in use
     st.caption(f"{what} {_fewer_layers(points, len(plan.layers().layers))}")
@@ -145,3 +153,4 @@ def show(
             _show_results(plan, found, metrics(found))
 
     redraw_while(is_running, results)
+    _show_code(plan, points, jobs)

@@ -12,6 +12,7 @@ from perfcore.results import recorded
 from perfcore.results.calibrations import Calibration
 from perfcore.results.types import LOADS, Params, Point, result_key
 from perfcore.sources import LiveSource, RecordedSource, Source, predicted
+from perfcore.ui.frame import code_view
 from perfcore.ui.frame.experiment_controls import ExperimentControls
 from perfcore.ui.frame.jobs import Jobs
 from perfcore.ui.frame.layout import Page
@@ -123,7 +124,12 @@ class ExperimentPage(Page):
         selected = self.point(focus.focus if isinstance(focus, Sweep) else focus)
         swept = [self.point(sweep.at(value)) for value in sweep.positions()] if sweep else []
         points = [selected, *also, *(point for point in swept if point != selected)]
-        self.show_points(points, draw, sweep)
+
+        def with_code(view: View) -> None:
+            draw(view)
+            view.section("Code", code_view.show, self, view.focus, view.jobs)
+
+        self.show_points(points, with_code, sweep)
 
     @one_line_errors()
     def show_points(

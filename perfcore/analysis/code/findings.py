@@ -1,0 +1,99 @@
+"""What a variant's code says about its speed, and what cannot be shown of it."""
+
+from perfcore.analysis.code.instructions import counted
+from perfcore.analysis.code.listing import LIBRARY, Code, Kernel
+from perfcore.costmodel.occupancy import SM_LIMITS
+from perfcore.findings import Finding
+from perfcore.hardware.device import Device
+
+_MOST_OPERATORS = 8
+_LIMITS = {
+    "warps": "the SM's warp slots",
+    "blocks": "the SM's block slots",
+    "registers": "registers",
+    "shared memory": "shared memory",
+}
+
+
+def launches(code: Code) -> Finding | None:
+    """What one call runs: kernels whose code is here, and PyTorch's operators."""
+    own = sum(kernel.launches for kernel in code.kernels if kernel.origin != LIBRARY)
+    calls, finding = sum(code.operators.values()), Finding("", "launches")
+    if own:
+        origins = [*dict.fromkeys(k.origin for k in code.kernels if k.origin != LIBRARY)]
+        said = "One call launches {own:kernel}, from {origins}."
+        finding = finding.with_detail(said, own=own, origins=origins)
+    if calls:
+        commonest = sorted(code.operators.items(), key=lambda item: -item[1])
+        names = [f"{name} ×{count}" if count > 1 else name for name, count in commonest]
+        if len(names) > _MOST_OPERATORS:
+            names[_MOST_OPERATORS - 1 :] = [f"{len(names) - _MOST_OPERATORS + 1} others"]
+        lead = (
+            "It also runs"
+            if own
+            else "Beside its generated code, one call runs"
+            if code.generated
+            else "One call runs"
+        )
+        said = f"{lead} {{calls:PyTorch operator}}: {{names}}."
+        finding = finding.with_detail(said, calls=calls, names=names)
+    return finding if finding.detail else None
+
+
+def why_no_listing(code: Code, device: Device) -> str:
+    """For the part of a call that has no PTX or SASS here."""
+    if not device.is_gpu:
+        return "PTX, SASS and occupancy belong to a GPU, and this ran on the CPU."
+    if not code.operators:
+        return "" if code.kernels else "No kernel of this variant can be shown."
+    said = (
+        "The kernels of PyTorch's operators come compiled, in ATen, cuBLAS or cuDNN, so their "
+        "source, PTX and SASS cannot be shown."
+    )
+    if not any(kernel.origin == LIBRARY for kernel in code.kernels):
+        said += " Only a profile on the card gives their names, grids and occupancy."
+    return said
+
+
+def residence(kernel: Kernel, device: Device, sm_count: int) -> Finding:
+    """Its occupancy, what limits that, and its waves on `sm_count` SMs."""
+    finding, resident = Finding(kernel.name, "occupancy"), kernel.occupancy(device)
+    finding = finding.with_detail("The grid is {blocks:block}.", blocks=kernel.blocks)
+    if resident is None:
+        unknown = "Its registers and shared memory were not recorded"
+        if device.capability not in SM_LIMITS:
+            unknown = "The limits of this architecture's SMs are not known"
+        return finding.with_detail(f"{unknown}, so neither is its occupancy.")
+    limits = [_LIMITS[name] for name in resident.limited_by]
+    if (waves := resident.waves(kernel.blocks, sm_count)) is None:
+        return finding.with_detail("One block needs more {limits} than an SM has.", limits=limits)
+    finding = finding.with_detail(
+        "A block has {threads:thread} with {registers:register} each, and {shared:,} bytes of "
+        "shared memory. An SM holds {resident:block} at once, limited by {limits}: "
+        "**{occupancy_share} occupancy**, or {warps} of its {most_warps} warps. "
+        "On {sms} SMs the grid is **{waves:,.2f} waves**.",
+        threads=kernel.threads,
+        registers=kernel.registers,
+        shared=kernel.shared_bytes,
+        resident=resident.blocks_per_sm,
+        limits=limits,
+        occupancy_share=resident.share,
+        warps=resident.blocks_per_sm * resident.warps_per_block,
+        most_warps=resident.most_warps,
+        sms=sm_count,
+        waves=waves,
+    )
+    if kernel.blocks < sm_count:
+        finding = finding.with_detail("It leaves {idle:SM} idle.", idle=sm_count - kernel.blocks)
+    if kernel.spill_bytes:
+        said = "Each thread keeps {spilled:,} bytes in local memory, where registers spill."
+        finding = finding.with_detail(said, spilled=kernel.spill_bytes)
+    return finding
+
+
+def instructions(listing: str) -> str:
+    counts = counted(listing)
+    kinds = ", ".join(
+        f"{count:,} {kind}" for kind, count in counts.items() if count and kind != "all"
+    )
+    return f"{counts['all']:,} instructions" + (f": {kinds}" if kinds else "")

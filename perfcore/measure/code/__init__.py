@@ -1,0 +1,1 @@
+"""Following a variant without data, for its source, its compiled kernels and a script."""

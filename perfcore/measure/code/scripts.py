@@ -1,0 +1,248 @@
+"""A standalone file that times one variant at one point, made from the code that perfcore runs."""
+
+import ast
+import copy
+import re
+import sys
+import textwrap
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from perfcore.escapes import without_controls
+from perfcore.experiments import registry
+from perfcore.experiments.spec import Case
+from perfcore.measure import green_context, timer
+from perfcore.measure.code.source import Ran, parsed
+from perfcore.measure.code.specialise import NoScriptError, Program, defined_by, unparsed
+from perfcore.plugins.declaration import Declared
+from perfcore.plugins.snapshot import MAIN, Snapshot
+from perfcore.workloads.base import Workload
+
+_DEVICE = 'DEVICE = torch.device(sys.argv[1] if sys.argv[1:] else "{}")'
+_MAIN = '''def time_s(work):
+    """The median of nine samples."""
+    samples = []
+    for _ in range(9):
+        started = time.perf_counter()
+        work()
+        if DEVICE.type == "cuda":
+            torch.cuda.synchronize()
+        samples.append(time.perf_counter() - started)
+    return sorted(samples)[4]
+
+
+def main():
+    if DEVICE.type == "cuda":  # a CUDA graph cannot be captured on the default stream
+        torch.cuda.set_device(DEVICE.index or 0)
+        {stream}
+    calls = [bind(inputs()) for _ in range({sets})]{why_sets}
+    once = time_s(lambda: [call() for call in calls])  # the first sample compiles
+    rounds, outputs = max(1, min(int(5e-3 / once), 256 // len(calls))), {{}}
+
+    def work():
+        for call in calls * rounds:
+            outputs[call] = None
+            outputs[call] = call()  # kept until its next turn, so that writes leave L2 too
+{graph}
+    print(f"{{time_s(work) / len(calls) / rounds * 1e6:,.1f}} microseconds a call on {{DEVICE}}")
+
+
+if __name__ == "__main__":
+    main()
+'''
+_STREAM = "torch.cuda.set_stream(torch.cuda.Stream())"
+_FEWER_SMS = """create = torch.cuda.green_contexts.GreenContext.create
+        green = create(num_sms={sms}, device_id=DEVICE.index or 0)
+        {sizing}({sms}, SimpleNamespace(sm_count={every}))
+        torch.cuda.set_stream(green.Stream())"""
+_GRAPH = """
+    if DEVICE.type == "cuda":  # a replay leaves out Python's time
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph, stream=torch.cuda.current_stream()):
+            work()
+        work = graph.replay
+"""
+_OWN_NAMES = {"DEVICE", "time_s", "main"}
+_SHORT_CALL_S = 1e-6
+_USUAL_L2_BYTES = 2**27  # more than any card's, for one whose size is not known
+
+
+def _sorted(imports: Iterable[str]) -> str:
+    """The standard library first. Names from one module share a line."""
+    names: dict[str, list[str]] = {}
+    for line in sorted(set(imports), key=lambda line: (line.startswith("from"), line)):
+        head, _, name = line.partition(" import ")
+        names.setdefault(head, []).append(name)
+    groups: tuple[list[str], list[str]] = [], []
+    for head, own in names.items():
+        is_other = re.split(r"[ .]", head)[1] not in sys.stdlib_module_names
+        groups[is_other].append(f"{head} import {', '.join(own)}" if any(own) else head)
+    return "\n\n".join("\n".join(group) for group in groups)
+
+
+def _file(
+    name: str, case: Case, imports: Iterable[str], parts: Sequence[str], set_bytes: int, stream: str
+) -> str:
+    """`set_bytes` is the size of a set of inputs, or 0 where one set is read over and over."""
+    params, variant, device = case
+    sets = 1
+    if device.is_gpu and set_bytes:
+        card = replace(device, l2_bytes=device.l2_bytes or _USUAL_L2_BYTES)
+        sets = timer.input_sets(set_bytes, _SHORT_CALL_S, card)[0]
+    is_captured = device.is_gpu and registry.find(name).variant(variant).timing == "graph"
+    main = _MAIN.format(
+        sets=sets,
+        stream=stream,
+        why_sets="  # taken in turn, so that L2 is cold" * (sets > 1),
+        graph=_GRAPH * is_captured,
+    )
+    settings = " ".join(f"{key}={value}" for key, value in params.items())
+    about = textwrap.wrap(f"perfcore run {name} {settings} --variants {variant}", 96)
+    about += [f"Written for {device.name}. Usage: python script.py [cuda:N | cpu]"]
+    head = "\n".join(f"# {without_controls(line)}" for line in about)
+    imported = _sorted([*imports, "import sys", "import time", "import torch"])
+    return "\n\n\n".join([f"{head}\n\n{imported}", *parts, main])
+
+
+def _is_plain(definition: str) -> bool:
+    node = ast.parse(definition).body[0]
+    if not isinstance(node, ast.Assign):
+        return False
+    return all(n.id in ("torch", "tl") for n in ast.walk(node.value) if isinstance(n, ast.Name))
+
+
+def of_workload(name: str, case: Case, workload: Workload, set_bytes: int, ran: Ran) -> str:
+    program, stream = Program(workload, ran, _OWN_NAMES), _STREAM
+    if (sms := registry.find(name).sm_count(case)) != case.device.sm_count:
+        program.imports.add("from types import SimpleNamespace")
+        sizing = program.reference(green_context, "_size_cublas_for")
+        stream = _FEWER_SMS.format(sms=sms, sizing=sizing, every=case.device.sm_count)
+    program.method("inputs")
+    program.method("bind")
+    # Constants come first, where they are not made of what the script defines.
+    constants = [each for each in program.definitions if _is_plain(each)]
+    parts = [each for each in program.definitions if each not in constants]
+    parts.insert(0, "\n".join([_DEVICE.format(case.device.kind), *constants]))
+    return _file(name, case, program.imports, parts, set_bytes * workload.rotates, stream)
+
+
+class _WithoutPerfcore(ast.NodeTransformer):
+    """A plugin without its declarations. The variant declared at `line` becomes `variant`."""
+
+    def __init__(self, tree: ast.Module, line: int) -> None:
+        self.chosen, self._line = "", line
+        self.api: set[str] = set()  # the names that lead to perfcore, and those of its experiments
+        self.unwanted: set[str] = set()  # the functions of other variants and experiments
+        for node in tree.body:
+            if isinstance(node, ast.Import):
+                self.api |= {a.asname or a.name for a in node.names if a.name == "perfcore"}
+            elif isinstance(node, ast.ImportFrom) and node.module == "perfcore":
+                self.api |= {alias.asname or alias.name for alias in node.names}
+
+    def _declares(self, node: ast.AST) -> bool:
+        return re.split(r"\W", ast.unparse(node))[0] in self.api
+
+    def _is_chosen(self, node: Any) -> bool:
+        return bool(node.lineno <= self._line <= node.end_lineno)
+
+    def visit_Import(self, node: ast.Import) -> Any:
+        node.names = [alias for alias in node.names if alias.name != "perfcore"]
+        return node if node.names else None
+
+    def visit_ImportFrom(self, node: ast.ImportFrom) -> Any:
+        return None if node.module == "perfcore" else node
+
+    def visit_FunctionDef(self, node: ast.FunctionDef) -> Any:
+        marks = [each for each in node.decorator_list if self._declares(each)]
+        node.decorator_list = [each for each in node.decorator_list if each not in marks]
+        self.generic_visit(node)
+        if any(
+            "experiment" in ast.unparse(each).partition("(")[0].split(".")[-1] for each in marks
+        ):
+            self.api.add(node.name)
+        if any(map(self._is_chosen, marks)):
+            self.chosen = node.name
+        elif marks:
+            self.unwanted.add(node.name)
+        return node
+
+    def visit_Expr(self, node: ast.Expr) -> Any:
+        if not (isinstance(node.value, ast.Call) and self._declares(node.value)):
+            return self.generic_visit(node)
+        if not self._is_chosen(node):
+            return ast.Pass()
+        self.chosen = "variant"
+        return ast.Assign([ast.Name("variant", ast.Store())], self.visit(node.value.args[0]))
+
+    def visit_Call(self, node: ast.Call) -> Any:
+        """`perfcore.param(8192)` is 8192, and `experiment.variant(function)` the function."""
+        self.generic_visit(node)
+        if not (
+            self._declares(node) and (given := [*node.args, *(k.value for k in node.keywords)])
+        ):
+            return node
+        return given[0]
+
+
+def of_plugin(name: str, case: Case, snapshot: Snapshot, declared: Declared, set_bytes: int) -> str:
+    if beside := [module.path.name for key, module in snapshot.modules.items() if key != MAIN]:
+        raise NoScriptError(f"{snapshot.path.name} imports {', '.join(beside)} from its folder")
+    note, build = declared.variants[case.variant], declared.note.inputs
+    if sum(each.line == note.line for each in declared.variants.values()) > 1:
+        raise NoScriptError(
+            f"line {note.line[1]} of {snapshot.path.name} declares several variants"
+        )
+    tree = copy.deepcopy(parsed(snapshot.modules[MAIN].text))
+    stripping = _WithoutPerfcore(tree, note.line[1])
+    body = ast.fix_missing_locations(stripping.visit(tree)).body[bool(ast.get_docstring(tree)) :]
+    texts = {node: unparsed(node) for node in body if not _is_left_out(node)}
+
+    def arguments(function: Any, **options: bool) -> list[str]:
+        given = declared.keywords(function, case.params, torch.device("cpu"), **options)
+        written = {key: "DEVICE" if key == "device" else repr(v) for key, v in given.items()}
+        if unwritable := [key for key, text in written.items() if "<" in text]:
+            raise NoScriptError(f"the value of {unwritable[0]} cannot be written down")
+        return [f"{key}={text}" for key, text in written.items()]
+
+    passed = ", ".join(["*inputs", *arguments(note.function, all_kinds=False)])
+    parts = [
+        _DEVICE.format(case.device.kind),  # after the file's code, which may have its own
+        f"def inputs():\n    with DEVICE:\n        made = {build.__name__}("
+        f"{', '.join(arguments(build))})\n"
+        "    return made if isinstance(made, (tuple, list)) else (made,)",
+        f"def bind(inputs):\n    return lambda: {stripping.chosen}({passed})",
+    ]
+    for node in reversed(list(texts)):  # what only another variant used goes with it
+        if isinstance(node, ast.FunctionDef) and (node.name in stripping.unwanted or _is_jit(node)):
+            others = "\n".join([*parts, *(text for n, text in texts.items() if n is not node)])
+            if not re.search(rf"\b{node.name}\b", others):
+                del texts[node]
+    imports = [
+        ast.unparse(ast.Import([a])) for n in texts if isinstance(n, ast.Import) for a in n.names
+    ]
+    texts = {node: text for node, text in texts.items() if not isinstance(node, ast.Import)}
+    own = "\n".join(texts.values())
+    if not stripping.chosen or re.search(r"\bperfcore[. ]", own):
+        raise NoScriptError(f"{snapshot.path.name} needs perfcore for more than its declarations")
+    if clash := {name for node in texts for name in defined_by(node)} & {
+        *_OWN_NAMES,
+        "inputs",
+        "bind",
+    } - {"DEVICE"}:
+        raise NoScriptError(
+            f"{snapshot.path.name} defines {min(clash)}, which the timing loop uses"
+        )
+    return _file(name, case, imports, [*texts.values(), *parts], set_bytes, _STREAM)
+
+
+def _is_left_out(node: ast.stmt) -> bool:
+    return ast.unparse(node).startswith(("from __future__", "if __name__ ==")) or isinstance(
+        node, ast.Pass
+    )
+
+
+def _is_jit(node: ast.FunctionDef) -> bool:
+    return any("jit" in ast.unparse(each) for each in node.decorator_list)

@@ -1,0 +1,252 @@
+"""The Code section: two variants side by side, from their source down to SASS."""
+
+from collections.abc import Callable, Sequence
+from html import escape
+from typing import Any
+
+import streamlit as st
+
+from perfcore import units
+from perfcore.analysis.code import findings, instructions
+from perfcore.analysis.code.listing import LIBRARY, Code, Kernel
+from perfcore.analysis.rows import Row
+from perfcore.costmodel.counts.matmul import ceil_div
+from perfcore.findings import words
+from perfcore.runner import code_reader
+from perfcore.ui.charts import plots
+from perfcore.ui.charts.style import BLUE, GOLD, GREEN, GREY, ORANGE, PURPLE, RED, TEAL, Axis
+from perfcore.ui.frame import widgets
+from perfcore.ui.frame.controls import UNFOLD
+from perfcore.ui.frame.jobs import Jobs
+from perfcore.ui.frame.layout import Origin, Page
+from perfcore.ui.frame.messages import as_text
+from perfcore.ui.frame.progress import redraw_while
+
+_KINDS = dict(zip(instructions.KINDS, (BLUE, ORANGE, TEAL, GOLD, RED, GREEN), strict=True))
+_STATES = {"full": BLUE, "part full": ORANGE, "idle": f"{GREY}44"}
+_ROOMS = {"limit": PURPLE, "has room": GREY}
+_MOST_WAVES = 8
+_MOST_LINES = 6000
+_TALLEST_LINES, _HEIGHT = 24, 520
+_LONGEST_NAME = 70
+_LISTING = f"max-height:{_HEIGHT}px;overflow:auto;font-size:0.78rem;line-height:1.35;tab-size:2"
+
+
+def _name(row: Row) -> str:
+    """A model's check has one variant, in two phases."""
+    return str(row.case.params["phase"] if row.experiment.name == "generate" else row.variant)
+
+
+def _text(text: str, language: str = "python") -> None:
+    st.code(text, language, height=_HEIGHT if text.count("\n") > _TALLEST_LINES else "content")
+
+
+def _source(page: Page, row: Row, code: Code, side: int) -> None:
+    if code.source:
+        _text(code.source, "cpp" if code.source.startswith("//") else "python")
+
+
+def _generated(page: Page, row: Row, code: Code, side: int) -> None:
+    if not code.generated:
+        st.caption("There is no code from torch.compile for this variant.")
+        return
+    whole = st.toggle("The whole file", key=f"code whole {side}")
+    _text(code.generated if whole else code.essence or "")
+
+
+def _chosen(kernels: Sequence[Kernel], side: int) -> Kernel:
+    names = [f"{units.clipped(k.name, _LONGEST_NAME)}, grid {k.blocks:,}" for k in kernels]
+    if len(kernels) == 1:
+        st.text(names[0])
+        return kernels[0]
+    key = f"code kernel {side} {hash((*names,))}"
+    return kernels[
+        st.selectbox("Kernel", range(len(names)), format_func=names.__getitem__, key=key)
+    ]
+
+
+def _tinted(text: str, kind: str | None) -> str:
+    style = f' style="background:{_KINDS[kind]}44" title="{kind}"' if kind in _KINDS else ""
+    return f"<span{style}>{escape(text)}</span>"
+
+
+def _listing(language: str) -> Callable[[Page, Row, Code, int], None]:
+    def draw(page: Page, row: Row, code: Code, side: int) -> None:
+        if why := findings.why_no_listing(code, row.case.device):
+            st.caption(why)
+        if not (kernels := [kernel for kernel in code.kernels if kernel.ptx]):
+            return
+        kernel = _chosen(kernels, side)
+        if kernel.note:
+            st.caption(as_text(kernel.note))
+        if not (text := getattr(kernel, language)):
+            return
+        counts, lines = instructions.counted(text), instructions.marked(text)
+        key = (
+            _tinted(f"\N{NO-BREAK SPACE}{counts[k]:,} {k} ".replace(" ", "\xa0"), k)
+            for k in _KINDS
+            if counts[k]
+        )
+        st.html(f"{counts['all']:,} instructions, with a loop's counted once: {' '.join(key)}")
+        with st.container(horizontal=True, vertical_alignment="center"):
+            only = st.toggle("Only the marked lines", key=f"code marked {side}")
+            name = f"{row.variant}.{language}"
+            st.download_button("Download", text, name, on_click="ignore", key=f"code file {side}")
+        lines = [each for each in lines if each[0] in _KINDS or not only]
+        body = "\n".join(_tinted(line, kind) for kind, line in lines[:_MOST_LINES])
+        st.html(f'<pre style="{_LISTING}" tabindex="0">{body}</pre>')
+        if len(lines) > _MOST_LINES:
+            st.caption(f"The first {_MOST_LINES:,} of {len(lines):,} lines.")
+
+    return draw
+
+
+def wave_cells(blocks: int, per_sm: int, sms: int) -> list[plots.Mark]:
+    """The last waves of the grid, whose blocks go to the SMs in turn."""
+    waves, cells = ceil_div(blocks, per_sm * sms), []
+    for wave in range(max(0, waves - _MOST_WAVES), waves):
+        for sm in range(sms):
+            held = min(per_sm, max(0, ceil_div(blocks - wave * per_sm * sms - sm, sms)))
+            state = "full" if held == per_sm else "part full" if held else "idle"
+            tip = f"wave {wave + 1:,}, SM {sm}: {held} of {units.count(per_sm, 'block')}"
+            cells.append(plots.cell(state, sm, wave + 1, tip=tip))
+    return cells
+
+
+def _origin(row: Row, kernel: Kernel) -> Origin:
+    how = "Computed from the profile" if kernel.origin == LIBRARY else "Compiled"
+    return Origin("computed", f"{how} for {row.case.device.name}")
+
+
+def _occupancy(page: Page, row: Row, code: Code, side: int) -> None:
+    device, sms = row.case.device, row.experiment.sm_count(row.case)
+    if not code.kernels:
+        st.caption(findings.why_no_listing(code, device))
+        return
+    kernel = _chosen(code.kernels, side)
+    st.markdown(f"{findings.residence(kernel, device, sms).text} {as_text(kernel.note)}")
+    if not ((resident := kernel.occupancy(device)) and resident.blocks_per_sm):
+        return
+    marks = []
+    for name, blocks in resident.allowed.items():
+        room = "limit" if name in resident.limited_by else "has room"
+        marks += [plots.span(room, name, 0, blocks, f"{name}: room for {blocks:,}")]
+        marks += [plots.label(blocks, name, f"{blocks:,}")]
+    title, key = f"Room on an SM for {_name(row)}", "The shortest bar is the limit."
+    page.chart(plots.bars(title, key, Axis("Blocks"), _ROOMS, marks), _origin(row, kernel))
+    cells = wave_cells(kernel.blocks, resident.blocks_per_sm, sms)
+    skipped = cells[0]["y"] - 1
+    key = f"The first {skipped:,} waves are full, and not drawn." if skipped else "A row is a wave."
+    height = 175 + 22 * len(cells) // sms
+    chart = plots.grid(f"Waves of {_name(row)}", key, ("SM", "Wave"), _STATES, cells, height)
+    page.chart(chart, _origin(row, kernel))
+
+
+def _script(page: Page, row: Row, code: Code, side: int) -> None:
+    if not code.script:
+        st.caption(f"There is no script: {as_text(code.why_no_script or '')}.")
+        return
+    name = f"{row.experiment.name}_{row.variant}.py"
+    with st.container(horizontal=True, vertical_alignment="center"):
+        st.download_button("Download", code.script, name, on_click="ignore", key=f"script {side}")
+        st.caption("It times this point without perfcore. The copy button is at its top right.")
+    _text(code.script)
+
+
+_VIEWS = {
+    "Source": _source,
+    "torch.compile": _generated,
+    "PTX": _listing("ptx"),
+    "SASS": _listing("sass"),
+    "Occupancy and waves": _occupancy,
+    "Copy as a script": _script,
+}
+
+
+def _record(row: Row, kernel: Kernel) -> dict[str, Any]:
+    known = kernel.record(row.case.device, row.experiment.sm_count(row.case))
+    counts = known["sass_instructions"] or {}
+    return {
+        "variant": _name(row),
+        "kernel": units.clipped(kernel.name, _LONGEST_NAME),
+        "launches": kernel.launches,
+        "grid": " × ".join(f"{size:,}" for size in kernel.grid if size > 1) or "1",
+        "threads": kernel.threads,
+        "registers": kernel.registers,
+        "bytes spilled": kernel.spill_bytes,
+        "bytes shared": kernel.shared_bytes,
+        "occupancy_share": known["occupancy_share"],
+        "limited_by": ", ".join(known["limited_by"] or ()) or None,
+        "waves": known["waves"] and round(known["waves"], 2),
+        **{f"SASS {k}": counts.get(k) for k in ("global load", "global store", "tensor core")},
+    }
+
+
+def _pair(rows: Sequence[Row]) -> list[Row]:
+    """At first, the first variant beside our Triton kernel, or else beside the last."""
+    by_name = {_name(row): row for row in rows}
+    names = [*by_name]
+    second = next((name for name in names[1:] if name.startswith("triton")), names[-1])
+    return [
+        by_name[
+            column.selectbox(
+                "Variant",
+                names,
+                names.index(usual),
+                key=f"code {side} {names}",
+                label_visibility="collapsed",
+            )
+        ]
+        for side, (column, usual) in enumerate(zip(st.columns(2), (names[0], second), strict=True))
+    ]
+
+
+def _draw(page: Page, rows: Sequence[Row], view: str, jobs: Jobs | None) -> None:
+    records = []
+    for side, (row, column) in enumerate(zip(rows, st.columns(len(rows)), strict=True)):
+        future = code_reader.request(row, start=False)
+        with column:
+            if not (future and future.done()):
+                st.caption("Reading the code…" if future else "It is read once the timing is over.")
+                continue
+            code = code_reader.read(row)
+            st.markdown(as_text(words(findings.launches(code))))
+            for note in code.notes:
+                st.caption(as_text(note))
+            _VIEWS[view](page, row, code, side)
+            records += [_record(row, kernel) for kernel in code.kernels]
+            if jobs and code.operators and row.case.device.is_gpu and not row.profile:
+                about = "Run it once under torch.profiler, in a process of its own"
+                key = f"code profile {side}"
+                if st.button("Find PyTorch's kernels", key, about, disabled=jobs.running):
+                    jobs.profile_now([row])
+                    st.rerun()
+    if records:
+        origin = Origin("computed", f"Computed for {rows[0].case.device.name}", page.origin.record)
+        page.table("Kernels", records, origin=origin)
+
+
+def show(page: Page, focus: Sequence[Row], jobs: Jobs | None = None) -> None:
+    """Opening the section asks for the code, which the page never waits for."""
+    state, rows = st.session_state, [row for row in focus if row.status != "unsupported"]
+    if not rows:
+        return
+    if state.get(UNFOLD) and not state.get("code asked"):
+        st.button("Read the code", on_click=state.update, args=({"code asked": True},))
+        return
+    view = widgets.pick("Show", [*_VIEWS], "code view")
+    rows = list({_name(row): row for row in (_pair(rows) if rows[1:] else rows)}.values())
+    # A compiler beside the timer would slow the launches that are being timed.
+    asked = [code_reader.request(row, start=not (jobs and jobs.running)) for row in rows]
+    for earlier in state.get("code requests", ()):
+        if earlier not in asked:
+            earlier.cancel()
+    state["code requests"] = futures = [future for future in asked if future]
+    redraw_while(lambda: not all(f.done() for f in futures), lambda: _draw(page, rows, view, jobs))
+    device = rows[0].case.device
+    target = "sm_{}{}".format(*device.capability) if device.is_gpu else "this CPU"
+    st.caption(
+        f"This is the code as installed here, followed without data and compiled for {target}."
+        + " The recording may have been made with other versions."
+        * (page.source.kind == "recorded")
+    )

@@ -1,0 +1,363 @@
+"""`--code`, its scripts and the Code section. All share one child process."""
+
+import ast
+import json
+import re
+import runpy
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from helpers import finish, measured, point, predicted
+from kernel_helpers import quiet
+from page_helpers import charts, press, visit
+from plugin_helpers import EXAMPLE
+
+import perfcore
+from perfcore import sources
+from perfcore.analysis.code import instructions, profiled
+from perfcore.cli.main import main
+from perfcore.experiments import registry, timed_code
+from perfcore.hardware import local
+from perfcore.measure.check import check
+from perfcore.plugins import files
+from perfcore.runner import code_reader
+from perfcore.ui.frame.code_view import wave_cells
+from perfcore.workloads import factory
+
+H100 = sources.predicted("h100-sxm").device
+LONG = pytest.mark.long
+PLUGIN = """
+import ctypes
+import torch, triton, triton.language as tl
+import perfcore
+
+@perfcore.experiment
+def twice(n=perfcore.param(3000, low=2), dtype=torch.float32):
+    return torch.randn(n, dtype=dtype)
+
+@twice.reference
+def plain(x):
+    return x * 2
+
+@triton.autotune([triton.Config({"BLOCK": b}, num_warps=2) for b in (512, 1024)], key=["n"])
+@triton.jit
+def double(x, y, n, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(y + at, tl.load(x + at, at < n) * 2, at < n)
+
+@twice.variant
+def tuned(x):
+    y = torch.empty_like(x)
+    double[lambda meta: (triton.cdiv(len(x), meta["BLOCK"]),)](x, y, len(x))
+    return y
+
+twice.variant(lambda x, *, n: x + x[:n], name="added")
+
+@twice.variant(gpu_only=True)
+def crashes(x):
+    return ctypes.string_at(x.data_ptr(), 8)
+"""
+
+
+def code_of(experiment, variant, gpu="h100-sxm", /, **given):
+    return code_reader.read(predicted(experiment, variant, gpu, **given))
+
+
+def loaded(script, tmp_path, monkeypatch, device="cpu", name="script"):
+    """Its globals, once it has run with nothing but torch, Triton and NumPy."""
+    nodes = list(ast.walk(ast.parse(script)))
+    modules = [alias.name for n in nodes if isinstance(n, ast.Import) for alias in n.names]
+    modules += [node.module for node in nodes if isinstance(node, ast.ImportFrom)]
+    allowed = {"torch", "triton", "numpy", *sys.stdlib_module_names}
+    assert {module.partition(".")[0] for module in modules} <= allowed
+    (path := tmp_path / "script.py").write_text(script)
+    monkeypatch.setattr(sys, "argv", [str(path), device])
+    return runpy.run_path(str(path), run_name=name)
+
+
+@pytest.fixture
+def codes(capsys):
+    def run(*words):
+        assert main([*map(str, words), "--code", "--json"]) == 0
+        return {row["variant"]: row["code"] for row in json.loads(capsys.readouterr().out)["rows"]}
+
+    yield run
+    files.refresh([])
+
+
+@pytest.fixture(autouse=True)
+def one_child(monkeypatch):
+    """A command would end it."""
+    monkeypatch.setattr(code_reader, "close", lambda: None)
+
+
+@pytest.mark.parametrize(
+    ("line", "kind"),
+    [
+        ("\t@%p1 ld.global.v4.b32 { %r1, %r2, %r3, %r4 }, [ %rd1 + 0 ];", "global load"),
+        ("\tld.global.nc.L1::no_allocate.u32 %r1, [%rd2];", "global load"),
+        ("\tcp.async.cg.shared.global [ %r9 + 0 ], [ %rd4 + 0 ], 0x10, %r8;", "global load"),
+        (
+            "@%p3 cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%rd1], [%r2];",
+            "global store",
+        ),
+        ("\twgmma.mma_async.sync.aligned.m64n256k16.f32.bf16.bf16 {%r1}, %rd1;", "tensor core"),
+        ("\twgmma.fence.sync.aligned;", "other"),
+        ("\tcp.async.wait_group 2;", "other"),
+        ("\tld.param.u64 %rd1, [kernel_param_0];", "other"),
+        ("\t.reg .b32 %r<10>;", None),
+        ("\t// ld.global.u32 %r1;", None),
+        ("/*0130*/ @!P0 LDG.E.128 R8, desc[UR4][R14.64] ;", "global load"),
+        ("/*0140*/ LDGDEPBAR ;", "other"),
+        ("/*0000*/ LDC R1, c[0x0][0x28] ;", "other"),
+        ("/*0150*/ HFMA2.MMA R2, -RZ, RZ, 0, 0 ;", "other"),
+        ("/*0160*/ REDUX UR4, R2 ;", "other"),
+        ("/*0170*/ HGMMA.64x256x16.F32.BF16 R24, gdesc[UR4], R24 ;", "tensor core"),
+        ("/*0180*/ STL.64 [R1+0x8], R4 ;", "local memory"),
+        ("/*0190*/ LDSM.16.M88.4 R4, [R2] ;", "shared load"),
+    ],
+)
+def test_instructions_are_told_apart(line, kind):
+    assert instructions.marked(line) == [(kind, line)]
+
+
+def test_gelu_from_source_to_sass(codes):
+    found = codes("predict", "fusion", "elements=1Mi", "--gpu", "h100-sxm")
+    eager, compiled, triton, cuda = (found[n] for n in ("eager", "compiled", "triton", "cuda"))
+    written = timed_code.excerpt("workloads/fusion.py", "_gelu").text
+    assert written in eager["source"] and written in compiled["source"]
+    assert eager["operators"] == {"aten::mul": 6, "aten::add": 2, "aten::tanh": 1}
+    assert eager["ptx"] is eager["generated"] is triton["generated"] is cuda["script"] is None
+    assert "gelu(*inputs, approximate='tanh')" in found["builtin"]["source"]
+    assert timed_code.excerpt("kernels/gelu.py", "_gelu_kernel").text in triton["source"]
+    assert "libdevice.tanh" in compiled["generated"] and not compiled["operators"]
+    assert "__global__ void gelu_kernel" in cuda["source"]
+    assert all(
+        ".target sm_90" in each["ptx"] and not each["notes"] for each in (compiled, triton, cuda)
+    )
+    (kernel,) = triton["kernels"]  # 32 bytes a thread, in two loads
+    assert (kernel["grid"], kernel["threads"], kernel["spill_bytes"]) == ([512, 1, 1], 128, 0)
+    assert kernel["waves"] == 512 / 132 / kernel["blocks_per_sm"]
+    for listing in (kernel["ptx_instructions"], kernel["sass_instructions"]):
+        assert (listing["global load"], listing["global store"], listing["tensor core"]) == (
+            2,
+            2,
+            0,
+        )
+
+
+def test_the_kernel_is_the_one_that_the_card_gets(codes):
+    given = "predict", "matmul", "m=1792", "n=1792", "k=1792", "--variants", "triton_128x256"
+    (ampere,) = codes(*given, "--gpu", "a100-sxm-40gb").values()
+    (kernel,) = ampere["kernels"]
+    assert (kernel["grid"], kernel["shared_bytes"]) == ([98, 1, 1], 2 * (128 + 256) * 64 * 2)
+    assert (kernel["blocks_per_sm"], kernel["waves"]) == (1, 98 / 108)
+    assert "mma.sync" in ampere["ptx"] and kernel["sass_instructions"]["tensor core"] > 0
+
+
+@LONG
+def test_hopper_gets_its_own_path_on_as_many_sms_as_are_asked_for(codes):
+    (hopper,) = codes("predict", "matmul", "sms=64", "--variants", "triton").values()
+    assert "wgmma.mma_async" in hopper["ptx"] and "UTMALDG" in hopper["sass"]
+    assert hopper["kernels"][0]["waves"] == 1 and "num_sms=64" in hopper["script"]
+
+
+@LONG
+@pytest.mark.parametrize("gpu", ["h100-sxm", "h200-sxm"])
+def test_the_kernels_are_those_that_were_profiled_on_the_card(gpu):
+    source = sources.RecordedSource(gpu)
+    profiles = [p for p in source.profiles("fusion").values() if p.kernels]
+    for profile in (p for p in profiles if p.variant in ("triton", "cuda", "compiled")):
+        (row,) = source.rows([point("fusion", source.device, [profile.variant], **profile.params)])
+        own = code_reader.read(row).kernels
+        assert len(own) == len(profile.kernels)
+        # Another version of Inductor names its kernels, and splits rows, in its own way.
+        if profile.variant != "compiled" or profile.params["op"] == "gelu":
+            assert [list(kernel.grid) for kernel in own] == profile.grids
+
+
+def test_a_librarys_kernels_come_from_the_profile():
+    source = sources.RecordedSource("h100-sxm")
+    profile = next(p for p in source.profiles("profiler").values() if p.params["op"] == "add")
+    (row,) = source.rows([point("profiler", source.device, **profile.params)])
+    (kernel,) = code_reader.read(row).kernels
+    seen = next(e for e in json.loads(profile.trace)["traceEvents"] if e.get("cat") == "kernel")
+    assert (kernel.name, [*kernel.grid], kernel.ptx) == (seen["name"], seen["args"]["grid"], None)
+    assert kernel.registers == seen["args"]["registers per thread"] and kernel.occupancy(H100)
+    assert profiled.kernels(replace(profile, blocks=None))[0].occupancy(H100) is None
+
+
+def test_run_on_the_cpu(codes, capsys, tmp_path):
+    given = ["run", "fusion", "elements=4096", "--variants", "eager,triton", "--device", "cpu"]
+    found = codes(*given, "--out", tmp_path / "run.json")
+    assert "torch.tanh" in found["eager"]["source"] and found["eager"]["ptx"] is None
+    assert [found["triton"][name] for name in ("source", "generated", "ptx")] == [None] * 3
+    assert main(["compare", *[str(tmp_path / "run.json")] * 2]) == 0
+    assert main([*given, "--code"]) == 0 and "torch.tanh" in capsys.readouterr().out
+    assert main(["predict", "matmul", "m=1:300:1", "--code"]) == 2
+
+
+@LONG
+def test_the_cpus_generated_code_is_what_torch_compile_runs():
+    from torch._inductor.utils import run_and_get_code
+
+    source = sources.live(local.find("cpu"))
+    (row,) = source.predict([point("fusion", source.device, ["compiled"], op="softmax")])
+    workload = factory.build("fusion", row.case)
+    _, (real,) = run_and_get_code(workload.bind(workload.inputs()))
+    own = code_reader.read(row).generated
+    assert re.findall(r"cpp_fused\w+|\w+_reduce_all", own) == re.findall(
+        r"cpp_fused\w+|\w+_reduce_all", real
+    )
+
+
+def test_a_plugin(codes, tmp_path, monkeypatch):
+    (path := tmp_path / "twice.py").write_text(PLUGIN)
+    found = codes(
+        "predict", "twice", "--plugin", path, "--variants", "plain,tuned,added", "--gpu", "h100-sxm"
+    )
+    (kernel,) = found["tuned"]["kernels"]
+    assert (kernel["grid"], kernel["threads"]) == ([6, 1, 1], 64) and kernel["note"]
+    assert "def double" in found["tuned"]["source"] and "double" not in found["plain"]["script"]
+    for variant in ("plain", "added"):
+        script = loaded(found[variant]["script"], tmp_path, monkeypatch)
+        (x,) = inputs = script["inputs"]()
+        assert len(x) == 3000 and script["bind"](inputs)().equal(2 * x)
+
+
+@LONG
+def test_a_variant_that_kills_the_child_keeps_its_source(codes, tmp_path):
+    (path := tmp_path / "twice.py").write_text(PLUGIN.replace("data_ptr()", "data_ptr() + 8"))
+    found = codes("predict", "twice", "--plugin", path, "--variants", "crashes,plain")
+    assert "signal 11" in found["crashes"]["notes"][0] and "string_at" in found["crashes"]["source"]
+    assert found["plain"]["operators"] == {"aten::mul": 1}
+
+
+@LONG
+@quiet
+def test_the_examples_script_runs_from_python(tmp_path, monkeypatch, capsys):
+    given = {"rows": 4, "width": 300, "dtype": "fp32", "variants": "fused"}
+    (code,) = perfcore.predict("swiglu", plugin=EXAMPLE, gpu="h100-sxm", **given).code()
+    files.refresh([])
+    script = loaded(code["script"], tmp_path, monkeypatch, str(local.find().address))
+    gate, up = inputs = script["inputs"]()
+    assert script["bind"](inputs)().allclose(gate * gate.sigmoid() * up, atol=1e-5)
+
+
+# Small enough for Triton's interpreter. Other experiments take their defaults for a CPU.
+SMALL = {
+    "matmul": {"m": 130, "n": 72, "k": 41, "dtype": "fp16"},
+    "attention": {"batch": 1, "heads": 2, "kv_heads": 1, "seq": 70, "head_dim": 16},
+    "decode": {"batch": 1, "heads": 2, "kv_heads": 1, "context": 300, "head_dim": 16},
+    "linear": {"tokens": 2, "n": 32, "k": 256},
+    "precision": {"m": 16, "n": 32, "k": 256},
+    "fusion": {"elements": 5000, "width": 50},
+    "sigmoids": {"elements": 5000},
+    "accumulation": {"length": 64, "sums": 64},
+    "ceilings": {"size": 64, "elements": 4096},
+}
+SECOND = [
+    ("attention", {"direction": "backward"}),
+    ("linear", {"tokens": 40}),
+    ("matmul", {"dtype": "fp32"}),
+    *(("fusion", {"op": op}) for op in ("sincos", "softmax", "rmsnorm")),
+    *(("profiler", {"op": op}) for op in registry.find("profiler").param("op").choices),
+    *(("columnar", {"op": op}) for op in ("sort", "filter", "group_sum")),
+    *((name, {}) for name in registry.EXPERIMENTS),
+]
+SAMPLE = {("fusion", "triton"), ("checkpointing", "checkpointed"), ("attention", "naive")}
+NO_SCRIPT = {"working_set", "latency", "coalescing", "tiling", "divergence", "collectives"}
+NO_SCRIPT |= {"generate", "kv_cache", "train_step"}
+
+
+def every_case():
+    for name, more in SECOND:
+        for variant in registry.find(name).variants:
+            own = [] if (name, variant.name) in SAMPLE and not more else [LONG]
+            label = "-".join([name, variant.name, *map(str, more.values())])
+            yield pytest.param(name, variant.name, more, marks=own, id=label)
+
+
+@quiet
+@pytest.mark.parametrize(("name", "variant", "more"), list(every_case()))
+def test_a_script_gives_the_right_result(name, variant, more, tmp_path, monkeypatch):
+    experiment, cpu = registry.find(name), local.find("cpu")
+    if local.gpus():
+        pytest.skip("the interpreter is off, and the next test runs them on the card")
+    given = {} if name in NO_SCRIPT else experiment.resolve(SMALL.get(name, {}) | more, cpu)
+    row = predicted(name, variant, **given)
+    code = code_reader.read(row)
+    if row.status == "unsupported" or (experiment.cannot_run(row.case) and not code.source):
+        assert code.why_no_script and code.notes and code.source is None
+        return
+    assert code.source and not any("could not" in note for note in code.notes)
+    assert bool(code.why_no_script) == (name in NO_SCRIPT or variant == "cuda") != bool(code.script)
+    if not code.script:
+        return
+    script = loaded(code.script, tmp_path, monkeypatch)
+    on_a_card_only = ("cudnn", "fp8", "pinned", "gpu_transfer")
+    in_bf16 = code.kernels and (variant == "bf16" or name == "precision")
+    if variant in on_a_card_only or in_bf16:  # which the interpreter computes wrongly
+        return
+    inputs = script["inputs"]()
+    workload = factory.build(name, row.case._replace(device=cpu))
+    check(workload, inputs, script["bind"](inputs)())
+
+
+def test_a_script_prints_its_time(tmp_path, monkeypatch, capsys):
+    script = code_of("elementwise", "relu", elements=1000).script
+    loaded(script, tmp_path, monkeypatch, name="__main__")
+    assert float(capsys.readouterr().out.split()[0].replace(",", "")) > 0
+
+
+@pytest.mark.gpu
+@pytest.mark.alone
+@pytest.mark.parametrize("name", sorted(registry.EXPERIMENTS.keys() - NO_SCRIPT))
+def test_on_the_card_a_script_repeats_the_time_and_the_kernels_are_the_profiled_ones(
+    name, tmp_path
+):
+    source = sources.live(local.find())
+    rows = [row for row in measured(source, name).values() if row.time_s]
+    finish(source.profile("test", rows))
+    for row in source.rows([point(name, source.device, [row.variant for row in rows])]):
+        code, seen = code_reader.read(row), profiled.kernels(row.profile)
+        for kernel in (kernel for kernel in code.kernels if kernel.ptx):
+            ran = {(k.grid, k.threads, k.registers, k.shared_bytes) for k in seen}
+            own = kernel.grid, kernel.threads, kernel.registers, kernel.shared_bytes
+            assert own in ran or (kernel.note and kernel.grid in {k.grid for k in seen})
+        if code.script:
+            (path := Path(tmp_path, f"{row.variant}.py")).write_text(code.script)
+            printed = subprocess.check_output([sys.executable, path], text=True)
+            time_s = float(printed.split()[0].replace(",", "")) / 1e6
+            assert 0.5 < time_s / row.time_s < 2, row.variant
+
+
+def test_the_last_wave_is_spread_over_the_sms():
+    states = [cell["series"] for cell in wave_cells(blocks=8 + 5, per_sm=2, sms=4)]
+    assert states == ["full"] * 4 + ["full", "part full", "part full", "part full"]
+    assert [cell["series"] for cell in wave_cells(1, 1, 2)] == ["full", "idle"]
+    assert {cell["y"] for cell in wave_cells(10**9, 1, 1)} == {10**9 - n for n in range(8)}
+
+
+def test_the_section_reads_only_on_request(monkeypatch):
+    asked, request = [], code_reader.request
+
+    def noted(row, **options):
+        asked.append(row.variant)
+        return request(row, **options)
+
+    monkeypatch.setattr(code_reader, "request", noted)
+    app = visit("fusion", source="predicted-h100-sxm", elements=2**20)
+    assert not asked
+    press(app, "Read the code")
+    assert set(asked) == {"eager", "triton"}
+    for future in app.session_state["code requests"]:
+        future.result()
+    assert ["torch.tanh" in block.value for block in app.run().code] == [True, False]
+    for view in ("torch.compile", "PTX", "SASS", "Copy as a script", "Occupancy and waves"):
+        app.session_state["code view"] = view
+        assert not app.run().exception
+    assert len(charts(app)["Waves of triton"]) == 132
