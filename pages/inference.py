@@ -1,13 +1,25 @@
-"""Inference: predicted speed and memory of a model, and a simulation of serving it."""
+"""Inference: predicted speed and memory of a model, and serving it under load."""
 
 from perfcore.ui.frame.layout import Page
 from perfcore.ui.frame.messages import one_line_errors
-from perfcore.ui.inference import batching, cards, latency, layers, paging, speculation, speed
+from perfcore.ui.inference import (
+    batching,
+    cards,
+    cheapest,
+    latency,
+    layers,
+    load,
+    paging,
+    speculation,
+    speed,
+)
 from perfcore.ui.model_picker import pick_model
 from perfcore.ui.model_plan import Plan
 
 VIEWS = {
     "speed": ("Speed", speed.show),
+    "load": ("Under load", load.show),
+    "cheapest": ("Cheapest", cheapest.show),
     "layers": ("Layers", layers.show),
     "cards": ("Cards", cards.show_catalogue),
     "parallel": ("Tensor parallel", cards.show_parallel),

@@ -20,6 +20,8 @@ _HOMES = {
     "predict": "experiments",
     "run": "experiments",
     "Rows": "experiments",
+    "infer": "serving",
+    "ServingPlans": "serving",
     "train": "training",
     "TrainingPlan": "training",
     "read_trace": "traces",

@@ -7,10 +7,13 @@ import pytest
 from inference_helpers import deploy
 from page_helpers import charts, control, subtitles, text, visit
 from page_properties import Screen
+from test_infer import BENCH
 
+import perfcore
 from perfcore import sources, units
 from perfcore.llm.configs import load
 from perfcore.llm.inference.forward import decode
+from perfcore.llm.serving import bench_results
 from perfcore.ui.frame import downloads
 
 PREDICTED = ["speed", "layers", "cards", "parallel"]
@@ -151,3 +154,38 @@ def test_an_unknown_family_has_no_times_and_its_words_are_not_markdown(monkeypat
     assert "are unknown" in app.info[0].value and not app.metric
     assert image not in text(app).replace(f"`{image}`", "")
     assert app.text[0].value == f"{image} said"
+
+
+def test_the_view_under_load_is_the_commands_answer():
+    settings = {"engine": "sglang", "weights": "fp8", "ep": 2, "concurrency": 100}
+    app = inference(view="load", model="mixtral-8x7b", cards=4, **settings)
+    row = perfcore.infer("mixtral-8x7b", gpu="h100-sxm", tp=4, **settings)[0]
+    assert not app.warning and figures(app)["TPOT"] == units.duration(row["tpot_s"])
+    assert figures(app)["TTFT"] == units.duration(row["ttft_s"])
+    app = inference(view="load", arrivals="rate", request_rate=999, unfold=False)
+    assert app.warning and figures(app)["TTFT"] == units.UNKNOWN
+    assert not inference(view="load", model="llama-3.1-70b").metric
+
+
+def test_measured_runs_are_laid_over_the_prediction():
+    app = inference(view="load", unfold=False)
+    app.session_state["inference.bench"]["a.json"] = bench_results.parse(
+        json.dumps(BENCH), "a.json"
+    )
+    (marks,) = charts(app.run()).values()
+    assert marks[marks.kind == "measured"].y.tolist() == [2500]
+    assert len(app.dataframe[0].value) == 1
+
+
+def test_the_search_ranks_the_priced_cards():
+    app = inference(view="cheapest", prices="l40s=1, h100-sxm=100", formats="fp8")
+    assert figures(app)["Cheapest"] == "L40S" and len(app.dataframe[0].value) == 2
+    assert inference(view="cheapest", prices="l4=1", tpot_ms=1).warning
+    assert inference(view="cheapest", prices="l4").error
+
+
+def test_a_checkpoint_starts_at_its_own_format(monkeypatch):
+    config = load.presets()["llama-3.1-70b"] | {"quantization_config": {"quant_method": "awq"}}
+    monkeypatch.setattr(load, "from_preset", lambda name: load.from_text(json.dumps(config)))
+    app = inference(unfold=False)
+    assert control(app.button_group, "inference.weights").value == "int4" and not app.warning

@@ -237,7 +237,7 @@ def test_the_hub_is_asked_once_on_request_and_without_the_token(server):  # noqa
     assert server.requests == []
     press(press(app, "Fetch"), "Fetch")
     assert "Peak memory" in figures(app)
-    assert [token for _, token in server.requests] == [None]
+    assert [token for _, token in server.requests] == [None] * 4  # its side files too
     app.text_input(key="picker.hub").set_value("us/gated")
     assert "is gated" in press(app, "Fetch").error[0].value and "HF_TOKEN" not in text(app)
 

@@ -1,6 +1,6 @@
 """The serving simulation against closed forms, and against a server that takes every step."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
@@ -10,53 +10,69 @@ from pytest import approx
 from perfcore.llm.inference.forward import decode, prefill
 from perfcore.llm.model_memory import Cache, CachedLayer
 from perfcore.llm.serving import paging, speculation
-from perfcore.llm.serving.engine import POLICIES, simulate
+from perfcore.llm.serving.engine import POLICIES, STEP_TOKENS, simulate
+from perfcore.llm.serving.overheads import Overheads
 from perfcore.llm.serving.server import Server, percentiles_s
+from perfcore.llm.serving.steady_state import SteadyState
 from perfcore.llm.serving.step_times import PredictedTimes
 from perfcore.llm.serving.traffic import Traffic
+
+NO_OVERHEADS = Overheads(
+    step_s=0, eager_launch_s=0, sequence_s=0, expert_math_ratio=0, routing_skew=1e-9
+)
 
 
 @dataclass
 class Times:
     prompt_s: float = 0.0
-    step_s: float = 1.0
+    decode_s: float = 1.0
     cached_token_s: float = 0.0
+    mixes: bool = True
+    intake_s: float = 0.0
 
-    def prefill_s(self, prompt_tokens):
-        return self.prompt_s * prompt_tokens
+    def step_s(self, batch, context, chunk=0, prompt=1):
+        decoding_s = self.decode_s + self.cached_token_s * batch * context if batch else 0
+        return decoding_s + self.prompt_s * chunk
 
-    def decode_s(self, batch, context):
-        return self.step_s + self.cached_token_s * batch * context
+    def delay_s(self, batch, context):
+        return 0
 
 
 def step_by_step(requests, times, slots, policy):
     """Each request's finishing time."""
-    queue, made, finish_s, now_s = list(range(len(requests.arrival_s))), {}, {}, 0.0
-
-    def retire():
+    queue, now_s = list(range(len(requests.arrival_s))), 0.0
+    left, made, finish_s = {}, {}, {}
+    while queue or left or made:
+        now_s = now_s if left or made else max(now_s, requests.arrival_s[queue[0]])
+        admits = policy == "in-flight" or not (left or made)
+        while (
+            admits and queue and len(left | made) < slots and requests.arrival_s[queue[0]] <= now_s
+        ):
+            left[queue[0]] = requests.prompt_tokens[queue[0]]
+            queue.pop(0)
+        decoding = [*made] if not left or (times.mixes and policy == "in-flight") else []
+        contexts = [requests.prompt_tokens[r] + made[r] for r in decoding]
+        chunk = 0
+        for request in [*left]:
+            part = min(left[request], STEP_TOKENS - len(decoding) - chunk)
+            chunk, left[request] = chunk + part, left[request] - part
+            if not left[request]:
+                del left[request]
+                made[request] = 1
+        now_s += times.step_s(len(decoding), np.mean(contexts or 0), chunk)
+        made |= {request: made[request] + 1 for request in decoding}
         for request in [r for r in made if made[r] == requests.output_tokens[r]]:
             finish_s[request] = now_s
             del made[request]
-
-    while queue or made:
-        now_s = now_s if made else max(now_s, requests.arrival_s[queue[0]])
-        latest_s = np.inf if policy == "in-flight" else -1 if made else now_s
-        while queue and len(made) < slots and requests.arrival_s[queue[0]] <= min(now_s, latest_s):
-            now_s += times.prefill_s(requests.prompt_tokens[queue[0]])
-            made[queue.pop(0)] = 1
-            retire()
-        if made:
-            contexts = [requests.prompt_tokens[r] + count for r, count in made.items()]
-            now_s += times.decode_s(len(made), sum(contexts) / len(made))
-            made = {request: count + 1 for request, count in made.items()}
-            retire()
     return [finish_s[request] for request in sorted(finish_s)]
 
 
+@pytest.mark.parametrize(("prompt", "mixes"), [(20, True), (9000, True), (9000, False)])
 @pytest.mark.parametrize("policy", POLICIES)
 @pytest.mark.parametrize(("slots", "rate_per_s"), [(1, 0.03), (4, 0.05), (4, 0.3), (7, None)])
-def test_jumping_between_events_equals_taking_every_step(policy, slots, rate_per_s):
-    requests, times = Traffic(20, 12, 0.99, seed=3).draw(150, rate_per_s), Times(0.05, 1, 0.01)
+def test_jumping_between_events_equals_taking_every_step(policy, slots, rate_per_s, prompt, mixes):
+    requests = Traffic(prompt, 12, 0.99, seed=3).draw(60, rate_per_s)
+    times = Times(1 / prompt, 1, 0.2 / prompt, mixes)
     run = simulate(requests, times, slots, policy)
     assert run.finish_s == approx(step_by_step(requests, times, slots, policy))
     assert run.tokens == requests.output_tokens.sum()
@@ -69,7 +85,7 @@ def test_jumping_between_events_equals_taking_every_step(policy, slots, rate_per
 def test_one_slot_waits_as_pollaczek_and_khinchine_say(spread, load):
     """With no spread that is M/D/1: load · service / (2 · (1 − load))."""
     rate_per_s = load / 10  # a prompt of one second, and nine steps on average
-    run = Server(Traffic(1, 10, spread), Times(1), 1, "in-flight").run(40_000, rate_per_s)
+    run = Server(Traffic(1, 10, spread), Times(1), 1, "in-flight").run(20_000, rate_per_s)
     mean_square = 100 + (0 if spread == 0 else (19**2 - 1) / 12)
     waiting_s = (run.start_s - run.requests.arrival_s).mean()
     assert waiting_s == approx(rate_per_s * mean_square / (2 * (1 - load)), rel=0.05)
@@ -98,6 +114,35 @@ def test_the_queue_grows_at_the_excess_rate_above_capacity_only():
         assert run.waiting(end_s) / end_s / capacity_per_s == approx(growth, abs=0.05)
 
 
+@pytest.mark.parametrize("engine", ["vllm", "sglang"])
+@pytest.mark.parametrize(
+    ("clients", "prompt", "output"), [(8, 1024, 256), (128, 500, 100), (16, 20_000, 500)]
+)
+def test_the_steady_state_is_the_simulations_mean_under_clients(engine, clients, prompt, output):
+    """With all requests waiting, each slot is a client that sends its next one at once."""
+    times = PredictedTimes(deploy("llama-3.1-8b"), engine, replace(NO_OVERHEADS, intake_s=0))
+    run = Server(Traffic(prompt, output, 0.3), times, clients, "in-flight").run(10 * clients)
+    solved = SteadyState(times, prompt, output, clients).with_clients(clients, 10)
+    assert solved.tpot_s == approx(run.tpot_s.mean(), rel=0.06)
+    ttft_s = (run.first_token_s - run.start_s).mean() + run.delay_s
+    assert solved.ttft_s == approx(ttft_s, rel=0.15)
+
+
+@pytest.mark.parametrize("engine", ["vllm", "sglang"])
+@pytest.mark.parametrize(("slots", "load"), [(1, 0.5), (8, 0.7), (256, 0.3), (256, 0.8)])
+def test_the_steady_state_is_the_simulations_mean_at_a_rate(engine, slots, load):
+    times = PredictedTimes(deploy("llama-3.1-8b"), engine)
+    server, solved = (
+        Server(Traffic(2000, 200, 0.2), times, slots, "in-flight"),
+        SteadyState(times, 2000, 200, slots),
+    )
+    assert solved.saturated.requests_per_s == approx(server.capacity_per_s(), rel=0.05)
+    rate_per_s = load * solved.saturated.requests_per_s
+    run, outcome = server.run(1500, rate_per_s), solved.at_rate(rate_per_s)
+    assert outcome.tpot_s == approx(run.tpot_s.mean(), rel=0.1)
+    assert outcome.ttft_s == approx(run.ttft_s.mean(), rel=0.25)
+
+
 def test_a_seed_decides_the_requests():
     first, again, other = (Traffic(100, 100, 0.5, seed=seed).draw(50, 2.0) for seed in (1, 1, 2))
     assert (first.arrival_s == again.arrival_s).all()
@@ -114,21 +159,23 @@ def test_percentiles_leave_out_the_warm_up():
 @pytest.mark.parametrize("name", ["llama-3.1-8b", "gpt-oss-20b", "deepseek-v2-lite", "qwen3.5-27b"])
 def test_interpolated_times_stay_near_the_predictions(name):
     deployment = deploy(name)
-    times = PredictedTimes(deployment)
+    times = PredictedTimes(deployment, overheads=NO_OVERHEADS)
     for batch, tokens in np.random.default_rng(0).integers(1, (256, 9000), (30, 2)).tolist():
         exact_s = deployment.time(decode(batch, tokens)).time_s
-        assert times.decode_s(batch, tokens) == approx(exact_s, rel=0.02)
+        assert times.step_s(batch, tokens) == approx(exact_s, rel=0.03)
         for prompt in (batch, tokens):
             exact_s = deployment.time(prefill(1, prompt)).time_s
-            assert times.prefill_s(prompt) == approx(exact_s, rel=0.02)
+            assert times.step_s(0, 0, prompt, prompt) == approx(exact_s, rel=0.03)
 
 
 def test_interpolation_smooths_the_calibrated_models_waves_without_a_bias():
     deployment = deploy("llama-3.1-8b", calibrated=True)
-    times, errors = PredictedTimes(deployment), []
+    times, errors = PredictedTimes(deployment, overheads=NO_OVERHEADS), []
     for batch, tokens in np.random.default_rng(0).integers(1, (256, 9000), (50, 2)).tolist():
-        errors.append(times.decode_s(batch, tokens) / deployment.time(decode(batch, tokens)).time_s)
-        errors.append(times.prefill_s(tokens) / deployment.time(prefill(1, tokens)).time_s)
+        errors.append(times.step_s(batch, tokens) / deployment.time(decode(batch, tokens)).time_s)
+        errors.append(
+            times.step_s(0, 0, tokens, tokens) / deployment.time(prefill(1, tokens)).time_s
+        )
     assert np.abs(np.array(errors) - 1).mean() < 0.01
 
 

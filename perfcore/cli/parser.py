@@ -288,6 +288,22 @@ def _add_train(commands: Any) -> None:
     train.shared("device")
 
 
+def _add_infer(commands: Any) -> None:
+    infer = _plan_command(commands, "infer", "plan serving a language model with an engine")
+    infer.epilog = (
+        "settings: engine (vllm, sglang, trtllm), weights (bf16, fp8, fp4, int8, int4), cache, tp, "
+        "ep, concurrency, request_rate, input_tokens, output_tokens, requests_per_client, slots "
+        "and step_tokens."
+    )
+    about = "predict the loads in these results of `vllm bench serve`, beside their timings"
+    infer.add_argument("--bench", **_FILE, nargs="+", action="extend", default=[], help=about)
+    for name, example in (("TTFT", "500ms"), ("TPOT", "30ms")):
+        about = f"search for the cheapest plans within this mean {name}, such as {example}"
+        infer.add_argument(f"--{name.lower()}", metavar="TIME", help=about)
+    about = "search these cards, at these prices for an hour; default: all, at one price"
+    infer.add_argument("--prices", metavar="GPU=PRICE,...", action="append", default=[], help=about)
+
+
 def _parser() -> _Parser:
     parser = _Parser(prog="perfcore", description="GPU measurements beside roofline predictions.")
     parser.add_argument("--version", action="version", version=__version__)
@@ -302,6 +318,7 @@ def _parser() -> _Parser:
     _add_health(commands)
     _add_models(commands)
     _add_train(commands)
+    _add_infer(commands)
     return parser
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from tabulate import tabulate
 
-from perfcore import sources
+from perfcore import sources, units
 from perfcore.cli import output
 from perfcore.cli.model import find_model
 from perfcore.cli.points import grid, located
@@ -73,6 +73,12 @@ def plan_points(
     return points
 
 
+def _shown(value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:.4g}"
+    return units.UNKNOWN if value is None else printable(str(value), 60)
+
+
 def report(
     title: str,
     params: Sequence[Mapping[str, Any]],
@@ -82,7 +88,7 @@ def report(
     """The settings that all rows share on one line, and a table of the others and `columns`."""
     varying = [name for name in params[0] if any(row[name] != params[0][name] for row in params)]
     fixed = [f"{n}={v}" for n, v in params[0].items() if n not in varying and v is not None]
-    table = {name: [printable(str(row[name]), 60) for row in params] for name in varying}
+    table = {name: [_shown(row[name]) for row in params] for name in varying}
     parts = [
         f"{title}\n{' '.join(fixed)}".strip(),
         tabulate({**table, **columns}, "keys", disable_numparse=True),

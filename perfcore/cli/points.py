@@ -10,6 +10,7 @@ from typing import Any
 
 from perfcore.cli.points_file import read_points_file
 from perfcore.errors import InputError, quoted
+from perfcore.experiments.fractional import Fractional
 from perfcore.experiments.registry import PluginName
 from perfcore.experiments.spec import Experiment, Param, named
 from perfcore.experiments.whole_model import MODEL, model_text
@@ -26,6 +27,10 @@ def _expand(param: Param, text: str) -> Sequence[Any]:
         return [param.parse(model_text(load.from_path(Path(text))))]
     if ":" not in text or not param.is_number:
         return [param.parse(text)]
+    if isinstance(param, Fractional):
+        raise InputError(
+            f"{param.name} takes a list such as 0.5,1,2 and no range, got {quoted(text)}"
+        )
     parts = text.split(":")
     if len(parts) != 3 or not (parts[2].isdecimal() and len(parts[2]) < 20 and int(parts[2]) > 0):
         raise InputError(

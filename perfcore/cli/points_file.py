@@ -7,14 +7,17 @@ from pathlib import Path
 
 from perfcore import files, tabular
 from perfcore.errors import InputError, quoted
+from perfcore.experiments.fractional import Fractional
 from perfcore.experiments.spec import Param
 from perfcore.results.types import Params
 
 _MAX_BYTES = 5_000_000
 
 
-def _plain_number(cell: str) -> str:
+def _plain_number(param: Param, cell: str) -> str:
     """4,096 and 4 096 as 4096, and 4096,0 as 4096.0. 4.000 could be either, so it stays."""
+    if isinstance(param, Fractional):
+        return cell.replace(",", ".")
     if re.fullmatch(r"[1-9]\d{0,2}([,. '_]\d{3})+(\.00?)?", cell) and not re.fullmatch(
         r"\d+\.000", cell
     ):
@@ -42,7 +45,7 @@ def _points(
         if len(points) == most_points:
             raise InputError(f"it has more than the limit of {most_points:,} points")
         points[row.line] = {
-            param.name: _plain_number(cell) if param.is_number else cell
+            param.name: _plain_number(param, cell) if param.is_number else cell
             for param in columns
             for cell in [row.cells.get(param.name, "")]
         }

@@ -45,8 +45,8 @@ def _unsupported(case: Case) -> str | None:
     params, family = case.params, loaded_model(case.params["model"]).family
     if family not in FAMILIES:
         return f"the decoder runs {', '.join(FAMILIES)}, so {family} is predicted only"
-    if params["weights"] == "fp8":
-        return "the decoder has no fp8 weights, so they are predicted only"
+    if params["weights"] in ("fp8", "fp4"):
+        return f"the decoder has no {params['weights']} weights, so they are predicted only"
     model = running_model(params)
     window = min(block.window or params["context"] for block in model.attentions)
     if params["context"] > window:

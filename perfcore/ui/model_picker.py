@@ -12,7 +12,7 @@ import streamlit as st
 from perfcore.errors import PerfcoreError
 from perfcore.experiments.spec import Param, with_labels
 from perfcore.experiments.sweeps import doublings
-from perfcore.llm.configs import hub, load, text
+from perfcore.llm.configs import load, text
 from perfcore.llm.configs.fields import MAX_LAYERS, MAX_SIZE
 from perfcore.llm.configs.loaded import LoadedModel
 from perfcore.ui.frame import uploads
@@ -84,7 +84,7 @@ def _form(
 
 @st.cache_resource(ttl="1h", max_entries=32, show_spinner=False)
 def _public_model(name: str) -> LoadedModel:
-    return load.from_text(hub.fetch_config(name, anonymous=True), name[:_LONGEST_NAME])
+    return replace(load.from_hub(name, anonymous=True), name=name[:_LONGEST_NAME])
 
 
 def _given(way: str) -> Outcome:
@@ -94,7 +94,7 @@ def _given(way: str) -> Outcome:
         area = partial(st.text_area, "config.json")
         _form(way, area, "Read", lambda typed: load.from_text(typed, "pasted config"))
     else:
-        meaning = "Only a public model's config.json is fetched, and none of its code is run."
+        meaning = "Only a public model's config files are fetched, and none of its code is run."
         line = partial(st.text_input, "Hub name", placeholder="owner/name", help=meaning)
         _form(way, line, "Fetch", lambda typed: _public_model(typed.strip()))
     return _outcome(way)

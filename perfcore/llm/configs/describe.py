@@ -75,10 +75,12 @@ def _left_out(config: Config, text: Config) -> list[str]:
 
 def _with_quantization(loaded: LoadedModel, config: Any) -> LoadedModel:
     method = quantization.method_of(config)
-    linears = linears_of(loaded.model, loaded.family) if loaded.model else loaded.linears
+    linears = [*linears_of(loaded.model, loaded.family)] if loaded.model else loaded.linears
     notice = f"The checkpoint is quantized as {quoted(method)}"
     try:
-        packed = quantization.packed_bytes(config, linears)
+        packings = quantization.packings(config, linears)
+        packed = {matrix: packing.matrix_bytes(matrix) for matrix, packing in packings.items()}
+        loaded = replace(loaded, checkpoint=quantization.checkpoint_of(packings, linears))
         notice += ". Its parameters are counted before packing, without scales."
     except InputError as error:
         packed = None

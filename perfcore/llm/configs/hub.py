@@ -1,4 +1,4 @@
-"""One file from the Hugging Face Hub: a model's config.json. This never looks at a local path."""
+"""A model's config.json from the Hugging Face Hub, or a file beside it, and never a local path."""
 
 import re
 import time
@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     import httpx2
 
 TIMEOUT_S = 15.0
+CONFIG = "config.json"
 
 _PART = r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,95}"
 _NAME = re.compile(rf"({_PART}/{_PART})(?:@({_PART}))?")
@@ -26,7 +27,13 @@ def parse_name(text: str) -> tuple[str, str | None] | None:
     return (match[1], match[2]) if match and ".." not in match[0] else None
 
 
-def _refusal(repository: str, status: int, code: str | None, anonymous: bool) -> PerfcoreError:
+class MissingFileError(InputError):
+    """The repository is there, and lacks the file."""
+
+
+def _refusal(
+    repository: str, status: int, file: str, code: str | None, anonymous: bool
+) -> PerfcoreError:
     if anonymous and code == "GatedRepo":
         return InputError(f"{repository} is gated; give its config.json instead")
     if code == "GatedRepo":
@@ -34,8 +41,8 @@ def _refusal(repository: str, status: int, code: str | None, anonymous: bool) ->
             f"{repository} is gated: accept its licence on the Hub and set HF_TOKEN, "
             "or give its config.json instead"
         )
-    if code == "EntryNotFound":
-        return InputError(f"{repository} has no config.json")
+    if code == "EntryNotFound" or (status == 404 and not code and file != CONFIG):
+        return MissingFileError(f"{repository} has no {file}")
     if code == "RevisionNotFound":
         return InputError(f"{repository} has no such revision")
     if anonymous and status in (401, 403, 404):
@@ -66,7 +73,7 @@ def _client() -> "httpx2.Client":
         ) from None
 
 
-def fetch_config(name: str, *, anonymous: bool = False) -> bytes:
+def fetch_config(name: str, file: str = CONFIG, *, anonymous: bool = False) -> bytes:
     """Streamed rather than cached, so that a huge or endless file can be dropped part-way.
 
     A page must be `anonymous`: this machine's token would show its private models to any viewer.
@@ -82,7 +89,7 @@ def fetch_config(name: str, *, anonymous: bool = False) -> bytes:
         raise PerfcoreError(f"cannot fetch {repository} while HF_HUB_OFFLINE is set")
     deadline_s, data = time.monotonic() + TIMEOUT_S, bytearray()
     try:
-        url = hf_hub_url(repository, "config.json", revision=revision)
+        url = hf_hub_url(repository, file, revision=revision)
         # The library's own headers carry telemetry, and cost a second request.
         headers = {"User-Agent": "perfcore", "Accept-Encoding": "identity"}
         if not (anonymous or constants.HF_HUB_DISABLE_IMPLICIT_TOKEN) and (token := get_token()):
@@ -90,11 +97,11 @@ def fetch_config(name: str, *, anonymous: bool = False) -> bytes:
         with _client() as client, client.stream("GET", url, headers=headers) as response:
             if response.status_code != 200:
                 code = response.headers.get("X-Error-Code")
-                raise _refusal(repository, response.status_code, code, anonymous)
+                raise _refusal(repository, response.status_code, file, code, anonymous)
             for chunk in response.iter_bytes():
                 data += chunk
                 if len(data) > MAX_BYTES:
-                    raise InputError(f"{repository}'s config.json is over {MAX_BYTES // 10**6} MB")
+                    raise InputError(f"{repository}'s {file} is over {MAX_BYTES // 10**6} MB")
                 if time.monotonic() > deadline_s:
                     raise httpx2.ReadTimeout("the download is too slow")
     except errors.HFValidationError:

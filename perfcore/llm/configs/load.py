@@ -2,8 +2,8 @@
 
 import difflib
 import tomllib
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
@@ -64,9 +64,26 @@ def from_text(
         return describe(text.parse(data), name, described_only=described_only)
 
 
-def from_hub(name: str) -> LoadedModel:
+def _with_side_file(config: text.Config, read: Callable[[str], text.Config | None]) -> text.Config:
+    """Some tools describe their quantization in a file of its own, which `read` may find."""
+    if not config.get("quantization_config"):
+        for file, method in _QUANTIZATION_FILES.items():
+            if (found := read(file)) and "model_type" not in found:  # which a model's config has
+                return config | {"quantization_config": {"quant_method": method} | found}
+    return config
+
+
+def from_hub(name: str, *, anonymous: bool = False) -> LoadedModel:
     """`owner/name`, `owner/name@revision` or the link to a model's page."""
-    return from_text(hub.fetch_config(name), name.strip())
+
+    def read(file: str) -> text.Config | None:
+        with suppress(hub.MissingFileError):
+            return text.parse(hub.fetch_config(name, file, anonymous=anonymous))
+        return None
+
+    config = _with_side_file(text.parse(hub.fetch_config(name, anonymous=anonymous)), read)
+    with _naming(name.strip()):
+        return describe(config, name.strip())
 
 
 def _parse_file(path: Path, name: str) -> text.Config:
@@ -88,13 +105,13 @@ def from_path(path: Path) -> LoadedModel:
             path = next(filter(Path.exists, files), files[0])
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
-    config = _parse_file(path, name)
-    for file, method in _QUANTIZATION_FILES.items():
+
+    def read(file: str) -> text.Config | None:
         beside = path.with_name(file)
-        wanted = path.name == "config.json" and not config.get("quantization_config")
-        if wanted and beside.is_file():
-            found = _parse_file(beside, str(beside))
-            config["quantization_config"] = {"quant_method": method} | found
+        wanted = path.name == "config.json" and beside.is_file()
+        return _parse_file(beside, str(beside)) if wanted else None
+
+    config = _with_side_file(_parse_file(path, name), read)
     with _naming(name):
         return describe(config, name)
 

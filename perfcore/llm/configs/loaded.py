@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from perfcore.llm.blocks import Matrix
+from perfcore.llm.inference.precision import Checkpoint
 from perfcore.llm.model import Model
 from perfcore.llm.model_memory import Cache
 
@@ -26,3 +27,9 @@ class LoadedModel:
     quantization: str | None = None  # the checkpoint's method
     # The bytes of one copy of each quantized layer, or None if the method is not understood.
     packed_bytes: Mapping[Matrix, int] | None = field(default_factory=dict, hash=False)
+    checkpoint: Checkpoint | None = None  # the same by role, as inference prices it
+
+    @property
+    def weights(self) -> str:
+        """The format that it is served in, unless another is chosen."""
+        return self.checkpoint.weights if self.checkpoint else "bf16"

@@ -1,6 +1,8 @@
 """The bytes in which a quantized checkpoint stores its linear layers, from quantization_config."""
 
-from collections.abc import Callable, Iterable
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,6 +12,7 @@ from perfcore.llm.blocks import Matrix
 from perfcore.llm.configs.fields import Fields
 from perfcore.llm.configs.linears import HEAD, Modules
 from perfcore.llm.configs.text import Config
+from perfcore.llm.inference.precision import Checkpoint, role_of
 
 _SKIP_LISTS = (
     "modules_to_not_convert",
@@ -28,6 +31,13 @@ class Packing:
     block_inputs: int = _WHOLE
     block_outputs: int = 1
     index_bits: int = 0  # per input, to say which group it is in
+    floating: bool = False  # fp8 or fp4, which some cards multiply as they are
+
+    @property
+    def format(self) -> str:
+        """The nearest of those that inference prices."""
+        kind = "fp" if self.floating else "int"
+        return "bf16" if self.bits > 8 else f"{kind}{8 if self.bits > 4 else 4}"
 
     def matrix_bytes(self, matrix: Matrix) -> int:
         """One copy without its bias. Scales of a whole matrix, a few bytes, may be left out."""
@@ -41,16 +51,17 @@ class Packing:
 # None leaves it in 16 bits.
 Rules = list[tuple[Modules | None, Packing | None]]
 
-_PER_TENSOR = Packing(8, 32, block_outputs=_WHOLE)
-_PER_CHANNEL = Packing(8, 32)
-_MXFP4 = Packing(4, 8, 32)
-_NVFP4 = Packing(4, 8, 16)
+_INT8 = Packing(8, 32)
+_PER_TENSOR = Packing(8, 32, block_outputs=_WHOLE, floating=True)
+_PER_CHANNEL = Packing(8, 32, floating=True)
+_MXFP4 = Packing(4, 8, 32, floating=True)
+_NVFP4 = Packing(4, 8, 16, floating=True)
 _MODELOPT = {
     "FP8": _PER_TENSOR,
     "FP8_PER_CHANNEL_PER_TOKEN": _PER_CHANNEL,
-    "FP8_PB_WO": Packing(8, 32, 128, 128),
-    "INT8_SQ": _PER_CHANNEL,
-    "MXFP8": Packing(8, 8, 32),
+    "FP8_PB_WO": Packing(8, 32, 128, 128, floating=True),
+    "INT8_SQ": _INT8,
+    "MXFP8": Packing(8, 8, 32, floating=True),
     "MXFP4": _MXFP4,
     "NVFP4": _NVFP4,
     "NVFP4_AWQ": _NVFP4,
@@ -112,13 +123,13 @@ def _gptq(config: Config) -> Rules:
 def _fp8(config: Config) -> Rules:
     if config.get("weight_block_size") is None:
         return [(None, _PER_TENSOR)]
-    return [(None, Packing(8, 32, *_block(config, "weight_block_size")))]
+    return [(None, Packing(8, 32, *_block(config, "weight_block_size"), floating=True))]
 
 
 def _bitsandbytes(config: Config) -> Rules:
     """Double quantization keeps each scale in a byte, with an fp32 scale for 256 of those."""
     if not (config.get("load_in_4bit") or config.get("_load_in_4bit")):
-        return [(None, _PER_CHANNEL)]
+        return [(None, _INT8)]
     twice = _fields(config).flag("bnb_4bit_use_double_quant")
     return [(None, Packing(4, 8 + 32 / 256 if twice else 32, 64))]
 
@@ -136,12 +147,12 @@ def _scheme(weights: Config, layout: object) -> Packing:
     elif layout in ("int-quantized", "float-quantized", "naive-quantized"):
         bits = max(bits, 8)
     if strategy == "block":
-        return Packing(bits, scale_bits, *_block(weights, "block_structure"))
+        return Packing(bits, scale_bits, *_block(weights, "block_structure"), floating=floating)
     if strategy == "tensor":
-        return Packing(bits, scale_bits, block_outputs=_WHOLE)
+        return Packing(bits, scale_bits, block_outputs=_WHOLE, floating=floating)
     reordered = weights.get("actorder") in ("group", "dynamic", True)
     group = _WHOLE if strategy == "channel" else group
-    return Packing(bits, scale_bits, group, index_bits=32 * reordered)
+    return Packing(bits, scale_bits, group, index_bits=32 * reordered, floating=floating)
 
 
 def _compressed_tensors(config: Config) -> Rules:
@@ -209,8 +220,8 @@ def method_of(config: Any) -> str:
     return named.replace("compressed_", "compressed-") or "unnamed"
 
 
-def packed_bytes(given: Any, linears: Iterable[Matrix]) -> dict[Matrix, int]:
-    """One copy of each layer that is quantized. Raises where the format is not understood."""
+def packings(given: Any, linears: Iterable[Matrix]) -> dict[Matrix, Packing]:
+    """Of each layer that is quantized. Raises where the format is not understood."""
     config, method = _table(given, "quantization_config"), method_of(given)
     if method not in _METHODS:
         raise InputError(f"the methods known here are {', '.join(_METHODS)}")
@@ -223,5 +234,21 @@ def packed_bytes(given: Any, linears: Iterable[Matrix]) -> dict[Matrix, int]:
     for matrix in linears:
         selecting = (rule for names, rule in rules if names is None or matrix.name in names)
         if packing := next(selecting, None):
-            packed[matrix] = packing.matrix_bytes(matrix)
+            packed[matrix] = packing
     return packed
+
+
+def checkpoint_of(packed: Mapping[Matrix, Packing], linears: Iterable[Matrix]) -> Checkpoint | None:
+    """Each role takes the format of most of its weights, and their mean size."""
+    formats: dict[str, Counter[str]] = {}
+    bits: Counter[str] = Counter()
+    for matrix in linears:
+        # Nemotron-H keeps its plain MLPs under `mixer`.
+        role = role_of(re.sub(r"mixer\.(?=up_proj|down_proj)", "mlp.", matrix.name))
+        packing, weights = packed.get(matrix, Packing(16, 0)), matrix.inputs * matrix.outputs
+        formats.setdefault(role, Counter())[packing.format] += weights * matrix.stored
+        bits[role] += 8 * packing.matrix_bytes(matrix) * matrix.stored
+    quantized = sum(formats.values(), Counter[str]())
+    del quantized["bf16"]
+    roles = tuple((r, n.most_common(1)[0][0], bits[r] / n.total()) for r, n in formats.items())
+    return Checkpoint(quantized.most_common(1)[0][0], roles) if quantized else None

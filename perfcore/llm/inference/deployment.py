@@ -1,6 +1,6 @@
 """A model on one card or several, and the time of a pass through it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from perfcore.costmodel.card import Card
@@ -9,9 +9,10 @@ from perfcore.costmodel.kernels import Cost, KernelCall
 from perfcore.costmodel.predict import Prediction, predict
 from perfcore.costmodel.timing.collectives import Link
 from perfcore.errors import InputError
+from perfcore.llm.blocks import Experts
 from perfcore.llm.inference.forward import ForwardPass
 from perfcore.llm.inference.memory import Memory, memory_of
-from perfcore.llm.inference.precision import Precision, precision_on
+from perfcore.llm.inference.precision import Checkpoint, Precision, precision_on
 from perfcore.llm.inference.sharding import shard
 from perfcore.llm.inference.steps import Kernels
 from perfcore.llm.model import Model
@@ -53,16 +54,29 @@ class Deployment:
     weights: str = "bf16"
     cache: str = "bf16"
     ranks: int = 1
+    expert_ranks: int = 1
+    checkpoint: Checkpoint | None = None  # its layout holds while `weights` is its format
 
     @cached_property
     def precision(self) -> Precision:
         units = self.card.sheet.peak_flops_per_s if self.card.sheet else self.card.flops_per_s
-        return precision_on(units, self.weights, self.cache)
+        precision = precision_on(units, self.weights, self.cache)
+        if self.checkpoint and self.checkpoint.weights == self.weights:
+            return replace(precision, checkpoint=self.checkpoint)
+        if self.weights == "fp4" and self.experts:
+            return replace(
+                precision, plain_roles=("logits", "mixer")
+            )  # as such models are published
+        return precision
 
     @cached_property
     def kernels(self) -> Kernels:
         sm_count = self.card.sm_count if self.card.modelled else 0
-        return Kernels(shard(self.model, self.ranks), self.precision, sm_count)
+        part, capability = (
+            shard(self.model, self.ranks, self.expert_ranks),
+            self.card.device.capability,
+        )
+        return Kernels(part, self.precision, sm_count, "engine", capability, self.expert_ranks)
 
     @cached_property
     def memory(self) -> Memory:
@@ -76,12 +90,30 @@ class Deployment:
             raise InputError(f"{self.card.device.name} has no ceiling for {', '.join(missing)}")
         return prediction
 
+    @cached_property
+    def experts(self) -> Experts | None:
+        return next((n.mlp for n in self.model.layers if isinstance(n.mlp, Experts)), None)
+
+    @property
+    def token_bytes(self) -> int:
+        """Of the residual stream."""
+        return self.model.width * self.precision.element_bytes
+
+    @property
+    def has_nvlink(self) -> bool:
+        return bool(self.card.sheet and self.card.sheet.has_nvlink)
+
+    def reductions(self, tokens: int) -> Exchange:
+        """After the embedding and after each block. They also sum the experts of other cards."""
+        state_bytes = tokens * self.token_bytes
+        return ring("all_reduce", state_bytes, self.ranks, 1 + self.kernels.blocks.total())
+
+    def gathering(self, scored_tokens: int) -> Exchange:
+        logit_bytes = scored_tokens * self.model.vocabulary * self.precision.element_bytes
+        return ring("all_gather", logit_bytes, self.ranks)
+
     def exchange(self, forward: ForwardPass) -> Exchange:
-        """An all-reduce after the embedding and after each block, and an all-gather of logits."""
-        state_bytes = forward.tokens * self.model.width * self.precision.element_bytes
-        logit_bytes = forward.scored_tokens * self.model.vocabulary * self.precision.element_bytes
-        reductions = ring("all_reduce", state_bytes, self.ranks, 1 + self.kernels.blocks.total())
-        return reductions + ring("all_gather", logit_bytes, self.ranks)
+        return self.reductions(forward.tokens) + self.gathering(forward.scored_tokens)
 
     def time(self, forward: ForwardPass) -> PassTime:
         """Collectives wait for the kernels before them, and nothing overlaps them."""

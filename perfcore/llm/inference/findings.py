@@ -82,9 +82,10 @@ def misfit(served: StaticBatch) -> Finding | None:
     weights = [name for name in fitting if name.endswith("weights")]
     cures += [name for name in fitting if name not in weights[1:]]
     finding = Finding("The batch", "does not fit").with_detail(
-        "This does not fit: it needs {peak_memory_bytes} on a card of {card_bytes}, and "
-        "{weight_bytes} of that is weights.",
+        "This does not fit, by {shortfall_bytes}: it needs {peak_memory_bytes} on a card of "
+        "{card_bytes}, and {weight_bytes} of that is weights.",
         peak_memory_bytes=served.footprint.total_bytes,
+        shortfall_bytes=served.footprint.total_bytes - memory.capacity_bytes,
         card_bytes=memory.capacity_bytes,
         weight_bytes=memory.weight_bytes,
         cures=cures,

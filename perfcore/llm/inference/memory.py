@@ -66,16 +66,16 @@ class Memory:
 
 
 def weight_bytes(kernels: Kernels) -> int:
-    """Every expert, with scales. Tables, the logits' matrix and norms are not quantized."""
+    """Every expert, with scales. Tables and norms are not quantized."""
     model, precision = kernels.model, kernels.precision
     layer_bytes = sum(
-        layers * matrix.stored * precision.matrix_bytes(matrix)
+        layers * kernels.copies_held(matrix) * precision.matrix_bytes(matrix)
         for block, layers in kernels.blocks.items()
         for matrix in block.matrices
     )
-    head = 0 if model.tied else model.head.parameters_each
-    plain = embedding_parameters(model) + vector_parameters(model) + head
-    return layer_bytes + plain * precision.element_bytes
+    head_bytes = 0 if model.tied else precision.matrix_bytes(model.head)
+    plain = embedding_parameters(model) + vector_parameters(model)
+    return layer_bytes + head_bytes + plain * precision.element_bytes
 
 
 def _live_elements(block: Block) -> int:

@@ -1,11 +1,13 @@
 """Tensor parallelism: the part of a model that each card holds.
 
 Heads, MLP columns and the vocabulary are split. Norms, routers and latent attention's low-rank
-projections and cache are whole on every card. Every expert is split; none is placed on one card.
+projections and cache are whole on every card. Every expert is split too, unless expert
+parallelism deals the experts out to groups of cards, each of which splits only its own.
 """
 
+import math
 from dataclasses import replace
-from functools import cache
+from functools import cache, lru_cache
 
 from perfcore.costmodel.counts.matmul import ceil_div
 from perfcore.errors import InputError
@@ -41,22 +43,26 @@ def _dense(block: Mlp, ranks: int) -> Mlp:
     return replace(block, hidden=ceil_div(block.hidden, ranks))
 
 
-def _mlp(block: Mlp | Experts, ranks: int) -> Mlp | Experts:
+def _mlp(block: Mlp | Experts, ranks: int, expert_ranks: int) -> Mlp | Experts:
     if isinstance(block, Mlp):
         return _dense(block, ranks)
     shared = block.shared and _dense(block.shared, ranks)
-    return replace(block, expert=_dense(block.expert, ranks), shared=shared)
+    return replace(block, expert=_dense(block.expert, ranks // expert_ranks), shared=shared)
 
 
-def shard(model: Model, ranks: int) -> Model:
-    """One card's part, as a model of its own, so that every count applies to it."""
+@lru_cache(maxsize=64)  # a search splits one model for many cards
+def shard(model: Model, ranks: int, expert_ranks: int = 1) -> Model:
+    """One card's part, as a model of its own, so that every count applies to it.
+
+    It lists every expert, as the router scores them all. The card holds 1 in `expert_ranks`.
+    """
     if ranks == 1:
         return model
 
     @cache
     def split(layer: Layer) -> Layer:
         mixer = layer.mixer and _mixer(layer.mixer, ranks)
-        return Layer(mixer, layer.mlp and _mlp(layer.mlp, ranks), layer.norms)
+        return Layer(mixer, layer.mlp and _mlp(layer.mlp, ranks, expert_ranks), layer.norms)
 
     vocabulary = ceil_div(model.vocabulary, ranks)
     return replace(model, vocabulary=vocabulary, layers=tuple(map(split, model.layers)))
@@ -74,3 +80,10 @@ def possible_ranks(model: Model) -> list[int]:
             continue
         possible.append(ranks)
     return possible
+
+
+def possible_expert_ranks(model: Model, ranks: int) -> list[int]:
+    """The numbers of groups that divide both the cards and the experts."""
+    counts = [layer.mlp.count for layer in model.layers if isinstance(layer.mlp, Experts)]
+    common = math.gcd(ranks, *counts) if counts else 1
+    return [groups for groups in range(1, common + 1) if common % groups == 0]

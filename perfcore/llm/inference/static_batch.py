@@ -1,5 +1,6 @@
 """A fixed batch on a deployment: its TTFT, TPOT and memory, and the changes worth comparing."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -45,6 +46,9 @@ class StaticBatch:
         """The same batch on a deployment with those fields changed."""
         return replace(self, deployment=replace(self.deployment, **changed))
 
+    def split(self, ranks: int) -> "StaticBatch":
+        return self.on(ranks=ranks, expert_ranks=math.gcd(ranks, self.deployment.expert_ranks))
+
     @cached_property
     def alternatives(self) -> dict[str, "StaticBatch"]:
         """By the one change to the deployment that makes each, the mildest of a kind first."""
@@ -52,9 +56,10 @@ class StaticBatch:
         found = {} if now.cache == "fp8" else {"an fp8 cache": self.on(cache="fp8")}
         for name, stored in WEIGHT_FORMATS.items():
             narrower = stored.bits < WEIGHT_FORMATS[now.weights].bits
-            if narrower or (name == "fp8" != now.weights and now.precision.has_fp8):
+            native = name != now.weights and now.precision.multiplies(name)
+            if native or (narrower and name != "fp4"):
                 found[f"{name} weights"] = self.on(weights=name)
-        splits = {ranks: self.on(ranks=ranks) for ranks in possible_ranks(now.model)}
+        splits = {ranks: self.split(ranks) for ranks in possible_ranks(now.model)}
         fewer = [ranks for ranks in splits if ranks < now.ranks][-1:]
         more = next(([n] for n, other in splits.items() if n > now.ranks and other.fits), [])
         return found | {units.count(ranks, "card"): splits[ranks] for ranks in fewer + more}

@@ -5,8 +5,9 @@ expand a model here. FLOPs count GEMMs, attention and recurrences only, so the o
 traffic and a launch.
 """
 
+import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
@@ -15,6 +16,7 @@ from perfcore.costmodel.counts.attention_workspace import flash_splits
 from perfcore.costmodel.counts.decode import DecodeShape, decode_attention_cost
 from perfcore.costmodel.counts.matmul import ceil_div
 from perfcore.costmodel.counts.quantized import conversion_call, quantized_linear_cost
+from perfcore.costmodel.counts.sdpa import sdpa_backend
 from perfcore.costmodel.kernels import (
     DecodeAttention,
     Elementwise,
@@ -22,7 +24,7 @@ from perfcore.costmodel.kernels import (
     Gemm,
     KernelCall,
 )
-from perfcore.dtypes import DTYPE_BYTES
+from perfcore.dtypes import DTYPE_BYTES, DTYPES
 from perfcore.kernels.splits import QUERY_BLOCK, decode_splits
 from perfcore.llm.blocks import Attention, Experts, GroupedAttention, Matrix, Mlp, Recurrent
 from perfcore.llm.inference.forward import ForwardPass
@@ -39,6 +41,19 @@ Block = Attention | Recurrent | Mlp | Experts
 #           written to the cache.
 Backend = Literal["engine", "triton", "torch"]
 
+_HOPPER = (9, 0)
+
+
+def busiest_share(picks: float, groups: int, pool: float = math.inf) -> float:
+    """The largest group's share of `picks` that fall at random, drawn from `pool` equal places.
+
+    The largest of n normal deviates lies about 1.3 · √(ln n) − 0.5 deviations above their mean.
+    """
+    if groups == 1:
+        return 1
+    deviation = math.sqrt(max(0, 1 - picks / pool) / (picks * groups))
+    return min(1, 1 / groups + (1.3 * math.sqrt(math.log(groups)) - 0.5) * deviation)
+
 
 @dataclass(frozen=True)
 class Kernels:
@@ -48,6 +63,8 @@ class Kernels:
     precision: Precision
     sm_count: int = 0  # where it is known, decode attention is split to occupy them
     backend: Backend = "engine"
+    capability: tuple[int, int] = _HOPPER  # decides whose attention an engine runs on a prompt
+    expert_ranks: int = 1  # the groups of cards that the experts are dealt out to
 
     @cached_property
     def blocks(self) -> Counter[Block]:
@@ -55,24 +72,50 @@ class Kernels:
         return Counter(block for layer in layers for block in (layer.mixer, layer.mlp) if block)
 
     def steps(self, forward: ForwardPass) -> tuple[KernelCall, ...]:
-        model, stream = self.model, forward.tokens * self.model.width
+        return self.token_steps(forward.tokens) + self.sequence_steps(forward)
+
+    def token_steps(self, tokens: int) -> tuple[KernelCall, ...]:
+        """What treats each token alike, so that prompts and decoding can share one pass."""
+        model, stream = self.model, tokens * self.model.width
         # Of a table, only the rows looked up are read.
-        counts = Counter([self._moving("embedding", stream * (2 + bool(model.learned_positions)))])
-        counts.update(self._norms(stream))
-        for block, layers in self.blocks.items():
-            for step in self._block(block, forward):
-                counts[step] += layers
-        counts.update(self._linear(model.head, forward.scored_tokens))
+        embedding = self._moving("embedding", stream * (2 + bool(model.learned_positions)))
+        ends = {embedding: 1} | self._norms(stream)
+        return self._counted(lambda block: self._token_wise(block, tokens), ends)
+
+    def sequence_steps(self, forward: ForwardPass) -> tuple[KernelCall, ...]:
+        """Attention and recurrences, and the logits at each sequence's end."""
+        model = self.model
         logits = Elementwise("row max", forward.scored_tokens * model.vocabulary, model.vocabulary)
         logit_bytes = logits.elements * self.precision.element_bytes
-        counts[KernelCall("pick the token", 0, logit_bytes, kernel=logits)] = 1
+        ends = [*self._linear(model.head, forward.scored_tokens)]
+        ends.append(KernelCall("pick the token", 0, logit_bytes, kernel=logits))
+        return self._counted(lambda block: self._mixing(block, forward), dict.fromkeys(ends, 1))
+
+    def _counted(
+        self, of_block: Callable[[Block], Iterable[KernelCall]], others: dict[KernelCall, int]
+    ) -> tuple[KernelCall, ...]:
+        counts = Counter(others)
+        for block, layers in self.blocks.items():
+            for step in of_block(block):
+                counts[step] += layers
         return tuple(replace(step, count=count) for step, count in counts.items())
+
+    def copies_held(self, matrix: Matrix) -> int:
+        return ceil_div(matrix.stored, self.expert_ranks)
+
+    def _reached(self, matrix: Matrix, tokens: int) -> tuple[int, float]:
+        """Its rows and the copies that they reach, on the card that the others wait for."""
+        rows, copies = tokens * matrix.used, copies_read(matrix, tokens)
+        if matrix.stored == 1 or self.expert_ranks == 1:
+            return rows, copies
+        copies *= busiest_share(copies, self.expert_ranks, matrix.stored)
+        return math.ceil(rows * busiest_share(rows, self.expert_ranks)), max(1, copies)
 
     def weight_bytes_read(self, forward: ForwardPass) -> float:
         """Of the linear layers: the logits' matrix, and only the experts that the tokens reach."""
         stored_bytes = self.precision.matrix_bytes
         return stored_bytes(self.model.head) + sum(
-            layers * stored_bytes(matrix) * copies_read(matrix, forward.tokens)
+            layers * stored_bytes(matrix) * self._reached(matrix, forward.tokens)[1]
             for block, layers in self.blocks.items()
             for matrix in block.matrices
         )
@@ -117,22 +160,23 @@ class Kernels:
         fused = KernelCall("residual and norm", 0, (4 * stream + width) * size, kernel=kernel)
         return {fused: self._norm_count}
 
-    def _block(self, block: Block, forward: ForwardPass) -> Iterator[KernelCall]:
-        tokens = forward.tokens
+    def _token_wise(self, block: Block, tokens: int) -> Iterator[KernelCall]:
         for matrix in block.matrices:
             yield from self._linear(matrix, tokens)
         if isinstance(block, Mlp):
             yield self._activation("activation", block, tokens)
         elif isinstance(block, Experts):
-            routed = tokens * block.per_token
+            routed = ceil_div(tokens * block.per_token, self.expert_ranks)
             yield self._moving("pick experts", tokens * block.count + 2 * routed)
             yield self._activation("expert activation", block.expert, routed)
             yield self._moving("sum experts", (routed + tokens) * block.expert.width)
             if block.shared:
                 yield self._activation("shared activation", block.shared, tokens)
-        elif isinstance(block, Recurrent):
+
+    def _mixing(self, block: Block, forward: ForwardPass) -> Iterator[KernelCall]:
+        if isinstance(block, Recurrent):
             yield from self._recurrence(block, forward)
-        else:
+        elif isinstance(block, Attention):
             yield from self._attention(block, forward)
 
     def _activation(self, name: str, mlp: Mlp, rows: int) -> KernelCall:
@@ -141,25 +185,23 @@ class Kernels:
     def _linear(self, matrix: Matrix, tokens: int) -> Iterator[KernelCall]:
         """The experts that the tokens reach are read once each, by one grouped GEMM."""
         precision, n, k = self.precision, matrix.outputs, matrix.inputs
-        unit, rows, size = precision.unit(matrix), tokens * matrix.used, precision.element_bytes
+        unit, size = precision.unit(matrix), precision.element_bytes
+        rows, copies = self._reached(matrix, tokens)
         if self.backend == "triton" and (bits := precision.integer_bits(matrix)):
             (step,) = quantized_linear_cost(rows, n, k, unit, bits).kernels
             yield replace(step, name=matrix.name)
             if matrix.bias:
                 yield self._moving("bias", 2 * rows * n)
             return
-        if unit == "fp8":
+        if scaled := unit != precision.dtype:
             distinct = tokens if matrix.name == "expert MLP up" else rows  # one input for them all
-            yield replace(conversion_call(distinct, k, unit), name=f"to fp8 for {matrix.name}")
-        stored_bytes, copies = precision.matrix_bytes(matrix), copies_read(matrix, tokens)
-        traffic_bytes = stored_bytes * copies + rows * (k * DTYPE_BYTES[unit] + n * size)
-        gemm = Gemm(ceil_div(rows, round(copies)), n, k, unit, batch=round(copies))
-        gemm = gemm._replace(vllm=unit == "fp8")
-        if (share := stored_bytes / (n * k * DTYPE_BYTES[unit])) < 1:
-            gemm = gemm._replace(stored_share=share)
-        yield KernelCall(
-            matrix.name, tokens * matrix.flops_per_token, traffic_bytes, unit, kernel=gemm
-        )
+            yield replace(conversion_call(distinct, k, unit), name=f"to {unit} for {matrix.name}")
+        stored_bytes, unit_bytes = precision.matrix_bytes(matrix), DTYPES[unit].bytes
+        traffic_bytes = stored_bytes * copies + rows * (k * unit_bytes + n * size)
+        share = min(1.0, stored_bytes / (n * k * unit_bytes))
+        batch = round(copies)
+        gemm = Gemm(ceil_div(rows, batch), n, k, unit, batch=batch, stored_share=share, vllm=scaled)
+        yield KernelCall(matrix.name, 2 * rows * n * k, traffic_bytes, unit, kernel=gemm)
 
     def _attention(self, block: Attention, forward: ForwardPass) -> Iterator[KernelCall]:
         size, cached = self.precision.element_bytes, block.cache_elements_per_token
@@ -184,20 +226,31 @@ class Kernels:
             return
         token_bytes = (2 * block.heads * rotated + cached) * size + cached_bytes
         yield self._streaming("rotate and store", forward.tokens * token_bytes)
-        yield from self._triton_attention(step, block, forward)
+        yield from self._fused_attention(step, block, forward)
         if not forward.decoding:
             yield self._moving("concatenate heads", 2 * forward.tokens * block.heads * result)
 
-    def _triton_attention(
+    def _prompt_backend(self, block: Attention) -> str:
+        """Our kernel is as fast as the libraries' only on Hopper, and has no latent form."""
+        grouped = isinstance(block, GroupedAttention)
+        if self.backend == "triton" or (grouped and self.capability == _HOPPER):
+            return "triton"
+        head_dim = block.head_dim if isinstance(block, GroupedAttention) else block.value_dim
+        return sdpa_backend(self.capability, self.precision.dtype, head_dim).replace(
+            "math", "efficient"
+        )
+
+    def _fused_attention(
         self, step: KernelCall, block: Attention, forward: ForwardPass
     ) -> Iterator[KernelCall]:
         batch, context = forward.batch, forward.context
         kv_heads = block.kv_heads if isinstance(block, GroupedAttention) else 1
         head_dim = block.flops_per_pair(decoding=forward.decoding) // (4 * block.heads)
         if not forward.decoding:
+            backend = self._prompt_backend(block)
             share = forward.pairs(block.window) / (batch * context * (context + 1) // 2)
             sizes = (batch * block.heads, block.heads // kv_heads, context, head_dim)
-            yield replace(step, kernel=FusedAttention("triton", False, *sizes, True, share))
+            yield replace(step, kernel=FusedAttention(backend, False, *sizes, True, share))
             return
         queries, keys = block.heads * forward.query_len, forward.keys_read(block.window) // batch
         splits = (

@@ -1,11 +1,13 @@
-"""A server with a fixed number of slots, first come first served.
+"""An engine's scheduler, run request by request: a fixed number of slots, first come first served.
 
-A prompt is prefilled alone, stalls the others and yields a token. Each decode step then gives
-every running request one more. Static batching admits requests only into an empty batch; in-flight
-batching admits one whenever a slot is free. Nothing else differs.
+A step gives each decoding request one more token, and fills the rest of its budget with chunks of
+the admitted prompts. A prompt's last chunk yields its first token. Static batching admits requests
+only into an empty batch, and prefills them all before it decodes. In-flight batching admits one
+whenever a slot is free. `steady_state.py` solves the in-flight scheduler for its means.
 """
 
 from bisect import bisect_left
+from collections import deque
 from dataclasses import dataclass
 from heapq import heappop, heappush
 from math import ceil
@@ -16,6 +18,8 @@ from perfcore.llm.serving.step_times import StepTimes
 from perfcore.llm.serving.traffic import Floats, Ints, Requests
 
 POLICIES = ("static", "in-flight")
+MAX_SLOTS = 8192
+STEP_TOKENS = 8192  # a step's budget, which vLLM calls max_num_batched_tokens
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,8 @@ class Run:
     clock_s: Floats  # the moments at which a stretch of decoding began or ended
     clock_steps: Floats  # the decode steps taken by then
     tokens: int  # generated
+    prefill_s: float  # in steps that held a chunk of a prompt
+    delay_s: float  # that the host adds to each first token
 
     @property
     def duration_s(self) -> float:
@@ -46,15 +52,15 @@ class Run:
 
     @property
     def prefill_share(self) -> float:
-        return float((self.first_token_s - self.start_s).sum()) / self.duration_s
+        return self.prefill_s / self.duration_s
 
     @property
     def ttft_s(self) -> Floats:
-        return self.first_token_s - self.requests.arrival_s
+        return self.first_token_s + self.delay_s - self.requests.arrival_s
 
     @property
     def end_to_end_s(self) -> Floats:
-        return self.finish_s - self.requests.arrival_s
+        return self.finish_s + self.delay_s - self.requests.arrival_s
 
     @property
     def tpot_s(self) -> Floats:
@@ -70,16 +76,28 @@ class Run:
 
 def _stretch_s(times: StepTimes, batch: int, context: float, steps: int) -> float:
     """Contexts grow by one a step, so the middle step stands for all."""
-    return steps * times.decode_s(batch, context + (steps - 1) / 2)
+    return steps * times.step_s(batch, context + (steps - 1) / 2)
 
 
 def _steps_until(times: StepTimes, batch: int, context: float, gap_s: float, most: int) -> int:
     """The fewest steps that last `gap_s`, or `most`."""
-    steps = min(most, max(1, ceil(gap_s / times.decode_s(batch, context))))
+    steps = min(most, max(1, ceil(gap_s / times.step_s(batch, context))))
     if steps == 1 or _stretch_s(times, batch, context, steps - 1) < gap_s:
         return steps
     # Later steps are slower than the first, so fewer are enough.
     return bisect_left(range(steps), gap_s, 1, key=lambda n: _stretch_s(times, batch, context, n))
+
+
+def _chunk(prefilling: deque[list[int]], prompts: list[int], room: int) -> tuple[int, float]:
+    """Take up to `room` tokens off the first prompts. Gives how many, and their prompts' length."""
+    taken = lengths = 0
+    for entry in prefilling:
+        part = min(entry[1], room - taken)
+        entry[1] -= part
+        taken, lengths = taken + part, lengths + part * prompts[entry[0]]
+        if taken == room:
+            break
+    return taken, lengths / taken
 
 
 def simulate(requests: Requests, times: StepTimes, slots: int, policy: str) -> Run:
@@ -88,46 +106,51 @@ def simulate(requests: Requests, times: StepTimes, slots: int, policy: str) -> R
     arrival_s = requests.arrival_s.tolist()
     prompts, outputs = requests.prompt_tokens.tolist(), requests.output_tokens.tolist()
     count = len(arrival_s)
-    admitted: list[tuple[int, float, float, int]] = []  # slot, start, first token, step
+    slot: list[int] = []
+    start_s: list[float] = []
+    firsts: list[tuple[float, int]] = []  # each first token's time and step
     finish_s, clock = [0.0] * count, [(0.0, 0)]
     free = list(range(slots))
+    prefilling: deque[list[int]] = deque()  # a request, and the tokens left of its prompt
     running: list[tuple[int, int]] = []  # the step that ends it, and the request
-    now_s, step, tokens, contexts, head = 0.0, 0, 0, 0, 0
+    now_s, prefill_s, step, contexts, head = 0.0, 0.0, 0, 0, 0
 
-    while head < count or running:
-        if not running:
+    while head < count or running or prefilling:
+        if idle := not (running or prefilling):
             now_s = max(now_s, arrival_s[head])
-        if in_flight or not running:
-            closed_s = now_s  # a static batch takes only those that were waiting when it formed
-            while free and head < count and arrival_s[head] <= (now_s if in_flight else closed_s):
-                start_s, now_s = now_s, now_s + times.prefill_s(prompts[head])
-                admitted.append((heappop(free), start_s, now_s, step))
-                tokens += 1
-                if outputs[head] == 1:
-                    finish_s[head] = now_s
-                    heappush(free, admitted[head][0])
-                else:
-                    heappush(running, (step + outputs[head] - 1, head))
-                    contexts += prompts[head] + 1
-                head += 1
-        if not running:
-            continue
-        batch, steps = len(running), running[0][0] - step
-        if in_flight and free and head < count:
-            steps = _steps_until(times, batch, contexts / batch, arrival_s[head] - now_s, steps)
-        clock.append((now_s, step))
-        now_s += _stretch_s(times, batch, contexts / batch, steps)
-        step, tokens, contexts = step + steps, tokens + steps * batch, contexts + steps * batch
-        clock.append((now_s, step))
+        while (in_flight or idle) and free and head < count and arrival_s[head] <= now_s:
+            slot.append(heappop(free))
+            start_s.append(now_s)
+            prefilling.append([head, prompts[head]])
+            head += 1
+        batch = len(running) if not prefilling or (in_flight and times.mixes) else 0
+        context = contexts / batch if batch else 0
+        if prefilling:
+            chunk = _chunk(prefilling, prompts, max(1, STEP_TOKENS - batch))
+            steps, time_s = int(batch > 0), times.step_s(batch, context, *chunk)
+            prefill_s += time_s
+        else:
+            steps = running[0][0] - step
+            if in_flight and free and head < count:
+                steps = _steps_until(times, batch, context, arrival_s[head] - now_s, steps)
+            time_s = _stretch_s(times, batch, context, steps)
+        clock += [(now_s, step), (now_s + time_s, step + steps)]
+        now_s, step, contexts = now_s + time_s, step + steps, contexts + steps * batch
+        while prefilling and not prefilling[0][1]:
+            ready = prefilling.popleft()[0]
+            firsts.append((now_s, step))
+            heappush(running, (step + outputs[ready] - 1, ready))
+            contexts += prompts[ready] + 1
         while running and running[0][0] == step:
             done = heappop(running)[1]
             finish_s[done] = now_s
             contexts -= prompts[done] + outputs[done]
-            heappush(free, admitted[done][0])
+            heappush(free, slot[done])
 
-    slot, starts_s, firsts_s, joined = map(np.array, zip(*admitted, strict=True))
+    first_s, joined = map(np.array, zip(*firsts, strict=True))
     clock_s, clock_steps = np.array(clock).T
-    ends_s = np.array(finish_s)
-    return Run(
-        requests, slots, slot, starts_s, firsts_s, ends_s, joined, clock_s, clock_steps, tokens
-    )
+    tokens = sum(outputs)
+    mean_context = float(requests.prompt_tokens.mean()) + tokens / count / 2
+    delay_s = times.delay_s((tokens - count) / max(step, 1), mean_context)
+    each = np.array(slot), np.array(start_s), first_s, np.array(finish_s), joined
+    return Run(requests, slots, *each, clock_s, clock_steps, tokens, prefill_s, delay_s)

@@ -7,17 +7,39 @@ whole pages, and only in layers without a window. Recurrent state is never share
 
 from collections import Counter
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from perfcore.dtypes import DTYPE_BYTES
+from perfcore.llm.inference.memory import Memory
 from perfcore.llm.model import reach
 from perfcore.llm.model_memory import Cache
-from perfcore.llm.serving.engine import Run
+from perfcore.llm.serving.engine import STEP_TOKENS, Run
 from perfcore.llm.serving.traffic import Floats, Ints
 
 SCHEMES = ("contiguous", "paged", "paged, shared prefix")
 MOMENTS = 200
+PAGE_TOKENS = 16
+CACHE_SHARE = 0.9  # of the memory that the weights and activations leave, as the engines set it
+
+
+class Room(NamedTuple):
+    """One card's paged cache."""
+
+    room_bytes: int
+    request_bytes: int  # that a running request holds on average
+
+    @property
+    def requests(self) -> int:
+        return max(1, self.room_bytes // max(1, self.request_bytes))
+
+
+def room(memory: Memory, prompt: int, output: int, reserves: bool) -> Room:
+    """A running request is on average halfway through its answer, unless all of it is reserved."""
+    tokens = prompt + (output if reserves else output // 2) + PAGE_TOKENS // 2
+    room_bytes = int(CACHE_SHARE * memory.cache_room_bytes(1, STEP_TOKENS))
+    return Room(room_bytes, memory.cache.total_bytes(tokens, 1, memory.cache_dtype))
 
 
 @dataclass(frozen=True)
@@ -55,7 +77,7 @@ def cached_tokens(run: Run, at_s: Floats) -> Ints:
     moment, request = np.nonzero((run.start_s <= at) & (at < run.finish_s))
     steps = np.interp(at_s, run.clock_s, run.clock_steps).astype(np.int64)
     tokens = np.zeros((len(at_s), run.slots), np.int64)
-    grown = steps[moment] - run.joined_step[request]
+    grown = np.maximum(steps[moment] - run.joined_step[request], 0)
     tokens[moment, run.slot[request]] = run.requests.prompt_tokens[request] + grown
     return tokens
 

@@ -9,7 +9,6 @@ from perfcore.llm.serving.engine import Run, simulate
 from perfcore.llm.serving.step_times import StepTimes
 from perfcore.llm.serving.traffic import Floats, Traffic
 
-MAX_SLOTS = 256
 MAX_REQUESTS = 5000
 PERCENTILES = (50, 90, 99)
 WARM_UP_SHARE = 0.1  # of the requests: they meet an empty server, so percentiles leave them out

@@ -5,13 +5,13 @@ Streamlit's own URL binding drops a bad value without a word, and cannot tie a s
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, NoReturn
 
 import streamlit as st
 
 from perfcore.errors import InputError, quoted
+from perfcore.experiments.fractional import Fractional as Fractional
 from perfcore.experiments.spec import Param
 from perfcore.hardware.device import Device
 from perfcore.results.types import Params
@@ -23,24 +23,6 @@ OWN_CHOICE = "own"  # a carried setting's value that means something on one page
 UNFOLD = "unfold"  # the key of the switch that opens every section
 _MOST_SEGMENTS = 5
 _GROUPED = re.compile(r"[1-9][0-9]{0,2}(,[0-9]{3})+")  # as the pages write 17,980
-
-
-@dataclass(frozen=True)
-class Fractional(Param):
-    """A number from `low` to `high` that need not be whole."""
-
-    def parse(self, value: object) -> float:
-        try:
-            if self.low <= (number := float(str(value))) <= self.high:
-                return number
-        except ValueError:
-            pass
-        raise InputError(
-            f"{self.name} must be a number from {self.low} to {self.high}, got {quoted(value)}"
-        )
-
-    def shown(self, value: object) -> str:
-        return f"{float(str(value)):.12g}"
 
 
 def _parsed(param: Param, text: str) -> Any:

@@ -8,7 +8,6 @@ import numpy as np
 
 from perfcore.findings import Finding
 from perfcore.llm.serving.engine import POLICIES, Run
-from perfcore.llm.serving.step_times import PredictedTimes
 from perfcore.ui.charts import plots
 from perfcore.ui.charts.style import BLUE, ORANGE, Axis, Chart
 from perfcore.ui.frame.layout import Metric
@@ -70,7 +69,7 @@ def _finding(static: Mapping[str, Any], in_flight: Mapping[str, Any]) -> Finding
     return Finding("A static batch", "idle slots", static["idle_share"]).with_detail(
         "{subject} waits for its longest answer, which leaves its slots idle for "
         "**{static_share}** of the time. Refilling each slot at once cuts that to "
-        "**{idle_share}**. Prefill, one prompt at a time, then takes {prefill_share} of the run.",
+        "**{idle_share}**. Steps that prefill then take {prefill_share} of the run.",
         static_share=static["idle_share"],
         **in_flight,
     )
@@ -78,7 +77,7 @@ def _finding(static: Mapping[str, Any], in_flight: Mapping[str, Any]) -> Finding
 
 def show(plan: Plan) -> None:
     scene = serving.open_scene(plan, serving.choose_scene(plan, default_slots=8))
-    times = PredictedTimes(scene.deployment)
+    times = scene.times()
     count = _REQUESTS_PER_SLOT * scene.slots
     runs = {policy: scene.server(times, policy).run(count) for policy in POLICIES}
     static, in_flight = (_record(policy, run, runs["static"]) for policy, run in runs.items())
@@ -87,7 +86,9 @@ def show(plan: Plan) -> None:
     plan.page.headline([*rates, gain])
     plan.page.chart(_picture(runs))
     plan.page.takeaway(_finding(static, in_flight).text)
-    setup.show_basis(plan, scene.deployment, f"All {count:,} requests are waiting at the start.")
+    setup.show_basis(
+        plan, scene.deployment, f"All {count:,} requests are waiting at the start.", scene.engine
+    )
     plan.table("Static against in-flight", [static, in_flight])
     plan.table(
         "Simulated requests",

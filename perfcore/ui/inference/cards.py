@@ -141,7 +141,7 @@ def _scaling(options: Mapping[int, StaticBatch]) -> Finding:
 def show_parallel(plan: Plan) -> None:
     chosen, page = setup.choose_batch(plan, link_from_ranks=1), plan.page
     summary.open_view(plan, chosen)
-    options = {ranks: chosen.on(ranks=ranks) for ranks in possible_ranks(chosen.deployment.model)}
+    options = {ranks: chosen.split(ranks) for ranks in possible_ranks(chosen.deployment.model)}
     named = {units.count(ranks, "card"): served for ranks, served in options.items()}
     origin = f"Predicted for each number of {plan.card.device.name}"
     page.chart(_bars(named, "decode", origin))

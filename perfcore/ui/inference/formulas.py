@@ -55,13 +55,15 @@ def of_pass(deployment: Deployment, timed: PassTime) -> list[str]:
 
 def of_batch(served: StaticBatch) -> list[str]:
     deployment, batch, context = served.deployment, served.batch, served.context
-    held = served.footprint
+    held, stored = served.footprint, "as the checkpoint stores them"
+    if not deployment.precision.checkpoint:
+        usual = WEIGHT_FORMATS[deployment.weights].description
+        stored = f"{usual}; tables, logits, routers and norms in 16 bits"
     return [
         *of_pass(deployment, served.prefill),
         *of_pass(deployment, served.decode),
         "# peak memory of one card",
-        f"weights = {WEIGHT_FORMATS[deployment.weights].description}; tables, logits, routers and "
-        f"norms in 16 bits = {units.size(held.weight_bytes)}",
+        f"weights = {stored} = {units.size(held.weight_bytes)}",
         f"cache = batch {batch:,} · {units.size(held.cache_bytes / batch)} for {context:,} tokens "
         f"in {deployment.cache}, windows capped = {units.size(held.cache_bytes)}",
         f"activations = the widest block, on up to {CHUNK_TOKENS:,} tokens at a time, and fp32 "

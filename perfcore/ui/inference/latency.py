@@ -11,7 +11,7 @@ from perfcore.experiments.spec import Param
 from perfcore.findings import Finding
 from perfcore.llm.serving.engine import POLICIES, Run
 from perfcore.llm.serving.server import CURVE_LOADS, MAX_REQUESTS, WARM_UP_SHARE, percentiles_s
-from perfcore.llm.serving.step_times import PredictedTimes, StepTimes
+from perfcore.llm.serving.step_times import StepTimes
 from perfcore.ui.charts import plots
 from perfcore.ui.charts.style import Axis, Chart
 from perfcore.ui.frame.layout import Metric
@@ -25,7 +25,7 @@ _FIELDS = {"first": "ttft", "between": "tpot", "last": "end_to_end"}
 _MEANINGS = {"first": setup.TTFT, "between": setup.TPOT, "last": "From arrival to the last token"}
 _LATENCY = Param("latency", "Latency", "first", "What the percentiles are of", choices=(*_FIELDS,))
 _LEAST_REQUESTS = 1000
-_REQUESTS_PER_SLOT = 20
+_REQUESTS_PER_SLOT, _LEAST_PER_SLOT = 20, 3
 _QUEUE_MOMENTS = 150
 
 Record = dict[str, Any]
@@ -122,8 +122,9 @@ def show(plan: Plan) -> None:
     percent = plan.controls.number(_LOAD, range(10, 131, 10))
     latency = plan.controls.choice(_LATENCY, _LATENCIES)
     scene = serving.open_scene(plan, scene)
-    times = PredictedTimes(scene.deployment)
+    times = scene.times()
     count = min(MAX_REQUESTS, max(_LEAST_REQUESTS, _REQUESTS_PER_SLOT * scene.slots))
+    count = max(count, _LEAST_PER_SLOT * scene.slots)
     capacities, records = _curves(repr(scene), count, scene, times)
     rate_per_s = percent / 100 * capacities["in-flight"]
     runs = {policy: scene.server(times, policy).run(count, rate_per_s) for policy in POLICIES}
@@ -144,7 +145,9 @@ def show(plan: Plan) -> None:
     page, loads = plan.page, [_load(name, rate_per_s, most) for name, most in capacities.items()]
     page.chart(_latency_chart(records, latency, capacities, rate_per_s))
     page.takeaway(*(_finding(load).text for load in loads))
-    setup.show_basis(plan, scene.deployment, f"At each rate, {count:,} requests arrive at random.")
+    setup.show_basis(
+        plan, scene.deployment, f"At each rate, {count:,} requests arrive at random.", scene.engine
+    )
     page.section("The queue over time", lambda: page.chart(_queue_chart(runs, rate_per_s)))
     plan.table("Load and capacity", loads)
     plan.table("Simulated latency", records)
@@ -154,7 +157,8 @@ def show(plan: Plan) -> None:
             "capacity = requests admitted a second from an endless queue = "
             + ", ".join(f"{units.number(most)} {name}" for name, most in capacities.items()),
             f"rate = {percent}% of in-flight capacity = {units.number(rate_per_s)}/s, Poisson",
-            "TTFT = waiting + prefill; TPOT = a request's mean, stalls included",
+            "TTFT = the host + waiting + its prefill steps",
+            "TPOT = a request's mean, stalls included",
             f"percentiles leave out the first {units.percent(WARM_UP_SHARE)} of the requests",
         ]
     )

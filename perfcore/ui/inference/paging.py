@@ -9,7 +9,6 @@ from perfcore.experiments.spec import Param
 from perfcore.findings import Finding
 from perfcore.llm.serving import paging
 from perfcore.llm.serving.paging import SCHEMES, Holding
-from perfcore.llm.serving.step_times import PredictedTimes
 from perfcore.llm.serving.traffic import Floats
 from perfcore.ui.charts import plots
 from perfcore.ui.charts.style import BLUE, GREEN, ORANGE, PURPLE, RED, Axis, Chart
@@ -87,7 +86,7 @@ def show(plan: Plan) -> None:
     traffic = replace(scene.traffic, prefix_tokens=prefix)
     scene = serving.open_scene(plan, replace(scene, traffic=traffic))
     deployment, memory, longest = scene.deployment, scene.deployment.memory, traffic.longest_tokens
-    times = PredictedTimes(deployment)
+    times = scene.times()
     count = max(_LEAST_REQUESTS, _REQUESTS_PER_SLOT * scene.slots)
     run = scene.server(times, "in-flight").run(count)
     at_s = paging.moments_s(run)
@@ -98,11 +97,12 @@ def show(plan: Plan) -> None:
     mean_sequences = float((tokens > 0).sum(axis=1).mean())
     room_bytes = memory.cache_room_bytes(memory.largest_batch(longest), longest)
     reused = paging.reusable_tokens(memory.cache, prefix, page)
-    prefills = (times, times, PredictedTimes(deployment, reused))
+    prompt = prefix + traffic.prompt_tokens
+    prefills = ((times, prompt), (times, prompt), (scene.times(reused), prompt - reused))
     records: list[dict[str, Any]] = [
         _record(scheme, holding, holding.sequences_in(room_bytes, mean_sequences))
-        | {"mean_prefill_s": prefill.prefill_s(prefix + traffic.prompt_tokens)}
-        for (scheme, holding), prefill in zip(held.items(), prefills, strict=True)
+        | {"mean_prefill_s": own.step_s(0, 0, new, new)}
+        for (scheme, holding), (own, new) in zip(held.items(), prefills, strict=True)
     ]
     plan.page.headline([_WASTE.of(r | {"name": r["scheme"].capitalize()}) for r in records])
     plan.page.chart(_waste_chart(held))
@@ -112,7 +112,7 @@ def show(plan: Plan) -> None:
         finding = finding.with_change("skip the shared prefix in each prefill", before_s, after_s)
     plan.page.takeaway(finding.text)
     what = f"Each scheme holds the same {count:,} requests, under in-flight batching."
-    setup.show_basis(plan, deployment, what)
+    setup.show_basis(plan, deployment, what, scene.engine)
     plan.page.section("Cache memory over time", lambda: plan.page.chart(_history_chart(held, at_s)))
     plan.table("Simulated cache memory", records)
     plan.page.formulas(

@@ -10,8 +10,11 @@ from perfcore.experiments.sweeps import doublings
 from perfcore.llm.inference.deployment import Deployment
 from perfcore.llm.inference.findings import misfit
 from perfcore.llm.inference.static_batch import StaticBatch
-from perfcore.llm.serving.server import MAX_SLOTS, Server
-from perfcore.llm.serving.step_times import StepTimes
+from perfcore.llm.serving import paging
+from perfcore.llm.serving.engine import MAX_SLOTS
+from perfcore.llm.serving.overheads import SCHEDULERS
+from perfcore.llm.serving.server import Server
+from perfcore.llm.serving.step_times import PredictedTimes, StepTimes
 from perfcore.llm.serving.traffic import Traffic
 from perfcore.ui.charts.style import BLUE, PURPLE
 from perfcore.ui.inference import setup
@@ -29,6 +32,10 @@ class Scene:
     deployment: Deployment
     traffic: Traffic
     slots: int
+    engine: str
+
+    def times(self, reused_tokens: int = 0) -> PredictedTimes:
+        return PredictedTimes(self.deployment, self.engine, reused_tokens=reused_tokens)
 
     def server(self, times: StepTimes, policy: str) -> Server:
         return Server(self.traffic, times, self.slots, policy)
@@ -38,15 +45,16 @@ class Scene:
         context = prompt + self.traffic.output_tokens / 2
         return [
             f"prefill of a mean prompt, {prompt:,} tokens = "
-            f"{units.duration(times.prefill_s(prompt))}, predicted",
+            f"{units.duration(times.step_s(0, 0, prompt, prompt))}, predicted",
             f"decode step at a context of {context:,.0f} = "
-            f"{units.duration(times.decode_s(1, context))} for one request and "
-            f"{units.duration(times.decode_s(self.slots, context))} for {self.slots}, predicted",
+            f"{units.duration(times.step_s(1, context))} for one request and "
+            f"{units.duration(times.step_s(self.slots, context))} for {self.slots}, predicted",
         ]
 
 
 def choose_scene(plan: Plan, default_slots: int) -> Scene:
-    deployment, controls = setup.choose_deployment(plan), plan.controls
+    engine, controls = setup.choose_engine(plan), plan.controls
+    deployment = setup.choose_deployment(plan, under_engine=True)
     slots = Param("slots", "Slots", default_slots, "The most requests served at once", MAX_SLOTS)
     chosen = controls.number(slots, doublings(1, MAX_SLOTS))
     usual = max(1, min(512, plan.context_limit(MAX_TOKENS) // 8))
@@ -55,11 +63,11 @@ def choose_scene(plan: Plan, default_slots: int) -> Scene:
         Param("output", "Mean answer", max(1, usual // 2), "Tokens", MAX_TOKENS),
     )
     spread, seed = controls.numbers(_SPREAD, SEED)
-    return Scene(deployment, Traffic(prompt, output, spread / 100, seed=seed), chosen)
+    return Scene(deployment, Traffic(prompt, output, spread / 100, seed=seed), chosen, engine)
 
 
 def open_scene(plan: Plan, scene: Scene) -> Scene:
-    """After the last control. No request is ever evicted, so every slot must hold the longest."""
+    """After the last control. There are no more slots than the paged cache holds requests."""
     deployment, longest = scene.deployment, scene.traffic.longest_tokens
     setup.ready(plan, deployment, longest, "simulated")
     if problem := misfit(StaticBatch(deployment, 1, longest)):
@@ -67,12 +75,13 @@ def open_scene(plan: Plan, scene: Scene) -> Scene:
             f"Nothing can be served, since one request may reach {longest:,} tokens. {problem.text}"
         )
         st.stop()
-    if deployment.memory.fits(scene.slots, longest):
+    traffic, reserves = scene.traffic, SCHEDULERS[scene.engine].reserves
+    lengths = traffic.prefix_tokens + traffic.prompt_tokens, traffic.output_tokens
+    if (slots := paging.room(deployment.memory, *lengths, reserves).requests) >= scene.slots:
         return scene
-    slots = deployment.memory.largest_batch(longest)
     st.warning(
-        f"Memory holds only {units.count(slots, 'request')} of the longest size, {longest:,} "
-        f"tokens, so the simulation has {units.count(slots, 'slot')} instead of {scene.slots}."
+        f"The cache holds only {units.count(slots, 'request')} of the mean size, so the simulation "
+        f"has {units.count(slots, 'slot')} instead of {scene.slots}."
     )
     plan.controls.values["slots"] = slots  # so that exports say what was simulated
     return replace(scene, slots=slots)

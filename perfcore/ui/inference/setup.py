@@ -1,16 +1,19 @@
 """The controls that every view has: precision, cards and the link between them."""
 
+from dataclasses import replace
+
 import streamlit as st
 
-from perfcore.costmodel.timing.collectives import usual_link
 from perfcore.errors import InputError
+from perfcore.experiments import serving_settings as params
 from perfcore.experiments.spec import Param
 from perfcore.experiments.sweeps import doublings
 from perfcore.llm.configs.fields import MAX_CONTEXT
 from perfcore.llm.inference.deployment import Deployment
-from perfcore.llm.inference.precision import CACHE_DTYPES, WEIGHT_FORMATS
-from perfcore.llm.inference.sharding import MAX_RANKS, possible_ranks
+from perfcore.llm.inference.sharding import possible_expert_ranks, possible_ranks
 from perfcore.llm.inference.static_batch import StaticBatch
+from perfcore.llm.serving.overheads import SCHEDULERS
+from perfcore.llm.serving.plan import link_of, require_parallel, usual_cache
 from perfcore.ui import link_settings
 from perfcore.ui.frame.messages import as_text
 from perfcore.ui.model_plan import Plan
@@ -18,31 +21,39 @@ from perfcore.ui.model_plan import Plan
 TTFT = "Time to first token: until a prompt, or a static batch of them, has been prefilled"
 TPOT = "Time per output token: the mean time from one token of an answer to the next"
 
-_WEIGHTS = Param(
-    "weights",
-    "Weights",
-    "bf16",
-    "\n".join(f"- **{name}**: {form.description}" for name, form in WEIGHT_FORMATS.items()),
-    choices=(*WEIGHT_FORMATS,),
-)
-_CACHE = Param("cache", "KV cache", "bf16", "How keys and values are stored", choices=CACHE_DTYPES)
-_CARDS = Param("cards", "Cards", 1, "Cards that split each layer: tensor parallelism", MAX_RANKS)
+_CARDS = replace(params.TP, name="cards")
 _BATCH = Param("batch", "Batch", 8, "Sequences served together", 65_536)
 
 
-def choose_deployment(plan: Plan, *, link_from_ranks: int | None = 2) -> Deployment:
-    """The link can be set from `link_from_ranks` cards on or, with None, not at all."""
-    model, controls = plan.layers(), plan.controls
-    weights, cache = controls.choice(_WEIGHTS), controls.choice(_CACHE)
+def choose_engine(plan: Plan) -> str:
+    return plan.controls.choice(params.ENGINE, params.ENGINE.choice_labels)
+
+
+def choose_deployment(
+    plan: Plan, *, link_from_ranks: int | None = 2, under_engine: bool = False
+) -> Deployment:
+    """The link can be set from `link_from_ranks` cards on or, with None, not at all.
+
+    `under_engine`, the cache starts as `perfcore infer` has it.
+    """
+    model, controls, loaded = plan.layers(), plan.controls, plan.loaded
+    assert loaded is not None, "its layers have been found"
+    weights = controls.choice(replace(params.WEIGHTS, default=loaded.weights))
+    usual = usual_cache(plan.card, weights) if under_engine else params.CACHE.default
+    cache = controls.choice(replace(params.CACHE, default=usual))
     possible = possible_ranks(model)
-    ranks = controls.number(_CARDS, possible)
+    ranks, groups = controls.number(_CARDS, possible), 1
     if ranks not in possible:
         choices = ", ".join(map(str, possible))
         raise InputError(f"This model's heads do not divide among {ranks} cards; choose {choices}")
-    link = usual_link(plan.card.sheet)
+    if (possible := possible_expert_ranks(model, ranks))[1:]:
+        groups = controls.number(params.EP, possible)
+        require_parallel(model, ranks, groups)
+    link = link_of(plan.card.sheet)
     if link_from_ranks is not None and ranks >= link_from_ranks:
-        link = link_settings.choose(controls, plan.card, "all_reduce", ranks)
-    return Deployment(model, plan.card, link, weights, cache, ranks)
+        own = link_settings.choose(controls, plan.card, "all_reduce", ranks)
+        link = own if own.own_bytes_per_s or own.own_hop_s is not None else link
+    return Deployment(model, plan.card, link, weights, cache, ranks, groups, loaded.checkpoint)
 
 
 def context_stops(plan: Plan) -> list[int]:
@@ -61,6 +72,8 @@ def choose_batch(plan: Plan, *, link_from_ranks: int | None = 2) -> StaticBatch:
 def ready(plan: Plan, deployment: Deployment, context: int, kind: str = "predicted") -> None:
     """After the last control: the model's line, and whatever stands in for what was asked."""
     plan.ready(deployment.ranks, context, kind)
+    if plan.loaded and plan.loaded.packed_bytes is None:
+        st.warning(f"The checkpoint's format is not known, so {deployment.weights} stands in.")
     for clause in deployment.precision.substitutions:
         st.warning(f"{as_text(plan.card.device.name)} {clause}.")
 
@@ -70,8 +83,11 @@ def link_basis(deployment: Deployment) -> str:
     return f"Tensor parallelism is predicted only, {link}."
 
 
-def show_basis(plan: Plan, deployment: Deployment, what: str = "") -> None:
-    text = f"{what} {plan.basis} They are for fused kernels in a CUDA graph, with no host time."
+def show_basis(plan: Plan, deployment: Deployment, what: str = "", engine: str = "") -> None:
+    """`engine` names the one whose overheads are added."""
+    how = "are for fused kernels in a CUDA graph, with no host time"
+    how = f"include {SCHEDULERS[engine].label}'s overheads" if engine else how
+    text = f"{what} {plan.basis} They {how}."
     if deployment.ranks > 1:
         text += f" Work and memory are per card. {link_basis(deployment)}"
     st.caption(text)

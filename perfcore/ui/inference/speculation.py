@@ -47,6 +47,9 @@ def _presets() -> dict[str, tuple[Model, int]]:
     return {one.name: (one.model, active_parameters(one.model)) for one in loaded if one.model}
 
 
+_ANOTHER: dict[str, Any] = {"expert_ranks": 1, "checkpoint": None}  # what is the target's alone
+
+
 def _choose_draft(plan: Plan, target: Deployment) -> Deployment:
     """A far smaller preset with the same size of vocabulary, or a few of the model's own layers."""
     model, size = target.model, active_parameters(target.model)
@@ -64,7 +67,7 @@ def _choose_draft(plan: Plan, target: Deployment) -> Deployment:
     )
     param = Param("draft", "Draft model", next(iter(drafts)), meaning, choices=(*drafts,))
     name = plan.controls.choice(param, {_OWN: f"{depth} of its layers"}, menu=True)
-    return replace(target, model=drafts[name])
+    return replace(target, model=drafts[name], **({} if name == _OWN else _ANOTHER))
 
 
 def _speedups(rounds: list[Round], percent: int, seed: int) -> list[float]:
