@@ -5,7 +5,8 @@ import shutil
 import pytest
 import torch
 from cuda_on_host import OnHost
-from helpers import point
+from helpers import point, settle
+from page_helpers import press, visit
 
 from perfcore import sources
 from perfcore.experiments.matmul import LADDER, PLAN_VARIANTS
@@ -44,6 +45,12 @@ def test_a_gain_never_divides_a_measurement_by_a_prediction():
     first, second = ladder.steps(rows, "recorded")
     assert first[1:] == (3, "recorded")
     assert second[1:] == (rows[1].predicted_s / rows[2].predicted_s, "predicted")
+
+
+def test_the_pages_button_measures_every_step(pretend):
+    source = pretend().source
+    press(settle(visit("matmul", start=512, stop=512, size=512)), "Measure the ladder")
+    assert {each.variant for each in source.measurements("matmul").values()} == {"torch", *LADDER}
 
 
 def test_a_split_holds_its_partial_sums_in_memory():

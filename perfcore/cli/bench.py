@@ -32,12 +32,12 @@ def _target(record: _Record) -> str:
 
 def _group_table(name: str, records: Sequence[_Record]) -> str:
     """One line for each case, with every peer's time and every pairing's ratio."""
+    records = [record for record in records if record["peer"] != benchmark.FASTEST]
     given = [case["params"] for case in records[0]["cases"]]
     table = {key: [str(case[key]) for case in given] for key in given[0]}
     table = {key: values for key, values in table.items() if len(set(values)) > 1}
     for record in records:
         table[record["peer"]] = [units.duration(case["peer_s"]) for case in record["cases"]]
-    table.pop(benchmark.FASTEST, None)
     for record in records:
         ratios = [_times(case["speedup"]) for case in record["cases"]]
         table[f"{record['ours']}\nto {record['peer']}"] = ratios
