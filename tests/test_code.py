@@ -194,7 +194,7 @@ def test_run_on_the_cpu(codes, capsys, tmp_path):
     given = ["run", "fusion", "elements=4096", "--variants", "eager,triton", "--device", "cpu"]
     found = codes(*given, "--out", tmp_path / "run.json")
     assert "torch.tanh" in found["eager"]["source"] and found["eager"]["ptx"] is None
-    assert [found["triton"][name] for name in ("source", "generated", "ptx")] == [None] * 3
+    assert "tl.load" in found["triton"]["source"] and found["triton"]["ptx"] is None
     assert main(["compare", *[str(tmp_path / "run.json")] * 2]) == 0
     assert main([*given, "--code"]) == 0 and "torch.tanh" in capsys.readouterr().out
     assert main(["predict", "matmul", "m=1:300:1", "--code"]) == 2

@@ -1,5 +1,6 @@
 """`--code`: each row's source and kernels, as JSON or as text."""
 
+import re
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -39,19 +40,26 @@ def record(row: Row, code: Code) -> dict[str, Any]:
 
 
 def _prose(text: str, margin: str = "") -> str:
-    return fill(text.replace("**", ""), _WIDTH, initial_indent=margin, subsequent_indent=margin)
+    return fill(
+        re.sub(r"\*\*|`", "", text), _WIDTH, initial_indent=margin, subsequent_indent=margin
+    )
 
 
 def _described(row: Row, code: Code, title: str, shown: set[str]) -> str:
     device = row.case.device
-    said = [words(findings.launches(code)), findings.why_no_listing(code, device), *code.notes]
+    why = findings.why_no_listing(code, device) * (row.status != "unsupported")
+    said = [words(findings.launches(code)), why, *code.notes]
     parts = [f"── {title} ".ljust(_WIDTH, "─"), _prose(" ".join(filter(None, said)))]
     for kernel in code.kernels:
         residence = findings.residence(kernel, device, row.experiment.sm_count(row.case))
         listings = {"PTX": kernel.ptx, "SASS": kernel.sass}
         lines = [f"{residence.text} {kernel.note}"]
-        lines += [f"{name}: {findings.instructions(t)}" for name, t in listings.items() if t]
-        name = units.clipped(kernel.name, _LONGEST_NAME) + f" ×{kernel.launches}" * (
+        lines += [
+            f"{name}: {', '.join(findings.instructions(t).values())}"
+            for name, t in listings.items()
+            if t
+        ]
+        name = units.clipped(kernel.label, _LONGEST_NAME) + f" ×{kernel.launches}" * (
             kernel.launches > 1
         )
         parts.append("\n".join([name, *(_prose(line, "  ") for line in lines)]))
@@ -61,7 +69,7 @@ def _described(row: Row, code: Code, title: str, shown: set[str]) -> str:
         elif text:
             shown.add(text)
             parts.append(f"{heading}:\n\n{indent(text, '    ')}")
-    if code.source and code.why_no_script:
+    if code.source and code.why_no_script and row.status != "unsupported":
         parts.append(_prose(f"There is no script: {code.why_no_script}."))
     return "\n\n".join(filter(None, parts))
 
@@ -73,7 +81,7 @@ def sections(rows: Sequence[Row], codes: Sequence[Code]) -> Iterator[str]:
         params = row.case.params.items()
         varying = [(n, v) for n, v in params if any(r.case.params.get(n) != v for r in rows)]
         title = " ".join([row.variant, *(f"{n}={printable(v, 60)}" for n, v in varying)])
-        if row.status != "unsupported":
+        if code.source or row.status != "unsupported":
             yield without_controls(_described(row, code, title, shown))
     if any(code.script or code.kernels for code in codes):
         yield "With --json, each row's `code` also holds its PTX, its SASS and a standalone script."

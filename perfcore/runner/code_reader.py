@@ -3,12 +3,14 @@
 import threading
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
 
 from perfcore.analysis.code import profiled
 from perfcore.analysis.code.listing import Code, Kernel
 from perfcore.analysis.rows import Row
 from perfcore.errors import PerfcoreError
 from perfcore.experiments import registry
+from perfcore.hardware import catalogue
 from perfcore.processes import time_limits
 from perfcore.processes.child import Child, ChildDiedError
 
@@ -67,10 +69,24 @@ def forget(future: "Future[Code]") -> None:
             del _known[key]
 
 
+def _unsupported(row: Row) -> Code:
+    """On a CPU, a variant that needs a GPU still has a source."""
+    code = Code(why_no_script=row.reason, notes=[f"It does not run: {row.reason}."])
+    card = catalogue.by_key(catalogue.DEFAULT_GPU)
+    case = row.case._replace(device=card.as_device())
+    if not (row.case.device.is_gpu or row.experiment.why_unsupported(case)):
+        code.excerpts = read(replace(row, case=case, status="ok", profile=None)).excerpts
+        code.notes += [
+            f"This source is what would run on {card.label}, and `perfcore predict --gpu "
+            f"{card.key} --code` also compiles it."
+        ]
+    return code
+
+
 def read(row: Row) -> Code:
     """Waits for it. A failure is one of its notes."""
     if row.status == "unsupported":
-        return Code(why_no_script=row.reason, notes=[f"It does not run: {row.reason}."])
+        return _unsupported(row)
     future = request(row)
     assert future
     try:

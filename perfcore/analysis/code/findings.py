@@ -1,5 +1,6 @@
 """What a variant's code says about its speed, and what cannot be shown of it."""
 
+from perfcore import units
 from perfcore.analysis.code.instructions import counted
 from perfcore.analysis.code.listing import LIBRARY, Code, Kernel
 from perfcore.costmodel.occupancy import SM_LIMITS
@@ -23,18 +24,14 @@ def launches(code: Code) -> Finding | None:
         origins = [*dict.fromkeys(k.origin for k in code.kernels if k.origin != LIBRARY)]
         said = "One call launches {own:kernel}, from {origins}."
         finding = finding.with_detail(said, own=own, origins=origins)
+    elif code.generated:
+        finding = finding.with_detail("One call runs the code that torch.compile generated.")
     if calls:
         commonest = sorted(code.operators.items(), key=lambda item: -item[1])
-        names = [f"{name} ×{count}" if count > 1 else name for name, count in commonest]
+        names = [f"`{name.removeprefix('aten::')}`" + f" ×{n}" * (n > 1) for name, n in commonest]
         if len(names) > _MOST_OPERATORS:
             names[_MOST_OPERATORS - 1 :] = [f"{len(names) - _MOST_OPERATORS + 1} others"]
-        lead = (
-            "It also runs"
-            if own
-            else "Beside its generated code, one call runs"
-            if code.generated
-            else "One call runs"
-        )
+        lead = "It also runs" if own or code.generated else "One call runs"
         said = f"{lead} {{calls:PyTorch operator}}: {{names}}."
         finding = finding.with_detail(said, calls=calls, names=names)
     return finding if finding.detail else None
@@ -60,21 +57,21 @@ def residence(kernel: Kernel, device: Device, sm_count: int) -> Finding:
     finding, resident = Finding(kernel.name, "occupancy"), kernel.occupancy(device)
     finding = finding.with_detail("The grid is {blocks:block}.", blocks=kernel.blocks)
     if resident is None:
-        unknown = "Its registers and shared memory were not recorded"
+        unknown = "Its profile lacks the registers and shared memory"
         if device.capability not in SM_LIMITS:
-            unknown = "The limits of this architecture's SMs are not known"
-        return finding.with_detail(f"{unknown}, so neither is its occupancy.")
+            unknown = "There is no table of this architecture's limits"
+        return finding.with_detail(f"{unknown}, so its occupancy is not known.")
     limits = [_LIMITS[name] for name in resident.limited_by]
     if (waves := resident.waves(kernel.blocks, sm_count)) is None:
         return finding.with_detail("One block needs more {limits} than an SM has.", limits=limits)
     finding = finding.with_detail(
-        "A block has {threads:thread} with {registers:register} each, and {shared:,} bytes of "
+        "A block has {threads:thread} with {registers:register} each, and {shared} "
         "shared memory. An SM holds {resident:block} at once, limited by {limits}: "
         "**{occupancy_share} occupancy**, or {warps} of its {most_warps} warps. "
         "On {sms} SMs the grid is **{waves:,.2f} waves**.",
         threads=kernel.threads,
         registers=kernel.registers,
-        shared=kernel.shared_bytes,
+        shared=f"{kernel.shared_bytes:,} bytes of" if kernel.shared_bytes else "no",
         resident=resident.blocks_per_sm,
         limits=limits,
         occupancy_share=resident.share,
@@ -85,15 +82,22 @@ def residence(kernel: Kernel, device: Device, sm_count: int) -> Finding:
     )
     if kernel.blocks < sm_count:
         finding = finding.with_detail("It leaves {idle:SM} idle.", idle=sm_count - kernel.blocks)
+    elif kernel.blocks == sm_count:
+        said = "That is a block for each SM: a persistent kernel loops over its tiles in one wave."
+        finding = finding.with_detail(said)
     if kernel.spill_bytes:
-        said = "Each thread keeps {spilled:,} bytes in local memory, where registers spill."
+        said = "Each thread keeps {spilled:,} bytes in local memory: spilled registers, or arrays."
         finding = finding.with_detail(said, spilled=kernel.spill_bytes)
     return finding
 
 
-def instructions(listing: str) -> str:
-    counts = counted(listing)
-    kinds = ", ".join(
-        f"{count:,} {kind}" for kind, count in counts.items() if count and kind != "all"
-    )
-    return f"{counts['all']:,} instructions" + (f": {kinds}" if kinds else "")
+def instructions(listing: str) -> dict[str, str]:
+    """Each kind that it has in words, after "all"."""
+    nouns = {"all": "instruction", "tensor core": "tensor-core instruction"}
+    nouns["local memory"] = "local load or store"
+    plurals = {"local memory": "local loads and stores"}
+    return {
+        kind: units.count(count, nouns.get(kind, kind), plurals.get(kind, ""))
+        for kind, count in counted(listing).items()
+        if count
+    }

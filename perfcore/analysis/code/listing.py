@@ -9,6 +9,7 @@ from perfcore.analysis.code.instructions import counted
 from perfcore.costmodel.occupancy import Occupancy, occupancy
 from perfcore.experiments.timed_code import Excerpt
 from perfcore.hardware.device import Device
+from perfcore.traces.names import short_name
 
 TRITON, CUDA, INDUCTOR, LIBRARY = "Triton", "CUDA C++", "torch.compile", "library"
 Grids = dict[str, tuple[int, ...]]  # by a kernel's name, where a profile has it
@@ -39,6 +40,10 @@ class Kernel:
     sass: str | None = None
     note: str = ""
     launches: int = 1  # in one call
+
+    @property
+    def label(self) -> str:
+        return short_name(self.name) if self.origin == LIBRARY else self.name
 
     @property
     def blocks(self) -> int:

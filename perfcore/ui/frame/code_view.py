@@ -12,6 +12,7 @@ from perfcore.analysis.code.listing import LIBRARY, Code, Kernel
 from perfcore.analysis.rows import Row
 from perfcore.costmodel.counts.matmul import ceil_div
 from perfcore.findings import words
+from perfcore.plugins.outline import knows_bytes
 from perfcore.runner import code_reader
 from perfcore.ui.charts import plots
 from perfcore.ui.charts.style import BLUE, GOLD, GREEN, GREY, ORANGE, PURPLE, RED, TEAL, Axis
@@ -28,7 +29,7 @@ _ROOMS = {"limit": PURPLE, "has room": GREY}
 _MOST_WAVES = 8
 _MOST_LINES = 6000
 _TALLEST_LINES, _HEIGHT = 24, 520
-_LONGEST_NAME = 70
+_LONGEST_NAME = 52
 _LISTING = f"max-height:{_HEIGHT}px;overflow:auto;font-size:0.78rem;line-height:1.35;tab-size:2"
 
 
@@ -37,8 +38,20 @@ def _name(row: Row) -> str:
     return str(row.case.params["phase"] if row.experiment.name == "generate" else row.variant)
 
 
+def _outcome(row: Row) -> str:
+    """Its bytes and its time, which the code beneath explains."""
+    if not (time_s := row.time_s or row.predicted_s):
+        return ""
+    how = "predicted" if not row.time_s else "recorded" if row.source == "recorded" else "measured"
+    moved = ""
+    if row.experiment.on_roofline and knows_bytes(row):
+        moved = f" moves {units.size(row.cost.traffic_bytes)} by our count, and"
+    return f"It{moved} takes **{units.duration(time_s)}** ({how})."
+
+
 def _text(text: str, language: str = "python") -> None:
-    st.code(text, language, height=_HEIGHT if text.count("\n") > _TALLEST_LINES else "content")
+    is_long = text.count("\n") > _TALLEST_LINES
+    st.code(text, language, wrap_lines=True, height=_HEIGHT if is_long else "content")
 
 
 def _source(page: Page, row: Row, code: Code, side: int) -> None:
@@ -55,7 +68,7 @@ def _generated(page: Page, row: Row, code: Code, side: int) -> None:
 
 
 def _chosen(kernels: Sequence[Kernel], side: int) -> Kernel:
-    names = [f"{units.clipped(k.name, _LONGEST_NAME)}, grid {k.blocks:,}" for k in kernels]
+    names = [f"{units.clipped(k.label, _LONGEST_NAME)}, grid {k.blocks:,}" for k in kernels]
     if len(kernels) == 1:
         st.text(names[0])
         return kernels[0]
@@ -81,13 +94,9 @@ def _listing(language: str) -> Callable[[Page, Row, Code, int], None]:
             st.caption(as_text(kernel.note))
         if not (text := getattr(kernel, language)):
             return
-        counts, lines = instructions.counted(text), instructions.marked(text)
-        key = (
-            _tinted(f"\N{NO-BREAK SPACE}{counts[k]:,} {k} ".replace(" ", "\xa0"), k)
-            for k in _KINDS
-            if counts[k]
-        )
-        st.html(f"{counts['all']:,} instructions, with a loop's counted once: {' '.join(key)}")
+        counts, lines = findings.instructions(text), instructions.marked(text)
+        key = [_tinted(n.replace(" ", "\N{NO-BREAK SPACE}"), kind) for kind, n in counts.items()]
+        st.html(f"{', '.join(key)}. Those in a loop count once.")
         with st.container(horizontal=True, vertical_alignment="center"):
             only = st.toggle("Only the marked lines", key=f"code marked {side}")
             name = f"{row.variant}.{language}"
@@ -129,6 +138,8 @@ def _occupancy(page: Page, row: Row, code: Code, side: int) -> None:
         return
     marks = []
     for name, blocks in resident.allowed.items():
+        if name == "shared memory" and not kernel.shared_bytes:
+            continue
         room = "limit" if name in resident.limited_by else "has room"
         marks += [plots.span(room, name, 0, blocks, f"{name}: room for {blocks:,}")]
         marks += [plots.label(blocks, name, f"{blocks:,}")]
@@ -168,13 +179,13 @@ def _record(row: Row, kernel: Kernel) -> dict[str, Any]:
     counts = known["sass_instructions"] or {}
     return {
         "variant": _name(row),
-        "kernel": units.clipped(kernel.name, _LONGEST_NAME),
+        "kernel": units.clipped(kernel.label, _LONGEST_NAME),
         "launches": kernel.launches,
         "grid": " × ".join(f"{size:,}" for size in kernel.grid if size > 1) or "1",
         "threads": kernel.threads,
         "registers": kernel.registers,
-        "bytes spilled": kernel.spill_bytes,
-        "bytes shared": kernel.shared_bytes,
+        "spilled (B)": kernel.spill_bytes,
+        "shared (B)": kernel.shared_bytes,
         "occupancy_share": known["occupancy_share"],
         "limited_by": ", ".join(known["limited_by"] or ()) or None,
         "waves": known["waves"] and round(known["waves"], 2),
@@ -182,10 +193,14 @@ def _record(row: Row, kernel: Kernel) -> dict[str, Any]:
     }
 
 
-def _pair(rows: Sequence[Row]) -> list[Row]:
-    """At first, the first variant beside our Triton kernel, or else beside the last."""
+def _pair(rows: Sequence[Row], view: str) -> list[Row]:
+    """At first, the first or the compiled variant, beside our Triton kernel or else the last."""
     by_name = {_name(row): row for row in rows}
     names = [*by_name]
+    compiled = [
+        n for n in names if "torch.compile" in rows[0].experiment.variant(by_name[n].variant).help
+    ]
+    first = compiled[0] if compiled and view == "torch.compile" else names[0]
     second = next((name for name in names[1:] if name.startswith("triton")), names[-1])
     return [
         by_name[
@@ -193,11 +208,11 @@ def _pair(rows: Sequence[Row]) -> list[Row]:
                 "Variant",
                 names,
                 names.index(usual),
-                key=f"code {side} {names}",
+                key=f"code {side} {usual} {names}",
                 label_visibility="collapsed",
             )
         ]
-        for side, (column, usual) in enumerate(zip(st.columns(2), (names[0], second), strict=True))
+        for side, (column, usual) in enumerate(zip(st.columns(2), (first, second), strict=True))
     ]
 
 
@@ -210,7 +225,7 @@ def _draw(page: Page, rows: Sequence[Row], view: str, jobs: Jobs | None) -> None
                 st.caption("Reading the code…" if future else "It is read once the timing is over.")
                 continue
             code = code_reader.read(row)
-            st.markdown(as_text(words(findings.launches(code))))
+            st.markdown(f"{words(findings.launches(code))} {_outcome(row)}")
             for note in code.notes:
                 st.caption(as_text(note))
             _VIEWS[view](page, row, code, side)
@@ -223,7 +238,7 @@ def _draw(page: Page, rows: Sequence[Row], view: str, jobs: Jobs | None) -> None
                     st.rerun()
     if records:
         origin = Origin("computed", f"Computed for {rows[0].case.device.name}", page.origin.record)
-        page.table("Kernels", records, origin=origin)
+        page.table("Kernels", records, {"occupancy share (%)": "occupancy (%)"}, origin=origin)
 
 
 def show(page: Page, focus: Sequence[Row], jobs: Jobs | None = None) -> None:
@@ -234,8 +249,9 @@ def show(page: Page, focus: Sequence[Row], jobs: Jobs | None = None) -> None:
     if state.get(UNFOLD) and not state.get("code asked"):
         st.button("Read the code", on_click=state.update, args=({"code asked": True},))
         return
+    st.html("<style>[class*=st-key-section-Code] code { font-size: 0.78rem; }</style>")
     view = widgets.pick("Show", [*_VIEWS], "code view")
-    rows = list({_name(row): row for row in (_pair(rows) if rows[1:] else rows)}.values())
+    rows = list({_name(row): row for row in (_pair(rows, view) if rows[1:] else rows)}.values())
     # A compiler beside the timer would slow the launches that are being timed.
     asked = [code_reader.request(row, start=not (jobs and jobs.running)) for row in rows]
     for earlier in state.get("code requests", ()):
