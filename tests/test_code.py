@@ -357,7 +357,12 @@ def test_the_section_reads_only_on_request(monkeypatch):
     for future in app.session_state["code requests"]:
         future.result()
     assert ["torch.tanh" in block.value for block in app.run().code] == [True, False]
-    for view in ("torch.compile", "PTX", "SASS", "Copy as a script", "Occupancy and waves"):
+    for view in ("PTX", "SASS", "Copy as a script", "Occupancy and waves"):
         app.session_state["code view"] = view
         assert not app.run().exception
     assert len(charts(app)["Waves of triton"]) == 132
+    app.session_state["code view"] = "torch.compile"
+    for future in app.run().session_state["code requests"]:
+        future.result()
+    (block,) = app.run().code
+    assert "libdevice.tanh" in block.value and "inductor_meta" not in block.value

@@ -40,9 +40,7 @@ def record(row: Row, code: Code) -> dict[str, Any]:
 
 
 def _prose(text: str, margin: str = "") -> str:
-    return fill(
-        re.sub(r"\*\*|`", "", text), _WIDTH, initial_indent=margin, subsequent_indent=margin
-    )
+    return indent(fill(re.sub(r"\*\*|`", "", text), _WIDTH - len(margin)), margin)
 
 
 def _described(row: Row, code: Code, title: str, shown: set[str]) -> str:
@@ -54,11 +52,9 @@ def _described(row: Row, code: Code, title: str, shown: set[str]) -> str:
         residence = findings.residence(kernel, device, row.experiment.sm_count(row.case))
         listings = {"PTX": kernel.ptx, "SASS": kernel.sass}
         lines = [f"{residence.text} {kernel.note}"]
-        lines += [
-            f"{name}: {', '.join(findings.instructions(t).values())}"
-            for name, t in listings.items()
-            if t
-        ]
+        for language, listing in listings.items():
+            if listing:
+                lines.append(f"{language}: {', '.join(findings.instructions(listing).values())}")
         name = units.clipped(kernel.label, _LONGEST_NAME) + f" ×{kernel.launches}" * (
             kernel.launches > 1
         )

@@ -8,9 +8,9 @@ from perfcore.findings import Finding
 from perfcore.hardware.device import Device
 
 _MOST_OPERATORS = 8
-_LIMITS = {
-    "warps": "the SM's warp slots",
-    "blocks": "the SM's block slots",
+RESOURCES = {
+    "warps": "warp slots",
+    "blocks": "block slots",
     "registers": "registers",
     "shared memory": "shared memory",
 }
@@ -61,7 +61,7 @@ def residence(kernel: Kernel, device: Device, sm_count: int) -> Finding:
         if device.capability not in SM_LIMITS:
             unknown = "There is no table of this architecture's limits"
         return finding.with_detail(f"{unknown}, so its occupancy is not known.")
-    limits = [_LIMITS[name] for name in resident.limited_by]
+    limits = [RESOURCES[name] for name in resident.limited_by]
     if (waves := resident.waves(kernel.blocks, sm_count)) is None:
         return finding.with_detail("One block needs more {limits} than an SM has.", limits=limits)
     finding = finding.with_detail(

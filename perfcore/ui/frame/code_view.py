@@ -141,8 +141,9 @@ def _occupancy(page: Page, row: Row, code: Code, side: int) -> None:
         if name == "shared memory" and not kernel.shared_bytes:
             continue
         room = "limit" if name in resident.limited_by else "has room"
-        marks += [plots.span(room, name, 0, blocks, f"{name}: room for {blocks:,}")]
-        marks += [plots.label(blocks, name, f"{blocks:,}")]
+        label = findings.RESOURCES[name]
+        marks += [plots.span(room, label, 0, blocks, f"{label}: room for {blocks:,}")]
+        marks += [plots.label(blocks, label, f"{blocks:,}")]
     title, key = f"Room on an SM for {_name(row)}", "The shortest bar is the limit."
     page.chart(plots.bars(title, key, Axis("Blocks"), _ROOMS, marks), _origin(row, kernel))
     cells = wave_cells(kernel.blocks, resident.blocks_per_sm, sms)
@@ -189,7 +190,7 @@ def _record(row: Row, kernel: Kernel) -> dict[str, Any]:
         "occupancy_share": known["occupancy_share"],
         "limited_by": ", ".join(known["limited_by"] or ()) or None,
         "waves": known["waves"] and round(known["waves"], 2),
-        **{f"SASS {k}": counts.get(k) for k in ("global load", "global store", "tensor core")},
+        **{f"{k} (SASS)": counts.get(k) for k in ("global load", "global store", "tensor core")},
     }
 
 
@@ -197,10 +198,11 @@ def _pair(rows: Sequence[Row], view: str) -> list[Row]:
     """At first, the first or the compiled variant, beside our Triton kernel or else the last."""
     by_name = {_name(row): row for row in rows}
     names = [*by_name]
-    compiled = [
-        n for n in names if "torch.compile" in rows[0].experiment.variant(by_name[n].variant).help
-    ]
-    first = compiled[0] if compiled and view == "torch.compile" else names[0]
+    meanings = {name: row.experiment.variant(row.variant).help for name, row in by_name.items()}
+    compiled = [name for name in names if "torch.compile" in meanings[name]]
+    if view == "torch.compile":  # it then stays, for its PTX and SASS
+        st.session_state["code compiled"] = True
+    first = compiled[0] if compiled and "code compiled" in st.session_state else names[0]
     second = next((name for name in names[1:] if name.startswith("triton")), names[-1])
     return [
         by_name[
