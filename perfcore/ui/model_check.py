@@ -124,7 +124,7 @@ def show(
     if refusal or not isinstance(source, LiveSource):
         top.button("Run it", disabled=True)
         st.caption(refusal or f"{what} {why_no_card()}")
-        _show_code(plan, points)
+        _show_code(plan, [] if refusal else points)
         return
     top.empty()  # a fragment may write only to a container that is already in use
     st.caption(f"{what} {_fewer_layers(points, len(plan.layers().layers))}")
