@@ -46,7 +46,7 @@ class _Work(NamedTuple):
 
 def _between_knots(exact: Callable[[int], float], at: float) -> float:
     whole = int(at)
-    gap = 1 << max(0, whole.bit_length() - _KNOT_BITS)
+    gap = (1 << whole.bit_length() >> _KNOT_BITS) or 1
     below = whole - whole % gap
     low = exact(below)
     return low if at == below else low + (exact(below + gap) - low) * (at - below) / gap
@@ -145,7 +145,10 @@ class PredictedTimes:
 
         @cache
         def by_context(batch: float) -> Callable[[int], float]:
-            return cache(lambda context: _between_knots(lambda n: decoding_s(n, context), batch))
+            """A whole step that only decodes, which a simulation asks for most."""
+            size, own = max(batch, 1), self.overheads
+            rest_s = _between_knots(self._tokens_s, size) + own.step_s + batch * own.sequence_s
+            return cache(lambda at: rest_s + _between_knots(lambda n: decoding_s(n, at), size))
 
         self._tokens_s = cache(lambda count: sum(self._token_parts_s(count).values()))
         self._prompt_s, self._by_context = prompt_s, by_context
@@ -178,14 +181,15 @@ class PredictedTimes:
 
     def step_s(self, batch: float, context: float, chunk: float = 0, prompt: float = 1) -> float:
         """A step that prefills is not one CUDA graph, so it can wait for the host's launches."""
-        own = self.overheads
-        gpu_s = _between_knots(self._tokens_s, max(batch + chunk, 1))
-        if batch:
-            gpu_s += _between_knots(self._by_context(max(batch, 1)), context)
-        if chunk:
-            gpu_s += chunk / prompt * _between_knots(self._prompt_s, prompt)
-            gpu_s = max(gpu_s, self._priced.launches * own.eager_launch_s)
-        return gpu_s + own.step_s + batch * own.sequence_s
+        if not chunk:
+            return _between_knots(self._by_context(batch), context)
+        own, tokens_s = self.overheads, self._tokens_s
+        host_s = own.step_s + batch * own.sequence_s
+        gpu_s = _between_knots(tokens_s, max(batch + chunk, 1))
+        gpu_s += chunk / prompt * _between_knots(self._prompt_s, prompt)
+        if batch:  # its attention and logits
+            gpu_s += self.step_s(batch, context) - host_s - _between_knots(tokens_s, max(batch, 1))
+        return max(gpu_s, self._priced.launches * own.eager_launch_s) + host_s
 
     def delay_s(self, batch: float, context: float) -> float:
         """The host's part, and the step that is already scheduled when the request arrives."""
@@ -206,14 +210,14 @@ class PredictedTimes:
 class RooflineTimes:
     """A step's least time by the datasheet: its weights or its arithmetic, and then its cache."""
 
-    mixes, intake_s = True, 0.0
+    intake_s = 0.0
 
     def __init__(self, deployment: Deployment, engine: str) -> None:
         kernels, precision = deployment.kernels, deployment.precision
         top = deployment.card.sheet or deployment.card.ceilings
         assert top is not None, "a card that has predictions has one or the other"
         self._deployment, self._bytes_per_s = deployment, top.bandwidth_bytes_per_s
-        self._skew = fitted().engines[engine].routing_skew
+        self.mixes, self._skew = SCHEDULERS[engine].mixes, fitted().engines[engine].routing_skew
         self._token_s = self._expert_bytes = 0.0
         self._dense_bytes = precision.matrix_bytes(kernels.model.head)
         for block, layers in kernels.blocks.items():

@@ -1,5 +1,6 @@
 """An engine under load: throughput against each user's speed, beside any measured runs."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -33,6 +34,7 @@ _ARRIVALS = Param(
     "A fixed number of clients, or requests that arrive at random",
     choices=(*LOADS,),
 )
+_LABELS = {param.name: param.label for param in params.PARAMS}
 _RUNS = "inference.bench"
 _MOST_RUNS = 100
 _HEADLINE = (
@@ -186,7 +188,7 @@ def show(plan: Plan) -> None:
     for caveat in findings.caveats(served):
         st.warning(as_text(caveat))
     for problem in filter(None, (findings.memory(served), findings.queue(served))):
-        st.warning(problem.text)
+        st.warning(re.sub(r"(\w+)=", lambda name: f"{_LABELS[name[1]]} = ", problem.text))
     if not served.fits:
         return
     figures, curves = served.figures(), _curves(served)

@@ -13,7 +13,7 @@ from perfcore.llm.inference.deployment import Deployment
 from perfcore.llm.inference.sharding import possible_expert_ranks, possible_ranks
 from perfcore.llm.inference.static_batch import StaticBatch
 from perfcore.llm.serving.overheads import SCHEDULERS
-from perfcore.llm.serving.plan import link_of, require_parallel, usual_cache
+from perfcore.llm.serving.plan import link_of, usual_cache
 from perfcore.ui import link_settings
 from perfcore.ui.frame.messages import as_text
 from perfcore.ui.model_plan import Plan
@@ -48,7 +48,11 @@ def choose_deployment(
         raise InputError(f"This model's heads do not divide among {ranks} cards; choose {choices}")
     if (possible := possible_expert_ranks(model, ranks))[1:]:
         groups = controls.number(params.EP, possible)
-        require_parallel(model, ranks, groups)
+        if groups not in possible:
+            choices = ", ".join(map(str, possible))
+            raise InputError(
+                f"ep must divide both the {ranks} cards and the experts; choose {choices}"
+            )
     link = link_of(plan.card.sheet)
     if link_from_ranks is not None and ranks >= link_from_ranks:
         own = link_settings.choose(controls, plan.card, "all_reduce", ranks)
