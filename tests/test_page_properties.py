@@ -11,6 +11,7 @@ from perfcore.experiments import registry
 SEEDS = range(12 if os.environ.get("PERFCORE_LONG_TESTS") else 1)
 SOURCES = ["recorded-h100-sxm", "recorded-h200-sxm", "predicted-a100-sxm-40gb", "predicted-t4"]
 INFERENCE = ["speed", "layers", "cards", "parallel", "batching", "paging", "speculation", "latency"]
+INFERENCE += ["load"]
 YOUR_MODEL = ["layers", "operators", "roofline", "memory", "advice"]
 FILES = {"Int8 and int4": "linear"}
 VIEWS = [

@@ -98,7 +98,10 @@ class Kernels:
         for block, layers in self.blocks.items():
             for step in of_block(block):
                 counts[step] += layers
-        return tuple(replace(step, count=count) for step, count in counts.items())
+        return tuple(  # `replace` would take a tenth of a search
+            KernelCall(step.name, step.flops, step.traffic_bytes, step.unit, count, step.kernel)
+            for step, count in counts.items()
+        )
 
     def copies_held(self, matrix: Matrix) -> int:
         return ceil_div(matrix.stored, self.expert_ranks)

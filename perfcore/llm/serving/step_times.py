@@ -31,7 +31,6 @@ class StepTimes(Protocol):
 class _Work(NamedTuple):
     """Kernels' times, by what an engine does to them."""
 
-    launches: int
     latency_s: float
     conversion_s: float
     expert_math_s: float  # the experts' arithmetic alone
@@ -70,7 +69,6 @@ def _work(deployment: Deployment, calls: Iterable[KernelCall], nccl_s: float) ->
     converting_s = priced.pop("conversion_s").time_s if "conversion_s" in priced else 0
     rates, bytes_per_s = deployment.card.flops_per_s, deployment.card.read_bytes_per_s
     return _Work(
-        sum(call.count for own in kinds.values() for call in own),
         sum(each.launch_s for each in priced.values()),
         converting_s,
         sum(call.count * call.flops / rates[call.unit] for call in kinds.get("experts_s", ())),
@@ -100,7 +98,7 @@ class _Priced:
             return _work(deployment, kernels.sequence_steps(forward), nccl_s)
 
         self.tokens, self.sequences = tokens, sequences
-        self.launches = tokens(1).launches + sequences(decode(1, 1)).launches
+        self.launches = sum(call.count for call in kernels.steps(decode(1, 1)))
         self.latent_layers = sum(isinstance(a, LatentAttention) for a in kernels.model.attentions)
         self.widened = bool(experts and deployment.precision.widens(experts.matrices[1]))
         self.reductions = 1 + kernels.blocks.total()

@@ -203,5 +203,6 @@ def show(plan: Plan) -> None:
     if runs:
         _show_runs(plan, runs, rows)
     page.section("TPOT by cause", lambda: page.chart(_parts_chart(served)))
+    plan.table("The plan as set", [served.figures()])
     plan.table("Predictions by clients", partial(_by_clients, curves))
     page.formulas(_formulas(served))
