@@ -85,7 +85,7 @@ def test_a_ranking_holds_what_is_given_and_opens_as_a_step(rows):
     app = visit("training", source="predicted-h100-sxm", model="gpt2", view="fit")
     best = rows("gpt2", "view=fit")[0]
     assert app.metric[0].value == f"{units.number(best['tokens_per_s'])} tokens/s"
-    next(button for button in app.button if button.label.startswith("Open")).click().run()
+    next(button for button in app.button if button.label.startswith("See")).click().run()
     assert figures(app)["Step time"] == units.duration(best["predicted_s"]) and not app.warning
 
 

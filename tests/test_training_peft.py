@@ -86,6 +86,27 @@ def test_peak_memory_is_near_a_real_steps(family, seed):
     assert abs(error(*fine_tuning(family, seed))) < 0.1
 
 
+@pytest.mark.gpu
+@pytest.mark.alone
+@pytest.mark.parametrize(
+    "settings",
+    [
+        "lora_rank=16",
+        "lora_rank=16 base=nf4",
+        "optimizer=adamw_8bit",
+        "fused_loss=true",
+        "lora_rank=16 compiled=true",
+    ],
+)
+def test_a_step_on_a_card_is_as_predicted(settings, capsys):
+    assert main(["train", "llama-3.2-1b", "batch=4", *settings.split(), "--measure", "--json"]) == 0
+    (row,) = json.loads(capsys.readouterr().out)["rows"]
+    peak_bytes = row["peak_memory_bytes"] or row["extrapolated_peak_bytes"]
+    memory, time = (0.08, 0.15) if "compiled" in settings else (0.03, 0.1)
+    assert row["predicted_memory_bytes"] == pytest.approx(peak_bytes, rel=memory)
+    assert row["predicted_s"] == pytest.approx(row["time_s"] or row["extrapolated_s"], rel=time)
+
+
 def test_the_command_measures_qlora_with_every_saving(tmp_path, capsys):
     (path := tmp_path / "config.json").write_text(json.dumps(TINY))
     settings = "batch=2 seq=16 lora_rank=4 base=bf16,nf4 optimizer=adamw_8bit checkpointing=true"

@@ -181,6 +181,11 @@ def _of_adapters(loaded: LoadedModel, forecast: Forecast) -> list[str]:
         return []
     if setup.base == "bf16" and setup.running.weight_bytes == 4:
         notes.append("At this precision the frozen weights are in fp32.")
+    if setup.base == "nf4" and setup.precision == "half":
+        notes.append(
+            "With nf4, the rest stays in 16 bits. For peft's prepare_model_for_kbit_training, "
+            "which widens it to fp32, choose autocast precision."
+        )
     if setup.lora_targets == "qv" and forecast.style.fused_qkv:
         notes.append("Q, K and V are one layer in this family, so one adapter covers all three.")
     if any("left out." in notice for notice in loaded.notices):

@@ -268,8 +268,9 @@ def text(found: Sequence[Planned]) -> str:
     rest = len(found) - len(shown)
     more = [f"--json and --out have the other {rest:,} settings."] * bool(rest)
     params = [{"model": row["model"], "gpu": row["gpu"], **row["params"]} for row in rows]
-    is_measured = any(row.get("layers_run") for row in rows)
-    title = "Predicted, and measured where a column says so" if is_measured else "Predicted"
+    bases = dict.fromkeys(each.point.source.card().label for each in shown if each.forecast)
+    title = f"Predicted from {'; '.join(bases) or 'the MFU'}"
+    title += ", and measured where a column says so" * any(row.get("layers_run") for row in rows)
     return plans.report(title, params, columns, [*sentences(found), *more, *notes(shown)])
 
 

@@ -9,6 +9,7 @@ from perfcore.llm.training.timing import ELEMENTWISE, GEMMS
 
 TIGHT_SHARE = 0.9  # of the card, above which a fit is not to be relied on
 _WORTH_FUSING_SHARE = 0.1  # of the kernels' time
+_WORTH_COMPILING_RATIO = 0.95
 _HOST_BOUND_SHARE = 0.1  # of the step, in which the GPU waits for Python
 
 
@@ -136,6 +137,8 @@ def limit(forecast: Forecast) -> Finding:
         )
     if kind == GEMMS and forecast.setup.matmul_dtype == "fp32":
         return finding.with_change("use autocast, which runs GEMMs on the tensor cores")
-    if shares[ELEMENTWISE] > _WORTH_FUSING_SHARE and not forecast.setup.compiled:
-        return finding.with_change("try `torch.compile`, which fuses elementwise kernels")
+    if shares[ELEMENTWISE] > _WORTH_FUSING_SHARE and forecast.setup.capability >= (8, 0):
+        after_s = forecast.under(compiled=True).step.time_s
+        if after_s < _WORTH_COMPILING_RATIO * step.time_s:  # its attention can lose more
+            return finding.with_change("try `torch.compile`", step.time_s, after_s)
     return finding

@@ -4,9 +4,9 @@ Equal layers are traced once, and only for one sequence, so any batch and depth 
 """
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -42,8 +42,15 @@ class Segment:
     weight_bytes: int
     trained: tuple[int, ...]  # the elements of each weight that has a gradient
     varies: bool  # its output has a gradient
-    kernels: Counter[Kernel]
     hooked: int  # the saved tensors that go through a checkpoint's hooks
+    launched: Mapping[str, Sequence[Event]]  # by phase
+
+    @cached_property
+    def kernels(self) -> Counter[Kernel]:
+        """Only on demand, as a search for what fits needs few segments' times."""
+        found = [(phase, event) for phase, events in self.launched.items() for event in events]
+        pairs = pairwise([*found[:1], *found])
+        return Counter(_kernel(event, before, phase) for (_, before), (phase, event) in pairs)
 
 
 def _stream_kind(event: Event) -> str:
@@ -108,13 +115,7 @@ def _trace(
         events[forward_end], events[end] = Event("", (returned,), ()), net.events[end]
         net.events = events
     timeline = net.timeline()
-    launched = [(i, event) for i, event in enumerate(net.events) if event.operator]
-    kernels = Counter(
-        _kernel(
-            event, last, "forward" if i < turn else "recompute" if i < recomputed else "backward"
-        )
-        for (_, last), (i, event) in pairwise([launched[0], *launched])
-    )
+    ends = {"forward": (0, turn), "recompute": (turn, recomputed), "backward": (recomputed, None)}
     return Segment(
         forward=_frontier(timeline[:turn]),
         backward=_frontier(timeline[turn:]),
@@ -124,12 +125,12 @@ def _trace(
         weight_bytes=sum(weight.bytes for weight in weights),
         trained=tuple(weight.elements for weight in weights if not weight.constant),
         varies=net.varies(y),
-        kernels=kernels,
+        launched={p: [e for e in net.events[a:b] if e.operator] for p, (a, b) in ends.items()},
         hooked=hooked,
     )
 
 
-@lru_cache(maxsize=512)
+@lru_cache(maxsize=256)
 def _layer(
     layer: Layer, width: int, style: Style, setup: Setup, quantized: Packed | None, varies: bool
 ) -> Segment:
@@ -139,7 +140,7 @@ def _layer(
     return _trace(net, body, x, checkpointed=setup.checkpointing)
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=128)
 def _segments(model: Model, style: Style, setup: Setup, loss_rows: int) -> tuple[Segment, ...]:
     """No gradient flows below the first adapter, unless checkpointing asks for the embedding's."""
     quantized, varies = packed(model, style, setup), not setup.lora_rank or setup.checkpointing

@@ -95,9 +95,7 @@ def _finding(best: Forecast, *, advises: bool) -> Finding:
     figures |= {"excess_bytes": peak_bytes - best.capacity_bytes}
     how = listed([*options(setup), "a batch of {batch}"])
     if best.fits:
-        text = (
-            f"**{{subject}}** is fastest with {how}: {{tokens_per_s}} tokens/s in {{peak_bytes}}."
-        )
+        text = f"**{{subject}}** reaches {{tokens_per_s}} tokens/s in {{peak_bytes}}, with {how}."
         text += " That only just fits." * (peak_bytes > TIGHT_SHARE * best.capacity_bytes)
         rate = {"tokens_per_s": best.tokens_per_s}
         return Finding(method(setup), "fits", None, text, figures | rate)

@@ -21,8 +21,9 @@ from perfcore.llm.training.setup import Setup, Style
 PASSES = 3  # forward, then a gradient for each of a product's two operands
 GEMMS, ELEMENTWISE = "GEMMs and attention", "elementwise"
 
-# Python's work beyond its kernels, in launches of a bare operator. A checkpoint's hooks take 20 µs
-# forward and 50 µs backward for each saved tensor, as `benchmarks/finetuning.py --hooks` shows.
+# Python's work beyond its kernels, in launches of a bare operator (7.4 µs on an H100's host). For
+# each saved tensor, a checkpoint's hooks took 20 µs forward and 35 to 60 µs backward on a CPU: see
+# `benchmarks/finetuning.py --hooks`.
 _HOOKS_FORWARD, _HOOKS_BACKWARD = 2.7, 6.7
 _8_BIT_UPDATE = 10  # assumed, for each tensor: its state and config, a custom operator and a wait
 _HOST_SPREAD = 1.5  # hosts differ by this much

@@ -74,13 +74,14 @@ def show(plan: Plan) -> None:
     page.takeaway(*(verdict.text for verdict in ranking.verdicts(found)))
     with st.container(horizontal=True):
         for each in best:
-            label = f"Open the step: {ranking.method(each.setup)}"
+            label = f"See the step: {ranking.method(each.setup)}"
             st.button(label, on_click=_open, args=(plan, each))
     notes = [
         f"{sum(each.fits for each in found)} of {len(found)} settings fit in the card's usable "
         f"{units.size(start.capacity_bytes)}. Each takes the largest power of two up to "
         f"{ranking.MOST_BATCH} as its batch that leaves a tenth of that free. The methods train "
-        "different weights, so speed alone does not choose between them.",
+        "different weights, so speed alone does not choose between them, and a lead of a few "
+        "percent is within the prediction's error.",
         plan.basis,
         *training.caveats(*((plan.loaded, each) for each in best)),
         *[settings.link_basis(start)] * (start.setup.gpus > 1),
