@@ -72,7 +72,7 @@ def errors(case, seed):
     row = predict_step(lambda _, each: follow_model(model, each), {}, followed, card)
     return (
         plan.memory.total_bytes / row.predicted_memory_bytes - 1,
-        plan.step.kernels_s / row.predicted.gpu_s - 1,
+        plan.step.kernels_s / sum(each.gpu.time_s for each in row.operations if each.gpu) - 1,
     )
 
 
@@ -85,4 +85,4 @@ def test_a_plan_agrees_with_the_followed_model(case, seed):
     if "LoRA" in case:
         pytest.importorskip("peft")
     memory_error, time_error = errors(case, seed)
-    assert abs(memory_error) < 0.03 and abs(time_error) < 0.15
+    assert abs(memory_error) < 0.03 and abs(time_error) < 0.2

@@ -90,5 +90,6 @@ class Linears(Operators):
         y, quantized = self._base(x, matrix, part, rank)
         if rank and is_module(matrix):
             y = self._adapt(x, y, matrix, rank, quantized=quantized)
+        self.hold(x)
         self.operator = outer
         return y

@@ -84,11 +84,13 @@ class Network(Mixers):
                 mixed = self.latent_attention(normed, mixer)
             else:
                 mixed = self.recurrence(normed, mixer)
+            self.hold(normed)
             y = self._rejoin(x, mixed, layer, width)
         if mlp := layer.mlp:
             if mixer and layer.norms > 1:
                 normed = self.norm(x if self.style.parallel else y, width)
             fed = self._dense(normed, mlp) if isinstance(mlp, Mlp) else self._experts(normed, mlp)
+            self.hold(normed)
             y = self._rejoin(y, fed, layer, width)
         return y
 

@@ -142,10 +142,15 @@ class Tape:
         self._nodes.clear()
 
     def stop_early(self) -> None:
-        """A recomputation ends as soon as it has every tensor that the backward pass reads."""
+        """A recomputation ends as soon as it has every tensor that the backward pass reads.
+
+        What the rest would have read is still in Python's variables at that moment.
+        """
+        unread: list[Tensor] = []
         saved = {tensor.base or tensor for node in self._nodes for tensor in node.saved}
         while len(self.events) > self._needed and saved.isdisjoint(self.events[-1].writes):
-            self.events.pop()
+            unread += self.events.pop().reads
+        self.hold(*unread)
 
     def _fit(self, gradient: Tensor, tensor: Tensor) -> Tensor:
         """Sum over what was broadcast, and return to the tensor's own type."""
