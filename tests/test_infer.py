@@ -198,6 +198,7 @@ def test_a_hub_model_is_quantized_by_the_file_beside_its_config(monkeypatch):
         ("llama-3.1-8b --prices h100-sxm=0", "price"),
         ("llama-3.1-8b --prices b200=5 --gpu l4", "l4"),
         ("llama-3.1-8b --ttft 1s concurrency=4 request_rate=1", "not both"),
+        ("llama-3.1-8b --ttft 1s --gpu l4 ep=2", "experts"),
         ("tp=2", "name a model"),
     ],
 )
@@ -253,6 +254,7 @@ def test_a_search_without_an_answer_says_what_comes_closest():
     assert not slow.offers and search.verdict(slow).figures["tpot_s"] > 1e-4
     large = search.cheapest(load.from_preset("deepseek-v3"), cards, [{}], search.Targets())
     assert search.verdict(large).cause == "does not fit"
+    assert (large.nearest.settings.tp, large.nearest.settings.weights) == (8, "fp8")
 
 
 def test_prices_as_people_type_them():

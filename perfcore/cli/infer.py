@@ -139,6 +139,8 @@ def answer(
             "each card searched",
         )
         notes.append(search.verdict(found).text)
+        if len({plan.basis for plan in chosen}) > 1:  # otherwise one range stands for all
+            notes[0] += f" {findings.ranges(chosen[0]).text}"
         about["search"] = limits | {
             "tried": found.tried,
             "fitting": found.fitting,

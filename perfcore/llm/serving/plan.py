@@ -110,6 +110,11 @@ class ServingPlan:
         """The weights and one whole request do. More clients than the cache holds only queue."""
         return self.one_request.fits
 
+    @property
+    def shortfall_bytes(self) -> int:
+        needed_bytes = self.one_request.footprint.total_bytes
+        return max(0, needed_bytes - self.deployment.memory.capacity_bytes)
+
     @cached_property
     def room(self) -> paging.Room:
         settings = self.settings
@@ -189,7 +194,7 @@ class ServingPlan:
 
     def figures(self) -> dict[str, Any]:
         """The rates count output tokens. Memory is one card's. None stands for unknown."""
-        outcome, held, memory = self.outcome, self.one_request.footprint, self.deployment.memory
+        outcome, memory = self.outcome, self.deployment.memory
         ttft_s = outcome and outcome.ttft_s
         tpot_s = outcome.tpot_s if outcome and self.settings.output_tokens > 1 else None
         rate = outcome and outcome.requests_per_s * self.settings.output_tokens
@@ -213,7 +218,7 @@ class ServingPlan:
             "cache_requests": self.room.requests if self.fits else 0,
             "weight_bytes": memory.weight_bytes,
             "cache_room_bytes": self.room.room_bytes,
-            "shortfall_bytes": max(0, held.total_bytes - memory.capacity_bytes),
+            "shortfall_bytes": self.shortfall_bytes,
         }
 
     def frontier(self, times: StepTimes | None = None) -> list[tuple[int, Outcome]]:

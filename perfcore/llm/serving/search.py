@@ -159,7 +159,7 @@ class Search(NamedTuple):
     offers: list[Offer]  # the cheapest first, and one for each card and format
     tried: int
     fitting: int
-    nearest: ServingPlan | None  # where nothing meets the targets, what comes closest
+    nearest: ServingPlan | None  # where nothing fits or meets the targets, what comes closest
 
 
 def cheapest(
@@ -173,18 +173,23 @@ def cheapest(
     cards, givens = list(cards), list(givens)
     if any(given.get("concurrency") and given.get("request_rate") for given in givens):
         raise InputError("a search takes concurrency or request_rate, and not both")
-    bounds, fitting, tried = [], [], 0
+    bounds, fitting, too_large = [], [], []
     for done, (card, price) in enumerate(cards):
         progress(done / len(cards) / 2)
         for given in givens:
             for plan in candidates(loaded, card, given):
-                tried += 1
-                if plan.fits:
+                if not plan.fits:
+                    too_large.append(plan)
+                else:
                     roofline = RooflineTimes(plan.deployment, plan.settings.engine)
                     fitting.append((roofline.step_s(1, plan.server(roofline).context), plan))
                     candidate = _Candidate(plan, given, price)
                     if bound := candidate.best(roofline, targets):
                         bounds.append((bound.rank, candidate))
+    if not fitting and not too_large:
+        raise InputError(f"ep must divide the model's experts and some tp up to {SERVER_CARDS}")
+    if not fitting:
+        return Search([], len(too_large), 0, min(too_large, key=lambda plan: plan.shortfall_bytes))
     bounds.sort(key=lambda each: each[0])
     best: dict[tuple[Card, str], Offer] = {}
     offers: list[Offer] = []
@@ -201,7 +206,7 @@ def cheapest(
         plan.changed(concurrency=1, request_rate=None) for _, plan in fitting[: 4 * MOST_OFFERS]
     )
     nearest = None if offers else min(alone, key=lambda plan: _miss(plan, targets), default=None)
-    return Search(offers, tried, len(fitting), nearest)
+    return Search(offers, len(fitting) + len(too_large), len(fitting), nearest)
 
 
 def _miss(plan: ServingPlan, targets: Targets) -> float:
@@ -219,15 +224,17 @@ def verdict(search: Search) -> Finding:
     finding = Finding(
         "The search", "cheapest", figures={"tried": search.tried, "fitting": search.fitting}
     )
-    if not search.fitting:
-        return replace(finding, cause="does not fit").with_detail(
-            "None of the {tried:plan} fits. Allow narrower weights, more cards or shorter requests."
-        )
     plan = search.offers[0].plan if search.offers else search.nearest
-    assert plan is not None, "some plan fits"
+    assert plan is not None, "some plan was tried"
     figures = plan.params | plan.figures() | {"card": plan.deployment.card.device.name}
     what = "{tp} × {card} with {weights} weights" + " and ep={ep}" * (plan.settings.ep > 1)
     times = "a TTFT of {ttft_s}" + " and a TPOT of {tpot_s}" * bool(figures["tpot_s"])
+    if not search.fitting:
+        return replace(finding, cause="does not fit").with_detail(
+            f"None of the {{tried:plan}} fits. {what} comes closest, and lacks {{shortfall_bytes}} "
+            "on each card. Allow narrower weights, more cards or shorter requests.",
+            **figures,
+        )
     if not search.offers:
         return replace(finding, cause="too slow").with_detail(
             f"None of the {{fitting:plan}} that fit meets the targets. With one client, {what} "
