@@ -85,7 +85,8 @@ def draw(view: View) -> None:
         lambda row, time_s: units.rate(row.cost.flops / time_s),
         lambda row: f"{units.duration(row.time_s or row.predicted_s)} a call",
     )
-    x_axis = Axis("M = N = K" if axis == "square" else AXES[axis])
+    fewer = f", on {sweep.focus[SMS.name]} SMs" if SMS.name in sweep.focus else ""
+    x_axis = Axis(("M = N = K" if axis == "square" else AXES[axis]) + fewer)
     waves = tiles.boundaries(sweep, tiles.tiles_of(view.source, sweep.focus, tiled))
     chart = sweep_chart(view.swept, sweep, x_axis, RATE, bands=tiles.ALIGNMENT, boundaries=waves)
     view.chart(chart)

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from page_helpers import charts, press, visit
+from page_helpers import charts, press, text, visit
 
 import perfcore
 from perfcore import sources
@@ -107,7 +107,7 @@ def test_the_slider_moves_the_wave_boundaries_of_a_recording():
         return marks.x[marks.kind == "boundary"].min()
 
     app = press(visit("matmul", unfold=False, source="recorded-h100-sxm"), "Fewer SMs")
-    assert first_boundary(app) == 1793
+    assert first_boundary(app) == 1793 and "from the datasheet, on 104 SMs" in text(app)
     fewer = fewer_sms_preset(H100.device) | {"sms": 72}
     assert first_boundary(visit("matmul", source="recorded-h100-sxm", **fewer)) == 1537
 

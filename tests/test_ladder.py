@@ -6,7 +6,7 @@ import pytest
 import torch
 from cuda_on_host import OnHost
 from helpers import point, settle
-from page_helpers import press, visit
+from page_helpers import press, text, visit
 
 from perfcore import sources
 from perfcore.experiments.matmul import LADDER, PLAN_VARIANTS
@@ -51,6 +51,21 @@ def test_the_pages_button_measures_every_step(pretend):
     source = pretend().source
     press(settle(visit("matmul", start=512, stop=512, size=512)), "Measure the ladder")
     assert {each.variant for each in source.measurements("matmul").values()} == {"torch", *LADDER}
+
+
+def test_a_kernel_that_no_fit_has_seen_claims_no_range_and_is_not_ranked_with_recordings():
+    variants = "torch,int4,int4_tensor_cores"
+    app = visit("linear", unfold=False, source="recorded-h100-sxm", variants=variants, tokens=16)
+    assert "90% range" not in text(app) and "from assumed costs" in text(app)
+    assert "torch and int4 differ little" in text(app)
+
+
+def test_a_misaligned_result_alone_does_not_narrow_the_pointer_kernels_loads():
+    aligned_s, odd_n_s, odd_k_s = (
+        predicted("matmul", ["triton_pointers"], m=4096, n=n, k=k)[0].predicted_s
+        for n, k in ((4096, 4096), (4095, 4096), (4096, 4095))
+    )
+    assert aligned_s < odd_n_s < 1.5 * aligned_s < odd_k_s / 2
 
 
 def test_a_split_holds_its_partial_sums_in_memory():

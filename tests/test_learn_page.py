@@ -1,11 +1,13 @@
 """The Learn page: hiding the answer, measuring, its links, and the lab report."""
 
 from html.parser import HTMLParser
+from pathlib import Path
 from urllib.parse import parse_qsl
 
 import pytest
 from helpers import settle
-from page_helpers import charts, control, labels, press, subtitles, text, visit
+from page_helpers import APP, charts, control, labels, press, subtitles, text, visit
+from streamlit.testing.v1 import AppTest
 
 from perfcore import sources
 from perfcore.lessons.lesson import course
@@ -108,6 +110,12 @@ def test_a_hint_keeps_the_answer_hidden_and_a_guess_belongs_to_its_card():
     assert guess(app, "1,500").metric[0].value == "1.5 ms"
     app.button("next").click().run()
     assert is_hidden(app) and app.query_params["lesson"] == [*course()][1]
+
+
+def test_the_page_also_runs_without_the_apps_navigation():
+    app = AppTest.from_file(Path(APP).with_name("pages") / "learn.py", default_timeout=60)
+    app.query_params["source"] = H100
+    assert [page for page, _ in links(guess(app.run()))][:2] == ["memory", "overview"]
 
 
 def test_nothing_is_measured_before_the_guess(source):

@@ -149,6 +149,12 @@ def test_guesses_as_people_type_them(unit):
     assert {text: guesses.read(text, unit) for text in READ[unit]} == pytest.approx(READ[unit])
 
 
+def test_slower_and_faster_are_read_against_the_question():
+    as_fast, as_long = course()["tensor-cores"], course()["checkpointing"]
+    assert [as_fast.read(text) for text in ("4", "4x faster", "4x Slower")] == [4, 4, 0.25]
+    assert [as_long.read(text) for text in ("4", "4x faster", "4x Slower")] == [4, 0.25, 4]
+
+
 @pytest.mark.parametrize("unit", READ)
 def test_what_is_not_a_guess_gets_a_hint(unit):
     texts = ["", "  ", "many", "nan", "inf", "-inf", "-3", "−3", "0", "1e999", "1e-99", "1/0", "."]

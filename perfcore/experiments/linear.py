@@ -159,8 +159,11 @@ LINEAR = Experiment(
             "The same weights, unpacked two at a time for the tensor cores, with split-K",
             default=False,
             offered=True,
+            assumed=True,
         ),
-        Variant(TORCH_INT4, "PyTorch's own int4 kernel, from gpt-fast", default=False),
+        Variant(
+            TORCH_INT4, "PyTorch's own int4 kernel, from gpt-fast", default=False, assumed=True
+        ),
         *(
             Variant(name, f"vLLM's {name} layer, which converts its input too", default=False)
             for name in SCALED

@@ -284,9 +284,14 @@ MATMUL = Experiment(
             for name, (m, n) in TILE_VARIANTS.items()
         ),
         Variant("untiled", "CUDA C++, with one thread for each result", default=False),
-        Variant("triton_split_k", "Our kernel, with SMs that share a long K", default=False),
-        Variant("triton_narrow", "That, with tiles of 16 and 32 rows too", default=False),
-        Variant("triton_fitted", "That, with tiles of 96, 160 and 192 columns too", default=False),
+        *(
+            Variant(name, f"Our kernel, with {more}", default=False, assumed=True)
+            for name, more in (
+                ("triton_split_k", "SMs that share a long K"),
+                ("triton_narrow", "split-K and tiles of 16 and 32 rows"),
+                ("triton_fitted", "split-K, narrow tiles and tiles of 96, 160 and 192 columns"),
+            )
+        ),
     ),
     cost=_cost,
     formula=_formula,

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from perfcore.costmodel.terms import unprobed
 from perfcore.experiments.cases import Result
 from perfcore.experiments.readings import Reading
-from perfcore.findings import Finding
+from perfcore.findings import Finding, listed
 
 NOTABLE_RATIO = 1.1  # a smaller ratio between two times is not called an effect
 ASSUMED = "predicted from assumed costs"
@@ -77,6 +77,8 @@ class Results:
         fastest, slowest = (rows[times_s.index(time_s)] for time_s in (fastest_s, slowest_s))
         said = "{subject} takes {fastest_s}, {ratio} as fast as {slowest} at {slowest_s}."
         if slowest_s < NOTABLE_RATIO * fastest_s:
-            said = "The variants differ little: they take from {fastest_s} to {slowest_s}."
+            said = "The variants" if len(rows) == len(self.focus) else "{names}"
+            said += " differ little: they take from {fastest_s} to {slowest_s}."
         figures = {"fastest_s": fastest_s, "slowest_s": slowest_s, "ratio": slowest_s / fastest_s}
-        return effect(fastest, "fastest", origin, said, slowest=slowest.variant, **figures)
+        names = {"slowest": slowest.variant, "names": listed([row.variant for row in rows])}
+        return effect(fastest, "fastest", origin, said, **names, **figures)

@@ -78,6 +78,11 @@ def read(text: str, unit: Unit) -> float:
     return value * scale
 
 
+def is_reversed(text: str, question: str) -> bool:
+    """Whether a factor is one of speed where the question asks for one of time, or the reverse."""
+    return bool(re.search("long|slow" if "as fast" in question else "fast", text.lower()))
+
+
 def shown(value: float, unit: Unit) -> str:
     if unit == "time":
         return units.duration(value)

@@ -85,7 +85,8 @@ class Lesson(_Table, frozen=True):
     def read(self, typed: str) -> Guess:
         """An `InputError` holds a hint."""
         if self.number:
-            return guesses.read(typed, self.number.unit)
+            value = guesses.read(typed, self.number.unit)
+            return 1 / value if guesses.is_reversed(typed, self.question) else value
         if typed not in self.choices:
             raise InputError("Pick one of the answers first.")
         return typed

@@ -96,8 +96,9 @@ class Outcome:
             taken = "on another machine" if self.source.kind == "recorded" else "on this machine"
         else:
             taken = "not yet" if self.source.kind == "live" else "nothing was run on this card"
-        modelled = "by the cost model" if card.modelled else "from the measured ceilings"
         is_count = number and number.unit == "count"  # which no rate limits
+        by_model = card.modelled or is_count
+        modelled = "by the cost model" if by_model else "from the measured ceilings"
         return (
             Answer("bound" if is_count else "roofline", self._value("roofline"), bound),
             Answer("predicted", self._value("predicted"), modelled),

@@ -66,7 +66,9 @@ def kernel_family(gemm: Gemm, card: Card, *, aligned: bool = False) -> str:
     if dtype == "fp32":
         return "triton fp32" if tile else "fp32"
     in_bytes, out_bytes = _BYTES[dtype]
-    row_bytes = min(_alignment(_a_row(gemm) * in_bytes), _alignment(n * out_bytes))
+    row_bytes = _alignment(_a_row(gemm) * in_bytes)
+    if not (tile and gemm.layout == "nt"):  # Triton narrows only the accesses that need it
+        row_bytes = min(row_bytes, _alignment(n * out_bytes))
     if row_bytes < 16 and not aligned:
         return "load4" if row_bytes >= 4 and not tile else "load2"
     return "flexible" if card.has_tma and dtype != "tf32" and not tile else "fixed"

@@ -83,6 +83,7 @@ class View:
         measured, cards = self.measured, []
         caveat = " (uncalibrated)" if self.card.kind == "uncalibrated" else ""
         for row in rows:
+            variant = row.experiment.variant(row.variant)
             predicted = value(row, row.predicted_s) if row.predicted_s else units.UNKNOWN
             if row.time_s:
                 kind, figure = measured, value(row, row.time_s)
@@ -93,13 +94,13 @@ class View:
                 spread = f"90% range {range_text(ranged)}" if ranged else ""
                 if ranged and self.card.kind == "uncalibrated":
                     spread += f", from {BASES[ranged.basis]}"
-                spread = "from assumed costs" if unprobed(row.priced) else spread
+                spread = "from assumed costs" if variant.assumed or unprobed(row.priced) else spread
                 kind, figure = f"predicted{caveat}", predicted
                 lines = [spread or f"not {measured}", note(row)]
             else:
                 kind = measured if row.measurement else "predicted"
                 figure, lines = row.status.replace("_", " "), ["the reason is under the chart"]
-            meaning = prose(row.experiment, row.experiment.variant(row.variant).help)
+            meaning = prose(row.experiment, variant.help)
             cards.append(Metric(f"**{row.variant}**, {kind}", figure, lines, meaning))
         bounded = [row for row in rows if row.roofline_s and row.status == "ok"]
         if bounded and len(cards) < _MOST_CARDS:
@@ -108,6 +109,7 @@ class View:
             figure = value(best, best.roofline_s or 0)
             alike = all(row.roofline_s == best.roofline_s for row in bounded)
             origin = "from the datasheet" if alike else f"of {best.variant}, by the datasheet"
+            origin += f", on {best.card.sm_count} SMs" * (best.card.sm_share < 1)
             beaten = (best.time_s or best.predicted_s or math.inf) < (best.roofline_s or 0)
             label = "**Roofline**, from DRAM" if beaten else "**Roofline**, the bound"
             cards.append(Metric(label, figure, [origin, intensity]))

@@ -69,7 +69,7 @@ def _show_links(page: LearnPage, outcome: Outcome) -> None:
         for label, text in links.items():
             file, settings = outcome.link(text)
             settings |= source or source_picker.source_setting()
-            st.page_link(f"pages/{file}.py", label=f":blue[{label} →]", query_params=settings)
+            st.page_link(page.sibling(file), label=f":blue[{label} →]", query_params=settings)
 
 
 def _show_results(page: LearnPage, guess: Guess, view: View) -> None:

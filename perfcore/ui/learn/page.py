@@ -4,6 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import streamlit as st
@@ -31,7 +32,8 @@ open_lesson = partial(open_tab, _SETTING)
 
 
 class LearnPage(ExperimentPage):
-    def __init__(self) -> None:
+    def __init__(self, script: Path) -> None:
+        self._script = script
         tabs = Tabs(_SETTING, {name: lesson.title for name, lesson in course().items()})
         self.chosen, self.lesson = tabs.chosen, course()[tabs.chosen]
         self.notebook = notebook.mine()
@@ -47,6 +49,10 @@ class LearnPage(ExperimentPage):
         """Under a name of their own, or a link to a lesson would reset its experiment's page."""
         self.viewers_source = self.source  # no other has stood in for it yet
         return ExperimentControls(replace(self.experiment, name="learn"), self.source.device)
+
+    def sibling(self, name: str) -> Any:
+        """Another page. Unlike its path, this can be linked to when this script runs alone."""
+        return st.Page(self._script.with_name(f"{name}.py"), default=name == "overview")
 
     def _source_of(self, name: str) -> Source:
         lesson = course()[name]

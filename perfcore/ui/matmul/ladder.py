@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import streamlit as st
 
+from perfcore import units
 from perfcore.analysis.causes import assumed_tile
 from perfcore.analysis.rows import Row
 from perfcore.experiments.matmul import LADDER
@@ -51,7 +52,9 @@ def _plan_text(row: Row) -> str:
 
 
 def chart(rows: Sequence[Row], climbed: Sequence[Step], measured: str) -> Chart:
-    gains = {step.row.variant: f"{step.gain:,.2f}× {step.origin}" for step in climbed}
+    # The key calls every gain predicted, unless some step has been timed.
+    is_timed = any(row.time_s for row in rows if row.variant in LADDER)
+    gains = {s.row.variant: units.times(s.gain) + f" {s.origin}" * is_timed for s in climbed}
     marks = []
     for row in rows:
         name, tip = _NAMES[row.variant], row_tooltip(row, "the selected point")
@@ -63,8 +66,9 @@ def chart(rows: Sequence[Row], climbed: Sequence[Step], measured: str) -> Chart:
             marks.append(plots.point(row.variant, rates[-1], name, tip, "measured", size=110))
         if row.variant in gains:
             marks.append(plots.label(max(rates), name, f"{gains[row.variant]}{_plan_text(row)}"))
-    key = f"Points: {measured}. " * any(row.time_s for row in rows) + "Bars: predicted."
-    key += " Beside each step: its speed over the one above, and the tile that it runs."
+    key = f"Points: {measured}. " * any(row.time_s for row in rows)
+    key += "Bars: predicted." if is_timed else "Bars and gains: predicted."
+    key += " A gain is over the step above. The tile follows it."
     colours = variant_colours([row.variant for row in rows])
     return plots.bars("The ladder", key, Axis("TFLOP/s"), colours, marks, 34, legend=False)
 
@@ -79,6 +83,11 @@ def show(view: View) -> None:
         view.chart(chart(rows, climbed, view.measured), rows)
     if found := finding(climbed):
         st.markdown(found.text)
+    untimed = (r.variant for r in rows if r.experiment.variant(r.variant).assumed and not r.time_s)
+    if names := [f"**{_NAMES[name]}**" for name in untimed]:
+        st.caption(
+            f"{listed(names)}: predicted from assumed costs, as no fit has seen their kernel."
+        )
     missing: dict[str, list[str]] = {}
     for row in every:
         if row.reason:

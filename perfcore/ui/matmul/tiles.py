@@ -69,7 +69,7 @@ def finding(tiles: Tiles) -> Finding:
     laid, slots = tiles.tiling, tiles.waves * tiles.tiling.sm_count
     whose = "the cost model assumes for cuBLAS" if tiles.variant == "torch" else "our kernel uses"
     return Finding(tiles.variant, "waves").with_detail(
-        "A {result} result is **{tiles:tile}** of {shape}, the shape that {whose} at this size"
+        "The {result} result is **{tiles:tile}** of {shape}, the shape that {whose} at this size"
         + (", each split {split} ways along K" if tiles.split > 1 else "")
         + ". On {sms} SMs that is **{waves:wave}**, the last with {busy:SM} busy, so "
         "{useful_share} of SM time goes into real elements.",
