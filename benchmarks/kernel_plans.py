@@ -144,7 +144,9 @@ def timed(group: str, rng: Random, passed: dict[str, list[Tile]], device: Device
 def measure(path: Path, seed: int) -> None:
     started_s, device = time.monotonic(), local.cpu() if DRY else local.find("cuda")
     tiles = [(rule, tile) for rule, more in OTHER_TILES.items() for tile in (*RULES[rule], *more)]
-    with ProcessPoolExecutor(1 if DRY else 14, get_context("spawn")) as pool:
+    # A process for each tile: after one bad address, every later CUDA call of a process fails.
+    workers, each = (1, None) if DRY else (14, 1)
+    with ProcessPoolExecutor(workers, get_context("spawn"), max_tasks_per_child=each) as pool:
         failures = dict(zip(tiles, pool.map(check, *zip(*tiles, strict=True)), strict=True))
     passed = {r: [t for own, t in tiles if own == r and not failures[r, t]] for r in OTHER_TILES}
     results: Record = {"device": device.name, "dry_run": DRY, "seed": seed, "cases": []}

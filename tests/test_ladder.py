@@ -9,6 +9,7 @@ from helpers import point, settle
 from page_helpers import press, text, visit
 
 from perfcore import sources
+from perfcore.analysis.causes import waterfall_s
 from perfcore.experiments.matmul import LADDER, PLAN_VARIANTS
 from perfcore.experiments.spec import Case
 from perfcore.hardware import local
@@ -58,6 +59,12 @@ def test_a_kernel_that_no_fit_has_seen_claims_no_range_and_is_not_ranked_with_re
     app = visit("linear", unfold=False, source="recorded-h100-sxm", variants=variants, tokens=16)
     assert "90% range" not in text(app) and "from assumed costs" in text(app)
     assert "torch and int4 differ little" in text(app)
+
+
+def test_what_the_ladders_predictions_rest_on():
+    rows = predicted("matmul", LADDER, **THIN)
+    assert {row.variant for row in rows if row.prediction.basis == "assumed"} == {*PLAN_VARIANTS}
+    assert abs(waterfall_s(rows[0])["misalignment"]) < 1e-12  # the untiled kernel's transposing
 
 
 def test_a_misaligned_result_alone_does_not_narrow_the_pointer_kernels_loads():

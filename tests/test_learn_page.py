@@ -118,6 +118,15 @@ def test_the_page_also_runs_without_the_apps_navigation():
     assert [page for page, _ in links(guess(app.run()))][:2] == ["memory", "overview"]
 
 
+def test_damaged_progress_is_dropped_or_mended():
+    app = visit("learn", unfold=False, source=H100)
+    stored = {"reader": "Ann\ud83d", "guess roofline h100-sxm": None, "guess alignment h100-sxm": 7}
+    app.session_state["notebook"].load(stored | {"guess fusion h100-sxm": "9"})
+    assert not app.run().exception and is_hidden(app)
+    assert app.sidebar.text_input[0].value == "Ann?"
+    assert sum("✓" in button.label for button in app.sidebar.button) == 1
+
+
 def test_nothing_is_measured_before_the_guess(source):
     app = settle(visit("learn", unfold=False, lesson="alignment"))
     assert is_hidden(app) and not source.measurements("matmul")

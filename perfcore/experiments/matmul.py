@@ -123,7 +123,7 @@ def _untiled_cost(plain: Cost, gemm: Gemm) -> Cost:
     calls, copy_bytes = [replace(plain.kernels[0], kernel=kernel)], 0
     if gemm.layout == "nt":
         copy_bytes = operand_bytes(gemm.n * gemm.k, gemm.dtype)
-        copy = Elementwise("pad", gemm.n * gemm.k)
+        copy = Elementwise("strided: transposed far", gemm.n * gemm.k)
         calls.append(KernelCall("transpose B", 0, 2 * copy_bytes, kernel=copy))
     return replace(plain, kernels=tuple(calls), memory_bytes=plain.memory_bytes + copy_bytes)
 

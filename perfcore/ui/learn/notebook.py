@@ -38,7 +38,9 @@ class Notebook:
         self._changes[key] = (uuid.uuid4().hex, text)
 
     def load(self, entries: Mapping[str, object]) -> None:
-        self._stored = {key: str(text)[:LONGEST_NOTE] for key, text in entries.items()}
+        """A browser's strings can hold half a character, which could not be sent back to it."""
+        cut = {key: str(text)[:LONGEST_NOTE] for key, text in entries.items()}
+        self._stored = {key: text.encode(errors="replace").decode() for key, text in cut.items()}
 
     def sync(self) -> None:
         """Write the changes to the browser, and ask it once for what it has."""
