@@ -56,6 +56,12 @@ def tuned(x):
 
 twice.variant(lambda x, *, n: x + x[:n], name="added")
 
+@twice.variant(name="once_more")
+@lambda function: lambda x: function(x) + x
+@twice.variant(name="once")
+def _(x):
+    return x.clone()
+
 @twice.variant(gpu_only=True)
 def crashes(x):
     return ctypes.string_at(x.data_ptr(), 8)
@@ -190,13 +196,16 @@ def test_a_librarys_kernels_come_from_the_profile():
     assert profiled.kernels(replace(profile, blocks=None))[0].occupancy(H100) is None
 
 
-def test_run_on_the_cpu(codes, capsys, tmp_path):
+def test_run_on_the_cpu(codes, capsys, tmp_path, monkeypatch):
+    monkeypatch.setattr("perfcore.cli.jobs.measure_ceilings", lambda *_: None)
     given = ["run", "fusion", "elements=4096", "--variants", "eager,triton", "--device", "cpu"]
     found = codes(*given, "--out", tmp_path / "run.json")
     assert "torch.tanh" in found["eager"]["source"] and found["eager"]["ptx"] is None
     assert "tl.load" in found["triton"]["source"] and found["triton"]["ptx"] is None
     assert main(["compare", *[str(tmp_path / "run.json")] * 2]) == 0
-    assert main([*given, "--code"]) == 0 and "torch.tanh" in capsys.readouterr().out
+    assert main(["predict", "fusion", "elements=1Mi", "--code", "--gpu", "h100-sxm"]) == 0
+    printed = capsys.readouterr().out
+    assert all(part in printed for part in ("torch.tanh", "libdevice.tanh", "gelu_kernel<bf16>"))
     assert main(["predict", "matmul", "m=1:300:1", "--code"]) == 2
 
 
@@ -216,16 +225,15 @@ def test_the_cpus_generated_code_is_what_torch_compile_runs():
 
 def test_a_plugin(codes, tmp_path, monkeypatch):
     (path := tmp_path / "twice.py").write_text(PLUGIN)
-    found = codes(
-        "predict", "twice", "--plugin", path, "--variants", "plain,tuned,added", "--gpu", "h100-sxm"
-    )
+    variants = "plain,tuned,added,once,once_more"
+    found = codes("predict", "twice", "--plugin", path, "--variants", variants, "--gpu", "h100-sxm")
     (kernel,) = found["tuned"]["kernels"]
     assert (kernel["grid"], kernel["threads"]) == ([6, 1, 1], 64) and kernel["note"]
     assert "def double" in found["tuned"]["source"] and "double" not in found["plain"]["script"]
-    for variant in ("plain", "added"):
+    for variant, factor in {"plain": 2, "added": 2, "once": 1, "once_more": 2}.items():
         script = loaded(found[variant]["script"], tmp_path, monkeypatch)
         (x,) = inputs = script["inputs"]()
-        assert len(x) == 3000 and script["bind"](inputs)().equal(2 * x)
+        assert len(x) == 3000 and script["bind"](inputs)().equal(factor * x)
 
 
 @LONG
@@ -298,7 +306,7 @@ def test_a_script_gives_the_right_result(name, variant, more, tmp_path, monkeypa
     if not code.script:
         return
     script = loaded(code.script, tmp_path, monkeypatch)
-    on_a_card_only = ("cudnn", "fp8", "pinned", "gpu_transfer")
+    on_a_card_only = ("torch_int4", "cudnn", "fp8", "pinned", "gpu_transfer")
     in_bf16 = code.kernels and (variant == "bf16" or name == "precision")
     if variant in on_a_card_only or in_bf16:  # which the interpreter computes wrongly
         return

@@ -178,6 +178,8 @@ def cuda_result(func: Any, args: Any, kwargs: Any) -> Any:
     """The result on meta tensors, with the strides that CUDA's kernel gives it."""
     if func.name() == "aten::_grouped_mm":  # its meta kernel takes bf16 alone, unlike CUDA's
         return func(*(t.bfloat16() for t in args[:2]), *args[2:], **kwargs).to(args[0].dtype)
+    if func.name() == "aten::_weight_int4pack_mm":  # its meta kernel takes fake tensors alone
+        return args[0].new_empty(len(args[0]), args[3].shape[1])
     result = func(*args, **kwargs)
 
     def laid_out(tensor: Tensor | None, layout: torch.memory_format) -> Tensor | None:

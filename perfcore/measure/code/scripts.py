@@ -1,7 +1,6 @@
 """A standalone file that times one variant at one point, made from the code that perfcore runs."""
 
 import ast
-import copy
 import re
 import sys
 import textwrap
@@ -15,8 +14,9 @@ from perfcore.escapes import without_controls
 from perfcore.experiments import registry
 from perfcore.experiments.spec import Case
 from perfcore.measure import green_context, timer
-from perfcore.measure.code.source import Ran, parsed
+from perfcore.measure.code.source import Ran
 from perfcore.measure.code.specialise import NoScriptError, Program, defined_by, unparsed
+from perfcore.measure.code.undeclared import undeclared
 from perfcore.plugins.declaration import Declared
 from perfcore.plugins.snapshot import MAIN, Snapshot
 from perfcore.workloads.base import Workload
@@ -65,6 +65,10 @@ _GRAPH = """
             work()
         work = graph.replay
 """
+_PLUGINS_INPUTS = """def inputs():
+    with DEVICE:
+        made = {}({})
+    return made if isinstance(made, (tuple, list)) else (made,)"""
 _OWN_NAMES = {"DEVICE", "time_s", "main"}
 _SHORT_CALL_S = 1e-6
 _USUAL_L2_BYTES = 2**27  # more than any card's, for one whose size is not known
@@ -129,76 +133,17 @@ def of_workload(name: str, case: Case, workload: Workload, set_bytes: int, ran: 
     return _file(name, case, program.imports, parts, set_bytes * workload.rotates, stream)
 
 
-class _WithoutPerfcore(ast.NodeTransformer):
-    """A plugin without its declarations. The variant declared at `line` becomes `variant`."""
-
-    def __init__(self, tree: ast.Module, line: int) -> None:
-        self.chosen, self._line = "", line
-        self.api: set[str] = set()  # the names that lead to perfcore, and those of its experiments
-        self.unwanted: set[str] = set()  # the functions of other variants and experiments
-        for node in tree.body:
-            if isinstance(node, ast.Import):
-                self.api |= {a.asname or a.name for a in node.names if a.name == "perfcore"}
-            elif isinstance(node, ast.ImportFrom) and node.module == "perfcore":
-                self.api |= {alias.asname or alias.name for alias in node.names}
-
-    def _declares(self, node: ast.AST) -> bool:
-        return re.split(r"\W", ast.unparse(node))[0] in self.api
-
-    def _is_chosen(self, node: Any) -> bool:
-        return bool(node.lineno <= self._line <= node.end_lineno)
-
-    def visit_Import(self, node: ast.Import) -> Any:
-        node.names = [alias for alias in node.names if alias.name != "perfcore"]
-        return node if node.names else None
-
-    def visit_ImportFrom(self, node: ast.ImportFrom) -> Any:
-        return None if node.module == "perfcore" else node
-
-    def visit_FunctionDef(self, node: ast.FunctionDef) -> Any:
-        marks = [each for each in node.decorator_list if self._declares(each)]
-        node.decorator_list = [each for each in node.decorator_list if each not in marks]
-        self.generic_visit(node)
-        if any(
-            "experiment" in ast.unparse(each).partition("(")[0].split(".")[-1] for each in marks
-        ):
-            self.api.add(node.name)
-        if any(map(self._is_chosen, marks)):
-            self.chosen = node.name
-        elif marks:
-            self.unwanted.add(node.name)
-        return node
-
-    def visit_Expr(self, node: ast.Expr) -> Any:
-        if not (isinstance(node.value, ast.Call) and self._declares(node.value)):
-            return self.generic_visit(node)
-        if not self._is_chosen(node):
-            return ast.Pass()
-        self.chosen = "variant"
-        return ast.Assign([ast.Name("variant", ast.Store())], self.visit(node.value.args[0]))
-
-    def visit_Call(self, node: ast.Call) -> Any:
-        """`perfcore.param(8192)` is 8192, and `experiment.variant(function)` the function."""
-        self.generic_visit(node)
-        if not (
-            self._declares(node) and (given := [*node.args, *(k.value for k in node.keywords)])
-        ):
-            return node
-        return given[0]
-
-
 def of_plugin(name: str, case: Case, snapshot: Snapshot, declared: Declared, set_bytes: int) -> str:
+    file, note, build = snapshot.path.name, declared.variants[case.variant], declared.note.inputs
     if beside := [module.path.name for key, module in snapshot.modules.items() if key != MAIN]:
-        raise NoScriptError(f"{snapshot.path.name} imports {', '.join(beside)} from its folder")
-    note, build = declared.variants[case.variant], declared.note.inputs
-    if sum(each.line == note.line for each in declared.variants.values()) > 1:
-        raise NoScriptError(
-            f"line {note.line[1]} of {snapshot.path.name} declares several variants"
-        )
-    tree = copy.deepcopy(parsed(snapshot.modules[MAIN].text))
-    stripping = _WithoutPerfcore(tree, note.line[1])
-    body = ast.fix_missing_locations(stripping.visit(tree)).body[bool(ast.get_docstring(tree)) :]
-    texts = {node: unparsed(node) for node in body if not _is_left_out(node)}
+        raise NoScriptError(f"{file} imports {', '.join(beside)} from its folder")
+    body, function = undeclared(snapshot.modules[MAIN].text, note.line[1], build.__name__)
+    if not function:
+        raise NoScriptError(f"{file} declares this variant inside a loop or another block")
+    if any(re.search(r"\bperfcore\.\w|from perfcore", ast.unparse(node)) for node in body):
+        raise NoScriptError(f"{file} needs perfcore for more than its declarations")
+    if clash := {own for node in body for own in defined_by(node)} & {"inputs", "bind", "time_s"}:
+        raise NoScriptError(f"{file} defines {min(clash)}, which the timing loop also does")
 
     def arguments(function: Any, **options: bool) -> list[str]:
         given = declared.keywords(function, case.params, torch.device("cpu"), **options)
@@ -209,40 +154,11 @@ def of_plugin(name: str, case: Case, snapshot: Snapshot, declared: Declared, set
 
     passed = ", ".join(["*inputs", *arguments(note.function, all_kinds=False)])
     parts = [
+        *(unparsed(node) for node in body if not isinstance(node, ast.Import)),
         _DEVICE.format(case.device.kind),  # after the file's code, which may have its own
-        f"def inputs():\n    with DEVICE:\n        made = {build.__name__}("
-        f"{', '.join(arguments(build))})\n"
-        "    return made if isinstance(made, (tuple, list)) else (made,)",
-        f"def bind(inputs):\n    return lambda: {stripping.chosen}({passed})",
+        _PLUGINS_INPUTS.format(build.__name__, ", ".join(arguments(build))),
+        f"def bind(inputs):\n    return lambda: {function}({passed})",
     ]
-    for node in reversed(list(texts)):  # what only another variant used goes with it
-        if isinstance(node, ast.FunctionDef) and (node.name in stripping.unwanted or _is_jit(node)):
-            others = "\n".join([*parts, *(text for n, text in texts.items() if n is not node)])
-            if not re.search(rf"\b{node.name}\b", others):
-                del texts[node]
-    imports = [
-        ast.unparse(ast.Import([a])) for n in texts if isinstance(n, ast.Import) for a in n.names
-    ]
-    texts = {node: text for node, text in texts.items() if not isinstance(node, ast.Import)}
-    own = "\n".join(texts.values())
-    if not stripping.chosen or re.search(r"\bperfcore[. ]", own):
-        raise NoScriptError(f"{snapshot.path.name} needs perfcore for more than its declarations")
-    if clash := {name for node in texts for name in defined_by(node)} & {
-        *_OWN_NAMES,
-        "inputs",
-        "bind",
-    } - {"DEVICE"}:
-        raise NoScriptError(
-            f"{snapshot.path.name} defines {min(clash)}, which the timing loop uses"
-        )
-    return _file(name, case, imports, [*texts.values(), *parts], set_bytes, _STREAM)
-
-
-def _is_left_out(node: ast.stmt) -> bool:
-    return ast.unparse(node).startswith(("from __future__", "if __name__ ==")) or isinstance(
-        node, ast.Pass
-    )
-
-
-def _is_jit(node: ast.FunctionDef) -> bool:
-    return any("jit" in ast.unparse(each) for each in node.decorator_list)
+    aliases = [alias for node in body if isinstance(node, ast.Import) for alias in node.names]
+    imports = [ast.unparse(ast.Import([alias])) for alias in aliases]
+    return _file(name, case, imports, parts, set_bytes, _STREAM)

@@ -157,10 +157,6 @@ class _Reading:
         try:
             yield
         except (Exception, Untraceable, SystemExit) as error:
-            if os.environ.get("CODE_DEBUG"):
-                import traceback
-
-                traceback.print_exc()
             cause = described(self._plugin, error) if self._plugin else failure_text(error)
             self.code.notes.append(
                 f"{outcome}: {str(error) if isinstance(error, Untraceable) else cause}."
