@@ -7,7 +7,7 @@ from typing import Any
 from perfcore.analysis import checks
 from perfcore.costmodel.card import Card
 from perfcore.costmodel.timing.collectives import Link, usual_link
-from perfcore.errors import InputError
+from perfcore.errors import InputError, quoted
 from perfcore.experiments.fractional import Fractional
 from perfcore.experiments.spec import Param
 from perfcore.experiments.train_step import SETTINGS, TRAIN_STEP, missing_packages
@@ -78,7 +78,8 @@ def forecast_of(loaded: LoadedModel, settings: Params, card: Card, link: Link | 
     """`settings` are fields of a `Setup`."""
     if loaded.model is None:
         raise InputError(
-            f"the layers of {loaded.family} are not described here, so its step cannot be planned"
+            f"the layers of {quoted(loaded.family)} are not described here, so only view=run can "
+            "plan it"
         )
     setup = Setup(**settings, half_dtype=half_dtype(card), stored_as=stored_as(loaded))
     if setup.matmul_dtype not in card.flops_per_s:
@@ -186,6 +187,8 @@ def _of_adapters(loaded: LoadedModel, forecast: Forecast) -> list[str]:
             "With nf4, the rest stays in 16 bits. For peft's prepare_model_for_kbit_training, "
             "which widens it to fp32, choose autocast precision."
         )
+    if setup.base == "nf4" and loaded.family == "falcon":
+        notes.append("transformers 5.27 does not quantize Falcon's layers as it loads them.")
     if setup.lora_targets == "qv" and forecast.style.fused_qkv:
         notes.append("Q, K and V are one layer in this family, so one adapter covers all three.")
     if any("left out." in notice for notice in loaded.notices):

@@ -59,7 +59,7 @@ def _records(found: Sequence[Forecast]) -> list[dict[str, Any]]:
 
 def _open(plan: Plan, forecast: Forecast) -> None:
     for name in ("batch", *ranking.SEARCHED):
-        plan.controls.put(name, getattr(forecast.setup, name))
+        plan.controls.put(name, str(getattr(forecast.setup, name)))
     plan.controls.put("view", "step")
 
 

@@ -28,6 +28,7 @@ def choose(plan: Plan, only: Iterable[str] | None = None) -> Forecast:
     if only is not None:
         meaning = "Of the LoRA and QLoRA settings. Full fine-tuning is ranked beside them."
         params["lora_rank"] = replace(params["lora_rank"], default=USUAL_RANK, help=meaning)
+        controls.unset("lora_rank", "0")
     stops = {
         "batch": doublings(1, 256),
         "seq": doublings(min(128, limit), min(2**17, limit)),
