@@ -1,7 +1,8 @@
 """What one GPU holds at the peak of a training step, and the largest batch that it has room for."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import NamedTuple
 
 from perfcore.llm.model import Model, parameters
@@ -105,6 +106,12 @@ def _resident(model: Model, style: Style, setup: Setup, traced: tuple[Segment, .
 
 def timeline(model: Model, style: Style, setup: Setup) -> Timeline:
     """A step after the first, which is when the optimizer's state exists."""
+    batch = -(-setup.loss_rows // setup.seq) or 1  # the least that has the same moments
+    return _timeline(model, style, replace(setup, batch=batch))
+
+
+@lru_cache(maxsize=32)
+def _timeline(model: Model, style: Style, setup: Setup) -> Timeline:
     traced = segments(model, style, setup)
     resident = _resident(model, style, setup, traced)
     gradients, copies, activations, cached = resident.gradients, 0, 0, 0

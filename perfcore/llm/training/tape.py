@@ -5,7 +5,7 @@ pass reads is what the forward pass has to keep. Sizes are those of one sequence
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ from perfcore.costmodel.kernels import Kernel
 FP32 = 4  # bytes
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)  # not frozen, which would double the time to make one
 class Tensor:
     elements: int
     size: int  # bytes per element
@@ -35,7 +35,7 @@ class Tensor:
         return Tensor(elements or self.elements, size or self.size, self.part)
 
     def view(self, elements: int) -> "Tensor":
-        return replace(self, elements=elements, base=self.base or self)
+        return Tensor(elements, self.size, self.part, self.base or self, self.constant)
 
     def gradient(self, size: int = 0) -> "Tensor":
         part = "gradients" if self.part == "weights" else self.part
