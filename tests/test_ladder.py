@@ -39,6 +39,12 @@ def test_the_step_that_gains_most(sizes, best):
     assert min(step.gain for step in climbed[2:]) > 0.97
 
 
+def test_the_gain_from_tma_names_the_padding_on_misaligned_rows():
+    rows = predicted("matmul", LADDER, **dict.fromkeys("mnk", 1793))
+    found = ladder.finding(ladder.steps(rows, "measured"))
+    assert found.subject == "triton_128x128" and "padded" in found.text
+
+
 def test_a_gain_never_divides_a_measurement_by_a_prediction():
     rows = predicted("matmul", [*LADDER][:3], **THIN)
     for row, time_s in zip(rows, (6.0, 2.0), strict=False):

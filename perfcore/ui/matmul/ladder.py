@@ -9,6 +9,7 @@ import streamlit as st
 from perfcore import units
 from perfcore.analysis.causes import assumed_tile
 from perfcore.analysis.rows import Row
+from perfcore.costmodel.waterfall import is_padding
 from perfcore.experiments.matmul import LADDER
 from perfcore.experiments.results import NOTABLE_RATIO, Results, effect
 from perfcore.findings import Finding, listed
@@ -42,6 +43,8 @@ def finding(climbed: Sequence[Step]) -> Finding | None:
     said = "Once on tensor cores, this shape gains most from **{step}**: {ratio} as fast."
     if gain < NOTABLE_RATIO:
         said = "Once on tensor cores, this shape gains little from any further step."
+    elif row.variant == "triton_128x128" and any(map(is_padding, row.cost.kernels)):
+        said += " That step also copies misaligned rows into padded ones, which TMA needs."
     return effect(row, "largest gain", origin, said, step=LADDER[row.variant], ratio=gain)
 
 
@@ -68,7 +71,7 @@ def chart(rows: Sequence[Row], climbed: Sequence[Step], measured: str) -> Chart:
             marks.append(plots.label(max(rates), name, f"{gains[row.variant]}{_plan_text(row)}"))
     key = f"Points: {measured}. " * any(row.time_s for row in rows)
     key += "Bars: predicted." if is_timed else "Bars and gains: predicted."
-    key += " A gain is over the step above. The tile follows it."
+    key += " Labels: gain over the step above, and tile."
     colours = variant_colours([row.variant for row in rows])
     return plots.bars("The ladder", key, Axis("TFLOP/s"), colours, marks, 34, legend=False)
 
