@@ -18,6 +18,7 @@ from plugin_helpers import EXAMPLE
 import perfcore
 from perfcore import sources
 from perfcore.analysis.code import instructions, profiled
+from perfcore.analysis.code.listing import CUDA
 from perfcore.cli.main import main
 from perfcore.experiments import registry, timed_code
 from perfcore.hardware import local
@@ -302,7 +303,8 @@ def test_a_script_gives_the_right_result(name, variant, more, tmp_path, monkeypa
         assert code.why_no_script and code.notes and code.source is None
         return
     assert code.source and not any("could not" in note for note in code.notes)
-    assert bool(code.why_no_script) == (name in NO_SCRIPT or variant == "cuda") != bool(code.script)
+    has_none = name in NO_SCRIPT or any(kernel.origin == CUDA for kernel in code.kernels)
+    assert bool(code.why_no_script) == has_none != bool(code.script)
     if not code.script:
         return
     script = loaded(code.script, tmp_path, monkeypatch)
