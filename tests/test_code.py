@@ -2,7 +2,6 @@
 
 import ast
 import json
-import re
 import runpy
 import subprocess
 import sys
@@ -10,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+import torch
 from helpers import finish, measured, point, predicted
 from kernel_helpers import quiet
 from page_helpers import charts, press, visit
@@ -21,7 +21,7 @@ from perfcore.analysis.code import instructions, profiled
 from perfcore.analysis.code.listing import CUDA
 from perfcore.cli.main import main
 from perfcore.experiments import registry, timed_code
-from perfcore.hardware import local
+from perfcore.hardware import host, local
 from perfcore.measure.check import check
 from perfcore.plugins import files
 from perfcore.runner import code_reader
@@ -211,17 +211,19 @@ def test_run_on_the_cpu(codes, capsys, tmp_path, monkeypatch):
 
 
 @LONG
+@pytest.mark.cold
 def test_the_cpus_generated_code_is_what_torch_compile_runs():
+    from torch._inductor import config
     from torch._inductor.utils import run_and_get_code
 
+    code_reader._rest()
     source = sources.live(local.find("cpu"))
     (row,) = source.predict([point("fusion", source.device, ["compiled"], op="softmax")])
     workload = factory.build("fusion", row.case)
-    _, (real,) = run_and_get_code(workload.bind(workload.inputs()))
+    with config.patch({"cpp.threads": host.timing_threads(torch.get_num_threads())}):
+        _, (real,) = run_and_get_code(workload.bind(workload.inputs()))
     own = code_reader.read(row).generated
-    assert re.findall(r"cpp_fused\w+|\w+_reduce_all", own) == re.findall(
-        r"cpp_fused\w+|\w+_reduce_all", real
-    )
+    assert "vec_reduce_all" in own and own.splitlines()[1:] == real.splitlines()[1:]
 
 
 def test_a_plugin(codes, tmp_path, monkeypatch):

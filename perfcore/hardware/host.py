@@ -93,3 +93,8 @@ def cores() -> Limit:
 def available_bytes() -> int:
     """What can be allocated now without swapping or being killed."""
     return max(0, int(min(limit.amount - limit.used for limit in _memory_limits())))
+
+
+def timing_threads(usual: int) -> int:
+    """Threads that share a core with the web server or a browser stall all the others."""
+    return max(1, min(usual, int(cores().amount)) // 2)

@@ -30,8 +30,7 @@ gc.freeze()  # torch's modules are permanent; without them a collection takes a 
 with suppress(OSError):  # a host that runs out of memory should kill this process first
     Path("/proc/self/oom_score_adj").write_text("1000")
 
-# Threads that share a core with the web server or a browser stall all the others.
-torch.set_num_threads(max(1, min(torch.get_num_threads(), int(host.cores().amount)) // 2))
+torch.set_num_threads(host.timing_threads(torch.get_num_threads()))
 _IMPORTED_BYTES = psutil.Process().memory_info().data
 _HOST_IS_FULL = ("can't allocate memory", "MemoryError", "std::bad_alloc")
 _streams: list[torch.cuda.Stream] = []

@@ -20,6 +20,7 @@ from perfcore.experiments import registry, timed_code
 from perfcore.experiments.registry import PluginName
 from perfcore.experiments.spec import Case
 from perfcore.experiments.timed_code import Excerpt
+from perfcore.hardware import host
 from perfcore.hardware.device import Device
 from perfcore.measure.code import launches, scripts
 from perfcore.measure.code.source import Sources, lines_of
@@ -43,6 +44,7 @@ _GUESSED = (
 _ON_RANKS = "its ranks are processes that torchrun starts"
 
 os.nice(10)  # pages and timings come first
+torch.set_num_threads(host.timing_threads(torch.get_num_threads()))  # generated C++ states them
 
 
 class _Unpinned(torch.overrides.TorchFunctionMode):
