@@ -146,6 +146,8 @@ def test_an_unknown_card_is_measured_first_and_a_failure_leaves_the_prediction(p
     outcome = Outcome(course()["roofline"], gpu.source)
     assert outcome.verdict(1e-4).subject == "predicted"
     assert len([*report.Entry(1, outcome, "2", "").doubts()]) >= 1
+    counted = Outcome(course()["fusion"], gpu.source).answers[1]
+    assert counted.value == 9 and counted.note != outcome.answers[1].note  # no ceiling sets a count
 
 
 class Parsed(HTMLParser):
