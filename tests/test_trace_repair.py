@@ -19,7 +19,8 @@ from perfcore.traces.report import Run
 from perfcore.traces.timeline import Timeline
 
 EXAMPLES = int(os.environ.get("PERFCORE_FUZZ_EXAMPLES", "0"))
-seeded = settings(max_examples=EXAMPLES or 150, derandomize=not EXAMPLES, deadline=None)
+SEEDED_EXAMPLES = 300 if os.environ.get("PERFCORE_LONG_TESTS") else 60
+seeded = settings(max_examples=EXAMPLES or SEEDED_EXAMPLES, derandomize=not EXAMPLES, deadline=None)
 
 PIECES = [*(bytes([c]) for c in b'"\\{}[],: \n\x00\xffa0-.e'), b"inf", b"null", b"1e99", b'"ph":']
 JUNK = st.lists(st.sampled_from(PIECES), max_size=12).map(b"".join)
