@@ -59,7 +59,8 @@ def read(content, chunk_bytes):
 
 
 def check_everything_adds_up(trace):
-    run = Run([trace, trace_of(WHOLE, "sound.json")])
+    # Beside a sound rank, a trace that has lost all its GPU work would be left out.
+    run = Run([trace, trace_of(WHOLE, "sound.json")] if len(trace.gpu) else [trace])
     report = run.report(next(label for label, its in run.traces.items() if its is trace))
     json.dumps(as_json(report), allow_nan=False).encode()
     for table in (report.ops, report.kernels, report.roofline.rows + report.roofline.uncovered):
