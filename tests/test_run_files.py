@@ -192,7 +192,9 @@ def test_each_row_of_a_run_says_whether_it_was_only_predicted(pretend, tmp_path)
     finish(source.measure("viewer", source.rows(points[:1])))  # as if it were interrupted here
     for ending in ("json", "csv"):
         out = tmp_path / f"run.{ending}"
-        arguments = Namespace(values=[], points=None, explain=False, json=False, out=out)
+        arguments = Namespace(
+            values=[], points=None, explain=False, code=False, json=False, out=out
+        )
         output.emit(source.rows(points), source, arguments, "live")
     document = json.loads((tmp_path / "run.json").read_text())
     for rows in (document["rows"], csv.DictReader((tmp_path / "run.csv").read_text().splitlines())):
