@@ -34,7 +34,7 @@ _LISTING = f"max-height:{_HEIGHT}px;overflow:auto;font-size:0.78rem;line-height:
 
 
 def _name(row: Row) -> str:
-    """A model's check has one variant, in two phases."""
+    """A decoder's variants run the same code, and its phases do not."""
     return str(row.case.params["phase"] if row.experiment.name == "generate" else row.variant)
 
 
@@ -196,7 +196,9 @@ def _record(row: Row, kernel: Kernel) -> dict[str, Any]:
 
 def _pair(rows: Sequence[Row], view: str) -> list[Row]:
     """At first, the first or the compiled variant, beside our Triton kernel or else the last."""
-    by_name = {_name(row): row for row in rows}
+    by_name: dict[str, Row] = {}
+    for row in rows:
+        by_name.setdefault(_name(row), row)
     names = [*by_name]
     meanings = {name: row.experiment.variant(row.variant).help for name, row in by_name.items()}
     compiled = [name for name in names if "torch.compile" in meanings[name]]
