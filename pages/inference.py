@@ -1,5 +1,6 @@
 """Inference: predicted speed and memory of a model, and serving it under load."""
 
+from perfcore.llm.configs.stand_in import with_layers
 from perfcore.ui.frame.layout import Page
 from perfcore.ui.frame.messages import one_line_errors
 from perfcore.ui.inference import (
@@ -32,6 +33,7 @@ VIEWS = {
 page = Page("inference", "Inference", "How fast will this model answer, and how many at once?")
 page.predict_for_a_gpu()
 view = page.controls.tabs("view", {name: label for name, (label, _) in VIEWS.items()})
-plan = Plan(page, pick_model(page.controls))
+loaded = pick_model(page.controls)
+plan = Plan(page, loaded and with_layers(loaded))
 with one_line_errors():
     VIEWS[view][1](plan)

@@ -1,6 +1,7 @@
 """Training: the memory and time of one step, the settings that fit, and the cost of a whole run."""
 
 from perfcore.experiments.spec import Param
+from perfcore.llm.configs.stand_in import with_layers
 from perfcore.ui.frame.layout import Page
 from perfcore.ui.frame.messages import one_line_errors
 from perfcore.ui.model_picker import pick_model
@@ -19,6 +20,7 @@ page.controls.keep_apart("gpus", "run" if view == "run" else "step")
 with one_line_errors():
     if view != "run":
         show = step.show if view == "step" else ranking.show
-        show(Plan(page, pick_model(page.controls, DEFAULT_MODEL)))
+        loaded = pick_model(page.controls, DEFAULT_MODEL)
+        show(Plan(page, loaded and with_layers(loaded)))
     else:
         run.show(Plan(page, pick_model(page.controls, DEFAULT_MODEL, "Just a parameter count")))

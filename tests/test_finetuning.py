@@ -171,8 +171,19 @@ def test_the_ranking_has_the_fastest_that_fits_first():
     found = ranking.ranked(plan(gpu="rtx-4090"), {"compiled": [False]})
     fitting = [each for each in found if each.fits]
     assert len(found) == 32 and found[: len(fitting)] == fitting
-    assert fitting == sorted(fitting, key=lambda each: -each.tokens_per_s)
+    assert fitting == sorted(fitting, key=lambda each: -each.ranked_tokens_per_s)
     room_bytes = 0.9 * found[0].capacity_bytes
     assert all(e.under(batch=2 * e.setup.batch).memory.total_bytes > room_bytes for e in fitting)
     verdicts = {each.subject: each.cause for each in ranking.verdicts(found)}
     assert verdicts == {"QLoRA": "fits", "LoRA": "fits", "Full fine-tuning": "does not fit"}
+
+
+def test_qlora_does_not_win_on_the_casts_that_peft_skips():
+    start = plan(gpu="a100-sxm-80gb", batch=2, seq=4096, lora_rank=16, fused_loss=True)
+    held = {name: [getattr(start.setup, name)] for name in ("batch", *ranking.SEARCHED)}
+    lora, qlora = ranking.ranked(start, held | {"base": ["nf4", "bf16"]})
+    assert (lora.setup.base, qlora.setup.base) == ("bf16", "nf4")
+    assert qlora.ranked_tokens_per_s < lora.tokens_per_s < qlora.tokens_per_s
+    assert qlora.under(precision="autocast").step.time_s > 1.1 * lora.step.time_s
+    remedies = start.under(batch=4, seq=2048, fused_loss=False).remedies.values()
+    assert [each.setup.base for each in remedies] == ["bf16", "nf4", "bf16"]

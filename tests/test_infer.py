@@ -98,6 +98,21 @@ def test_a_plan_that_does_not_fit_has_no_times(rows):
     assert row["changes"] == ["weights=fp8", "tp=2"]
 
 
+def test_where_no_single_change_fits_two_are_offered():
+    for gpu in ("t4", "l4"):
+        plan = planned("deepseek-v3", gpu, weights="bf16", input_tokens=60_000)
+        (change,) = findings.record(plan)["changes"]
+        weights, tp = (word.split("=")[1] for word in change.split())
+        assert plan.changed(weights=weights, tp=int(tp)).fits
+        assert not plan.changed(weights=weights, tp=int(tp) // 2).fits
+
+
+def test_formats_and_engines_go_by_their_makers_names_too(rows):
+    found = rows("llama-3.1-8b", "weights=AWQ,NVFP4", "engine=TensorRT-LLM", "--gpu", "b200")
+    chosen = [(row["params"]["weights"], row["params"]["engine"]) for row in found]
+    assert chosen == [("int4", "trtllm"), ("fp4", "trtllm")]
+
+
 def test_a_rate_is_served_up_to_capacity_and_clients_cap_it():
     light, heavy = planned(request_rate=2), planned(request_rate=500)
     assert light.figures()["tokens_per_s"] == 2 * 1024 and light.settings.concurrency is None

@@ -98,6 +98,11 @@ def test_littles_law(policy):
     assert queued == approx(0.11 * (run.start_s - run.requests.arrival_s).mean(), rel=0.03)
 
 
+def test_a_lighter_load_is_simulated_for_as_long_with_fewer_requests():
+    counts = [Server(None, None, n, "static").requests_at(0.5) for n in (8, 200, 1000, 8192)]
+    assert counts == [1000, 2000, 2500, 12_288]
+
+
 def test_capacity_follows_the_mean_answer_in_flight_and_the_longest_when_static():
     traffic = Traffic(1, 501, 0.998)  # 0 to 1,000 steps
     static, in_flight = (Server(traffic, Times(), 8, name).capacity_per_s() for name in POLICIES)

@@ -65,6 +65,14 @@ def test_a_points_file_may_name_models_and_keep_its_results(rows, tmp_path):
     assert [row["trainable_parameters"] for row in found] == [294_912, 1_235_814_400]
 
 
+def test_an_export_of_several_cards_does_not_credit_them_all_to_the_first(tmp_path):
+    (tmp_path / "points.csv").write_text("gpu,batch\nl4,1\nt4,1\n")
+    out = tmp_path / "rows.json"
+    assert main(["train", "gpt2", "--points", str(tmp_path / "points.csv"), "--out", str(out)]) == 0
+    about = json.loads(out.read_text())
+    assert (about["gpu"], about["device"]) == (None, {"name": "L4, T4"})
+
+
 def test_a_quantized_checkpoint_is_kept_under_adapters(rows, tmp_path):
     config = {"model_type": "llama", "num_hidden_layers": 2, "hidden_size": 256, "vocab_size": 64}
     config |= {"num_attention_heads": 2, "intermediate_size": 512}

@@ -126,8 +126,10 @@ def record(forecast: Forecast) -> dict[str, Any]:
     }
 
 
-def check_settings(setup: Setup) -> Params:
+def check_settings(loaded: LoadedModel, setup: Setup) -> Params:
     """Those of the experiment that runs one GPU's step. Raises where there is none to run."""
+    if loaded.stand_in:
+        raise InputError("a model whose layers have a stand-in is predicted only")
     if setup.base == "stored":
         raise InputError("base=stored is predicted only; to measure, choose base=bf16 or nf4")
     if missing := missing_packages(setup):
@@ -184,8 +186,9 @@ def _of_adapters(loaded: LoadedModel, forecast: Forecast) -> list[str]:
         notes.append("At this precision the frozen weights are in fp32.")
     if setup.base == "nf4" and setup.precision == "half":
         notes.append(
-            "With nf4, the rest stays in 16 bits. For peft's prepare_model_for_kbit_training, "
-            "which widens it to fp32, choose autocast precision."
+            "With nf4, the rest stays in 16 bits. Most QLoRA recipes widen it to fp32, with peft's "
+            "prepare_model_for_kbit_training, which is slower and larger: for those, choose "
+            "autocast precision."
         )
     if setup.base == "nf4" and loaded.family == "falcon":
         notes.append("transformers 5.27 does not quantize Falcon's layers as it loads them.")
@@ -194,7 +197,11 @@ def _of_adapters(loaded: LoadedModel, forecast: Forecast) -> list[str]:
     if any("left out." in notice for notice in loaded.notices):
         notes.append("Only the language model gets adapters.")
     if any(isinstance(layer.mlp, Experts) for layer in forecast.model.layers):
-        if setup.lora_targets == "all":
+        if setup.lora_targets == "all" and loaded.stand_in:
+            notes.append(
+                "The routed experts are taken to get no adapters, though peft may add some."
+            )
+        elif setup.lora_targets == "all":
             notes.append(
                 "peft adapts the routed experts too, through a copy of their weights in each pass."
                 if forecast.style.adapts_experts

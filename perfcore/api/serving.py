@@ -41,6 +41,11 @@ class ServingPlans(Result):
         return dict(self._found.rows[index])
 
     @property
+    def rows(self) -> list[dict[str, Any]]:
+        """As in the command's JSON."""
+        return list(self.to_dict()["rows"])
+
+    @property
     def summary(self) -> str:
         return "\n".join(self._found.notes)
 

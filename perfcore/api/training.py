@@ -60,12 +60,11 @@ class TrainingPlan(Result):
 
     def _origin(self) -> str:
         verb = "Measured on" if self._arguments.measure else "Predicted for"
-        names = dict.fromkeys(each.point.source.device.name for each in self._found)
-        return f"{verb} {', '.join(names)}"
+        return f"{verb} {plans.card_names([each.point for each in self._found])}"
 
     def _provenance(self) -> Provenance:
         kind = "live" if self._arguments.measure else "predicted"
-        return plans.provenance("train", self._arguments, self._found[0].point.source, kind)
+        return plans.provenance("train", self._arguments, [e.point for e in self._found], kind)
 
     def _preview(self) -> Records:
         rows = [each.row for each in self._found]

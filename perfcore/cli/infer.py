@@ -125,19 +125,16 @@ def answer(
     arguments: argparse.Namespace, progress: Callable[[float], object] = lambda share: None
 ) -> Answer:
     points = plans.plan_points("infer", PARAMS, arguments, [*MEASURED])
-    about = plans.provenance("infer", arguments, points[0].source)
-    names = ", ".join(dict.fromkeys(point.source.device.name for point in points))
-    title, notes = f"serving, predicted for {names}", []
+    about = plans.provenance("infer", arguments, points)
+    title, notes = f"serving, predicted for {plans.card_names(points)}", []
     if arguments.ttft is not None or arguments.tpot is not None or arguments.prices:
         found, targets = _search(points, arguments, progress)
         chosen = [offer.plan for offer in found.offers]
         rows = [findings.record(offer.plan) | offer.figures() for offer in found.offers]
         limits = {name: s if s < math.inf else None for name, s in targets._asdict().items()}
         within = [f"{units.title(name)} ≤ {units.duration(s)}" for name, s in limits.items() if s]
-        title, names = (
-            ", ".join(["serving, predicted, the cheapest first", *within]),
-            "each card searched",
-        )
+        title = ", ".join(["serving, predicted, the cheapest first", *within])
+        about |= plans.of_several("each card searched")
         notes.append(search.verdict(found).text)
         if len({plan.basis for plan in chosen}) > 1:  # otherwise one range stands for all
             notes[0] += f" {findings.ranges(chosen[0]).text}"
@@ -152,8 +149,6 @@ def answer(
             raise InputError(f"that is more than the limit of {plans.MAX_PLANS:,} rows")
         pairs = [_row(point, run) for point in points for run in runs]
         chosen, rows = [plan for plan, _ in pairs], [row for _, row in pairs]
-    if names != points[0].source.device.name:  # the rows name their own cards
-        about |= {"gpu": None, "device": {"name": names}, "ceilings": None, "calibration": None}
     return Answer(chosen, rows, title, list(filter(None, notes + _notes(chosen, rows))), about)
 
 

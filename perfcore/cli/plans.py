@@ -17,6 +17,7 @@ from perfcore.escapes import printable, without_controls
 from perfcore.experiments.spec import Param
 from perfcore.hardware import catalogue
 from perfcore.llm.configs.loaded import LoadedModel
+from perfcore.llm.configs.stand_in import with_layers
 from perfcore.results import export
 from perfcore.results.types import Params
 
@@ -64,7 +65,8 @@ def plan_points(
             measured = {name: line.pop(name) for name in results if name in line}
             given = {name: by_name[name].parse(v) for name, v in line.items() if v != ""}
             source = sources.to_predict(gpu or arguments.gpu)
-            points.append(PlanPoint(where, load(arguments.model or model), source, given, measured))
+            loaded = with_layers(load(arguments.model or model))
+            points.append(PlanPoint(where, loaded, source, given, measured))
     wanted = " on ".join(quoted(name) for name in (arguments.model, arguments.gpu) if name)
     if not points:
         raise InputError(f"{arguments.points} has no line for {wanted}")
@@ -97,12 +99,26 @@ def report(
     return without_controls("\n\n".join(filter(None, parts)))
 
 
+def of_several(cards: str) -> dict[str, Any]:
+    """Replaces one card's provenance, where the rows name their own cards."""
+    return {"gpu": None, "device": {"name": cards}, "ceilings": None, "calibration": None}
+
+
+def card_names(points: Sequence[PlanPoint]) -> str:
+    return ", ".join(dict.fromkeys(point.source.device.name for point in points))
+
+
 def provenance(
-    command: str, arguments: argparse.Namespace, source: sources.Source, kind: str = "predicted"
+    command: str,
+    arguments: argparse.Namespace,
+    points: Sequence[PlanPoint],
+    kind: str = "predicted",
 ) -> dict[str, Any]:
-    points = arguments.points and arguments.points.name
-    settings = {"model": arguments.model, "values": arguments.values, "points": points}
-    return source.provenance(command, settings) | {"source": kind}
+    file = arguments.points and arguments.points.name
+    settings = {"model": arguments.model, "values": arguments.values, "points": file}
+    source, names = points[0].source, card_names(points)
+    about = source.provenance(command, settings) | {"source": kind}
+    return about if names == source.device.name else about | of_several(names)
 
 
 def flat(row: Mapping[str, Any]) -> dict[str, Any]:

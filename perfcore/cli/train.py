@@ -45,6 +45,7 @@ _COLUMNS = {
     "over by": "excess_bytes",
     "step": "predicted_s",
     "tokens/s": "tokens_per_s",
+    "ranked at": "ranked_tokens_per_s",
     "measured memory": "peak_memory_bytes",
     "measured step": "time_s",
     "all layers, extrapolated": "extrapolated_s",
@@ -102,6 +103,8 @@ def _planned(point: PlanPoint, forecast: Forecast) -> Planned:
     if forecast.setup.gpus > 1:
         notes.append("Several GPUs are predicted only, with transfers that overlap the kernels.")
     row |= training.record(forecast) | {"time_s": None, "peak_memory_bytes": None}
+    if not forecast.setup.lora_rank:  # a stand-in's count is only near it
+        row["trainable_parameters"] = point.loaded.parameters
     return Planned(point, row | {"status": "ok", "reason": None, "notes": notes}, forecast)
 
 
@@ -139,6 +142,7 @@ def _ranking(points: Sequence[PlanPoint], progress: Callable[[int, int], object]
     found.sort(key=lambda each: ranking.order(each.forecast) if each.forecast else (2, 0))
     for place, each in enumerate(found, 1):
         each.row["place"] = place if each.row["fits"] else None
+        each.row["ranked_tokens_per_s"] = each.forecast and each.forecast.ranked_tokens_per_s
     verdicts = ranking.verdicts([each.forecast for each in found if each.forecast])
     found[0].said = [verdict.text for verdict in verdicts]
     return found
@@ -154,7 +158,7 @@ def _refuse_what_cannot_run(points: Sequence[PlanPoint]) -> None:
     """Before the device's ceilings are measured."""
     for point in points:
         with located(point.where):
-            training.check_settings(_forecast(point, "step").setup)
+            training.check_settings(point.loaded, _forecast(point, "step").setup)
 
 
 def plan(arguments: argparse.Namespace) -> list[Planned]:
@@ -198,7 +202,7 @@ def measure(found: Sequence[Planned], quiet: bool) -> Job:
         name = each.point.loaded.name
         is_preset = name in presets() and from_preset(name) == each.point.loaded
         try:
-            given = training.check_settings(each.forecast.setup)
+            given = training.check_settings(each.point.loaded, each.forecast.setup)
             given["model"] = name if is_preset else model_text(each.point.loaded)
             wanted.append(
                 (each, checks.plan_point(TRAIN_STEP, given, source.device, source.predict))
@@ -278,7 +282,7 @@ def train(arguments: argparse.Namespace) -> None:
     found = plan(arguments)
     job = measure(found, arguments.json) if arguments.measure else None
     kind = "live" if job else "predicted"
-    about = plans.provenance("train", arguments, found[0].point.source, kind)
+    about = plans.provenance("train", arguments, [each.point for each in found], kind)
     plans.deliver(arguments, [each.row for each in found], about, text(found))
     if job:
         jobs.raise_if_stopped(job)

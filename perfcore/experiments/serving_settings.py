@@ -1,5 +1,6 @@
 """The settings of a serving plan, as `perfcore infer` and the Inference page take them."""
 
+from perfcore.experiments.choice import Choice
 from perfcore.experiments.fractional import Fractional
 from perfcore.experiments.spec import Param
 from perfcore.llm.inference.precision import CACHE_DTYPES, WEIGHT_FORMATS
@@ -11,7 +12,7 @@ from perfcore.llm.serving.plan import USUAL_CLIENTS, Settings
 MAX_TOKENS = 2**24
 _USUAL = Settings()
 
-ENGINE = Param(
+ENGINE = Choice(
     "engine",
     "Engine",
     _USUAL.engine,
@@ -19,7 +20,7 @@ ENGINE = Param(
     choices=(*SCHEDULERS,),
     choice_labels={name: each.label for name, each in SCHEDULERS.items()},
 )
-WEIGHTS = Param(
+WEIGHTS = Choice(
     "weights",
     "Weights",
     "bf16",

@@ -1,6 +1,5 @@
 """One training step of transformers' own implementation of a model, with random weights."""
 
-import re
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from importlib.util import find_spec
@@ -10,6 +9,7 @@ from perfcore import units
 from perfcore.costmodel.card import Card
 from perfcore.costmodel.kernels import Cost
 from perfcore.costmodel.terms import Term
+from perfcore.experiments.choice import Choice
 from perfcore.experiments.spec import Case, Experiment, Param, Variant
 from perfcore.experiments.whole_model import (
     HALF,
@@ -34,20 +34,6 @@ SETTINGS = (
     *("batch", "seq", "lora_rank", "lora_targets", "base", "precision", "optimizer"),
     *("attention", "checkpointing", "fused_loss", "compiled", "accumulation"),
 )
-_OTHER_NAMES = {
-    **dict.fromkeys(("adamw8bit", "adam8bit", "adamwbnb8bit", "8bit", "adam8"), "adamw_8bit"),
-    **dict.fromkeys(("adam", "fusedadamw", "adamwtorchfused"), "adamw"),
-    "alllinear": "all",
-}
-
-
-@dataclass(frozen=True)
-class _Choice(Param):
-    """It also takes the names that transformers, peft and bitsandbytes have for its choices."""
-
-    def parse(self, value: object) -> Any:
-        other = _OTHER_NAMES.get(re.sub(r"[-_ ]", "", str(value).lower()))
-        return other if other in self.choices else super().parse(value)
 
 
 @dataclass(frozen=True)
@@ -158,7 +144,7 @@ TRAIN_STEP = Experiment(
             4096,
             low=0,
         ),
-        _Choice(
+        Choice(
             "lora_targets",
             "LoRA targets",
             "all",
@@ -185,7 +171,7 @@ TRAIN_STEP = Experiment(
             choices=(*PRECISIONS,),
             cpu_default="fp32",
         ),
-        _Choice(
+        Choice(
             "optimizer",
             "Optimizer",
             "adamw",

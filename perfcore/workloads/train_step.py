@@ -62,7 +62,7 @@ def _in_nf4(compute_dtype: torch.dtype) -> Callable[[Any, str, Any], Any]:
         outputs, inputs = weight.normal_(std=0.02).shape
         new = bnb.nn.Linear4bit(inputs, outputs, False, compute_dtype, quant_type="nf4")
         new.weight = bnb.nn.Params4bit(weight, False, quant_type="nf4", module=new)
-        new.bias = layer.bias
+        new.bias = layer.bias if layer.bias is None else layer.bias.requires_grad_(False).zero_()
         new.to(weight.device)  # which quantizes it
         new._is_hf_initialized = new.weight._is_hf_initialized = True  # or bytes would be redrawn
         return new

@@ -28,6 +28,7 @@ class LoadedModel:
     # The bytes of one copy of each quantized layer, or None if the method is not understood.
     packed_bytes: Mapping[Matrix, int] | None = field(default_factory=dict, hash=False)
     checkpoint: Checkpoint | None = None  # the same by role, as inference prices it
+    stand_in: str | None = None  # the notice that `model` is only like the real layers
 
     @property
     def weights(self) -> str:

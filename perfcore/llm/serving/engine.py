@@ -81,6 +81,8 @@ def _stretch_s(times: StepTimes, batch: int, context: float, steps: int) -> floa
 
 def _steps_until(times: StepTimes, batch: int, context: float, gap_s: float, most: int) -> int:
     """The fewest steps that last `gap_s`, or `most`."""
+    if most == 1:
+        return 1
     steps = min(most, max(1, ceil(gap_s / times.step_s(batch, context))))
     if steps == 1 or _stretch_s(times, batch, context, steps - 1) < gap_s:
         return steps
@@ -109,7 +111,7 @@ def simulate(requests: Requests, times: StepTimes, slots: int, policy: str) -> R
     slot: list[int] = []
     start_s: list[float] = []
     firsts: list[tuple[float, int]] = []  # each first token's time and step
-    finish_s, clock = [0.0] * count, [(0.0, 0)]
+    finish_s, clock = [0.0] * count, [0.0, 0]  # a time and a step, by turns
     free = list(range(slots))
     prefilling: deque[list[int]] = deque()  # a request, and the tokens left of its prompt
     running: list[tuple[int, int]] = []  # the step that ends it, and the request
@@ -134,7 +136,7 @@ def simulate(requests: Requests, times: StepTimes, slots: int, policy: str) -> R
             if in_flight and free and head < count:
                 steps = _steps_until(times, batch, context, arrival_s[head] - now_s, steps)
             time_s = _stretch_s(times, batch, context, steps)
-        clock += [(now_s, step), (now_s + time_s, step + steps)]
+        clock += now_s, step, now_s + time_s, step + steps
         now_s, step, contexts = now_s + time_s, step + steps, contexts + steps * batch
         while prefilling and not prefilling[0][1]:
             ready = prefilling.popleft()[0]
@@ -148,7 +150,7 @@ def simulate(requests: Requests, times: StepTimes, slots: int, policy: str) -> R
             heappush(free, slot[done])
 
     first_s, joined = map(np.array, zip(*firsts, strict=True))
-    clock_s, clock_steps = np.array(clock).T
+    clock_s, clock_steps = np.array(clock).reshape(-1, 2).T
     tokens = sum(outputs)
     mean_context = float(requests.prompt_tokens.mean()) + tokens / count / 2
     delay_s = times.delay_s((tokens - count) / max(step, 1), mean_context)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from itertools import combinations, product
 from typing import Any
 
 from perfcore.findings import Finding
@@ -26,11 +27,12 @@ def _changes(plan: ServingPlan) -> Iterator[list[dict[str, Any]]]:
     yield [plan.split(tp) for tp in possible_ranks(plan.deployment.model) if tp > now.tp]
 
 
-def cures(plan: ServingPlan, requests: int) -> list[str]:
-    """As name=value: the mildest change of each kind with which so many requests fit."""
+def cures(plan: ServingPlan, requests: int, together: int = 1) -> list[str]:
+    """As name=value: the mildest changes of each `together` kinds with which so many fit."""
     found = []
-    for changes in _changes(plan):
-        for change in changes:
+    for kinds in combinations(_changes(plan), together):
+        for parts in product(*kinds):
+            change = {name: value for part in parts for name, value in part.items()}
             if requests > 1 and change.get("tp", 1) > SERVER_CARDS:  # a second server does better
                 break
             if (other := plan.changed(**change)).fits and other.room.requests >= requests:
@@ -44,13 +46,14 @@ def memory(plan: ServingPlan) -> Finding | None:
     if problem := misfit(plan.one_request):
         longest = plan.deployment.memory.largest_context(1, plan.one_request.context)
         changes = cures(plan, 1) + [f"at most {longest:,} tokens a request"] * (longest > 1)
+        changes = changes or cures(plan, 1, together=2) or cures(plan, 1, together=3)
         finding = Finding("The plan", "does not fit", figures=problem.figures).with_detail(
             "This does not fit, by {shortfall_bytes}: the weights and one request need "
             "{peak_memory_bytes} of a card's {card_bytes}, and {weight_bytes} of that is weights.",
             cures=changes,
         )
         if not changes:
-            return finding.with_detail("No single change cures it.")
+            return finding.with_detail("No format, and no number of these cards, cures it.")
         return finding.with_change("use {cures:or}")
     room, clients = plan.room, min(plan.settings.concurrency or 0, plan.settings.slots)
     if clients <= room.requests:
@@ -151,6 +154,7 @@ def caveats(plan: ServingPlan) -> list[str]:
     deployment, loaded, tokens = plan.deployment, plan.loaded, plan.one_request.context
     name = deployment.card.device.name
     notes = [f"{name} {clause}." for clause in deployment.precision.substitutions]
+    notes += filter(None, [loaded.stand_in])
     if loaded.packed_bytes is None:
         notes.append(f"The checkpoint's format is not known, so {deployment.weights} stands in.")
     if loaded.max_context and tokens > loaded.max_context:

@@ -22,8 +22,8 @@ from perfcore.llm.serving.overheads import SCHEDULERS, Spread, fitted
 from perfcore.llm.serving.steady_state import Outcome, SteadyState
 from perfcore.llm.serving.step_times import PredictedTimes, StepTimes
 
-# Added to the fit's range as a log ratio, by what the card's kernels rest on, and for a link or a
-# weight format that no serving run covers. These are guesses.
+# Added to the fit's range as a log ratio, by what the card's kernels rest on, and for a link, a
+# weight format or a family that no serving run covers. These are guesses.
 _CARD_SPREADS, _UNTIMED_SPREAD = {"sibling": 0.15, "datasheet": 0.35}, 0.2
 _BLACKWELL = (10, 0)
 _MOST_TIMED_RUNNING = 256
@@ -173,6 +173,7 @@ class ServingPlan:
         deployment = self.deployment
         more = [_CARD_SPREADS.get(self._kernel_basis, 0)]
         more.append(_UNTIMED_SPREAD * deployment.weights.startswith("int"))
+        more.append(_UNTIMED_SPREAD * bool(self.loaded.stand_in))
         if deployment.ranks > (SERVER_CARDS if deployment.has_nvlink else 1):
             more.append(math.log(deployment.link.spread(deployment.ranks)) / 2)
         own = fitted().spreads[f"{'timed' if self.is_timed else 'untimed'} {self.kind}"]

@@ -15,6 +15,7 @@ from perfcore.findings import listed
 from perfcore.llm.model import Model
 from perfcore.llm.training.adapters import trainable_parameters
 from perfcore.llm.training.conflicts import conflict
+from perfcore.llm.training.linears import DEQUANTIZING
 from perfcore.llm.training.memory import Memory, Moment, Timeline, timeline
 from perfcore.llm.training.setup import LOSS_CHUNK, USUAL_RANK, Setup, Style
 from perfcore.llm.training.timing import StepTime
@@ -107,6 +108,17 @@ class Forecast:
         """Of all the GPUs together."""
         return self.setup.tokens_per_step / self.step.time_s
 
+    @cached_property
+    def ranked_tokens_per_s(self) -> float:
+        """Without the casts that peft skips on a quantized layer, a gain that no GPU has shown.
+
+        So a quantized step ranks no higher than the same one unquantized, plus its dequantization.
+        """
+        if self.setup.base == "bf16" or self.setup.compiled:
+            return self.tokens_per_s
+        plain_s = self.under(base="bf16").step.time_s + self.step.operator_s(DEQUANTIZING)
+        return self.setup.tokens_per_step / max(self.step.time_s, plain_s)
+
     @property
     def mfu(self) -> float:
         return self.step.mfu(peak_flops_per_s(self.card, self.setup.matmul_dtype))
@@ -153,7 +165,8 @@ class Forecast:
                 if other.fits and not conflict(other.model, other.style, other.setup)
             ]
             if found:
-                return dict(sorted(found, key=lambda one: -one[1].tokens_per_s)[:_MOST_REMEDIES])
+                found.sort(key=lambda one: -one[1].ranked_tokens_per_s)
+                return dict(found[:_MOST_REMEDIES])
         return {}
 
     @cached_property

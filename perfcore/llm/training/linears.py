@@ -10,7 +10,7 @@ from perfcore.llm.training.operators import Operators
 from perfcore.llm.training.setup import Packed, Setup, Style
 from perfcore.llm.training.tape import FP32, Shape, Tensor
 
-_ADAPTERS, _DEQUANTIZING, _CASTS = "LoRA adapters", "dequantization", "autocast copies"
+_ADAPTERS, DEQUANTIZING, _CASTS = "LoRA adapters", "dequantization", "autocast copies"
 _SCALED_BLOCK = 64  # weights
 
 
@@ -21,7 +21,7 @@ class Linears(Operators):
 
     def _dequantize(self, stored: Tensor, elements: int, size: int) -> Tensor:
         """The scales, themselves quantized, and then a whole copy that lives for one GEMM."""
-        outer, self.operator = self.operator, _DEQUANTIZING
+        outer, self.operator = self.operator, DEQUANTIZING
         scales = Tensor(ceil_div(elements, _SCALED_BLOCK), FP32, "copies")
         scales = self.launch(scales.like(), self.launch(scales, opaque=True), opaque=True)
         weight = Tensor(elements, size, "copies", constant=True)

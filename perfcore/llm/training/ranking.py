@@ -11,6 +11,7 @@ from perfcore.llm.training.forecast import Forecast
 from perfcore.llm.training.setup import USUAL_RANK, Setup
 
 MOST_BATCH = 64
+_NOTED_RATIO = 0.995
 SEARCHED: dict[str, Sequence[Any]] = {
     "lora_rank": (0, USUAL_RANK),
     "base": ("bf16", "nf4", "stored"),
@@ -64,7 +65,7 @@ def _at_best_batch(forecast: Forecast) -> Forecast:
 def order(forecast: Forecast) -> tuple[bool, float]:
     """Those that fit, the fastest first, and then the others, the nearest first."""
     fits = forecast.fits
-    return not fits, -forecast.tokens_per_s if fits else forecast.memory.total_bytes
+    return not fits, -forecast.ranked_tokens_per_s if fits else forecast.memory.total_bytes
 
 
 def ranked(
@@ -97,7 +98,12 @@ def _finding(best: Forecast, *, advises: bool) -> Finding:
     if best.fits:
         text = f"**{{subject}}** reaches {{tokens_per_s}} tokens/s in {{peak_bytes}}, with {how}."
         text += " That only just fits." * (peak_bytes > TIGHT_SHARE * best.capacity_bytes)
-        rate = {"tokens_per_s": best.tokens_per_s}
+        rate = {"tokens_per_s": best.tokens_per_s, "ranked_tokens_per_s": best.ranked_tokens_per_s}
+        if best.ranked_tokens_per_s < _NOTED_RATIO * best.tokens_per_s:
+            text += (
+                " It is ranked at {ranked_tokens_per_s}, as the rest is a gain from casts that "
+                "peft skips, which no GPU has confirmed."
+            )
         return Finding(method(setup), "fits", None, text, figures | rate)
     text = f"**{{subject}} does not fit**: with {how} it is still {{excess_bytes}} over."
     finding = Finding(method(setup), "does not fit", None, text, figures)

@@ -260,6 +260,11 @@ class StepTime:
     def times(self) -> Mapping[Group, Prediction]:
         return {group: _priced(cost.kernels, self.card) for group, cost in self.costs.items()}
 
+    def operator_s(self, name: str) -> float:
+        """One of `operators_s`, without pricing the others."""
+        own = (cost.kernels for group, cost in self.costs.items() if group.operator == name)
+        return sum(_priced(calls, self.card).time_s for calls in own)
+
     @property
     def launches(self) -> int:
         return sum(cost.launches for cost in self.costs.values())

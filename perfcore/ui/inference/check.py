@@ -40,7 +40,9 @@ def show(plan: Plan, served: StaticBatch) -> None:
     if deployment.weights.startswith("int"):
         what += " Its prediction is for our integer kernels, which are slower than those above."
     refusal = ""
-    if deployment.ranks > 1:
+    if plan.loaded and plan.loaded.stand_in:
+        refusal = "A model whose layers have a stand-in is predicted only."
+    elif deployment.ranks > 1:
         refusal = "Tensor parallelism is predicted only: choose one card to check."
     elif deployment.cache != "bf16":
         refusal = f"An {deployment.cache} cache is predicted only: choose bf16 to check."

@@ -10,7 +10,7 @@ from perfcore import units
 from perfcore.experiments.spec import Param
 from perfcore.findings import Finding
 from perfcore.llm.serving.engine import POLICIES, Run
-from perfcore.llm.serving.server import CURVE_LOADS, MAX_REQUESTS, WARM_UP_SHARE, percentiles_s
+from perfcore.llm.serving.server import CURVE_LOADS, WARM_UP_SHARE, percentiles_s
 from perfcore.llm.serving.step_times import StepTimes
 from perfcore.ui.charts import plots
 from perfcore.ui.charts.style import Axis, Chart
@@ -24,8 +24,6 @@ _LATENCIES = {"first": "TTFT", "between": "TPOT", "last": "End-to-end"}
 _FIELDS = {"first": "ttft", "between": "tpot", "last": "end_to_end"}
 _MEANINGS = {"first": setup.TTFT, "between": setup.TPOT, "last": "From arrival to the last token"}
 _LATENCY = Param("latency", "Latency", "first", "What the percentiles are of", choices=(*_FIELDS,))
-_LEAST_REQUESTS = 1000
-_REQUESTS_PER_SLOT, _LEAST_PER_SLOT = 20, 3
 _QUEUE_MOMENTS = 150
 
 Record = dict[str, Any]
@@ -40,16 +38,15 @@ def _record(policy: str, run: Run, rate_per_s: float) -> Record:
 
 
 @st.cache_data(max_entries=32, show_spinner="Simulating")
-def _curves(
-    key: str, count: int, _scene: Scene, _times: StepTimes
-) -> tuple[dict[str, float], list[Record]]:
+def _curves(key: str, _scene: Scene, _times: StepTimes) -> tuple[dict[str, float], list[Record]]:
     """Each policy's capacity, and its percentiles below that. `key` stands for the scene."""
     capacities, records = {}, []
     for policy in POLICIES:
         server = _scene.server(_times, policy)
         capacities[policy] = server.capacity_per_s()
-        rates = [load * capacities[policy] for load in CURVE_LOADS]
-        records += [_record(policy, server.run(count, rate), rate) for rate in rates]
+        for load in CURVE_LOADS:
+            rate = load * capacities[policy]
+            records.append(_record(policy, server.run(server.requests_at(load), rate), rate))
     return capacities, records
 
 
@@ -123,9 +120,8 @@ def show(plan: Plan) -> None:
     latency = plan.controls.choice(_LATENCY, _LATENCIES)
     scene = serving.open_scene(plan, scene)
     times = scene.times()
-    count = min(MAX_REQUESTS, max(_LEAST_REQUESTS, _REQUESTS_PER_SLOT * scene.slots))
-    count = max(count, _LEAST_PER_SLOT * scene.slots)
-    capacities, records = _curves(repr(scene), count, scene, times)
+    count = scene.server(times, "in-flight").requests_at(percent / 100)
+    capacities, records = _curves(repr(scene), scene, times)
     rate_per_s = percent / 100 * capacities["in-flight"]
     runs = {policy: scene.server(times, policy).run(count, rate_per_s) for policy in POLICIES}
     chosen = {policy: _record(policy, run, rate_per_s) for policy, run in runs.items()}
@@ -146,7 +142,7 @@ def show(plan: Plan) -> None:
     page.chart(_latency_chart(records, latency, capacities, rate_per_s))
     page.takeaway(*(_finding(load).text for load in loads))
     setup.show_basis(
-        plan, scene.deployment, f"At each rate, {count:,} requests arrive at random.", scene.engine
+        plan, scene.deployment, f"At this rate, {count:,} requests arrive at random.", scene.engine
     )
     page.section("The queue over time", lambda: page.chart(_queue_chart(runs, rate_per_s)))
     plan.table("Load and capacity", loads)

@@ -186,7 +186,8 @@ def show(plan: Plan) -> None:
     runs = _uploaded_runs(plan)
     plan.ready(served.settings.tp)
     for caveat in findings.caveats(served):
-        st.warning(as_text(caveat))
+        if caveat not in served.loaded.notices:
+            st.warning(as_text(caveat))
     for problem in filter(None, (findings.memory(served), findings.queue(served))):
         st.warning(re.sub(r"(\w+)=", lambda name: f"{_LABELS[name[1]]} = ", problem.text))
     if not served.fits:

@@ -25,6 +25,7 @@ def _metrics(found: Sequence[Check]) -> list[Metric]:
 
 
 def show(plan: Plan, setup: Setup) -> None:
+    assert plan.loaded is not None, "a step needs a model"
     what = "Runs real steps of transformers' own code for this model, with random weights."
     if setup.lora_rank:
         what += " The adapters are peft's."
@@ -33,7 +34,7 @@ def show(plan: Plan, setup: Setup) -> None:
     if setup.gpus > 1:
         what += " It checks one GPU's batch, unsharded: several GPUs are predicted only."
     try:
-        settings, refusal = [check_settings(setup)], ""
+        settings, refusal = [check_settings(plan.loaded, setup)], ""
     except InputError as error:
         settings, refusal = [], f"It cannot be checked: {labelled(error)}."
     model_check.show(plan, TRAIN_STEP, settings, what, _metrics, refusal)

@@ -51,6 +51,7 @@ def _records(found: Sequence[Forecast]) -> list[dict[str, Any]]:
         {"place": place if each.fits else None, "method": ranking.method(each.setup)}
         | {"with": ", ".join(ranking.options(each.setup)), "batch": each.setup.batch}
         | {name: figures[name] for name in shown}
+        | {"ranked_tokens_per_s": each.ranked_tokens_per_s}
         | {"not_checked_on_a_GPU": ", ".join(training.unchecked(each.setup)) or None}
         for place, each in enumerate(found, 1)
         for figures in [step.record(each)]
