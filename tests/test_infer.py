@@ -113,6 +113,12 @@ def test_formats_and_engines_go_by_their_makers_names_too(rows):
     assert chosen == [("int4", "trtllm"), ("fp4", "trtllm")]
 
 
+def test_a_failed_run_in_a_points_file_is_only_predicted(rows, tmp_path):
+    (tmp_path / "runs.csv").write_text("concurrency,tpot_s\n1,NaN\n2,n/a\n4,0.01\n")
+    found = rows("llama-3.1-8b", "--points", tmp_path / "runs.csv", *H100)
+    assert [row["measured_tpot_s"] for row in found] == [None, None, 0.01]
+
+
 def test_a_rate_is_served_up_to_capacity_and_clients_cap_it():
     light, heavy = planned(request_rate=2), planned(request_rate=500)
     assert light.figures()["tokens_per_s"] == 2 * 1024 and light.settings.concurrency is None

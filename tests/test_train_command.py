@@ -7,8 +7,11 @@ import pytest
 from page_helpers import visit
 
 import perfcore
-from perfcore import units
+from perfcore import sources, units
 from perfcore.cli.main import main
+from perfcore.experiments.train_step import TRAIN_STEP
+from perfcore.results import run_tables
+from perfcore.results.types import Measurement
 
 GPU = ("--gpu", "h100-sxm")
 QLORA = {"lora_rank": 8, "base": "nf4", "optimizer": "adamw_8bit", "fused_loss": True, "batch": 2}
@@ -71,6 +74,29 @@ def test_an_export_of_several_cards_does_not_credit_them_all_to_the_first(tmp_pa
     assert main(["train", "gpt2", "--points", str(tmp_path / "points.csv"), "--out", str(out)]) == 0
     about = json.loads(out.read_text())
     assert (about["gpu"], about["device"]) == (None, {"name": "L4, T4"})
+
+
+def test_a_point_names_only_the_fine_tuning_settings_that_it_uses():
+    """So that it pairs with stored runs that have none."""
+    device = sources.predicted("h100-sxm").device
+    usual = TRAIN_STEP.resolve({"lora_rank": 0, "optimizer": "adamw", "compiled": False}, device)
+    assert [*usual] == [
+        *("model", "layers", "batch", "seq", "precision"),
+        *("attention", "checkpointing", "accumulation", "dtype"),
+    ]
+    adapted = TRAIN_STEP.resolve({"lora_rank": 8, "base": "nf4"}, device)
+    assert adapted == usual | {"lora_rank": 8, "base": "nf4", "precision": "half"}
+
+
+def test_a_table_keeps_apart_points_with_and_without_an_optional_setting(capsys):
+    assert (
+        main(["predict", "train_step", "lora_rank=8,0", "model=gpt2", "seq=64", "--gpu", "l4"]) == 0
+    )
+    assert [line.split()[0] for line in capsys.readouterr().out.splitlines()[5:7]] == ["8", "0"]
+    given = [{"seq": 64, "lora_rank": 8}, {"seq": 64, "remark": "mine"}]
+    found = [Measurement("train_step", "transformers", params, "burst", "ok") for params in given]
+    run_tables.drop_remarks(found, [], {"train_step": ("seq", "lora_rank", "base")})
+    assert [each.params for each in found] == [{"seq": 64, "lora_rank": 8}, {"seq": 64}]
 
 
 def test_a_quantized_checkpoint_is_kept_under_adapters(rows, tmp_path):

@@ -21,6 +21,7 @@ from perfcore.results.types import (
     Point,
     Profile,
     ResultKey,
+    optional_params,
     result_key,
 )
 
@@ -261,14 +262,19 @@ class Row:
 
 
 def with_same_params(rows: Sequence[Row]) -> Sequence[Row]:
-    """For a table or a chart: if one row names its SMs, so do those on the whole card."""
-    named = {row.experiment.name for row in rows if SMS_PARAM in row.case.params}
+    """For a table or a chart: what one row names, such as its SMs, so do those that left it out."""
+    named = {(row.experiment.name, name) for row in rows for name in row.case.params}
 
     def naming(row: Row) -> Row:
-        sms = row.case.params.get(SMS_PARAM, row.card.sm_count)
-        return replace(row, case=row.case._replace(params=row.case.params | {SMS_PARAM: sms}))
+        experiment, own = row.experiment, row.case.params
+        unset = {
+            name: row.card.sm_count if name == SMS_PARAM else experiment.param(name).default
+            for name in sorted(optional_params(experiment.name) - own.keys())
+            if (experiment.name, name) in named
+        }
+        return replace(row, case=row.case._replace(params=own | unset)) if unset else row
 
-    return [naming(row) if row.experiment.name in named else row for row in rows]
+    return [naming(row) for row in rows]
 
 
 def predicted_row(

@@ -60,7 +60,8 @@ def _measured(cells: Mapping[str, str]) -> dict[str, float | None]:
     found: dict[str, float | None] = {}
     for name, cell in cells.items():
         try:
-            found[name] = number = float(cell.replace(",", ".")) if cell else None
+            is_missing = cell.lower() in ("", "nan", "na", "n/a")  # as a failed run is saved
+            found[name] = number = None if is_missing else float(cell.replace(",", "."))
         except ValueError:
             number = -1
         if number is not None and not 1e-9 < number < 1e15:

@@ -37,6 +37,14 @@ SETTINGS = (
 
 
 @dataclass(frozen=True)
+class _Optional(Choice):
+    """A point leaves it out at its default, and so pairs with runs that have no such setting."""
+
+    def is_left_out(self, value: Any, device: Device) -> bool:
+        return bool(value == self.default)
+
+
+@dataclass(frozen=True)
 class _Precision(Param):
     def default_for(self, earlier: Params, device: Device) -> Any:
         return "half" if earlier.get("lora_rank") else super().default_for(earlier, device)
@@ -136,7 +144,7 @@ TRAIN_STEP = Experiment(
             cpu_default=1,
         ),
         Param("seq", "Sequence", 2048, "Tokens in each sequence", 2**24, cpu_default=32),
-        Param(
+        _Optional(
             "lora_rank",
             "LoRA rank",
             0,
@@ -144,7 +152,7 @@ TRAIN_STEP = Experiment(
             4096,
             low=0,
         ),
-        Choice(
+        _Optional(
             "lora_targets",
             "LoRA targets",
             "all",
@@ -152,7 +160,7 @@ TRAIN_STEP = Experiment(
             "or every linear layer but the LM head",
             choices=("qv", "attention", "all"),
         ),
-        Param(
+        _Optional(
             "base",
             "Frozen weights",
             "bf16",
@@ -171,7 +179,7 @@ TRAIN_STEP = Experiment(
             choices=(*PRECISIONS,),
             cpu_default="fp32",
         ),
-        Choice(
+        _Optional(
             "optimizer",
             "Optimizer",
             "adamw",
@@ -191,14 +199,14 @@ TRAIN_STEP = Experiment(
             False,
             "Keep only each layer's input, and run it again",
         ),
-        Param(
+        _Optional(
             "fused_loss",
             "Fused loss",
             False,
             "Take the LM head, cross-entropy and their gradients 1,024 tokens at a time, so that "
             "the logits are never all in memory",
         ),
-        Param("compiled", "torch.compile", False, "Fuse the elementwise kernels with Inductor"),
+        _Optional("compiled", "torch.compile", False, "Fuse the elementwise kernels with Inductor"),
         Param(
             "accumulation",
             "Gradient accumulation",

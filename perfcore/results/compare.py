@@ -11,7 +11,7 @@ from typing import Any
 
 from perfcore.results.export import provenance_of
 from perfcore.results.runs import Case, Contents, case_of, params_text
-from perfcore.results.types import SMS_PARAM, Measurement, Params
+from perfcore.results.types import Measurement, Params, optional_params
 from perfcore.tabular import column_name
 
 # Samples taken within a second say nothing of what drifts between runs, so noise is never taken
@@ -80,7 +80,10 @@ def _side(repeats: Sequence[Measurement], run: Contents) -> Side:
 def _parameters(run: Contents) -> set[tuple[str, str]]:
     """Those that every case must have, each with its experiment."""
     spelled = {(each.experiment, name) for each in run.measurements for name in each.params}
-    return {(e.lower(), column_name(name)) for e, name in spelled if column_name(name) != SMS_PARAM}
+    named = {(experiment.lower(), column_name(name)) for experiment, name in spelled}
+    return {
+        (experiment, name) for experiment, name in named if name not in optional_params(experiment)
+    }
 
 
 def _added_columns(a: Contents, b: Contents) -> set[tuple[str, str]]:

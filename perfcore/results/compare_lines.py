@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from perfcore.results.compare import Pair
-from perfcore.results.types import SMS_PARAM
+from perfcore.results.types import optional_params
 from perfcore.tabular import column_name
 
 _FEWEST_POINTS = 3
@@ -59,7 +59,8 @@ def varying(pairs: Sequence[Pair]) -> set[str]:
     """The parameters that tell these cases apart."""
     values = defaultdict(set)
     for pair in pairs:
-        for name, value in ({SMS_PARAM: "all"} | dict(pair.case.params)).items():
+        unset = dict.fromkeys(optional_params(pair.case.experiment))
+        for name, value in (unset | dict(pair.case.params)).items():
             values[name].add(value)
     return {name for name, seen in values.items() if len(seen) > 1}
 

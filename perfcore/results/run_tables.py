@@ -10,7 +10,7 @@ from typing import Any
 from perfcore import tabular
 from perfcore.errors import InputError
 from perfcore.results.runs import COLUMNS, PARAM_PREFIX
-from perfcore.results.types import SMS_PARAM, Measurement
+from perfcore.results.types import Measurement, optional_params
 
 Declared = Mapping[str, Collection[str]]  # the parameters of the experiments that are installed
 
@@ -137,10 +137,11 @@ def drop_remarks(
     for experiment, cases in groups.items():
         filled = Counter(name for params in cases for name in params)
         kept = {name for name, count in filled.items() if count == len(cases)}
-        if (own := declared.get(experiment)) is not None and kept | {SMS_PARAM} >= set(own):
+        optional = optional_params(experiment)
+        if (own := declared.get(experiment)) is not None and kept | optional >= set(own):
             kept = set(own)
         elif len(groups) == 1 and (placed := _between(header)):
             kept &= set(placed)
         for params in cases:
-            for name in params.keys() - kept - {SMS_PARAM}:
+            for name in params.keys() - kept - optional:
                 del params[name]

@@ -9,11 +9,17 @@ Params = dict[str, Any]  # values are int, str or bool
 
 LOADS = ("burst", "sustained")
 SMS_PARAM = "sms"  # which only a point on some of the card's SMs has
+_FINE_TUNING = ("lora_rank", "lora_targets", "base", "optimizer", "fused_loss", "compiled")
 COUNTERS = "counters"  # in the place of a load, in the key of a profile that holds them
 _ON_GPU = ("kernel", "gpu_memcpy", "gpu_memset")
 _RESOURCES = ("registers per thread", "shared memory")
 
 ResultKey = tuple[str, frozenset[tuple[str, Any]], str | None]
+
+
+def optional_params(experiment: str) -> set[str]:
+    """Those that a point leaves out at their defaults."""
+    return {SMS_PARAM, *_FINE_TUNING * (experiment.lower() == "train_step")}
 
 
 def now() -> str:

@@ -98,11 +98,11 @@ def _finding(best: Forecast, *, advises: bool) -> Finding:
     if best.fits:
         text = f"**{{subject}}** reaches {{tokens_per_s}} tokens/s in {{peak_bytes}}, with {how}."
         text += " That only just fits." * (peak_bytes > TIGHT_SHARE * best.capacity_bytes)
-        rate = {"tokens_per_s": best.tokens_per_s, "ranked_tokens_per_s": best.ranked_tokens_per_s}
+        rate = {"tokens_per_s": best.ranked_tokens_per_s, "own_tokens_per_s": best.tokens_per_s}
         if best.ranked_tokens_per_s < _NOTED_RATIO * best.tokens_per_s:
             text += (
-                " It is ranked at {ranked_tokens_per_s}, as the rest is a gain from casts that "
-                "peft skips, which no GPU has confirmed."
+                " The casts that peft skips on quantized layers would make that "
+                "{own_tokens_per_s}, but no GPU has confirmed this gain, so it is not counted."
             )
         return Finding(method(setup), "fits", None, text, figures | rate)
     text = f"**{{subject}} does not fit**: with {how} it is still {{excess_bytes}} over."

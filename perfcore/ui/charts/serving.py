@@ -44,7 +44,8 @@ def frontier(curves: Mapping[str, ServingPlan], rows: Mapping[str, Sequence[Row]
                 at = _place(plan, row["measured_tpot_s"], row["measured_tokens_per_s"])
                 marks.append(plots.point(name, *at, kind="measured", about=f"{run}, measured"))
     measured = any(mark["kind"] == "measured" for mark in marks)
-    key = "More clients go up and left. Dashed: roofline. "
+    whose = f" of {next(iter(curves))}" * (len(curves) > 1)
+    key = f"More clients go up and left. Dashed: roofline{whose}. "
     key += "Filled: measured. Rings: predicted for those runs." if measured else "Ring: as set."
     axes = Axis("Tokens/s per user", log=True, base=2), Axis("Tokens/s per GPU", log=True)
     colours = dict(zip(curves, cycle((BLUE, ORANGE, GREEN, PURPLE, RED))))

@@ -189,7 +189,8 @@ def show(plan: Plan) -> None:
         if caveat not in served.loaded.notices:
             st.warning(as_text(caveat))
     for problem in filter(None, (findings.memory(served), findings.queue(served))):
-        st.warning(re.sub(r"(\w+)=", lambda name: f"{_LABELS[name[1]]} = ", problem.text))
+        text = re.sub(r"(=\w+) (?=\w+=)", r"\1 with ", problem.text)
+        st.warning(re.sub(r"(\w+)=", lambda name: f"{_LABELS[name[1]]} = ", text))
     if not served.fits:
         return
     figures, curves = served.figures(), _curves(served)

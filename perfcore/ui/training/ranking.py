@@ -41,7 +41,7 @@ def _metric(best: Forecast) -> Metric:
     if not best.fits:
         return Metric(label, "Does not fit", ["predicted", f"needs at least {size}"])
     mark = "; :orange[not checked on a GPU]" * bool(training.unchecked(best.setup))
-    rate = f"{units.number(best.tokens_per_s)} tokens/s"
+    rate = f"{units.number(best.ranked_tokens_per_s)} tokens/s"
     return Metric(label, rate, [f"predicted{mark}", f"batch {best.setup.batch:,}, in {size}"])
 
 

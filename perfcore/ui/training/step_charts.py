@@ -103,9 +103,9 @@ def ranking_chart(forecasts: Sequence[Forecast]) -> Chart:
         row = ", ".join(_SHORT.get(part, part) for part in parts)
         row += "\N{ZERO WIDTH SPACE}" * counts[name]  # rows of one name would merge
         about = f"batch {each.setup.batch:,}, {units.size(each.memory.total_bytes)}"
-        tip = f"{units.number(each.tokens_per_s)} tokens/s at {about}"
-        marks += [plots.span(name, row, 0, each.tokens_per_s, tip)]
-        marks += [plots.label(each.tokens_per_s, row, about)]
+        rate = each.ranked_tokens_per_s
+        tip = f"{units.number(rate)} tokens/s at {about}"
+        marks += [plots.span(name, row, 0, rate, tip), plots.label(rate, row, about)]
     key = f"The fastest {_BARS_A_METHOD} of each method that fit."
     colours = {name: colour for name, colour in _METHODS.items() if name in counts}
     return plots.bars("Throughput", key, Axis("Tokens/s"), colours, marks, 22)
