@@ -12,10 +12,12 @@ import torch
 
 from perfcore.escapes import without_controls
 from perfcore.experiments import registry
+from perfcore.experiments.registry import PluginName
 from perfcore.experiments.spec import Case
 from perfcore.measure import green_context, timer
 from perfcore.measure.code.source import Ran
-from perfcore.measure.code.specialise import NoScriptError, Program, defined_by, unparsed
+from perfcore.measure.code.specialise import NoScriptError, Program
+from perfcore.measure.code.syntax import defined_by, needed_by, unparsed
 from perfcore.measure.code.undeclared import undeclared
 from perfcore.plugins.declaration import Declared
 from perfcore.plugins.snapshot import MAIN, Snapshot
@@ -104,8 +106,12 @@ def _file(
         graph=_GRAPH * is_captured,
     )
     settings = " ".join(f"{key}={value}" for key, value in params.items())
-    about = textwrap.wrap(f"perfcore run {name} {settings} --variants {variant}", 96)
-    about += [f"Written for {device.name}. Usage: python script.py [cuda:N | cpu]"]
+    plugin = f" --plugin {name.plugin.snapshot.path.name}" if isinstance(name, PluginName) else ""
+    command = f"perfcore run {name} {settings} --variants {variant}{plugin}"
+    about = textwrap.wrap(command, 96, break_on_hyphens=False)
+    about += [f"For this point on {device.name}. Usage: python script.py [cuda:N | cpu]"]
+    if any("triton.jit" in part for part in parts):
+        about += ["Triton runs on a CPU only in its slow interpreter: set TRITON_INTERPRET=1."]
     head = "\n".join(f"# {without_controls(line)}" for line in about)
     imported = _sorted([*imports, "import sys", "import time", "import torch"])
     return "\n\n\n".join([f"{head}\n\n{imported}", *parts, main])
@@ -119,18 +125,21 @@ def _is_plain(definition: str) -> bool:
 
 
 def of_workload(name: str, case: Case, workload: Workload, set_bytes: int, ran: Ran) -> str:
-    program, stream = Program(workload, ran, _OWN_NAMES), _STREAM
+    program, stream, sizing, more_imports = Program(workload, ran, _OWN_NAMES), _STREAM, "", []
     if (sms := registry.find(name).sm_count(case)) != case.device.sm_count:
-        program.imports.add("from types import SimpleNamespace")
+        more_imports = ["from types import SimpleNamespace"]
         sizing = program.reference(green_context, "_size_cublas_for")
         stream = _FEWER_SMS.format(sms=sms, sizing=sizing, every=case.device.sm_count)
     program.method("inputs")
     program.method("bind")
+    needed = needed_by(f"inputs, bind, {sizing}", [*program.imports, *program.definitions])
+    imports = [each for each in needed if each in program.imports] + more_imports
+    definitions = [each for each in needed if each not in program.imports]
     # Constants come first, where they are not made of what the script defines.
-    constants = [each for each in program.definitions if _is_plain(each)]
-    parts = [each for each in program.definitions if each not in constants]
+    constants = [each for each in definitions if _is_plain(each)]
+    parts = [each for each in definitions if each not in constants]
     parts.insert(0, "\n".join([_DEVICE.format(case.device.kind), *constants]))
-    return _file(name, case, program.imports, parts, set_bytes * workload.rotates, stream)
+    return _file(name, case, imports, parts, set_bytes * workload.rotates, stream)
 
 
 def of_plugin(name: str, case: Case, snapshot: Snapshot, declared: Declared, set_bytes: int) -> str:

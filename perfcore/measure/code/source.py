@@ -10,7 +10,7 @@ from functools import lru_cache
 from pathlib import Path
 from textwrap import dedent
 from types import CodeType, FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
 from triton.runtime.jit import JITCallable
 
@@ -20,9 +20,14 @@ _TIMED = (f"{PACKAGE}/workloads/", f"{PACKAGE}/kernels/")
 # These check arguments and hand a launch to the driver, in the same way for every kernel.
 _PLUMBING = ("/_launch.py", "/_nvrtc.py", "/_compiles.py")
 
-Ran = dict[CodeType, list[Any]]
-
 parsed = lru_cache(maxsize=64)(ast.parse)
+
+
+class Ran(NamedTuple):
+    """What ran of the launchers in kernels/, also for the inputs."""
+
+    results: dict[CodeType, list[Any]]
+    lines: set[tuple[str, int]]
 
 
 def text_of(path: str) -> str:
@@ -67,8 +72,7 @@ class Sources:
     def __init__(self, files: Collection[str] = ()) -> None:
         self._files = files
         self._host: dict[CodeType, None] = {}
-        # The functions of kernels/ that ran, also for the inputs, with the values that they gave.
-        self.ran: Ran = {}
+        self.ran = Ran({}, set())
         self._device: dict[CodeType | str, None] = {}
 
     def _is_timed(self, path: str) -> bool:
@@ -76,19 +80,17 @@ class Sources:
 
     @contextmanager
     def watching(self, *, shown: bool) -> Iterator[None]:
-        def returned(frame: FrameType, event: str, value: object) -> Any:
+        def stepped(frame: FrameType, event: str, value: object) -> Any:
+            self.ran.lines.add((frame.f_code.co_filename, frame.f_lineno))
             if event == "return":
-                self.ran[frame.f_code].append(value)
-            return returned
+                self.ran.results.setdefault(frame.f_code, []).append(value)
+            return stepped
 
         def called(frame: FrameType, event: str, argument: object) -> Any:
-            code, frame.f_trace_lines = frame.f_code, False
+            code = frame.f_code
             if shown and self._is_timed(code.co_filename):
                 self._host[code] = None
-            if code.co_filename.startswith(_TIMED[1]):
-                self.ran.setdefault(code, [])
-                return returned
-            return None
+            return stepped if code.co_filename.startswith(_TIMED[1]) else None
 
         previous = sys.gettrace()
         sys.settrace(called)

@@ -1,7 +1,7 @@
 """A workload's methods as plain functions for one case, with all the code that they reach.
 
 What depends only on the case or the card is written as its value, and a branch that is not taken is
-left out. So are annotations and checks of arguments. Triton functions stay as they were written.
+left out. So are annotations and checks of arguments. Triton functions keep their bodies as written.
 """
 
 import ast
@@ -9,12 +9,11 @@ import copy
 import inspect
 import re
 import sys
-import tokenize
 from collections.abc import Generator
 from contextlib import suppress
 from functools import cached_property, partial
 from importlib import import_module
-from itertools import pairwise
+from itertools import zip_longest
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -22,13 +21,13 @@ import torch
 import torch.nn.functional as F
 from triton.runtime.jit import JITCallable
 
-from perfcore.measure.code.source import Ran, first_line, lines_of, node_of, parsed, text_of
+from perfcore.measure.code import syntax
+from perfcore.measure.code.source import Ran, lines_of, node_of, parsed, text_of
+from perfcore.measure.code.syntax import bound_in, defined_by, read_in, unparsed
 from perfcore.workloads.base import Workload
 
-_WIDTH = 100
 _RUNS = ("perfcore.workloads", "perfcore.kernels")  # other modules only describe the case
 _NEEDS_NVRTC = "its kernel is CUDA C++, which takes NVRTC and cuda-core besides torch and Triton"
-_OTHER_PATH = "raise NotImplementedError('the script holds only the path of its own point')"
 _WHOLE_MODEL = "it builds a whole model from a config, which takes more than a short file"
 
 
@@ -44,52 +43,6 @@ def _expression(text: str) -> ast.expr:
     return ast.parse(text, mode="eval").body
 
 
-def unparsed(node: ast.AST) -> str:
-    """With long lines broken after commas that lie in brackets."""
-    lines = ast.unparse(ast.fix_missing_locations(node)).splitlines()
-    breaks: dict[int, list[int]] = {}
-    depth = quoted = 0
-    for token in tokenize.generate_tokens(iter(f"{line}\n" for line in lines).__next__):
-        kind = tokenize.tok_name[token.exact_type]
-        quoted += (kind == "FSTRING_START") - (kind == "FSTRING_END")
-        depth += (kind in ("LPAR", "LSQB", "LBRACE")) - (kind in ("RPAR", "RSQB", "RBRACE"))
-        if kind == "COMMA" and depth and not quoted:
-            breaks.setdefault(token.end[0] - 1, []).append(token.end[1])
-    for number, columns in breaks.items():
-        line, pieces = lines[number], [""]
-        margin = " " * (len(line) - len(line.lstrip()) + 3)
-        for start, stop in pairwise([0, *columns, len(line)]):
-            if pieces[-1] and len(pieces[-1]) + stop - start > _WIDTH:
-                pieces.append(margin)
-            pieces[-1] += line[start:stop]
-        lines[number] = "\n".join(pieces)
-    return "\n".join(lines)
-
-
-def _bound_in(node: ast.AST) -> set[str]:
-    names = set()
-    for each in ast.walk(node):
-        if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Store):
-            names.add(each.id)
-        elif isinstance(each, ast.arg):
-            names.add(each.arg)
-        elif isinstance(each, ast.FunctionDef) and each is not node:
-            names.add(each.name)
-    return names
-
-
-def _read_in(node: ast.AST) -> list[ast.Name]:
-    return [n for n in ast.walk(node) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Load)]
-
-
-def defined_by(statement: ast.stmt) -> set[str]:
-    if isinstance(statement, ast.FunctionDef | ast.ClassDef):
-        return {statement.name}
-    if isinstance(statement, ast.Import | ast.ImportFrom):
-        return {(alias.asname or alias.name).partition(".")[0] for alias in statement.names}
-    return _bound_in(statement) if isinstance(statement, ast.Assign | ast.AnnAssign) else set()
-
-
 def _is_ours(module: object) -> bool:
     return isinstance(module, ModuleType) and module.__name__.startswith("perfcore.")
 
@@ -98,7 +51,7 @@ class Program:
     """The imports and definitions gathered so far, each after those that it needs."""
 
     def __init__(self, workload: Workload, ran: Ran, taken: set[str]) -> None:
-        self.workload, self._ran = workload, ran
+        self.workload, self.ran = workload, ran
         self.imports: set[str] = set()
         self.definitions: list[str] = []
         self._names: dict[object, str] = {}
@@ -111,18 +64,9 @@ class Program:
         self._names[key] = name
         return name
 
-    def never_ran(self, value: Any) -> bool:
-        """Whether it is a launcher, kernel or autograd function that the call did not reach."""
-        if isinstance(value, type) and issubclass(value, torch.autograd.Function):
-            value = value.forward
-        function = value.fn if isinstance(value, JITCallable) else value
-        if not (isinstance(function, FunctionType) and function.__module__.startswith(_RUNS[1])):
-            return False
-        return bool(self._ran) and function.__code__ not in self._ran
-
     def result_of(self, function: Any) -> str:
         """What a launcher's rule gave each time, such as the card's SMs or the chosen tile."""
-        values = self._ran.get(getattr(function, "__code__", None), [])  # type: ignore[arg-type]
+        values = self.ran.results.get(getattr(function, "__code__", None), [])  # type: ignore[arg-type]
         if not values or values[0] is None or inspect.isgeneratorfunction(function):
             raise _NoValueError
         is_plain = all(isinstance(value, int | str | tuple) for value in values)
@@ -162,9 +106,10 @@ class Program:
         return self._names[module, name]
 
     def _as_written(self, module: ModuleType, node: Any) -> str:
-        text = lines_of(str(module.__file__), first_line(node), node.end_lineno)
+        text = lines_of(str(module.__file__), node.lineno, node.end_lineno)
+        text = syntax.with_short_signature(node, text)
         names = {each.id for each in ast.walk(node) if isinstance(each, ast.Name)} | {node.name}
-        for name in sorted(names - _bound_in(node)):
+        for name in sorted(names - bound_in(node)):
             if _is_ours(inner := getattr(module, name, None)):
                 pattern = rf"(?<![\w.]){name}\.(\w+)"
                 text = re.sub(pattern, partial(lambda m, at: self.reference(m, at[1]), inner), text)
@@ -233,8 +178,8 @@ class _Rewriter(ast.NodeTransformer):
     ) -> None:
         self._program, self._module, self._owner = program, module, owner
         self._fields = root.body if isinstance(root, ast.ClassDef) else []
-        self._local = _bound_in(root) - (defined_by(root) if isinstance(root, ast.stmt) else set())
-        self._reads = _read_in(root)
+        self._local = bound_in(root) - (defined_by(root) if isinstance(root, ast.stmt) else set())
+        self._reads = read_in(root)
         self._late: dict[str, ast.ImportFrom] = {}  # imported inside the function
 
     def _member(self, node: ast.AST) -> Any:
@@ -253,7 +198,7 @@ class _Rewriter(ast.NodeTransformer):
     def _is_known(self, node: ast.expr) -> bool:
         """Whether it depends on the case alone, and evaluating it runs none of the timed code."""
         parts = list(ast.walk(node))
-        names = {each.id for each in parts if isinstance(each, ast.Name)} - _bound_in(node)
+        names = {each.id for each in parts if isinstance(each, ast.Name)} - bound_in(node)
         if "self" not in names or names & self._local - {"self"} or isinstance(node, ast.Starred):
             return False
         for each in parts:
@@ -326,18 +271,23 @@ class _Rewriter(ast.NodeTransformer):
 
     def _block(self, statements: list[ast.stmt]) -> list[ast.stmt]:
         kept: list[ast.stmt] = []
-        for statement in statements:
-            if not (kept and isinstance(kept[-1], ast.Return)):
-                visited = self.visit(statement)
-                kept += visited if isinstance(visited, list) else [visited] * bool(visited)
+        for statement, following in zip_longest(statements, statements[1:]):
+            if kept and isinstance(kept[-1], ast.Return):
+                break
+            is_exit = isinstance(statement, ast.If) and isinstance(statement.body[-1], ast.Return)
+            is_decided = is_exit and not statement.orelse and self._may_be_decided(statement)
+            if is_decided and following and not self._ran(following):  # it always returned here
+                return kept + self._block(statement.body)
+            visited = self.visit(statement)
+            kept += visited if isinstance(visited, list) else [visited] * bool(visited)
         return kept
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.FunctionDef:
         body, node.body, node.returns = node.body, [], None
         self.generic_visit(node)
-        body = self._block(body)
-        read = {each.id for kept in body for each in _read_in(kept)}
-        node.body = [each for each in body if not _is_unused(each, read)] or [ast.Pass()]
+        if about := ast.get_docstring(ast.Module(body, [])):  # the rest is about other cases
+            body[0] = ast.Expr(ast.Constant(" ".join(about.partition("\n\n")[0].split())))
+        node.body = syntax.without_dead_values(self._block(body)) or [ast.Pass()]
         return node
 
     def visit_arg(self, node: ast.arg) -> ast.arg:
@@ -355,28 +305,30 @@ class _Rewriter(ast.NodeTransformer):
 
     def _binds_for_later(self, check: ast.If) -> bool:
         later = (each for each in self._reads if each.lineno > (check.end_lineno or 0))
-        return any(each.id in _bound_in(check.test) for each in later)
+        return any(each.id in bound_in(check.test) for each in later)
+
+    def _ran(self, node: ast.stmt) -> bool:
+        lines = range(node.lineno, (node.end_lineno or 0) + 1)
+        return any((self._module.__file__, line) in self._program.ran.lines for line in lines)
+
+    def _may_be_decided(self, node: ast.If) -> bool:
+        """Whether the path that a launcher took here can stand for the test."""
+        return self._ran(node) and ":=" not in ast.unparse(node.test)
 
     def visit_If(self, node: ast.If) -> Any:
+        if self._may_be_decided(node):
+            if not self._ran(node.body[0]):
+                return self._block(node.orelse)
+            if node.orelse and not self._ran(node.orelse[0]):
+                return self._block(node.body)
         is_check = isinstance(node.body[-1], ast.Raise) and not self._binds_for_later(node)
         if is_check and self._module.__name__.startswith(_RUNS):
             return self._block(node.orelse)
         node.test = self.visit(node.test)
         if isinstance(node.test, ast.Constant):
             return self._block(node.body if node.test.value else node.orelse)
-        node.body, node.orelse = self._branch(node.body) or [ast.Pass()], self._branch(node.orelse)
+        node.body, node.orelse = self._block(node.body) or [ast.Pass()], self._block(node.orelse)
         return node
-
-    def _branch(self, statements: list[ast.stmt]) -> list[ast.stmt]:
-        """A launcher's path for other cards or shapes is left out, and says so."""
-        plain = [each for each in statements if not isinstance(each, ast.If)]
-        names = {name.id for each in plain for name in _read_in(each)} - self._local
-        values = [vars(self._module).get(name) for name in names]
-        for late in (each for each in plain if isinstance(each, ast.ImportFrom)):
-            values += [getattr(import_module(str(late.module)), a.name, None) for a in late.names]
-        if any(map(self._program.never_ran, values)):
-            return ast.parse(_OTHER_PATH).body
-        return self._block(statements)
 
     def visit_IfExp(self, node: ast.IfExp) -> Any:
         node.test = self.visit(node.test)
@@ -398,11 +350,3 @@ class _Rewriter(ast.NodeTransformer):
 
     def visit_Expr(self, node: ast.Expr) -> Any:
         return None if ast.unparse(node).startswith("_check_") else self.generic_visit(node)
-
-
-def _is_unused(statement: ast.stmt, read: set[str]) -> bool:
-    """A message or a value that only a check or another branch wanted."""
-    if not isinstance(statement, ast.Assign) or _bound_in(statement) & read:
-        return False
-    is_named = all(isinstance(target, ast.Name) for target in statement.targets)
-    return is_named and isinstance(statement.value, ast.JoinedStr | ast.Constant)

@@ -14,7 +14,7 @@ from unittest.mock import patch
 import numpy as np
 import torch
 
-from perfcore.analysis.code.listing import TRITON, Code, Grids, Kernel
+from perfcore.analysis.code.listing import Code, Grids, Kernel
 from perfcore.errors import failure_text
 from perfcore.experiments import registry, timed_code
 from perfcore.experiments.registry import PluginName
@@ -79,8 +79,6 @@ class _Reading:
                 self.code.notes.append(_GUESSED)
 
         def on_launch(kernel: Kernel, source: Any) -> None:
-            if kernel.origin == TRITON:
-                self._sources.ran[source.fn.__code__] = []
             if recorder.phase:
                 self._sources.add_kernel(source)
                 self._kernels[kernel] += not recorder._is_compiled()
@@ -165,7 +163,7 @@ class _Reading:
             )
 
     def read(self, report: Report, grids: Grids, crash: str | None) -> Code:
-        code = self.code
+        code, is_followed = self.code, False
         with self._noting("The call could not be followed to its end on tensors without data"):
             call = self._users_call() if self._plugin else self._built_in_call()
             if crash:
@@ -173,6 +171,7 @@ class _Reading:
             with self._following(self._case.device) as recorder, self._sources.watching(shown=True):
                 recorder.phase = "forward"
                 call()
+            is_followed = True
         if self._compiles:
             report("running torch.compile")
             with self._noting("What torch.compile generates cannot be shown without running it"):
@@ -183,6 +182,8 @@ class _Reading:
         try:
             if not self._write_script:
                 raise NoScriptError("its inputs could not be built")
+            if not (is_followed or self._plugin):
+                raise NoScriptError("the path that the call takes is not known")
             code.script = self._write_script()
         except NoScriptError as error:
             code.why_no_script = str(error)
