@@ -5,6 +5,7 @@ import json
 import runpy
 import subprocess
 import sys
+import threading
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,13 +18,15 @@ from plugin_helpers import EXAMPLE
 
 import perfcore
 from perfcore import sources
-from perfcore.analysis.code import instructions, profiled
-from perfcore.analysis.code.listing import CUDA
+from perfcore.analysis.code import findings, instructions, profiled
+from perfcore.analysis.code.listing import CUDA, TRITON, Code, Kernel
 from perfcore.cli.main import main
 from perfcore.experiments import registry, timed_code
 from perfcore.hardware import host, local
 from perfcore.measure.check import check
+from perfcore.measure.code import syntax
 from perfcore.plugins import files
+from perfcore.processes.child import ChildDiedError
 from perfcore.runner import code_reader
 from perfcore.ui.frame.code_view import wave_cells
 from perfcore.workloads import factory
@@ -162,7 +165,13 @@ def test_the_kernel_is_the_one_that_the_card_gets(codes):
     (kernel,) = ampere["kernels"]
     assert (kernel["grid"], kernel["shared_bytes"]) == ([98, 1, 1], 2 * (128 + 256) * 64 * 2)
     assert (kernel["blocks_per_sm"], kernel["waves"]) == (1, 98 / 108)
-    assert "mma.sync" in ampere["ptx"] and kernel["sass_instructions"]["tensor core"] > 0
+    each_warp = 128 * 256 * 64 // (16 * 8 * 16) // (kernel["threads"] // 32)
+    assert kernel["ptx_instructions"]["tensor core"] == each_warp
+    assert kernel["sass_instructions"]["tensor core"] == each_warp
+    script = ast.parse(ampere["script"])  # holds neither Hopper's path nor the padding
+    jitted = [node.name for node in script.body if getattr(node, "decorator_list", None)]
+    assert [name for name in jitted if name.endswith("_kernel")] == [kernel["name"]]
+    assert len(ampere["script"].splitlines()) < 150
 
 
 @LONG
@@ -216,7 +225,7 @@ def test_the_cpus_generated_code_is_what_torch_compile_runs():
     from torch._inductor import config
     from torch._inductor.utils import run_and_get_code
 
-    code_reader._rest()
+    code_reader._BUILT_IN.rest()
     source = sources.live(local.find("cpu"))
     (row,) = source.predict([point("fusion", source.device, ["compiled"], op="softmax")])
     workload = factory.build("fusion", row.case)
@@ -354,6 +363,84 @@ def test_the_last_wave_is_spread_over_the_sms():
     assert {cell["y"] for cell in wave_cells(10**9, 1, 1)} == {10**9 - n for n in range(8)}
 
 
+@pytest.mark.parametrize(
+    ("blocks", "figures"),
+    [
+        (132 * 8 + 1, {"last": 1, "room": 132 * 8}),
+        (132 * 16, {}),
+        (200, {"busiest": 2, "reached_share": 0.25}),
+        (1, {"idle": 131, "busiest": 1, "reached_share": 0.125}),
+        (0, {"idle": 132}),
+    ],
+)
+def test_a_grid_that_does_not_fill_the_card(blocks, figures):
+    kernel = Kernel("k", TRITON, (blocks, 1, 1), threads=256, registers=32, shared_bytes=0)
+    found = findings.residence(kernel, H100, 132).figures
+    assert {
+        k: found[k] for k in found.keys() & {"last", "room", "idle", "busiest", "reached_share"}
+    } == figures
+
+
+def test_only_values_that_nothing_reads_are_dropped():
+    kept = ["a = 1", "a += 1", "x.y = 2", "c = f()", "g = lambda: late", "late = 3", "return g"]
+    body = ast.parse("\n".join(["b = 0", "d, e = (b, 2)", "said = f'{f()}'", *kept])).body
+    assert [*map(ast.unparse, syntax.without_dead_values(body))] == kept
+    definitions = ["import os", "import re", "A = re.M", "B = os.sep", "def f():\n    return A"]
+    assert syntax.needed_by("f", definitions) == [definitions[i] for i in (1, 2, 4)]
+
+
+@pytest.fixture
+def unread(monkeypatch):
+    """Nothing is known yet, and nothing that the test makes up is kept."""
+    monkeypatch.setattr(code_reader, "_known", {})
+
+
+def test_a_plugin_that_hangs_stalls_no_other_experiment(unread, monkeypatch):
+    is_over = threading.Event()
+    monkeypatch.setattr(
+        code_reader._PLUGINS.child, "call", lambda *_, **__: is_over.wait() and Code()
+    )
+    monkeypatch.setattr(code_reader._BUILT_IN.child, "call", lambda *_, **__: Code())
+    (row,) = perfcore.predict("swiglu", plugin=EXAMPLE, gpu="h100-sxm", variants="fused")._rows
+    try:
+        hung = code_reader.request(row)
+        assert code_reader.request(predicted("fusion", "eager")).result(10) == Code()
+        assert not hung.done()
+    finally:
+        is_over.set()
+        files.refresh([])
+
+
+def test_a_failure_is_shown_and_not_tried_again_at_each_redraw(unread, monkeypatch):
+    tries = []
+
+    def dies(*arguments, **_):
+        tries.append(arguments)
+        raise ChildDiedError("no memory")
+
+    monkeypatch.setattr(code_reader._BUILT_IN.child, "call", dies)
+    monkeypatch.setattr(code_reader._BUILT_IN.child, "stop", lambda: None)
+    app = visit("fusion", source="predicted-h100-sxm", elements=2**20)
+    press(app, "Read the code")
+    for _ in range(2):
+        assert all(future.exception() for future in app.session_state["code requests"])
+        assert sum("no memory" in caption.value for caption in app.run().caption) == 2
+    assert len(tries) == 4
+    code_reader._BUILT_IN.rest()
+    assert not code_reader._known
+
+
+def test_an_empty_grid_has_no_waves(unread, monkeypatch):
+    code = Code(kernels=[Kernel("k", TRITON, (0, 1, 1), 128, 32, shared_bytes=0)] * 2)
+    monkeypatch.setattr(code_reader._BUILT_IN.child, "call", lambda *_, **__: code)
+    app = visit("fusion", source="predicted-h100-sxm", elements=2**20)
+    press(app, "Read the code")
+    assert all(future.result() for future in app.session_state["code requests"])
+    app.session_state["code view"] = "Occupancy and waves"
+    assert not (app.run().exception or app.error)
+    assert [len(set(box.options)) for box in app.selectbox if box.label == "Kernel"] == [2, 2]
+
+
 def test_the_section_reads_only_on_request(monkeypatch):
     asked, request = [], code_reader.request
 
@@ -376,5 +463,7 @@ def test_the_section_reads_only_on_request(monkeypatch):
     app.session_state["code view"] = "torch.compile"
     for future in app.run().session_state["code requests"]:
         future.result()
-    (block,) = app.run().code
-    assert "libdevice.tanh" in block.value and "inductor_meta" not in block.value
+    generated, written = (block.value for block in app.run().code)
+    kernel, runner = ast.parse(generated).body  # as code, and not inside a string
+    assert "libdevice.tanh" in ast.unparse(kernel) and "def _gelu_kernel" in written
+    assert [method.name for method in runner.body] == ["call"]

@@ -1,4 +1,4 @@
-"""Reading variants' code in one child process, which all viewers share, and keeping the results."""
+"""Reading variants' code in child processes, which all viewers share, and keeping the results."""
 
 import threading
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -17,56 +17,72 @@ from perfcore.processes.child import Child, ChildDiedError
 _KEPT = 64
 _LIMIT_S = 180.0
 
-# With no card in sight it holds no context, and works the same on every machine.
-_child = Child("perfcore.measure.code.worker", {"CUDA_VISIBLE_DEVICES": ""})
-_thread = ThreadPoolExecutor(max_workers=1)  # long-lived, as `Child` needs
 _lock = threading.Lock()
 _known: dict[tuple[object, ...], "Future[Code]"] = {}
-_idle: list[threading.Timer] = []
 
 
-def _rest() -> None:
-    with suppress(RuntimeError):  # Python is exiting
-        _thread.submit(_child.stop)
+class _Reader:
+    """A child, which ends when it has been idle."""
+
+    def __init__(self) -> None:
+        # With no card in sight it holds no context, and works the same on every machine.
+        self.child = Child("perfcore.measure.code.worker", {"CUDA_VISIBLE_DEVICES": ""})
+        self.thread = ThreadPoolExecutor(max_workers=1)  # long-lived, as `Child` needs
+        self._idle: threading.Timer | None = None
+
+    def rest(self) -> None:
+        """What failed is tried again after this."""
+        with _lock:
+            for key, future in list(_known.items()):
+                if future.done() and (future.cancelled() or future.exception()):
+                    del _known[key]
+        with suppress(RuntimeError):  # Python is exiting
+            self.thread.submit(self.child.stop)
+
+    def read(self, row: Row, seen: list[Kernel], key: tuple[object, ...]) -> Code:
+        if self._idle:
+            self._idle.cancel()
+        request = row.experiment.name, row.case, {kernel.name: kernel.grid for kernel in seen}
+        try:
+            code: Code = self.child.call("read", *request, None, silence_s=_LIMIT_S)
+        except ChildDiedError as error:  # an extension may crash on tensors without data
+            if key not in _known:  # it was closed
+                raise
+            code = self.child.call("read", *request, str(error), silence_s=_LIMIT_S)
+        finally:
+            self._idle = threading.Timer(time_limits.idle_s(), self.rest)
+            self._idle.daemon = True
+            self._idle.start()
+        return profiled.added_to(code, seen)
 
 
-def _read(row: Row, seen: list[Kernel], key: tuple[object, ...]) -> Code:
-    while _idle:
-        _idle.pop().cancel()
-    request = row.experiment.name, row.case, {kernel.name: kernel.grid for kernel in seen}
-    try:
-        code: Code = _child.call("read", *request, None, silence_s=_LIMIT_S)
-    except ChildDiedError as error:  # an extension may crash on tensors without data
-        if key not in _known:  # it was closed
-            raise
-        code = _child.call("read", *request, str(error), silence_s=_LIMIT_S)
-    finally:
-        _idle.append(threading.Timer(time_limits.idle_s(), _rest))
-        _idle[-1].daemon = True
-        _idle[-1].start()
-    return profiled.added_to(code, seen)
+# A plugin may hang, or change torch's settings, and neither may reach the built-in experiments.
+_BUILT_IN, _PLUGINS = _Reader(), _Reader()
 
 
 def request(row: Row, *, start: bool = True) -> "Future[Code] | None":
     """Without `start`, only what was asked for before. A request that waits may be cancelled."""
-    name, device = row.experiment.name, row.case.device
-    key = (str(name), registry.revision(name), row.key[:2], device, row.profile is not None)
+    name, seen = row.experiment.name, profiled.kernels(row.profile)
+    key = (str(name), registry.revision(name), row.key[:2], row.case.device, *seen)
+    reader = _PLUGINS if isinstance(name, registry.PluginName) else _BUILT_IN
     with _lock:
         future = _known.pop(key, None)
         if future is None or future.cancelled():
             if not start:
                 return None
-            future = _thread.submit(_read, row, profiled.kernels(row.profile), key)
+            future = reader.thread.submit(reader.read, row, seen, key)
         _known[key] = future
         for oldest in list(_known)[:-_KEPT]:
             _known.pop(oldest).cancel()
     return future
 
 
-def forget(future: "Future[Code]") -> None:
-    with _lock:
-        for key in [key for key, known in _known.items() if known is future]:
-            del _known[key]
+def result(future: "Future[Code]") -> Code:
+    """Waits for it. A failure is one of its notes."""
+    try:
+        return future.result()
+    except PerfcoreError as error:
+        return Code(why_no_script=str(error), notes=[f"It could not be read: {error}."])
 
 
 def _unsupported(row: Row) -> Code:
@@ -84,21 +100,17 @@ def _unsupported(row: Row) -> Code:
 
 
 def read(row: Row) -> Code:
-    """Waits for it. A failure is one of its notes."""
     if row.status == "unsupported":
         return _unsupported(row)
     future = request(row)
     assert future
-    try:
-        return future.result()
-    except PerfcoreError as error:
-        forget(future)
-        return Code(why_no_script=str(error), notes=[f"It could not be read: {error}."])
+    return result(future)
 
 
 def close() -> None:
     with _lock:
         while _known:
             _known.popitem()[1].cancel()
-    _child.kill()
-    _rest()
+    for reader in (_BUILT_IN, _PLUGINS):
+        reader.child.kill()
+        reader.rest()

@@ -3,6 +3,7 @@
 from perfcore import units
 from perfcore.analysis.code.instructions import counted
 from perfcore.analysis.code.listing import LIBRARY, Code, Kernel
+from perfcore.costmodel.counts.matmul import ceil_div
 from perfcore.costmodel.occupancy import SM_LIMITS
 from perfcore.findings import Finding
 from perfcore.hardware.device import Device
@@ -34,13 +35,16 @@ def launches(code: Code) -> Finding | None:
         lead = "It also runs" if own or code.generated else "One call runs"
         said = f"{lead} {{calls:PyTorch operator}}: {{names}}."
         finding = finding.with_detail(said, calls=calls, names=names)
+        if calls > 1 and not (own or code.generated):
+            said = "Nothing fuses them, so each reads its inputs from memory and writes its result."
+            finding = finding.with_detail(said)
     return finding if finding.detail else None
 
 
 def why_no_listing(code: Code, device: Device) -> str:
     """For the part of a call that has no PTX or SASS here."""
     if not device.is_gpu:
-        return "PTX, SASS and occupancy belong to a GPU, and this ran on the CPU."
+        return "PTX, SASS and occupancy belong to a GPU, and this device is a CPU."
     if not code.operators:
         return "" if code.kernels else "No kernel of this variant can be shown."
     said = (
@@ -67,8 +71,9 @@ def residence(kernel: Kernel, device: Device, sm_count: int) -> Finding:
     finding = finding.with_detail(
         "A block has {threads:thread} with {registers:register} each, and {shared} "
         "shared memory. An SM holds {resident:block} at once, limited by {limits}: "
-        "**{occupancy_share} occupancy**, or {warps} of its {most_warps} warps. "
-        "On {sms} SMs the grid is **{waves:,.2f} waves**.",
+        "**{occupancy_share} theoretical occupancy**, or {warps} of its {most_warps} warps. "
+        "On {sms} SMs the grid is "
+        + ("**{waves:,.2f} waves**." if waves >= 0.01 else "**{waves:.1g} waves**."),
         threads=kernel.threads,
         registers=kernel.registers,
         shared=f"{kernel.shared_bytes:,} bytes of" if kernel.shared_bytes else "no",
@@ -80,11 +85,19 @@ def residence(kernel: Kernel, device: Device, sm_count: int) -> Finding:
         sms=sm_count,
         waves=waves,
     )
-    if kernel.blocks < sm_count:
+    room = resident.blocks_per_sm * sm_count
+    if waves > 1 and (last := kernel.blocks % room):
+        said = "The last wave has {last:block}, in room for {room:,}."
+        finding = finding.with_detail(said, last=last, room=room)
+    elif kernel.blocks < sm_count:
         finding = finding.with_detail("It leaves {idle:SM} idle.", idle=sm_count - kernel.blocks)
     elif kernel.blocks == sm_count:
-        said = "That is a block for each SM: a persistent kernel loops over its tiles in one wave."
+        said = "That is a block for each SM. If the kernel is persistent, each takes several tiles."
         finding = finding.with_detail(said)
+    if kernel.blocks and (busiest := ceil_div(kernel.blocks, sm_count)) < resident.blocks_per_sm:
+        said = "With at most {busiest:block} on an SM, it achieves {reached_share} or less."
+        reached_share = resident.share * busiest / resident.blocks_per_sm
+        finding = finding.with_detail(said, busiest=busiest, reached_share=reached_share)
     if kernel.spill_bytes:
         said = "Each thread keeps {spilled:,} bytes in local memory: spilled registers, or arrays."
         finding = finding.with_detail(said, spilled=kernel.spill_bytes)

@@ -17,9 +17,10 @@ Grids = dict[str, tuple[int, ...]]  # by a kernel's name, where a profile has it
 _BOILERPLATE = re.compile(
     r"^# AOT ID:.*?(?=^\s*$\n^(?:# |cpp_|triton_|async_compile\.wait))"
     r"|^(?:import |from \S+ import |# kernel path: |triton_helpers\.)[^\n]*\n"
-    r"|^    (?:triton|inductor)_meta=[^\n]*\n"
-    r"|^# Graph fragment:\n(?:#[^\n]*\n)*"
-    r"|^async_compile\.wait.*?(?=^ *def call\()"
+    r"|^@triton_heuristics\.\w+\(\n.*?^\)\n"
+    r"|^\w+ = async_compile\.triton\([^\n]*\n|^''', device_str=[^\n]*\n"  # its quotes
+    r"|^# (?:Source node to ATen node mapping|Graph fragment):\n(?:#[^\n]*\n)*"
+    r"|^async_compile\.wait.*?(?=^class Runner|^def call\()|^    def __init__.*?(?=^    def call\()"
     r"|^(?:runner = |def get_args|def benchmark_compiled).*?(?=^# AOT ID:|\Z)",
     re.MULTILINE | re.DOTALL,
 )

@@ -1,6 +1,7 @@
 """The Code section: two variants side by side, from their source down to SASS."""
 
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from html import escape
 from typing import Any
 
@@ -30,6 +31,7 @@ _MOST_WAVES = 8
 _MOST_LINES = 6000
 _TALLEST_LINES, _HEIGHT = 24, 520
 _LONGEST_NAME = 52
+_AFTER_TIMING = "Compiling would disturb the timing, so this waits until it ends or you cancel it."
 _LISTING = f"max-height:{_HEIGHT}px;overflow:auto;font-size:0.78rem;line-height:1.35;tab-size:2"
 
 
@@ -61,7 +63,8 @@ def _source(page: Page, row: Row, code: Code, side: int) -> None:
 
 def _generated(page: Page, row: Row, code: Code, side: int) -> None:
     if not code.generated:
-        st.caption("There is no code from torch.compile for this variant.")
+        st.caption("There is no code from torch.compile for this variant, so this is its source.")
+        _source(page, row, code, side)
         return
     whole = st.toggle("The whole file", key=f"code whole {side}")
     _text(code.generated if whole else code.essence or "")
@@ -72,6 +75,7 @@ def _chosen(kernels: Sequence[Kernel], side: int) -> Kernel:
     if len(kernels) == 1:
         st.text(names[0])
         return kernels[0]
+    names = [f"{number}. {name}" for number, name in enumerate(names, 1)]  # two may be alike
     key = f"code kernel {side} {hash((*names,))}"
     return kernels[
         st.selectbox("Kernel", range(len(names)), format_func=names.__getitem__, key=key)
@@ -134,7 +138,7 @@ def _occupancy(page: Page, row: Row, code: Code, side: int) -> None:
         return
     kernel = _chosen(code.kernels, side)
     st.markdown(f"{findings.residence(kernel, device, sms).text} {as_text(kernel.note)}")
-    if not ((resident := kernel.occupancy(device)) and resident.blocks_per_sm):
+    if not ((resident := kernel.occupancy(device)) and resident.blocks_per_sm and kernel.blocks):
         return
     marks = []
     for name, blocks in resident.allowed.items():
@@ -148,7 +152,7 @@ def _occupancy(page: Page, row: Row, code: Code, side: int) -> None:
     page.chart(plots.bars(title, key, Axis("Blocks"), _ROOMS, marks), _origin(row, kernel))
     cells = wave_cells(kernel.blocks, resident.blocks_per_sm, sms)
     skipped = cells[0]["y"] - 1
-    key = f"The first {skipped:,} waves are full, and not drawn." if skipped else "A row is a wave."
+    key = "A row is a wave." + f" Not drawn: {units.count(skipped, 'full wave')}." * (skipped > 0)
     height = 175 + 22 * len(cells) // sms
     chart = plots.grid(f"Waves of {_name(row)}", key, ("SM", "Wave"), _STATES, cells, height)
     page.chart(chart, _origin(row, kernel))
@@ -183,13 +187,13 @@ def _record(row: Row, kernel: Kernel) -> dict[str, Any]:
         "kernel": units.clipped(kernel.label, _LONGEST_NAME),
         "launches": kernel.launches,
         "grid": " × ".join(f"{size:,}" for size in kernel.grid if size > 1) or "1",
+        "waves": known["waves"] and round(known["waves"], 2),
+        "occupancy (%)": known["occupancy_share"] and round(100 * known["occupancy_share"], 1),
+        "limited_by": ", ".join(known["limited_by"] or ()) or None,
         "threads": kernel.threads,
         "registers": kernel.registers,
         "spilled (B)": kernel.spill_bytes,
         "shared (B)": kernel.shared_bytes,
-        "occupancy_share": known["occupancy_share"],
-        "limited_by": ", ".join(known["limited_by"] or ()) or None,
-        "waves": known["waves"] and round(known["waves"], 2),
         **{f"{k} (SASS)": counts.get(k) for k in ("global load", "global store", "tensor core")},
     }
 
@@ -220,15 +224,21 @@ def _pair(rows: Sequence[Row], view: str) -> list[Row]:
     ]
 
 
-def _draw(page: Page, rows: Sequence[Row], view: str, jobs: Jobs | None) -> None:
+def _draw(
+    page: Page,
+    rows: Sequence[Row],
+    asked: "Sequence[Future[Code] | None]",
+    view: str,
+    jobs: Jobs | None,
+) -> None:
     records = []
-    for side, (row, column) in enumerate(zip(rows, st.columns(len(rows)), strict=True)):
-        future = code_reader.request(row, start=False)
+    for side, column in enumerate(st.columns(len(rows))):
+        row, future = rows[side], asked[side]
         with column:
-            if not (future and future.done()):
-                st.caption("Reading the code…" if future else "It is read once the timing is over.")
+            if not (future and future.done()) or future.cancelled():  # by another viewer
+                st.caption("Reading the code…" if future else _AFTER_TIMING)
                 continue
-            code = code_reader.read(row)
+            code = code_reader.result(future)
             st.markdown(f"{words(findings.launches(code))} {_outcome(row)}")
             for note in code.notes:
                 st.caption(as_text(note))
@@ -242,7 +252,7 @@ def _draw(page: Page, rows: Sequence[Row], view: str, jobs: Jobs | None) -> None
                     st.rerun()
     if records:
         origin = Origin("computed", f"Computed for {rows[0].case.device.name}", page.origin.record)
-        page.table("Kernels", records, {"occupancy share (%)": "occupancy (%)"}, origin=origin)
+        page.table("Kernels", records, origin=origin)
 
 
 def show(page: Page, focus: Sequence[Row], jobs: Jobs | None = None) -> None:
@@ -256,13 +266,17 @@ def show(page: Page, focus: Sequence[Row], jobs: Jobs | None = None) -> None:
     st.html("<style>[class*=st-key-section-Code] code { font-size: 0.78rem; }</style>")
     view = widgets.pick("Show", [*_VIEWS], "code view")
     rows = list({_name(row): row for row in (_pair(rows, view) if rows[1:] else rows)}.values())
-    # A compiler beside the timer would slow the launches that are being timed.
     asked = [code_reader.request(row, start=not (jobs and jobs.running)) for row in rows]
     for earlier in state.get("code requests", ()):
         if earlier not in asked:
             earlier.cancel()
     state["code requests"] = futures = [future for future in asked if future]
-    redraw_while(lambda: not all(f.done() for f in futures), lambda: _draw(page, rows, view, jobs))
+    redraw_while(
+        lambda: not all(future.done() for future in futures),
+        lambda: _draw(page, rows, asked, view, jobs),
+    )
+    if any(future.cancelled() for future in futures):  # by a viewer who shared it
+        st.rerun()
     device = rows[0].case.device
     target = "sm_{}{}".format(*device.capability) if device.is_gpu else "this CPU"
     st.caption(
