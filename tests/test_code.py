@@ -67,6 +67,10 @@ def _(x):
     return x.clone()
 
 @twice.variant(gpu_only=True)
+def uneven(x):
+    double.fn[(1,)](x, x, len(x), BLOCK=1000)
+
+@twice.variant(gpu_only=True)
 def crashes(x):
     return ctypes.string_at(x.data_ptr(), 8)
 """
@@ -237,11 +241,13 @@ def test_the_cpus_generated_code_is_what_torch_compile_runs():
 
 def test_a_plugin(codes, tmp_path, monkeypatch):
     (path := tmp_path / "twice.py").write_text(PLUGIN)
-    variants = "plain,tuned,added,once,once_more"
+    variants = "plain,tuned,added,once,once_more,uneven"
     found = codes("predict", "twice", "--plugin", path, "--variants", variants, "--gpu", "h100-sxm")
     (kernel,) = found["tuned"]["kernels"]
     assert (kernel["grid"], kernel["threads"]) == ([6, 1, 1], 64) and kernel["note"]
     assert "def double" in found["tuned"]["source"] and "double" not in found["plain"]["script"]
+    assert "def double" in found["uneven"]["source"] and "power of 2" in found["uneven"]["notes"][0]
+    assert "--plugin twice.py" in found["plain"]["script"]
     for variant, factor in {"plain": 2, "added": 2, "once": 1, "once_more": 2}.items():
         script = loaded(found[variant]["script"], tmp_path, monkeypatch)
         (x,) = inputs = script["inputs"]()

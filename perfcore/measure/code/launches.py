@@ -23,8 +23,6 @@ from perfcore.hardware.device import Device
 from perfcore.kernels import _nvrtc
 from perfcore.measure.code import binaries
 
-# It is told of a kernel and of its source: a Triton function, or the name of a .cu file.
-OnLaunch = Callable[[Kernel, Any], None]
 TUNED = "{} times {} configurations on the card and keeps the fastest. This is the first."
 
 _RUN, _TUNE, _INDEX = triton.JITFunction.run, Autotuner.run, KernelInterface.__getitem__
@@ -75,10 +73,18 @@ def cuda_facts(file: str, name: str, capability: tuple[int, int]) -> dict[str, A
 
 
 @contextmanager
-def catching(device: Device, on_launch: OnLaunch, *, addresses: bool = True) -> Iterator[None]:
+def catching(
+    device: Device,
+    on_source: Callable[[Any], None] = lambda source: None,
+    on_launch: Callable[[Kernel], None] = lambda kernel: None,
+    *,
+    addresses: bool = True,
+) -> Iterator[None]:
+    """`on_source` gets a Triton function or a .cu file's name, even if that does not compile."""
     notes: list[str] = []
 
     def run(function: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
+        on_source(function)
         binary = _RUN(function, *args, grid=grid, warmup=True, **kwargs)
         if not warmup:
             if callable(grid):
@@ -86,7 +92,7 @@ def catching(device: Device, on_launch: OnLaunch, *, addresses: bool = True) -> 
                 bound = function.signature.bind(*args, **named)
                 bound.apply_defaults()
                 grid = grid(bound.arguments)
-            on_launch(binaries.of_triton(binary, grid, TRITON, " ".join(notes)), function)
+            on_launch(binaries.of_triton(binary, grid, TRITON, " ".join(notes)))
         return binary
 
     def untuned(tuner: Any, *args: Any, **kwargs: Any) -> Any:
@@ -104,8 +110,9 @@ def catching(device: Device, on_launch: OnLaunch, *, addresses: bool = True) -> 
             notes.clear()
 
     def launch(file: str, name: str, blocks: int, threads: int, *arguments: object) -> None:
+        on_source(file)
         own = cuda_facts(file, name, device.capability)
-        on_launch(Kernel(name, CUDA, (blocks, 1, 1), threads, **own), file)
+        on_launch(Kernel(name, CUDA, (blocks, 1, 1), threads, **own))
 
     with (
         patch.object(KernelInterface, "__getitem__", _INDEX),

@@ -274,9 +274,7 @@ class _Rewriter(ast.NodeTransformer):
         for statement, following in zip_longest(statements, statements[1:]):
             if kept and isinstance(kept[-1], ast.Return):
                 break
-            is_exit = isinstance(statement, ast.If) and isinstance(statement.body[-1], ast.Return)
-            is_decided = is_exit and not statement.orelse and self._may_be_decided(statement)
-            if is_decided and following and not self._ran(following):  # it always returned here
+            if isinstance(statement, ast.If) and self._always_returned(statement, following):
                 return kept + self._block(statement.body)
             visited = self.visit(statement)
             kept += visited if isinstance(visited, list) else [visited] * bool(visited)
@@ -314,6 +312,11 @@ class _Rewriter(ast.NodeTransformer):
     def _may_be_decided(self, node: ast.If) -> bool:
         """Whether the path that a launcher took here can stand for the test."""
         return self._ran(node) and ":=" not in ast.unparse(node.test)
+
+    def _always_returned(self, node: ast.If, following: ast.stmt | None) -> bool:
+        is_exit = isinstance(node.body[-1], ast.Return) and not node.orelse
+        is_decided = is_exit and self._may_be_decided(node) and self._ran(node.body[-1])
+        return is_decided and following is not None and not self._ran(following)
 
     def visit_If(self, node: ast.If) -> Any:
         if self._may_be_decided(node):

@@ -78,16 +78,19 @@ class _Reading:
             if recorder.phase and reason == ON_DATA and _GUESSED not in self.code.notes:
                 self.code.notes.append(_GUESSED)
 
-        def on_launch(kernel: Kernel, source: Any) -> None:
+        def on_source(source: Any) -> None:
             if recorder.phase:
                 self._sources.add_kernel(source)
+
+        def on_launch(kernel: Kernel) -> None:
+            if recorder.phase:
                 self._kernels[kernel] += not recorder._is_compiled()
 
         recorder = Recorder(device, on_gap, _MOST_OPERATORS)
         try:
             with (
                 recorder.following(by_default=bool(self._plugin) or not device.is_gpu),
-                launches.catching(device, on_launch) if device.is_gpu else nullcontext(),
+                launches.catching(device, on_source, on_launch) if device.is_gpu else nullcontext(),
                 patch.object(torch.cuda, "mem_get_info", lambda: (2**63, 2**63)),
                 _Unpinned(),
             ):
@@ -146,7 +149,7 @@ class _Reading:
         from perfcore.measure.code import inductor  # slow to import
 
         device = self._case.device
-        with launches.catching(device, lambda *_: None, addresses=False):
+        with launches.catching(device, addresses=False):
             text = inductor.generate(
                 call, device, grids, lambda k: self._kernels.update([k]), self._follow_generated
             )

@@ -186,7 +186,7 @@ def _record(row: Row, kernel: Kernel) -> dict[str, Any]:
         "variant": _name(row),
         "kernel": units.clipped(kernel.label, _LONGEST_NAME),
         "launches": kernel.launches,
-        "grid": " × ".join(f"{size:,}" for size in kernel.grid if size > 1) or "1",
+        "grid": " × ".join(f"{n:,}" for n in kernel.grid).removesuffix(" × 1").removesuffix(" × 1"),
         "waves": known["waves"] and round(known["waves"], 2),
         "occupancy (%)": known["occupancy_share"] and round(100 * known["occupancy_share"], 1),
         "limited_by": ", ".join(known["limited_by"] or ()) or None,
@@ -239,7 +239,9 @@ def _draw(
                 st.caption("Reading the code…" if future else _AFTER_TIMING)
                 continue
             code = code_reader.result(future)
-            st.markdown(f"{words(findings.launches(code))} {_outcome(row)}")
+            launched = words(findings.launches(code))
+            if launched or row.time_s or not code.notes:  # a call that fails has no time to predict
+                st.markdown(f"{launched} {_outcome(row)}")
             for note in code.notes:
                 st.caption(as_text(note))
             _VIEWS[view](page, row, code, side)
