@@ -287,6 +287,10 @@ def test_compiling_stores_only_what_a_product_reads_or_writes():
 MASK = torch.ones(8, 8).triu(1).bool()
 
 
+def _by_einsum(scoring, mixing, q, k):
+    return torch.einsum(mixing, (torch.einsum(scoring, q, k) / 4).softmax(-1), k)
+
+
 @pytest.mark.parametrize(
     ("written", "fused_calls"),
     [
@@ -298,6 +302,10 @@ MASK = torch.ones(8, 8).triu(1).bool()
             ),
             1,
         ),
+        (lambda q, k: _by_einsum("bihd,bjhd->bhij", "bhij,bjhd->bihd", q, k), 1),
+        (lambda q, k: _by_einsum("b h i d, b h j d -> b h i j", "bhij,bhjd->bhid", q, k), 1),
+        (lambda q, k: _by_einsum("bhid,bhjd->bhij", "bhij,bhid->bhjd", q, k), 0),
+        (lambda q, k: _by_einsum("bhid,bhjd->bij", "bij,bhjd->bhid", q, k), 0),
         (lambda q, k: (q @ k.mT).softmax(-2) @ k, 0),
         (lambda q, k: (2 - (q @ k.mT * 3).tanh())[0], 0),
         (lambda q, k: (q @ k.mT).softmax(-1), 0),

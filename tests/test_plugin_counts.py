@@ -96,8 +96,8 @@ def test_a_variant_that_cannot_be_followed_moves_the_inputs_and_outputs(row, var
 @pytest.mark.parametrize(
     ("function", "unknown"),
     [
-        ("lambda x: torch.fft.rfft(x.float())", ["flops"]),
-        ("lambda x: x.sort()", ["flops"]),
+        ("lambda x: torch.linalg.inv(x.float())", ["flops"]),
+        ("lambda x: x.median(0)", ["flops"]),
         ("lambda x: x[x > 0]", ["flops", "traffic_bytes"]),
     ],
 )

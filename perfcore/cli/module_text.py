@@ -89,6 +89,8 @@ def _details(row: ModelRow) -> list[str]:
 
 def _notes(row: ModelRow) -> list[str]:
     notes = [f"Not priced: {each.name} ({each.calls:,}×): {each.reason}." for each in row.unpriced]
+    if row.recording.is_cut_short:
+        notes.append("Advice and the largest batch need a step that is followed whole.")
     if row.measurement and row.measurement.reason:
         notes.append(f"Not measured: {row.measurement.reason}.")
     if row.measurement and row.measurement.contended:

@@ -22,6 +22,8 @@ def largest_batch(follow: Follow, row: ModelRow) -> int | None:
     """Memory at each operation is linear in the batch, so a second size gives every other."""
     if (name := batch_name(row.params)) is None or type(batch := row.params[name]) is not int:
         return None
+    if row.recording.is_cut_short:
+        return None
     other = max(2 * batch, 2)
     try:
         here, there = (
@@ -64,18 +66,26 @@ def _candidates(row: ModelRow) -> Iterator[str]:
     return (name for name, does in applies.items() if does and name not in setup.changes)
 
 
+def _softmaxes(row: ModelRow) -> int:
+    return sum(each.name == "_softmax" for each in row.recording.operations)
+
+
 def advise(follow: Follow, row: ModelRow) -> list[Advice]:
     """Each change that applies, losses too, and the two best together. The largest gain first."""
 
     def tried(*changes: str) -> Iterator[Advice]:
         with suppress(InputError):  # the model cannot take this change
             after = predict_step(follow, row.params, row.setup.with_changes(changes), row.card)
-            if after.predicted_s and len(after.unpriced) <= len(row.unpriced):
+            is_idle = changes == ("fused_attention",) and _softmaxes(after) == _softmaxes(row)
+            is_whole = not after.recording.is_cut_short and len(after.unpriced) <= len(row.unpriced)
+            if after.predicted_s and is_whole and not is_idle:
                 yield Advice(changes, row, after)
 
     def ranked(advice: list[Advice]) -> list[Advice]:
         return sorted(advice, key=lambda each: (row.fits > each.after.fits, each.predicted_s))
 
+    if row.recording.is_cut_short:  # a gain on a part of the step says nothing of the whole
+        return []
     advice = ranked([each for name in _candidates(row) for each in tried(name)])
     gains = [each for each in advice if each.verdict == "faster" and each.change != "larger_batch"]
     if len(gains) > 1:

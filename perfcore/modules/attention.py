@@ -4,6 +4,7 @@ The product q @ kᵀ is put off. If it is only scaled, masked, put through softm
 multiplied by v, one fused call stands for it all. Any other use computes it as it was written.
 """
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial, partialmethod
@@ -97,6 +98,8 @@ class _Scores:
 
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is torch.einsum and (mixed := _einsum(*args)) is not None:
+            return mixed
         if args and isinstance(args[0], _Scores):
             return args[0].call(func, func.__name__, *args[1:], **kwargs or {})
         return func(*_computed(args), **_computed(kwargs or {}))
@@ -121,12 +124,38 @@ def _may_be_scores(q: Any, k: Any) -> bool:
     return is_batch and q.shape[:-2] == k.shape[:-2] and q.shape[-1] <= _WIDEST_HEAD
 
 
+def _einsum(equation: Any, *operands: Any) -> Any:
+    """The scores, or their product with v, if that is what it computes."""
+    terms = re.fullmatch(r"(\w{3,4}),(\w{3,4})->(\w{3,4})", str(equation).replace(" ", ""))
+    if not terms or len(operands) != 2 or not torch.is_tensor(operands[1]):
+        return None
+    (left, right, out), (a, b) = terms.groups(), operands
+    summed = "".join({*left} - {*out})
+
+    def ordered(tensor: Tensor, axes: str, wanted: str) -> Tensor | None:
+        is_same = sorted(axes) == sorted({*wanted}) == sorted(wanted)
+        return tensor.permute([axes.index(axis) for axis in wanted]) if is_same else None
+
+    if not isinstance(a, _Scores):
+        q, k = ordered(a, left, out[:-1] + summed), ordered(b, right, out[:-2] + out[-1] + summed)
+        if q is None or k is None or len(summed) != 1 or not _may_be_scores(q, k):
+            return None
+        return _Scores(q, k, partial(torch.ops.aten.einsum.default, equation, operands))
+    width = "".join({*right} - {*left})
+    v = ordered(b, right, left[:-2] + summed + width)
+    if v is None or summed != left[-1] or len(width) != 1 or not a.normalized:
+        return None
+    return ordered(_computed(a.matmul(v)), left[:-1] + width, out)
+
+
 class _Fusing(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is F.scaled_dot_product_attention:
             return _fused(*args, **kwargs or {})
         if torch.compiler.is_compiling():  # it cannot trace `_Scores`, and has patterns of its own
             return func(*args, **kwargs or {})
+        if func is torch.einsum and (product := _einsum(*args)) is not None:
+            return product
         name = getattr(func, "__name__", "").strip("_")
         if name in _PRODUCTS and not kwargs and _may_be_scores(*args) and args[1].stride(-2) == 1:
             # The operator's own name is one that is not put off again.

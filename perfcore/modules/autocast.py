@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial, reduce
+from operator import attrgetter
 from typing import Any
 from unittest.mock import patch
 
@@ -78,13 +79,15 @@ def without_a_gpu() -> Iterator[None]:
 @contextmanager
 def autocasting(device: Device) -> Iterator[None]:
     """`torch.autocast` for this kind of device then works as it does there."""
-    autocast, library = _Autocast(device.kind), torch.library.Library("aten", "IMPL")
+    autocast = _Autocast(device.kind)
+    libraries = {space: torch.library.Library(space, "IMPL") for space in ("aten", "torchvision")}
     try:
         for name in torch._C._dispatch_get_registrations_for_dispatch_key(autocast.key.name):
-            if name.startswith("aten::"):
-                packet, _, overload = name.removeprefix("aten::").partition(".")
-                operator = getattr(getattr(torch.ops.aten, packet), overload or "default")
-                library.impl(operator, partial(autocast.run, operator), autocast.key.name)
+            space, _, full_name = name.partition("::")
+            if space in libraries:
+                packet, _, overload = full_name.partition(".")
+                operator = attrgetter(f"{space}.{packet}.{overload or 'default'}")(torch.ops)
+                libraries[space].impl(operator, partial(autocast.run, operator), autocast.key.name)
         with (
             without_a_gpu(),
             patch.object(torch, "clear_autocast_cache", autocast.weights.clear),
@@ -92,4 +95,5 @@ def autocasting(device: Device) -> Iterator[None]:
         ):
             yield
     finally:
-        library._destroy()
+        for library in libraries.values():
+            library._destroy()

@@ -22,9 +22,23 @@ def _is_small(tensor: torch.Tensor) -> bool:
 class Constants:
     def __init__(self) -> None:
         self._storages: dict[int, torch.UntypedStorage] = {}  # on the host, by the meta one's id
+        self._guessed: set[int] = set()  # those of them that stand in for data
 
     def knows(self, tensors: list[torch.Tensor]) -> bool:
         return all(not t.is_meta or storage_id(t) in self._storages for t in tensors)
+
+    def is_guess(self, tensors: list[torch.Tensor]) -> bool:
+        return any(storage_id(tensor) in self._guessed for tensor in tensors)
+
+    def guess(self, func: Any, args: Any, results: list[torch.Tensor]) -> None:
+        """A check passes, and a router spreads its tokens evenly over the experts."""
+        if func in (torch.ops.aten.all.default, torch.ops.aten._is_all_true.default):
+            self.keep(results[0], torch.ones((), dtype=torch.bool, device="cpu"), guessed=True)
+        elif func is torch.ops.aten.topk.default and args[0].numel() and _is_small(results[1]):
+            axis, indices = args[2] if args[2:] else -1, results[1]
+            turns = torch.arange(indices.numel(), device="cpu") % args[0].shape[axis]
+            turns = turns.view(indices.movedim(axis, -1).shape).movedim(-1, axis)
+            self.keep(indices, turns, guessed=True)
 
     def _real(self, tensor: torch.Tensor) -> torch.Tensor:
         if not tensor.is_meta:
@@ -33,7 +47,7 @@ class Constants:
         real = torch.empty(0, dtype=tensor.dtype, device="cpu")
         return real.set_(storage, offset, tensor.shape, tensor.stride())
 
-    def keep(self, tensor: torch.Tensor, value: torch.Tensor) -> None:
+    def keep(self, tensor: torch.Tensor, value: torch.Tensor, *, guessed: bool = False) -> None:
         if not _is_small(tensor) or any(
             s == 0 and n > 1 for s, n in zip(tensor.stride(), tensor.shape, strict=True)
         ):
@@ -43,12 +57,18 @@ class Constants:
             self._storages[key] = torch.empty(
                 size_bytes, dtype=torch.uint8, device="cpu"
             ).untyped_storage()
-            weakref.finalize(tensor.untyped_storage(), self._storages.pop, key, None)
+            weakref.finalize(tensor.untyped_storage(), self._drop, key)
+        if guessed:
+            self._guessed.add(key)
         self._real(tensor).copy_(value)
+
+    def _drop(self, key: int) -> None:
+        self._storages.pop(key, None)
+        self._guessed.discard(key)
 
     def forget(self, tensors: list[torch.Tensor]) -> None:
         for tensor in tensors:
-            self._storages.pop(storage_id(tensor), None)
+            self._drop(storage_id(tensor))
 
     def compute(self, func: Any, args: Any, kwargs: Any) -> Any:
         """The real result of a call whose tensors are all known."""
@@ -63,6 +83,7 @@ class Constants:
         except (RuntimeError, IndexError):  # the CPU has no kernel for it
             self.forget(results)
             return
+        guessed = self.is_guess(tensors_in([args, kwargs]))
         for result, value in zip(results, values, strict=False):
             if result.shape == value.shape:
-                self.keep(result, value)
+                self.keep(result, value, guessed=guessed)

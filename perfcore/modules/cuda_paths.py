@@ -9,7 +9,9 @@ from unittest.mock import patch
 
 import torch
 import torch.nn.functional as F
+from torch._decomp import decomposition_table
 
+from perfcore.costmodel.aten.call import Call
 from perfcore.costmodel.counts.sdpa import sdpa_backend
 from perfcore.hardware import catalogue
 from perfcore.hardware.device import Device
@@ -151,6 +153,17 @@ def _by_masks(x: Tensor, indices: list[Tensor | None]) -> Any:
     return aten.index(x, positions)
 
 
+def _affine_grid(theta: Tensor, size: list[int], align_corners: bool) -> Any:
+    batch, _, *sides = size
+    points = theta.new_ones(batch, *sides, len(sides) + 1).flatten(1, -2)
+    return points.bmm(theta.mT).unflatten(1, sides)
+
+
+def _masked_select(x: Tensor, mask: Tensor) -> Any:
+    x, mask = torch.broadcast_tensors(x, mask)
+    return _by_masks(x, [mask])
+
+
 def _is_mask(index: Tensor | None) -> bool:
     return index is not None and index.dtype in (torch.bool, torch.uint8)
 
@@ -160,12 +173,31 @@ _WRITTEN_OUT: dict[Any, Callable[..., Any]] = {
     aten._safe_softmax.default: _safe_softmax,
     aten._native_multi_head_attention.default: _multi_head_attention,
     aten._transformer_encoder_layer_fwd.default: _encoder_layer,
+    aten._pack_padded_sequence.default: recurrent.pack,
+    aten.masked_select.default: _masked_select,
+    aten.affine_grid_generator.default: _affine_grid,
+    aten._euclidean_dist.default: decomposition_table[aten._euclidean_dist.default],
+}
+
+
+# transformers' own operators for experts that are compiled, and not in bf16.
+_EXPERTS: dict[str, Callable[..., Any]] = {
+    "transformers::grouped_mm_fallback": aten._grouped_mm,
+    "transformers::grouped_mm_fallback_backward": lambda x, weight, offsets, gradient: (
+        aten._grouped_mm(gradient, weight.mT, offsets),
+        aten._grouped_mm(x.T, gradient, offsets),
+    ),
 }
 
 
 def written_out(func: Any, args: Any) -> Callable[..., Any] | None:
     is_masked = func is aten.index.Tensor and any(map(_is_mask, args[1]))
-    return _by_masks if is_masked else _WRITTEN_OUT.get(func)
+    return _by_masks if is_masked else _WRITTEN_OUT.get(func) or _EXPERTS.get(func.name())
+
+
+def waits(call: Call) -> bool:
+    """Other than in bf16, a grouped GEMM is a loop on the host, which first reads the offsets."""
+    return call.name == "aten::_grouped_mm" and call.tensor(0).dtype != "bf16"
 
 
 def _format(*tensors: Tensor) -> torch.memory_format:
@@ -180,6 +212,8 @@ def cuda_result(func: Any, args: Any, kwargs: Any) -> Any:
         return func(*(t.bfloat16() for t in args[:2]), *args[2:], **kwargs).to(args[0].dtype)
     if func.name() == "aten::_weight_int4pack_mm":  # its meta kernel takes fake tensors alone
         return args[0].new_empty(len(args[0]), args[3].shape[1])
+    if func.name().startswith("aten::_ctc_loss_backward"):  # it has no meta kernel
+        return torch.empty_like(args[1])
     result = func(*args, **kwargs)
 
     def laid_out(tensor: Tensor | None, layout: torch.memory_format) -> Tensor | None:

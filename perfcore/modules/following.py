@@ -15,7 +15,7 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from perfcore.costmodel.steps.fusion import fused
-from perfcore.costmodel.steps.operations import Layer, Recording, Unpriced
+from perfcore.costmodel.steps.operations import THE_REST, Layer, Recording, Unpriced
 from perfcore.errors import InputError, first_line
 from perfcore.hardware import catalogue
 from perfcore.modules.cuda_paths import cuda_paths
@@ -34,7 +34,7 @@ _ONLY_HERE = re.compile(
     r"|not compiled with CUDA|CUDA GPUs|NVIDIA driver|a CUDA tensor"
 )
 _GUESSES = {
-    ON_DATA: "it depends on the data: a value is taken as 0, and a mask as selecting everything",
+    ON_DATA: "it depends on the data, so its outcome is a guess",
     TRITON: "it launches a Triton kernel, whose work is unknown",
 }
 
@@ -134,7 +134,7 @@ class _Follower:
                 raise
             cause = str(error) if isinstance(error, Untraceable) else first_line(error)
             layer = recorder.operations[-1].layer if recorder.operations else ""
-            self._gaps["the rest of the step", f"it cannot be followed: {cause}", layer] += 1
+            self._gaps[THE_REST, f"it cannot be followed: {cause}", layer] += 1
         unpriced = (*(Unpriced(*gap, calls) for gap, calls in self._gaps.items()),)
         return replace(recorder.recording(), unpriced=unpriced, layers=layers)
 
@@ -149,7 +149,10 @@ def follow_model(build: Callable[[], Any], setup: Setup) -> Recording:
         patch.dict(os.environ, USE_HUB_KERNELS="0"),  # transformers would download them for a GPU
     ):
         torch.default_generator.manual_seed(0)
-        recording = _Follower(setup).follow(build)
+        try:
+            recording = _Follower(setup).follow(build)
+        except Untraceable as error:
+            raise InputError(f"the model cannot be built without a GPU: {error}") from None
     if "compile" in setup.changes:
         marked = (
             each._replace(compiled=each.phase != "optimizer") for each in recording.operations

@@ -16,6 +16,7 @@ from torch.utils._device import _device_constructors
 
 from perfcore.hardware.device import Device
 
+SPARSE = "it has a sparse tensor"
 _FROM_DATA = (torch.tensor, torch.as_tensor, torch.asarray)
 _INDEXING = (torch.Tensor.__getitem__, torch.Tensor.__setitem__)
 

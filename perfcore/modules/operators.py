@@ -14,6 +14,7 @@ from perfcore.modules.tensors import tensors_in
 
 _ALLOCATIONS = aten("empty empty_like empty_strided empty_permuted new_empty new_empty_strided")
 _LAUNCH_NOTHING = aten("_unsafe_view lift_fresh_copy unsafe_split unsafe_split_with_sizes")
+NMS = "torchvision::nms"
 
 
 class Traits(NamedTuple):
@@ -41,7 +42,8 @@ def traits(func: Any) -> Traits:
         torch.Tag.nondeterministic_seeded in tags,
         _has_kernel(func, "CompositeImplicitAutograd")
         and not any(_has_kernel(func, key) for key in ("CPU", "Meta")),
-        bool(tags & {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}),
+        bool(tags & {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape})
+        or schema.name == NMS,
         (*(i for i, a in enumerate(schema.arguments) if a.alias_info and a.alias_info.is_write),),
     )
 

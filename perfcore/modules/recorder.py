@@ -23,7 +23,7 @@ from perfcore.modules import cuda_paths, operators, recurrent, shapes
 from perfcore.modules.autocast import autocasting
 from perfcore.modules.constants import Constants
 from perfcore.modules.layers import LayerTracker
-from perfcore.modules.meta_device import Untraceable, standing_in_for
+from perfcore.modules.meta_device import SPARSE, Untraceable, standing_in_for
 from perfcore.modules.tensors import described, storage_id, tensors_in
 
 TRITON = "it launches a Triton kernel"
@@ -157,16 +157,15 @@ class Recorder(TorchDispatchMode):
     def _read(self, func: Any, args: Any, kwargs: Any) -> Any:
         """A call that brings values to the host, which waits for them."""
         tensors = tensors_in(args)
-        if self.constants.knows(tensors):
-            result = self.constants.compute(func, args, kwargs)
-        else:
+        is_known, guessed = self.constants.knows(tensors), self.constants.is_guess(tensors)
+        if guessed or not is_known:
             self._on_gap(ON_DATA)
-            result = _guess(func, args, kwargs)
+        result = (self.constants.compute if is_known else _guess)(func, args, kwargs)
         if torch.is_tensor(result) and func is not torch.ops.aten._to_copy.default:
             value, result = result, torch.empty_like(result, device="meta")
             self._identity(result, len(self.operations))
             if not value.is_meta:
-                self.constants.keep(result, value)
+                self.constants.keep(result, value, guessed=guessed)
         call = operators.call_of(func, args, kwargs, result, self._describe)
         read_bytes = sum(each.stored_bytes for each in call.inputs())
         self._record(call, Work("pointwise", 0, read_bytes, only_moves=True), waits=True)
@@ -175,6 +174,8 @@ class Recorder(TorchDispatchMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, traits = kwargs or {}, operators.traits(func)
         tensors, target = tensors_in([args, kwargs]), str(kwargs.get("device"))
+        if any(tensor.layout != torch.strided for tensor in tensors):
+            raise Untraceable(SPARSE)
         real = [tensor for tensor in tensors if not tensor.is_meta]
         if len(real) == len(tensors) and target != "meta":
             is_literal = not tensors or func is torch.ops.aten.lift_fresh.default
@@ -220,10 +221,12 @@ class Recorder(TorchDispatchMode):
             self.constants.propagate(func, *given, results)
         else:
             self.constants.forget(tensors_in([results, args[:1] if traits.written else ()]))
+            self.constants.guess(func, args, results)
         if self.phase:
             call = operators.call_of(func, args, kwargs, result, self._describe)
             work = operators.work_of(call, func, args, kwargs, result)
-            self._record(call, work, waits=is_upload and not kwargs.get("non_blocking"))
+            waits = is_upload and not kwargs.get("non_blocking")
+            self._record(call, work, waits=waits or cuda_paths.waits(call))
         return result
 
 
@@ -241,6 +244,8 @@ def _guess(func: Any, args: Any, kwargs: Any) -> Any:
     if torch.Tag.data_dependent_output in func.tags:
         is_item = func is torch.ops.aten._local_scalar_dense.default
         return torch.zeros((), dtype=args[0].dtype, device="cpu").item() if is_item else False
+    if func.name() == operators.NMS:
+        return args[0].new_empty(len(args[0]), dtype=torch.int64)
     try:
         with fx_config.patch(meta_nonzero_assume_all_nonzero=True):  # type: ignore[attr-defined]
             return func(*args, **kwargs)

@@ -66,11 +66,28 @@ def _network(operator: Any, x: Tensor, initial: Any, weights: list[Tensor], *set
         outputs = [_Layer.apply(x, *next(pairs)) for _ in range(1 + bidirectional)]  # type: ignore[no-untyped-call]
         x = torch.cat(outputs, -1) if bidirectional else outputs[0]
     final = [
-        x[-1, :, : s.shape[-1]].expand(s.shape)
+        x[-1, :1, : s.shape[-1]].expand(s.shape)
         for s in (initial if isinstance(initial, list) else [initial])
     ]
     return (x.transpose(0, 1) if batch_first else x), *(state.contiguous() for state in final)
 
 
-_OPERATORS = (aten.lstm.input, aten.gru.input, aten.rnn_tanh.input, aten.rnn_relu.input)
-NETWORKS: dict[Any, Any] = {operator: partial(_network, operator) for operator in _OPERATORS}
+def _packed(operator: Any, x: Tensor, batch_sizes: Tensor, *rest: Any) -> Any:
+    """As if every time step had the mean batch."""
+    steps = x.new_empty(-len(x) % len(batch_sizes), x.shape[1])
+    steps = torch.cat([x, steps]).unflatten(0, (len(batch_sizes), -1))
+    y, *final = _network(operator, steps, *rest, False)
+    return y.flatten(0, 1)[: len(x)], *final
+
+
+def pack(x: Tensor, lengths: Tensor, batch_first: bool) -> tuple[Tensor, Tensor]:
+    """pack_padded_sequence, whose lengths and batch sizes are the host's."""
+    batch_sizes = (lengths[:, None] > torch.arange(int(lengths.max()), device="cpu")).sum(0)
+    return x.flatten(0, 1)[: int(lengths.sum())].clone(), batch_sizes
+
+
+NETWORKS: dict[Any, Any] = {
+    overload: partial(written, operator.input)
+    for operator in (aten.lstm, aten.gru, aten.rnn_tanh, aten.rnn_relu)
+    for overload, written in ((operator.input, _network), (operator.data, _packed))
+}

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 
 from perfcore.modules.cuda_paths import cuda_result
+from perfcore.modules.meta_device import SPARSE, Untraceable
 from perfcore.modules.operators import traits
 from perfcore.modules.tensors import storage_id, tensors_in
 
@@ -36,6 +37,8 @@ def result_of(func: Any, args: Any, kwargs: Any) -> Any:
     if len(_kept) > _MOST_KEPT:
         _kept.clear()
     results = result if isinstance(result, tuple) else (result,)
+    if any(tensor.is_sparse for tensor in tensors_in(results)):
+        raise Untraceable(SPARSE)
     given = {storage_id(tensor) for tensor in tensors_in([args, kwargs])}
     if args and result is args[0]:
         _kept[key] = True, []

@@ -112,6 +112,7 @@ class Step:
         if not (setup.train and weights) or setup.optimizer == "none":
             return
         is_fused = setup.optimizer == "fused_adamw" or "fused_optimizer" in setup.changes
+        is_fused &= not any(each.is_complex() for each in weights)  # it has no kernel for those
         options: dict[str, Any] = {"fused" if is_fused else "foreach": True}
         if setup.optimizer == "sgd":
             self.optimizer = torch.optim.SGD(weights, momentum=0.9, **options)

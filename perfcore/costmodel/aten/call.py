@@ -11,6 +11,7 @@ from perfcore.costmodel.kernels import Elementwise, Gemm, Kernel, KernelCall
 from perfcore.dtypes import DTYPE_BYTES
 
 ELEMENT_BYTES = DTYPE_BYTES | {"fp64": 8, "int64": 8, "int32": 4, "int16": 2, "int8": 1, "bool": 1}
+ELEMENT_BYTES |= {"complex64": 8}
 UNKNOWN_DTYPE = "unknown"  # no card has a peak for it, so it has no roofline and no prediction
 
 Sizes = tuple[int, ...]

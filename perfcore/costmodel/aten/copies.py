@@ -18,10 +18,11 @@ from perfcore.costmodel.kernels import KernelCall
 _WHOLE_ROW = 8  # elements under one index, from which they are copied with wide loads
 _UNSORTED_ROWS = 3072  # up to here, an embedding's gradient is summed without a sort
 
-FILLS = aten("fill_ zero_ normal_ uniform_ bernoulli_")
+FILLS = aten("fill_ zero_ normal_ uniform_ bernoulli_ exponential_ random_")
 FACTORIES = aten(
     "zeros ones full arange eye rand randn randint scalar_tensor zeros_like ones_like full_like "
-    "rand_like randn_like new_zeros new_ones new_full"
+    "rand_like randn_like randint_like new_zeros new_ones new_full linspace logspace normal "
+    "bernoulli triu_indices tril_indices"
 )
 COPIES = aten("copy clone _to_copy repeat constant_pad_nd slice_backward select_backward")
 # Each element of the result works out an index of its own, as those of `flip` do.
@@ -31,7 +32,7 @@ REINDEXED = aten(
 )
 SHIFTS = aten("flip roll")
 GATHERS = aten("embedding index index_select gather take")
-SCATTERS = aten("index_copy scatter scatter_add index_add", in_place=True)
+SCATTERS = aten("index_copy scatter scatter_add scatter_reduce index_add", in_place=True)
 INDEX_PUTS = aten("index_put _index_put_impl", in_place=True)
 
 
@@ -43,7 +44,7 @@ def _work(read: Sequence[Tensor], output: Tensor, more_bytes: int = 0) -> Work:
 
 def _written(call: Call, output: Tensor) -> Work:
     random = launch("activation: random", output.elements, output.dense_bytes)
-    is_random = any(word in call.name for word in ("rand", "normal", "uniform", "bernoulli"))
+    is_random = any(word in call.name for word in ("rand", "normal", "uniform", "bern", "exp"))
     return _work([], output).run_as(random if is_random else filled(output))
 
 
@@ -120,6 +121,14 @@ def bags(call: Call) -> Work:
     rows = table.resized((indices.elements, table.sizes[1]))
     work = _work([indices], output, min(table.stored_bytes, rows.dense_bytes))
     return work.run_as(launch("indexing: flip", rows.elements, work.traffic_bytes))
+
+
+def bags_backward(call: Call) -> Work:
+    """As an embedding's gradient, in which each index has its bag's row."""
+    gradient, indices, table = call.tensor(0, range(2, 3)), call.tensor(1), call.outputs()[0]
+    rows = gradient.resized((indices.elements, gradient.sizes[1]))
+    summing = _sorted_sum(rows, indices.elements, table.sizes[0], "embedding")
+    return _work([gradient, indices], table).run_as(*summing, filled(table))
 
 
 def scatter(call: Call) -> Work:

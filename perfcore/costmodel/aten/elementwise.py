@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import zip_longest
-from math import prod
+from math import log2, prod
 
 from perfcore.costmodel.aten.call import Call, Tensor, Work, aten, launch, stored_bytes
 from perfcore.costmodel.kernels import Elementwise, KernelCall
@@ -49,8 +49,9 @@ _KINDS = {
     for name in aten(names, in_place=True)
 }
 ALSO_PER_ELEMENT = re.compile(
-    r"aten::(?!linalg|_?ctc)\w*(_pool|_loss|_norm|softmax|upsample|_pad|glu|logsumexp|cumprod"
-    r"|scatter|index_add|index_put|histc|col2im|prelu|grid_sampler|cross_entropy|embedding_bag)"
+    r"aten::(?!linalg|_?ctc)\w*(_pool|_loss|_norm|softmax|upsample|_pad|glu|logsumexp"
+    r"|scatter|index_add|index_put|histc|col2im|prelu|grid_sampler|cross_entropy|embedding_bag"
+    r"|index_fill|diag|unfold_backward|searchsorted|bucketize|polar|_window|unpool|cummax|cummin)"
 )
 
 
@@ -171,6 +172,18 @@ def per_element(call: Call) -> Work:
     outputs, inputs = call.outputs(), call.inputs()
     flops = max(tensor.elements for tensor in (*inputs, *outputs))
     return Work("pointwise", flops, stored_bytes(inputs) + stored_bytes(outputs), output=outputs[0])
+
+
+def fourier(call: Call) -> Work:
+    """cuFFT passes over the signal once for each axis. Real signals take half of 5 n log2 n."""
+    x, output, axes = call.tensor(0), call.outputs()[0], call.numbers(1)
+    signal, work = output if call.name.endswith("c2r") else x, per_element(call)
+    points = max(prod(size for axis, size in enumerate(signal.sizes) if axis in axes), 1)
+    flops = (5 if call.name.endswith("c2c") else 2.5) * signal.elements * log2(points)
+    # A further pass scales the result, and one copies the input that an inverse would overwrite.
+    passes = max(len(axes), 1) + any(call.numbers(2)) + call.name.endswith("c2r")
+    each = launch("copy", signal.elements, work.traffic_bytes)
+    return replace(work, flops=flops).run_as(*[each] * passes)
 
 
 def fused(

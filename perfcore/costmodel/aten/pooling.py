@@ -4,7 +4,7 @@ from collections.abc import Callable
 from math import prod
 
 from perfcore.costmodel.aten.call import Call, NoModelError, Tensor, Work, aten, launch
-from perfcore.costmodel.aten.elementwise import filled, one_pass
+from perfcore.costmodel.aten.elementwise import filled, one_pass, per_element
 
 _IMAGE = range(3, 6)
 _INDEX_BYTES = 8  # of each maximum's position
@@ -83,11 +83,21 @@ def upsampled(call: Call) -> Work:
     return _work(call, name, read, _resized(call, read, _setting(call, 1, [])), 0)
 
 
+def grid_sampled(call: Call) -> Work:
+    """As bilinear upsampling in NHWC, whose threads also each look up an element's neighbours."""
+    backward, work = "backward" in call.name, per_element(call)
+    sampled = call.tensor(0) if backward else call.outputs()[0]
+    kind = f"pooling: linear{' backward' * backward} NHWC"
+    kernel = launch(kind, sampled.elements, work.traffic_bytes)
+    return work.run_as(kernel, *[filled(call.tensor(1))] * backward)
+
+
 _FORWARD: dict[str, Callable[[Call], Work]] = {
     "max_pool2d_with_indices max_pool3d_with_indices avg_pool2d avg_pool3d": windowed,
     "_adaptive_avg_pool2d _adaptive_avg_pool3d adaptive_max_pool2d adaptive_max_pool3d": adaptive,
     "upsample_nearest1d upsample_nearest2d upsample_nearest3d _upsample_nearest_exact2d "
     "upsample_linear1d upsample_bilinear2d upsample_trilinear3d upsample_bicubic2d": upsampled,
+    "grid_sampler_2d grid_sampler_3d": grid_sampled,
 }
 FORMULAS = {
     name + end: formula

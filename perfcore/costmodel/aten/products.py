@@ -33,22 +33,25 @@ def matmul(call: Call) -> Work:
     a, b = operands(call)
     *batch, m, k = a.sizes
     n = b.sizes[-1]
+    dtype = a.dtype
+    if dtype == "complex64":  # each multiplication is four real ones
+        dtype, n, k = "fp32", 2 * n, 2 * k
     written = DTYPES[a.dtype].result if a.dtype in DTYPES else a.dtype
     (output,) = call.results or [Tensor((*batch, m, n), written)]
     # With beta = 0 the added term is never read.
     added = call.tensors([0]) if MATMULS[call.name] and call.at(3) not in ("0", "0.") else []
     layout = "nt" if is_transposed(b) or not b.strides else "nn"
     gradient = layout == "nn" and is_transposed(a)  # of a weight
-    kernel = Gemm(m, n, k, a.dtype, "tn" if gradient else layout, prod(batch))
+    kernel = Gemm(m, n, k, dtype, "tn" if gradient else layout, prod(batch))
     return Work(
         "matmul",
         2 * prod(batch) * m * n * k,
         stored_bytes([a, b, *added]) + output.dense_bytes,
-        a.dtype,
+        dtype,
         output,
         kernel=kernel if a.elements and b.elements else None,
         experiment="matmul",
-        params={"m": m, "n": n, "k": k, "dtype": a.dtype, "layout": layout},
+        params={"m": m, "n": n, "k": k, "dtype": dtype, "layout": layout},
     )
 
 

@@ -19,9 +19,9 @@ from perfcore.costmodel.kernels import KernelCall
 _KINDS = {
     name: kind
     for kind, names in {
-        "sum": "sum mean all any prod norm linalg_vector_norm",
-        "max": "amax amin max min argmax argmin",
-        "variance": "var std var_mean",
+        "sum": "sum nansum count_nonzero mean all _is_all_true any prod norm linalg_vector_norm",
+        "max": "aminmax amax amin max min argmax argmin",
+        "variance": "var std var_mean std_mean",
     }.items()
     for name in aten(names)
 }
@@ -135,8 +135,17 @@ def pointwise_loss(call: Call) -> Work:
 
 
 def scan(call: Call) -> Work:
-    x = call.tensor(0)
-    return one_pass("pointwise", [x], call.results[0] if call.results else x.resized(x.sizes))
+    """CUB scans a vector, a block each row, and one thread each column from top to bottom."""
+    x, (axis, *_) = call.tensor(0), call.numbers(1) or [-1]
+    work = one_pass("pointwise", [x], call.results[0] if call.results else x.resized(x.sizes))
+    length, *inner = x.sizes[axis % len(x.sizes) :] if x.sizes else (1,)
+    if length == x.elements or not x.elements:
+        return work.run_as(launch("copy", x.elements, work.traffic_bytes))
+    if not inner:
+        rows = x.elements // length
+        return work.run_as(launch("indexing: roll", x.elements, work.traffic_bytes, blocks=rows))
+    walk = launch("reduction: merge", length, 0, blocks=1)
+    return work.run_as(launch("indexing: flip", x.elements, work.traffic_bytes), walk)
 
 
 _LOSSES = "mse_loss smooth_l1_loss huber_loss binary_cross_entropy"
@@ -147,5 +156,5 @@ FORMULAS: dict[str, Callable[[Call], Work]] = {
     **dict.fromkeys(aten("nll_loss_forward nll_loss2d_forward"), nll_loss),
     **dict.fromkeys(aten("nll_loss_backward nll_loss2d_backward"), nll_loss),
     **{name + end: pointwise_loss for name in aten(_LOSSES) for end in ("", "_backward")},
-    "aten::cumsum": scan,
+    **dict.fromkeys(aten("cumsum cumprod", in_place=True), scan),
 }

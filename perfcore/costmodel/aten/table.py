@@ -11,6 +11,7 @@ from perfcore.costmodel.aten import (
     pooling,
     products,
     reductions,
+    sorting,
 )
 from perfcore.costmodel.aten.call import Call, Work, aten, no_formula
 from perfcore.costmodel.aten.elementwise import fused as fused
@@ -21,6 +22,7 @@ _FORMULAS: dict[str, Callable[[Call], Work]] = {
     "aten::_grouped_mm": products.grouped_matmul,
     "aten::_embedding_bag": copies.bags,
     "aten::_embedding_bag_forward_only": copies.bags,
+    "aten::_embedding_bag_backward": copies.bags_backward,
     **dict.fromkeys(products.VECTOR_PRODUCTS, products.vector_product),
     **dict.fromkeys(products.ATTENTIONS, products.attention),
     **dict.fromkeys(convolutions.FORWARD, convolutions.forward),
@@ -32,6 +34,8 @@ _FORMULAS: dict[str, Callable[[Call], Work]] = {
     **norms.FORMULAS,
     **reductions.FORMULAS,
     **pooling.FORMULAS,
+    **sorting.FORMULAS,
+    **dict.fromkeys(aten("_fft_r2c _fft_c2r _fft_c2c"), elementwise.fourier),
     **dict.fromkeys(copies.REINDEXED, copies.reindexed),
     **dict.fromkeys(copies.SHIFTS, copies.shift),
     **dict.fromkeys(copies.FILLS, copies.fill),

@@ -10,10 +10,16 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from perfcore.costmodel.aten.call import Call, Storage, Tensor
+from perfcore.costmodel.aten.copies import INDEX_PUTS
 from perfcore.costmodel.steps import changes
 from perfcore.costmodel.steps.operations import Allocation, Operation, Recording, known_work
 
-_EXTERNAL = ("sort", "topk", "_fused_", "_foreach_", "_local_scalar_dense")
+_EXTERNAL = (
+    *("sort", "topk", "_fused_", "_foreach_", "_local_scalar_dense"),
+    *("_fft_", "_embedding_bag", "histc", "bincount", "nonzero"),
+    # Atomic adds set their time, and fusing does not shorten those.
+    *("scatter_add", "scatter_reduce", "index_add", "grid_sampler_2d_backward"),
+)
 _OVERWRITE = ("copy_", "fill_", "zero_", "bernoulli_", "uniform_", "normal_")
 _ACROSS_ROWS = ("batch_norm", "group_norm", "layer_norm_backward")
 _WIDEST_KEPT_ROW = 2**14  # elements; wider ones have left L2 when the second pass begins
@@ -55,10 +61,14 @@ def _identity(tensor: Tensor) -> int:
     return tensor.storage.identity if tensor.storage else id(tensor)
 
 
+def _accumulates(operation: Operation) -> bool:
+    return operation.call.name in INDEX_PUTS and any(operation.call.numbers(3))
+
+
 def is_fusible(operation: Operation) -> bool:
     external = operation.name.startswith(_EXTERNAL) and "rms_norm" not in operation.name
     work = operation.work
-    external |= operation.from_library
+    external |= operation.from_library or _accumulates(operation)
     return operation.compiled and work is not None and not (external or work.on_tensor_cores)
 
 
@@ -174,6 +184,8 @@ def _flat(tensor: Tensor, size_bytes: int) -> Tensor:
 
 
 def _as_operation(kernel: _Node) -> Operation:
+    if kernel.operation.compiled and _accumulates(kernel.operation):  # by atomics, with no sort
+        return kernel.operation.calling(replace(kernel.operation.call, name="aten::index_add_"))
     if not kernel.fusible:
         return changes.padded(kernel.operation) if kernel.operation.compiled else kernel.operation
     tensors = [_flat(value.tensor, size) for value, size in kernel.reads.items()]

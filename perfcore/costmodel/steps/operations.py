@@ -9,6 +9,7 @@ from perfcore.costmodel.aten.call import Call, NoModelError, Work
 from perfcore.costmodel.aten.table import work_of
 
 PHASES = ("forward", "backward", "optimizer")
+THE_REST = "the rest of the step"
 MEMORY_KINDS = ("weights", "optimizer", "inputs", "gradients", "activations")
 
 
@@ -67,6 +68,10 @@ class Recording:
     layers: Mapping[str, Layer] = field(default_factory=dict)  # by path, parents first
     graphed: bool = False  # it is replayed as one CUDA graph
     waits_at: str = ""  # the first line that waits for the GPU
+
+    @property
+    def is_cut_short(self) -> bool:
+        return any(each.name == THE_REST for each in self.unpriced)
 
 
 def known_work(call: Call) -> Work | None:

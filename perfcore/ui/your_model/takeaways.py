@@ -204,6 +204,8 @@ def of_advice(row: ModelRow) -> Finding:
     def speedup(advice: Advice) -> float:
         return 0.0 if advice.after.status != "ok" else advice.speedup or advice.predicted_speedup
 
+    if row.recording.is_cut_short:
+        return Finding("The step", "partial", detail="Advice needs a step that is followed whole.")
     fitting = [each for each in row.advice if each.after.fits]
     if not row.fits:
         said = "It fits with {changes:or}." if fitting else "No change on offer makes it fit."
