@@ -4,9 +4,9 @@ Equal layers are traced once, and only for one sequence, so any batch and depth 
 """
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache, partial
+from functools import lru_cache, partial
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -43,14 +43,7 @@ class Segment:
     trained: tuple[int, ...]  # the elements of each weight that has a gradient
     varies: bool  # its output has a gradient
     hooked: int  # the saved tensors that go through a checkpoint's hooks
-    launched: Mapping[str, Sequence[Event]]  # by phase
-
-    @cached_property
-    def kernels(self) -> Counter[Kernel]:
-        """Only on demand, as a search for what fits needs few segments' times."""
-        found = [(phase, event) for phase, events in self.launched.items() for event in events]
-        pairs = pairwise([*found[:1], *found])
-        return Counter(_kernel(event, before, phase) for (_, before), (phase, event) in pairs)
+    kernels: Counter[Kernel]
 
 
 def _stream_kind(event: Event) -> str:
@@ -116,6 +109,8 @@ def _trace(
         net.events = events
     timeline = net.timeline()
     ends = {"forward": (0, turn), "recompute": (turn, recomputed), "backward": (recomputed, None)}
+    found = [(p, e) for p, (a, b) in ends.items() for e in net.events[a:b] if e.operator]
+    pairs = pairwise([*found[:1], *found])
     return Segment(
         forward=_frontier(timeline[:turn]),
         backward=_frontier(timeline[turn:]),
@@ -125,7 +120,7 @@ def _trace(
         weight_bytes=sum(weight.bytes for weight in weights),
         trained=tuple(weight.elements for weight in weights if not weight.constant),
         varies=net.varies(y),
-        launched={p: [e for e in net.events[a:b] if e.operator] for p, (a, b) in ends.items()},
+        kernels=Counter(_kernel(event, before, phase) for (_, before), (phase, event) in pairs),
         hooked=hooked,
     )
 
