@@ -8,8 +8,10 @@ from page_helpers import charts
 from page_properties import Screen, random_settings
 from pytest import approx
 
-from perfcore import units
+from perfcore import sources, units
+from perfcore.cli.experiments import requested_points
 from perfcore.cli.main import main
+from perfcore.cli.parser import parse
 
 H100 = "predicted-h100-sxm"
 CHANGES = "What a change would do"  # a table whose first row is the settings as they are
@@ -50,6 +52,13 @@ def test_ttft_and_tpot(screen, command, model, batch):
 def test_the_8b_prefill_is_near_its_measurement(command):
     (graph, _) = command("predict", "generate", "phase=prefill")["rows"]
     assert graph["predicted_s"] == approx(49.6e-3, rel=0.04)
+
+
+@pytest.mark.parametrize("experiment", ["generate", "train_step"])
+def test_a_whole_model_keeps_the_load_of_released_runs_and_so_pairs_with_them(experiment):
+    device = sources.predicted("h100-sxm").device
+    (point,) = requested_points(parse(["run", experiment]), device)
+    assert point.load == "burst"
 
 
 @pytest.mark.parametrize("settings", [{}, {"batch": 1, "seq": 512, "checkpointing": True}])

@@ -42,7 +42,7 @@ class Group(NamedTuple):
     def points(self, device: Device, seed: int) -> list[Point]:
         """Fresh cases. At each, the variants of every pairing take turns."""
         rng, experiment = Random(seed), registry.find(self.experiment)
-        load = "sustained" if experiment.always_sustained else "burst"
+        load = "sustained" if experiment.outlasts_burst else "burst"
         drawn = (experiment.resolve(self.mix(rng), device) for _ in range(self.cases))
         return [Point(self.experiment, case, self.variants, load) for case in drawn]
 

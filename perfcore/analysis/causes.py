@@ -52,6 +52,7 @@ def waterfall_s(row: Row) -> dict[str, float]:
             row.modelled
             and row.measurement.throttle
             and row.load == "burst"
+            and not row.capped
             and row.cost.unit != "fp32"
         ):
             # NVML says that it happened, not by how much: at most as much as under sustained load.

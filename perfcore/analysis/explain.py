@@ -265,7 +265,7 @@ def formula(row: Row) -> list[str]:
         causes_s = waterfall_s(row)
         if row.time_s:  # these two come from the measurement
             del causes_s["unexplained"]
-            causes_s["throttling"] *= row.load == "sustained"
+            causes_s["throttling"] *= row.capped
         notable_s = {cause_name(cause): s for cause, s in causes_s.items() if abs(s) > 1e-9}
         terms = [f"{units.duration(s)} {name}" for name, s in notable_s.items()]
         total = " + ".join(terms).replace("+ -", "− ")

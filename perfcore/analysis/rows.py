@@ -76,7 +76,7 @@ class Row:
     @property
     def capped(self) -> bool:
         """Whether the power limit is taken to hold its matmuls back."""
-        sustained = self.load == "sustained" or self.experiment.always_sustained
+        sustained = self.load == "sustained" or self.experiment.outlasts_burst
         return sustained and self.experiment.variant(self.variant).reaches_cap
 
     @property

@@ -82,7 +82,7 @@ def requested_points(
     names = None if arguments.variants is None else arguments.variants.split(",")
     variants = experiment.choose_variants(names)
     sets = parameter_sets(experiment, arguments, device)
-    load = "sustained" if sustained or experiment.always_sustained else "burst"
+    load = "sustained" if sustained else "burst"
     return [Point(experiment.name, params, variants, load) for params in sets]
 
 

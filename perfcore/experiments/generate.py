@@ -105,5 +105,5 @@ GENERATE = Experiment(
     unsupported=_unsupported,
     diagnose=_diagnose,
     validate=validate_model,
-    always_sustained=True,
+    outlasts_burst=True,
 )

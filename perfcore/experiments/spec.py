@@ -164,7 +164,7 @@ class Experiment:
     advises: bool = True  # not where its variants compute different things
     on_roofline: bool = True  # whether DRAM traffic and arithmetic bound it at all
     metered: bool = False  # NVML's clock, power and energy are kept with a sustained timing
-    always_sustained: bool = False  # a whole model runs for long enough to meet the power limit
+    outlasts_burst: bool = False  # a whole model runs for long enough to meet the power limit
     sm_count: Callable[[Case], int] = lambda case: case.device.sm_count  # that a case runs on
     distributed: bool = False  # ranks run it, each in a process of its own
     # Why this machine cannot measure a case that can still be predicted.
