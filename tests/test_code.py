@@ -183,6 +183,7 @@ def test_hopper_gets_its_own_path_on_as_many_sms_as_are_asked_for(codes):
     (hopper,) = codes("predict", "matmul", "sms=64", "--variants", "triton").values()
     assert "wgmma.mma_async" in hopper["ptx"] and "UTMALDG" in hopper["sass"]
     assert hopper["kernels"][0]["waves"] == 1 and "num_sms=64" in hopper["script"]
+    assert compile(hopper["script"], "script.py", "exec")
 
 
 @LONG
@@ -221,6 +222,13 @@ def test_run_on_the_cpu(codes, capsys, tmp_path, monkeypatch):
     printed = capsys.readouterr().out
     assert all(part in printed for part in ("torch.tanh", "libdevice.tanh", "gelu_kernel<bf16>"))
     assert main(["predict", "matmul", "m=1:300:1", "--code"]) == 2
+
+
+def test_on_the_cpu_a_tile_for_16_bit_types_has_its_source():
+    source = sources.live(local.find("cpu"))
+    (row,) = source.predict([point("matmul", source.device, ["triton_128x256"], dtype="fp32")])
+    code = code_reader.read(row)
+    assert "tl.dot" in code.source and not (code.kernels or code.script)
 
 
 @LONG

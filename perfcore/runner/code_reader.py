@@ -88,12 +88,18 @@ def result(future: "Future[Code]") -> Code:
 def _unsupported(row: Row) -> Code:
     """On a CPU, a variant that needs a GPU still has a source."""
     code = Code(why_no_script=row.reason, notes=[f"It does not run: {row.reason}."])
-    card = catalogue.by_key(catalogue.DEFAULT_GPU)
-    case = row.case._replace(device=card.as_device())
-    if not (row.case.device.is_gpu or row.experiment.why_unsupported(case)):
+    if row.case.device.is_gpu:
+        return code
+    card, experiment = catalogue.by_key(catalogue.DEFAULT_GPU), row.experiment
+    case, where = row.case._replace(device=card.as_device()), card.label
+    if experiment.why_unsupported(case):  # such as a tile for 16-bit types, and the CPU's fp32
+        case = case._replace(params=experiment.resolve({}, case.device))
+        where += " at the default point"
+    if not experiment.why_unsupported(case):
         code.excerpts = read(replace(row, case=case, status="ok", profile=None)).excerpts
+    if code.excerpts:
         code.notes += [
-            f"This source is what would run on {card.label}, and `perfcore predict --gpu "
+            f"This source is what would run on {where}, and `perfcore predict --gpu "
             f"{card.key} --code` also compiles it."
         ]
     return code

@@ -56,7 +56,8 @@ if __name__ == "__main__":
     main()
 '''
 _STREAM = "torch.cuda.set_stream(torch.cuda.Stream())"
-_FEWER_SMS = """create = torch.cuda.green_contexts.GreenContext.create
+_FEWER_SMS = """global green  # it must outlive its stream and the graph
+        create = torch.cuda.green_contexts.GreenContext.create
         green = create(num_sms={sms}, device_id=DEVICE.index or 0)
         {sizing}({sms}, SimpleNamespace(sm_count={every}))
         torch.cuda.set_stream(green.Stream())"""

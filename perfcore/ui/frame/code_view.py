@@ -281,6 +281,8 @@ def show(page: Page, focus: Sequence[Row], jobs: Jobs | None = None) -> None:
         st.rerun()
     device = rows[0].case.device
     target = "sm_{}{}".format(*device.capability) if device.is_gpu else "this CPU"
+    if not device.is_gpu and any(row.status == "unsupported" for row in focus):
+        st.caption("For the variants that need a GPU, pick a card under Source in the sidebar.")
     st.caption(
         f"This is the code as installed here, followed without data and compiled for {target}."
         + " The recording may have been made with other versions."
