@@ -155,3 +155,21 @@ def test_a_packed_sequence_costs_its_tokens_and_not_its_padding():
     inference, training = row_of(build), row_of(build, TRAIN)
     assert inference.flops == 2 * (10 * 2) * (8 + 16) * 4 * 16  # 18 tokens, as 10 steps of 2
     assert training.flops == 3 * inference.flops and not training.recording.is_cut_short
+
+
+@pytest.mark.parametrize("setup", [Setup(), TRAIN])
+def test_flex_attention_ends_the_prediction_by_name(setup):
+    from torch.nn.attention.flex_attention import flex_attention
+
+    row = row_of(lambda: after_linear(lambda x: flex_attention(*[x[None, None]] * 3)), setup)
+    assert row.recording.is_cut_short and "flex_attention" in row.unpriced[0].reason
+
+
+def test_an_operator_that_refuses_bf16_is_told_the_steps_dtype():
+    with pytest.raises(RuntimeError, match=r"BFloat16.*bf16"):
+        row_of(lambda: after_linear(torch.fft.fft))
+
+
+def test_cdist_holds_one_matrix_of_distances():
+    row = row_of(lambda: after_linear(lambda x: torch.cdist(x, x), 8192), Setup(dtype="fp32"))
+    assert row.predicted_memory_bytes == pytest.approx(4 * 8192**2, rel=0.06)

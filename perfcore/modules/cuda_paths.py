@@ -9,7 +9,6 @@ from unittest.mock import patch
 
 import torch
 import torch.nn.functional as F
-from torch._decomp import decomposition_table
 
 from perfcore.costmodel.aten.call import Call
 from perfcore.costmodel.counts.sdpa import sdpa_backend
@@ -159,6 +158,12 @@ def _affine_grid(theta: Tensor, size: list[int], align_corners: bool) -> Any:
     return points.bmm(theta.mT).unflatten(1, sides)
 
 
+def _distances(a: Tensor, b: Tensor) -> Tensor:
+    """cdist as one GEMM, with each point's squared norm and a 1 as two more coordinates."""
+    a, b = (torch.cat([t, *[t.square().sum(-1, keepdim=True)] * 2], -1) for t in (a, b))
+    return (a @ b.mT).clamp_min_(0).sqrt_()
+
+
 def _masked_select(x: Tensor, mask: Tensor) -> Any:
     x, mask = torch.broadcast_tensors(x, mask)
     return _by_masks(x, [mask])
@@ -176,7 +181,7 @@ _WRITTEN_OUT: dict[Any, Callable[..., Any]] = {
     aten._pack_padded_sequence.default: recurrent.pack,
     aten.masked_select.default: _masked_select,
     aten.affine_grid_generator.default: _affine_grid,
-    aten._euclidean_dist.default: decomposition_table[aten._euclidean_dist.default],
+    aten._euclidean_dist.default: _distances,
 }
 
 

@@ -53,6 +53,10 @@ def _on_meta(model: Model) -> Model:
     return Model(*copy.deepcopy((model.module, model.inputs), memo), model.loss)
 
 
+def _higher_order(operator: Any, *_: Any, **__: Any) -> None:
+    raise Untraceable(f"it calls {operator.name()}, whose kernels torch.compile generates")
+
+
 class _Follower:
     def __init__(self, setup: Setup) -> None:
         self._setup = setup
@@ -125,12 +129,15 @@ class _Follower:
         try:
             with (
                 self._as_libraries_see_it(),
+                patch.object(torch._ops.HigherOrderOperator, "__call__", _higher_order),
                 recorder.following(by_default=False),
                 recorder.layers.tracking(step.module),
             ):
                 output = step()  # noqa: F841 - alive until the recording is taken
         except (Untraceable, Exception) as error:
             if isinstance(error, Exception) and not (self._gaps or _ONLY_HERE.search(str(error))):
+                if re.search(r"\b(BFloat16|Half)\b", said := str(error).partition("\n")[0]):
+                    error.args = (f"{said}. The step's dtype is {self._setup.compute_dtype}",)
                 raise
             cause = str(error) if isinstance(error, Untraceable) else first_line(error)
             layer = recorder.operations[-1].layer if recorder.operations else ""
