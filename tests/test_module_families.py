@@ -173,3 +173,8 @@ def test_an_operator_that_refuses_bf16_is_told_the_steps_dtype():
 def test_cdist_holds_one_matrix_of_distances():
     row = row_of(lambda: after_linear(lambda x: torch.cdist(x, x), 8192), Setup(dtype="fp32"))
     assert row.predicted_memory_bytes == pytest.approx(4 * 8192**2, rel=0.06)
+
+
+def test_the_gradient_of_a_selection_is_scattered_into_its_zeros():
+    row = row_of(lambda: after_linear(lambda x: x.max(1).values), FP32)
+    assert (names(row)["scatter_"], names(row)["scatter"]) == (1, 0)

@@ -30,6 +30,12 @@ TRITON = "it launches a Triton kernel"
 ON_DATA = "what it does depends on the data"
 _OURS = tuple(str(Path(each).parent) for each in (torch.__file__, triton.__file__, __file__))
 _FOREVER = sys.maxsize
+_INTO_ZEROS = {
+    torch.ops.aten.scatter.src: torch.ops.aten.scatter_.src,
+    torch.ops.aten.scatter_add.default: torch.ops.aten.scatter_add_.default,
+    torch.ops.aten.index_add.default: torch.ops.aten.index_add_.default,
+    torch.ops.aten.index_put.default: torch.ops.aten.index_put_.default,
+}
 
 
 def _frames() -> Iterator[Any]:
@@ -142,6 +148,13 @@ class Recorder(TorchDispatchMode):
             self._compiled_nodes.add(torch.autograd._get_sequence_nr() - 1)
         return compiled
 
+    def _are_new_zeros(self, tensor: torch.Tensor) -> bool:
+        """Autograd scatters a gradient into new zeros in place, though not under a mode."""
+        if torch._C._current_autograd_node() is None or torch.is_grad_enabled():
+            return False
+        zeros = (each.call for each in self.operations[-1:] if each.name.endswith("zeros"))
+        return any(call.results == (self._describe(tensor),) for call in zeros)
+
     def _record(self, call: Call, work: Work | None, *, waits: bool = False) -> None:
         if self.phase is None:
             return
@@ -192,6 +205,8 @@ class Recorder(TorchDispatchMode):
             )
         if func is torch.ops.aten.add.Tensor and _sums_gradients(*args):
             func = torch.ops.aten.add_.Tensor
+        if func in _INTO_ZEROS and self._are_new_zeros(args[0]):
+            func = _INTO_ZEROS[func]
         if traits.is_view:
             self._views += 1
             return func(*args, **kwargs)
