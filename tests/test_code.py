@@ -344,7 +344,10 @@ def test_a_script_gives_the_right_result(name, variant, more, tmp_path, monkeypa
 
 def test_a_script_prints_its_time(tmp_path, monkeypatch, capsys):
     script = code_of("elementwise", "relu", elements=1000).script
+    made, randn = [], torch.randn
+    monkeypatch.setattr(torch, "randn", lambda *a, **k: made.append(a) or randn(*a, **k))
     loaded(script, tmp_path, monkeypatch, name="__main__")
+    assert len(made) == 2  # one x and y: only a GPU rotates its inputs
     assert float(capsys.readouterr().out.split()[0].replace(",", "")) > 0
 
 

@@ -101,9 +101,9 @@ def _file(
         sets = timer.input_sets(set_bytes, _SHORT_CALL_S, card)[0]
     is_captured = device.is_gpu and registry.find(name).variant(variant).timing == "graph"
     main = _MAIN.format(
-        sets=sets,
+        sets=f'{sets} if DEVICE.type == "cuda" else 1' if sets > 1 else 1,
         stream=stream,
-        why_sets="  # taken in turn, so that L2 is cold" * (sets > 1),
+        why_sets="  # so L2 is cold" * (sets > 1),
         graph=_GRAPH * is_captured,
     )
     settings = " ".join(f"{key}={value}" for key, value in params.items())
