@@ -55,7 +55,8 @@ def formulas(forecast: Forecast) -> list[str]:
         f"kernels = {kinds} = {units.duration(step.kernels_s)}",
         f"Python = {step.launches:,} launches and any hooks = {units.duration(step.host_s)}, "
         "beside the kernels",
-        f"kernels + the GPU's waits for Python, layer by layer = {units.duration(step.alone_s)}",
+        f"the GPU's waits for Python, layer by layer = {units.duration(step.idle_s)}",
+        f"kernels + waits = {units.duration(step.alone_s)}",
     ]
     if setup.gpus > 1:
         lines += link_settings.formula(forecast.link, exchange(model, forecast.style, setup))
