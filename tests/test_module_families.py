@@ -101,7 +101,7 @@ def test_experts_in_fp32_wait_for_their_offsets():
 @pytest.mark.parametrize(
     "function",
     [
-        lambda x: torch.distributions.Normal(x, 1.0).rsample(),
+        lambda x: torch.distributions.Normal(x, 1.0, validate_args=True).rsample(),
         lambda x: x if x.isfinite().all() else None,
         lambda x: x.masked_select(x > 0),
         lambda x: F.ctc_loss(x[:, None], x[:1, :4].long(), [64], [4]),

@@ -228,3 +228,19 @@ def test_on_independent_timings(gpu):
     print(gpu, {family: f"{mean:.1%} of {len(errors[family])}" for family, mean in means.items()})
     targets = {"llm": 0.05, "aligned": 0.07, "ragged": 0.15, "pointwise": 0.05}
     assert [family for family, mean in means.items() if mean > targets.get(family, 0.08)] == []
+
+
+def only_row(gpu, name, **values):
+    source, experiment = sources.predicted(gpu), registry.find(name)
+    return source.predict([experiment.point(source.device, **values)])[0]
+
+
+def test_short_sums_pay_for_writing_their_results():
+    row = only_row("rtx-5060", "accumulation", length=8, sums=2**21)
+    assert row.prediction.time_s > row.roofline_s
+
+
+def test_a_step_with_nothing_to_train_is_unsupported():
+    settings = {"lora_rank": 8, "lora_targets": "qv", "optimizer": "adamw_8bit"}
+    row = only_row("h100-sxm", "train_step", model="nemotron-3-nano-30b", layers=1, **settings)
+    assert row.status == "unsupported"

@@ -29,12 +29,13 @@ def _terms(case: Case, card: Card) -> list[Term]:
     hidden = min(row_s * card.read_bytes_per_s / 4, 2**18) if on_gpu else 0
     narrow = {"length": 1536, "sums": 3 * 2**12 if on_gpu else 48}
     wide = {"length": 768, "sums": 3 * 2 ** (17 if on_gpu else 10)}
-    read_bytes = 4 * length * max(case.params["sums"] - hidden, 0)
+    sum_bytes = 4 * length + DTYPE_BYTES[case.variant]  # its numbers, and its result
+    moved_bytes = sum_bytes * max(case.params["sums"] - hidden, 0)
     byte_s = 1 / card.read_bytes_per_s
     return [
         launch_term(card),
         Term("one addition after another", "launch", length, "step", row_s, narrow),
-        Term("reading the numbers", "memory", read_bytes, "byte", byte_s, wide),
+        Term("reading the numbers", "memory", moved_bytes, "byte", byte_s, wide),
     ]
 
 

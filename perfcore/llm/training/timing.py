@@ -67,7 +67,7 @@ def _update_calls(model: Model, style: Style, setup: Setup) -> list[KernelCall]:
     moved_bytes = (3 * own_bytes + 2 * optimizer_bytes(model, style, setup)) / shards
     kernels, stream = 1, Elementwise("copy", count)
     if setup.optimizer != "adamw":
-        kernels = sum(len(segment.trained) for segment in segments(model, style, setup))
+        kernels = max(1, sum(len(segment.trained) for segment in segments(model, style, setup)))
         stream = Elementwise("mask", ceil_div(2 * count, kernels * shards))
     calls = [KernelCall("optimizer", 0, moved_bytes / kernels, "fp32", kernels, stream)]
     if passes := setup.accumulation - 1:
