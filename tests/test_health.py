@@ -25,7 +25,7 @@ from perfcore.results.recorded import recorded_gpus
 from perfcore.results.types import Measurement
 from perfcore.ui import health_views
 
-REFERENCE_DATA = Path("/work/shared/data/measured")
+REFERENCE_DATA = Path(__file__).parents[2] / "shared" / "data" / "measured"
 HEALTHY = Condition(700, 700, 89, True, 0, 0, 0, 0, None, False, False, 5, 5, 16, 16, False)
 LOADED = Telemetry(1440, 1980, 2619, 698, 700, 62, 2 * 10**9, ("power cap",), ())
 HOSTILE = '<img src=x onerror="alert(1)">{0}`</code></title><script>'
