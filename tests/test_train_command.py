@@ -10,6 +10,7 @@ import perfcore
 from perfcore import sources, units
 from perfcore.cli.main import main
 from perfcore.experiments.train_step import TRAIN_STEP
+from perfcore.llm.training import ranking
 from perfcore.results import run_tables
 from perfcore.results.types import Measurement
 
@@ -121,6 +122,15 @@ def test_a_ranking_holds_what_is_given_and_opens_as_a_step(rows):
     assert app.metric[0].value == f"{units.number(best['tokens_per_s'])} tokens/s"
     next(button for button in app.button if button.label.startswith("See")).click().run()
     assert figures(app)["Step time"] == units.duration(best["predicted_s"]) and not app.warning
+
+
+@pytest.mark.parametrize("settings", [{}, {"gpus": 2, "hop_us": 3}])
+def test_a_redraw_does_not_repeat_the_ranking(settings, monkeypatch):
+    searches = []
+    monkeypatch.setattr(ranking, "ranked", lambda start, *_: searches.append(start) or [start])
+    link = {"source": "predicted-h100-sxm", "model": "gpt2", "view": "fit"}
+    assert not visit("training", unfold=False, **link, **settings).run().exception
+    assert len(searches) == 1
 
 
 def test_a_whole_run_takes_its_links_settings(rows):

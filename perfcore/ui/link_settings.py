@@ -1,12 +1,19 @@
 """The settings for the link between cards, which start from NCCL's figures on this card."""
 
 from dataclasses import replace
+from functools import lru_cache
 
 from perfcore import units
 from perfcore.costmodel.card import Card
 from perfcore.costmodel.counts.collectives import Exchange
 from perfcore.costmodel.timing.collectives import Link, usual_link
-from perfcore.ui.frame.controls import Controls, Fractional
+from perfcore.experiments.fractional import Fractional
+from perfcore.ui.frame.controls import Controls
+
+
+@lru_cache(maxsize=64)  # like `usual_link`, the same object for the same figures
+def _with_own(link: Link, bytes_per_s: float | None, hop_s: float | None) -> Link:
+    return replace(link, own_bytes_per_s=bytes_per_s, own_hop_s=hop_s)
 
 
 def choose(controls: Controls, card: Card, collective: str, ranks: int) -> Link:
@@ -18,10 +25,10 @@ def choose(controls: Controls, card: Card, collective: str, ranks: int) -> Link:
         Fractional("link_gb_per_s", "Link, GB/s", usual_gb_per_s, meaning, 100_000),
         Fractional("hop_us", "Hop, µs", usual_us, "Latency from one card to the next", 1000, low=0),
     )
-    return replace(
+    return _with_own(
         link,
-        own_bytes_per_s=None if gb_per_s == usual_gb_per_s else gb_per_s * 1e9,
-        own_hop_s=None if hop_us == usual_us else hop_us * 1e-6,
+        None if gb_per_s == usual_gb_per_s else gb_per_s * 1e9,
+        None if hop_us == usual_us else hop_us * 1e-6,
     )
 
 

@@ -116,6 +116,7 @@ class Link:
         return math.exp(math.hypot(math.log(self.fit.spread), more, beyond))
 
 
+@cache  # the same object each time, so that what was priced on it is found again
 def usual_link(sheet: Datasheet | None) -> Link:
     """That of the server which this card is usually in."""
     if sheet and sheet.key in fits().keys() - {ANY_PCIE}:

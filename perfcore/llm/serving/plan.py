@@ -30,8 +30,6 @@ _MOST_TIMED_RUNNING = 256
 SERVER_CARDS = 8
 USUAL_CLIENTS = 32
 
-link_of = cache(usual_link)  # the same object each time, so that priced steps are found again
-
 
 @dataclass(frozen=True)
 class Settings:
@@ -246,5 +244,5 @@ def plan_for(
     )
     layout = (weights, cache_dtype, settings.tp, settings.ep, loaded.checkpoint)
     return ServingPlan(
-        loaded, Deployment(model, card, link or link_of(card.sheet), *layout), settings
+        loaded, Deployment(model, card, link or usual_link(card.sheet), *layout), settings
     )

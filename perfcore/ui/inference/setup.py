@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import streamlit as st
 
+from perfcore.costmodel.timing.collectives import usual_link
 from perfcore.errors import InputError
 from perfcore.experiments import serving_settings as params
 from perfcore.experiments.spec import Param
@@ -13,7 +14,7 @@ from perfcore.llm.inference.deployment import Deployment
 from perfcore.llm.inference.sharding import possible_expert_ranks, possible_ranks
 from perfcore.llm.inference.static_batch import StaticBatch
 from perfcore.llm.serving.overheads import SCHEDULERS
-from perfcore.llm.serving.plan import link_of, usual_cache
+from perfcore.llm.serving.plan import usual_cache
 from perfcore.ui import link_settings
 from perfcore.ui.frame.messages import as_text
 from perfcore.ui.model_plan import Plan
@@ -53,10 +54,9 @@ def choose_deployment(
             raise InputError(
                 f"ep must divide both the {ranks} cards and the experts; choose {choices}"
             )
-    link = link_of(plan.card.sheet)
+    link = usual_link(plan.card.sheet)
     if link_from_ranks is not None and ranks >= link_from_ranks:
-        own = link_settings.choose(controls, plan.card, "all_reduce", ranks)
-        link = own if own.own_bytes_per_s or own.own_hop_s is not None else link
+        link = link_settings.choose(controls, plan.card, "all_reduce", ranks)
     return Deployment(model, plan.card, link, weights, cache, ranks, groups, loaded.checkpoint)
 
 
