@@ -15,7 +15,7 @@ import numpy as np
 from perfcore import escapes, sources, units
 from perfcore.calibration import serving_runs
 from perfcore.calibration.serving_runs import Floats, PublicRun
-from perfcore.hardware.catalogue import catalogue
+from perfcore.hardware.catalogue import whole_cards
 from perfcore.llm.configs import load
 from perfcore.llm.serving import findings, search
 from perfcore.llm.serving.overheads import fitted
@@ -65,7 +65,7 @@ def show(
 def speeds() -> list[dict[str, object]]:
     """Prices that follow the bandwidth make all cards about as dear, which is the slowest case."""
     lines: list[dict[str, object]] = []
-    sheets = [sheet for sheet in catalogue().values() if not sheet.parent]
+    sheets = whole_cards().values()
     cards = [(sources.predicted(s.key).card(), s.bandwidth_bytes_per_s / 1e12) for s in sheets]
     for name in ("llama-3.1-8b", "qwen3-30b-a3b", "llama-3.1-70b", "deepseek-v3"):
         loaded, start_s = load.from_preset(name), time.process_time()

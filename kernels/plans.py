@@ -114,8 +114,8 @@ def cycles(rule: str, plan: Plan, m: int, n: int, k: int, sm_count: int, costs: 
 
 
 @lru_cache(maxsize=4096)
-def best_plan(rule: str, m: int, n: int, k: int, sm_count: int, costs: Costs | None = None) -> Plan:
-    shape, costs = (m, n, k, sm_count), costs or Costs()
+def best_plan(rule: str, m: int, n: int, k: int, sm_count: int) -> Plan:
+    shape, costs = (m, n, k, sm_count), Costs()
     return min(plans(rule, *shape), key=lambda plan: cycles(rule, plan, *shape, costs))
 
 

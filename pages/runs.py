@@ -1,7 +1,7 @@
 """Runs: what has been measured, and any run against another."""
 
+from perfcore.experiments.fractional import Fractional
 from perfcore.results.compare import DEFAULT_THRESHOLD
-from perfcore.ui.frame.controls import Fractional
 from perfcore.ui.frame.layout import Origin, Page
 from perfcore.ui.frame.messages import one_line_errors
 from perfcore.ui.frame.source_picker import show_store_faults

@@ -24,7 +24,7 @@ from perfcore.findings import words
 from perfcore.hardware import local
 from perfcore.measure.point import measure
 from perfcore.results import recorded
-from perfcore.results.types import result_key
+from perfcore.results.types import optional_params, result_key
 from perfcore.ui.frame.tables import result_records
 
 ROOT = Path(__file__).parents[1]
@@ -170,3 +170,10 @@ def test_the_timed_code_is_found_from_the_workloads_imports():
     assert files("copies") == {"workloads/transfers.py", "workloads/base.py"}
     for header in (ROOT / "kernels").glob("*.cuh"):
         assert f"kernels/{header.name}" in files("fusion")
+
+
+def test_run_files_know_every_parameter_that_a_point_leaves_out():
+    device = sources.predicted("h100-sxm").device
+    for name, experiment in registry.EXPERIMENTS.items():
+        declared = {param.name for param in experiment.params}
+        assert declared - experiment.resolve({}, device).keys() == declared & optional_params(name)

@@ -3,19 +3,18 @@
 import argparse
 import math
 import re
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from perfcore import files, sources, units
-from perfcore.cli import plans
+from perfcore.cli import jobs, plans
 from perfcore.cli.plans import PlanPoint
 from perfcore.cli.points import located
 from perfcore.errors import InputError, quoted
 from perfcore.experiments.serving_settings import PARAMS
 from perfcore.findings import words
-from perfcore.hardware.catalogue import catalogue
+from perfcore.hardware.catalogue import whole_cards
 from perfcore.llm.serving import bench_results, findings, search
 from perfcore.llm.serving.bench_results import MEASURED, BenchRun
 from perfcore.llm.serving.plan import ServingPlan, Settings, plan_for
@@ -115,8 +114,7 @@ def _search(
     prices = search.parse_prices(", ".join(arguments.prices))
     if arguments.gpu and prices and arguments.gpu not in prices:
         raise InputError(f"--prices has none for {arguments.gpu}, which --gpu names")
-    every = [key for key, sheet in catalogue().items() if not sheet.parent]
-    keys = [arguments.gpu] if arguments.gpu else [*prices] or every
+    keys = [arguments.gpu] if arguments.gpu else list(prices or whole_cards())
     cards = [(sources.predicted(key).card(), prices.get(key)) for key in keys]
     givens = [point.given for point in points]
     return search.cheapest(points[0].loaded, cards, givens, targets, progress), targets
@@ -172,15 +170,8 @@ def infer(arguments: argparse.Namespace) -> None:
     words = [str(path) for path in arguments.bench if "=" in str(path) and not path.exists()]
     arguments.bench = [path for path in arguments.bench if str(path) not in words]
     arguments.values = [*arguments.values, *words]
-    shown = sys.stderr.isatty()
-
-    def progress(share: float) -> None:
-        if shown:
-            print(f"\r\033[Ksearching: {share:.0%}", end="", file=sys.stderr, flush=True)
-
     try:
-        found = answer(arguments, progress)
+        found = answer(arguments, lambda share: jobs.show_progress(f"searching: {share:.0%}"))
     finally:
-        if shown:
-            print("\r\033[K", end="", file=sys.stderr, flush=True)
+        jobs.show_progress("")
     plans.deliver(arguments, found.rows, found.about, report(found))

@@ -23,6 +23,12 @@ def say_if_gpu_is_unused(arguments: argparse.Namespace) -> None:
         warn(notice)
 
 
+def show_progress(line: str) -> None:
+    """On a terminal only, in place of the line before it. An empty one clears it."""
+    if sys.stderr.isatty():
+        print(f"\r\033[K{line}", end="", file=sys.stderr, flush=True)
+
+
 def _follow(finished: threading.Event, describe: Callable[[bool], str], quiet: bool) -> bool:
     """Show progress until `finished`; False on Ctrl-C. A log gets `describe`'s brief form."""
     shown, interactive = "", sys.stderr.isatty()
@@ -35,8 +41,8 @@ def _follow(finished: threading.Event, describe: Callable[[bool], str], quiet: b
     except KeyboardInterrupt:
         return False
     finally:
-        if shown and interactive:
-            print("\r\033[K", end="", file=sys.stderr, flush=True)
+        if shown:
+            show_progress("")
     return True
 
 

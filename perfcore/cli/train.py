@@ -1,7 +1,6 @@
 """`perfcore train`: a training step's memory and time, the settings that fit, or a whole run."""
 
 import argparse
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby
@@ -149,9 +148,7 @@ def _ranking(points: Sequence[PlanPoint], progress: Callable[[int, int], object]
 
 
 def _show_progress(done: int, total: int) -> None:
-    if sys.stderr.isatty():
-        line = f"ranking: {done}/{total}" * (done + 1 < total)
-        print(f"\r\033[K{line}", end="", file=sys.stderr, flush=True)
+    jobs.show_progress(f"ranking: {done}/{total}" if done + 1 < total else "")
 
 
 def _refuse_what_cannot_run(points: Sequence[PlanPoint]) -> None:

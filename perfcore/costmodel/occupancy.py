@@ -5,7 +5,7 @@ The rules are those of NVIDIA's occupancy calculator, with all of an SM's shared
 
 from typing import NamedTuple
 
-from perfcore.costmodel.counts.matmul import ceil_div
+from perfcore.costmodel.counts.matmul import ceil_div, round_up
 
 WARP_THREADS = 32
 REGISTERS_PER_SM = 2**16
@@ -62,10 +62,6 @@ class Occupancy(NamedTuple):
         return blocks / (self.blocks_per_sm * sm_count) if self.blocks_per_sm else None
 
 
-def _rounded_up(amount: int, unit: int) -> int:
-    return ceil_div(amount, unit) * unit
-
-
 def occupancy(
     capability: tuple[int, int], threads: int, registers: int, shared_bytes: int
 ) -> Occupancy | None:
@@ -75,9 +71,9 @@ def occupancy(
         return None
     warps = ceil_div(threads, WARP_THREADS)
     allowed = {"warps": sm.warps // warps if threads <= MOST_THREADS else 0, "blocks": sm.blocks}
-    if per_warp := _rounded_up(registers * WARP_THREADS, _REGISTER_UNIT):
+    if per_warp := round_up(registers * WARP_THREADS, _REGISTER_UNIT):
         resident = REGISTERS_PER_SM // _SCHEDULERS // per_warp * _SCHEDULERS
         allowed["registers"] = resident // warps if registers <= _MOST_REGISTERS else 0
-    if per_block := _rounded_up(shared_bytes + sm.reserved_bytes, sm.shared_unit_bytes):
+    if per_block := round_up(shared_bytes + sm.reserved_bytes, sm.shared_unit_bytes):
         allowed["shared memory"] = sm.shared_bytes // per_block
     return Occupancy(allowed, warps, sm.warps)

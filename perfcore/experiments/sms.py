@@ -48,9 +48,9 @@ def partition_sizes(device: Device) -> range:
 
 
 def why_no_partition(case: Case) -> str | None:
-    sms, sizes, version = sm_count(case), partition_sizes(case.device), driver.cuda_version()
-    if sms == case.device.sm_count:
+    if (sms := sm_count(case)) == case.device.sm_count:
         return None
+    sizes, version = partition_sizes(case.device), driver.cuda_version()
     if version and version < _FIRST_CUDA:
         return (
             "fewer SMs need green contexts, and so a driver for CUDA 12.8; "

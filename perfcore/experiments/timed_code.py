@@ -41,6 +41,11 @@ class Excerpt(NamedTuple):
     text: str
 
 
+def first_line(node: Any) -> int:
+    """Of a definition, with its decorators."""
+    return int(min(each.lineno for each in (node, *getattr(node, "decorator_list", ()))))
+
+
 def excerpt(file: str, name: str, *, signature: bool = True) -> Excerpt:
     """A function of the package, such as `Matmul.bind` of `workloads/matmul.py`, read without
     importing it. Without its `signature`, it is the body that follows the docstring."""
@@ -48,7 +53,5 @@ def excerpt(file: str, name: str, *, signature: bool = True) -> Excerpt:
     node: Any = ast.parse(text)
     for part in name.split("."):
         node = {getattr(each, "name", ""): each for each in node.body}[part]
-    first = min(each.lineno for each in (node, *node.decorator_list))
-    if not signature:
-        first = node.body[bool(ast.get_docstring(node))].lineno
+    first = first_line(node) if signature else node.body[bool(ast.get_docstring(node))].lineno
     return Excerpt(file, first, dedent("\n".join(text.splitlines()[first - 1 : node.end_lineno])))

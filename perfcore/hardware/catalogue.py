@@ -71,6 +71,11 @@ def catalogue() -> Mapping[str, Datasheet]:
     return _with_files(files.home(), os.environ.get(FILES_VARIABLE, ""))
 
 
+def whole_cards() -> Mapping[str, Datasheet]:
+    """The catalogue without its MIG slices."""
+    return {key: sheet for key, sheet in catalogue().items() if not sheet.parent}
+
+
 def add_file(path: Path) -> str:
     """Add the card in a file, for this process and its children, and give its key."""
     if os.pathsep in str(path.absolute()):

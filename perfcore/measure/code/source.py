@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from triton.runtime.jit import JITCallable
 
-from perfcore.experiments.timed_code import PACKAGE, Excerpt
+from perfcore.experiments.timed_code import PACKAGE, Excerpt, first_line
 
 _TIMED = (f"{PACKAGE}/workloads/", f"{PACKAGE}/kernels/")
 # These check arguments and hand a launch to the driver, in the same way for every kernel.
@@ -33,10 +33,6 @@ class Ran(NamedTuple):
 def text_of(path: str) -> str:
     """A plugin's is the snapshot that runs, and not the file."""
     return "".join(linecache.getlines(path))
-
-
-def first_line(node: Any) -> int:
-    return int(min(each.lineno for each in (node, *getattr(node, "decorator_list", ()))))
 
 
 def node_of(code: CodeType) -> Any:

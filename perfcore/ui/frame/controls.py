@@ -11,7 +11,6 @@ from typing import Any, NoReturn
 import streamlit as st
 
 from perfcore.errors import InputError, quoted
-from perfcore.experiments.fractional import Fractional as Fractional
 from perfcore.experiments.spec import Param
 from perfcore.hardware.device import Device
 from perfcore.results.types import Params

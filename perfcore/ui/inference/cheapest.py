@@ -10,7 +10,7 @@ from perfcore import sources
 from perfcore.experiments import serving_settings as params
 from perfcore.experiments.fractional import Fractional
 from perfcore.experiments.spec import Param
-from perfcore.hardware.catalogue import catalogue
+from perfcore.hardware.catalogue import whole_cards
 from perfcore.llm.serving import findings, search
 from perfcore.llm.serving.search import Offer, Search, Targets
 from perfcore.ui.charts import serving
@@ -58,7 +58,7 @@ def _search(
     kept: dict[object, Search] = st.session_state.setdefault(_KEPT, {})
     key, place = (plan.loaded, *given.items(), targets, *prices.items()), st.empty()
     if key not in kept:
-        keys = [*prices] or [key for key, sheet in catalogue().items() if not sheet.parent]
+        keys = list(prices or whole_cards())
         cards = [(sources.predicted(name).card(), prices.get(name)) for name in keys]
         shown = -1
 
