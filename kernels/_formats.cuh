@@ -1,5 +1,6 @@
 // Stored number formats, read and written as fp32. Each 16-bit conversion is one PTX instruction,
 // so NVRTC needs none of a toolkit's headers.
+#pragma once
 
 struct fp32 {
   float bits;

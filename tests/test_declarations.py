@@ -168,8 +168,7 @@ def test_the_timed_code_is_found_from_the_workloads_imports():
     }
     assert "kernels/_online_softmax.py" in files("decode")
     assert files("copies") == {"workloads/transfers.py", "workloads/base.py"}
-    for header in (ROOT / "kernels").glob("*.cuh"):
-        assert f"kernels/{header.name}" in files("fusion")
+    assert "kernels/_formats.cuh" in timed_code.reached_from(["kernels/_hopper.cuh"])  # indirectly
 
 
 def test_run_files_know_every_parameter_that_a_point_leaves_out():

@@ -1,6 +1,7 @@
 """The source files that an experiment times: a change to one makes its stored timings stale."""
 
 import ast
+import re
 from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
@@ -16,7 +17,8 @@ _FOLLOWED = ("workloads/", "kernels/")  # the cost model and the declarations ch
 def _named_in(file: str) -> set[str]:
     """The workloads and kernels that a file imports, and the CUDA sources that it compiles."""
     if not file.endswith(".py"):
-        return {"kernels/_formats.cuh"}
+        source = (PACKAGE / file).read_text("utf-8")
+        return {f"kernels/{name}" for name in re.findall(r"#include <(\w+\.cuh)>", source)}
     names = set()
     for node in ast.walk(ast.parse((PACKAGE / file).read_bytes())):
         if isinstance(node, ast.ImportFrom) and node.module:

@@ -109,10 +109,13 @@ def catching(
         finally:
             notes.clear()
 
-    def launch(file: str, name: str, blocks: int, threads: int, *arguments: object) -> None:
+    def launch(
+        file: str, name: str, blocks: _nvrtc.Grid, threads: int, *_: object, **options: Any
+    ) -> None:
         on_source(file)
         own = cuda_facts(file, name, device.capability)
-        on_launch(Kernel(name, CUDA, (blocks, 1, 1), threads, **own))
+        own = own | {"shared_bytes": own["shared_bytes"] + options.get("shared_bytes", 0)}
+        on_launch(Kernel(name, CUDA, _nvrtc.xyz(blocks), threads, **own))
 
     with (
         patch.object(KernelInterface, "__getitem__", _INDEX),
