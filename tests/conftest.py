@@ -88,8 +88,10 @@ def nothing_left_on_the_card():
 
 
 def pytest_runtest_protocol(item):
-    """Ahead of the test's fixtures, whatever their scope. On a card every start is the real one."""
-    cold = local.gpus() or item.get_closest_marker("cold")
+    """Ahead of the test's fixtures, whatever their scope. On a card most starts are real ones."""
+    cold = item.get_closest_marker("cold") or (
+        local.gpus() and not item.get_closest_marker("alone")
+    )
     child.subprocess = subprocess if cold else warm_start.Subprocess()
 
 

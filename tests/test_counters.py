@@ -273,6 +273,7 @@ def test_the_installed_ncu_has_every_metric_for_each_chip(chip):
 
 @pytest.mark.gpu
 @pytest.mark.alone
+@pytest.mark.long
 def test_a_card_moves_the_bytes_that_we_count():
     source = sources.live(local.find())
     if reason := ncu.why_unavailable(source.device):

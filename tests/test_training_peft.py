@@ -88,6 +88,7 @@ def test_peak_memory_is_near_a_real_steps(family, seed):
 
 @pytest.mark.gpu
 @pytest.mark.alone
+@pytest.mark.long
 @pytest.mark.parametrize(
     "settings",
     [
