@@ -189,8 +189,9 @@ def _run(server: Server, home: Path, arguments: argparse.Namespace) -> list[str]
             own, whole = process.cpu_percent(), psutil.cpu_percent()
         finally:
             stop.set()
-        probing.result()
-        seen = [*(pages.result() if pages else []), *(each.result() for each in sockets)]
+        crashes = [repr(crash) for each in (probing, *sockets) if (crash := each.exception())]
+        seen = [each.result() for each in sockets if not each.exception()]
+        seen = [*(pages.result() if pages else []), *seen]
     prober.socket.close()
     print(f"{browsers} Chromium pages and {len(sockets)} WebSocket sessions, {arguments.seconds} s")
     print(f"processor use: the server {own:.0f}% of one core, the machine {whole:.0f}% of all")
@@ -204,7 +205,7 @@ def _run(server: Server, home: Path, arguments: argparse.Namespace) -> list[str]
     print(f"matmuls measured: {len(loaded):,}")
     print(f"server memory at each tenth of the run, in MB: {' '.join(map(str, memory_mb))}")
     _report_timings(alone, loaded)
-    return [*prober.errors, *(error for each in seen for error in each.errors)]
+    return [*crashes, *prober.errors, *(error for each in seen for error in each.errors)]
 
 
 def main() -> None:
