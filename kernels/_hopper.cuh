@@ -51,6 +51,12 @@ __device__ inline unsigned in_block(unsigned address, unsigned rank) {
   asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));
   return address;
 }
+__device__ inline float4 load_from_block(unsigned address, unsigned rank) {
+  float4 x;
+  asm volatile("ld.shared::cluster.v4.f32 {%0, %1, %2, %3}, [%4];"
+               : "=f"(x.x), "=f"(x.y), "=f"(x.z), "=f"(x.w) : "r"(in_block(address, rank)));
+  return x;
+}
 // Of every thread that has not exited. The relaxed arrival does not wait for earlier writes.
 __device__ inline void cluster_arrive() { asm volatile("barrier.cluster.arrive;" ::: "memory"); }
 __device__ inline void cluster_arrive_relaxed() {
@@ -112,6 +118,12 @@ enum Eviction : unsigned long long {
 
 __device__ inline void prefetch_map(const TensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
+}
+
+// Into L2 only.
+__device__ inline void tma_prefetch(const TensorMap& map, int x, int y) {
+  asm volatile("cp.async.bulk.prefetch.tensor.2d.L2.global [%0, {%1, %2}];" ::"l"(&map), "r"(x),
+               "r"(y));
 }
 
 #define TMA_LOAD(DIMENSIONS) \
@@ -184,6 +196,12 @@ __device__ inline unsigned swizzled(unsigned offset) {
 // Four 8×8 matrices of 16-bit numbers. Lane l gives the address of row l % 8 of matrix l / 8.
 __device__ inline void store_matrices(unsigned row, unsigned a, unsigned b, unsigned c, unsigned d) {
   asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(row),
+               "r"(a), "r"(b), "r"(c), "r"(d)
+               : "memory");
+}
+__device__ inline void store_transposed(unsigned row, unsigned a, unsigned b, unsigned c,
+                                        unsigned d) {
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(row),
                "r"(a), "r"(b), "r"(c), "r"(d)
                : "memory");
 }
