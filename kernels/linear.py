@@ -10,10 +10,8 @@ import torch
 import triton
 import triton.language as tl
 
-from perfcore.kernels._launch import DTYPE_NAMES, aligned, hardware, launching
-from perfcore.kernels._linear_int4 import launch_int4
+from perfcore.kernels._launch import aligned, launching
 from perfcore.kernels.groups import GROUP, MOST_SINGLE_TOKENS, token_block
-from perfcore.kernels.plans import INT4_RULE, Plan, chosen_plan
 from perfcore.kernels.quantize import QuantizedWeight
 
 _GROUP = tl.constexpr(GROUP)
@@ -121,15 +119,11 @@ def _one_token_settings(bits: int, n: int) -> tuple[int, int, int, int]:
     return (16, 128, 2, 1) if n >= 8192 else (8, 256, 3, 2)
 
 
-def linear(
-    x: torch.Tensor, weight: QuantizedWeight, *, plan: str | Plan | None = None
-) -> torch.Tensor:
+def linear(x: torch.Tensor, weight: QuantizedWeight) -> torch.Tensor:
     """`F.linear(x, weight.dequantize())` in x's dtype.
 
     Activations must lie between 2⁻⁶² and 2⁴³ in size, or be negligible, and scales below 2⁶⁴. The
     error follows the largest activation: 10⁶ times the others, it costs a few percent.
-
-    `plan="tensor_cores"` takes the kernel of _linear_int4.py, as does a `Plan` for it.
     """
     if not isinstance(weight, QuantizedWeight):
         raise ValueError(f"linear needs a weight from quantize, got {type(weight).__name__}")
@@ -142,13 +136,7 @@ def linear(
         y = x.new_empty(*x.shape[:-1], n)
         tensors = (aligned(x), aligned(weight.words), aligned(weight.scales), y)
         m = x.shape[:-1].numel()
-        if plan is not None:
-            if weight.bits != 4:
-                raise ValueError(f"linear has plans for 4-bit weights, got {weight.bits} bits")
-            plan = chosen_plan(plan, [INT4_RULE], (m, n, k), DTYPE_NAMES[x.dtype], *hardware(x))
-            if m:
-                launch_int4(*tensors, plan)
-        elif 0 < m <= MOST_SINGLE_TOKENS:
+        if 0 < m <= MOST_SINGLE_TOKENS:
             rows, words, stages, warps = _one_token_settings(weight.bits, n)
             _one_token_kernel[(triton.cdiv(n, rows) * m,)](
                 *(*tensors, m, n, k, groups, weight.bits, rows, words, stages),

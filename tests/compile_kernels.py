@@ -58,15 +58,10 @@ def matmuls():
 
 
 def plans():
-    from perfcore.kernels.linear import linear
     from perfcore.kernels.matmul import matmul
-    from perfcore.kernels.plans import INT4_RULE, RULES, Plan, plans
-    from perfcore.kernels.quantize import quantize
+    from perfcore.kernels.plans import RULES, Plan, plans
 
     a, ragged = ones(256, 256), ones(257, 256)
-    if not HOPPER_SAMPLE:
-        for tile in RULES[INT4_RULE] if ALL else RULES[INT4_RULE][-1:]:
-            yield f"int4 {tile}", partial(linear, a, quantize(a, 4), plan=Plan(tile, 2))
     if CAPABILITY == (9, 0):
         every = [plan for plan in plans("fitted", 256, 256, 256, 132) if plan.split <= 2]
         for plan in every if ALL else [Plan(RULES["fitted"][2], 2)]:  # the most shared memory

@@ -15,7 +15,7 @@ from perfcore.results.types import Measurement
 from perfcore.runner.queue import Queue
 
 TIMES_S = {"torch": [8, 8], "int8": [2, 8], "int4": [4, 4]}  # at two cases
-TIMES_S |= {"int4_tensor_cores": [2, 2], "torch_int4": [4, 16], "graph": [0.005, 0.01]}
+TIMES_S |= {"torch_int4": [4, 16], "graph": [0.005, 0.01]}
 
 
 def pretend(monkeypatch, gpu="h100-sxm", **changes):
@@ -72,8 +72,8 @@ def test_a_target_is_judged_on_the_geometric_mean(monkeypatch, capsys):
 def test_the_fastest_library_is_chosen_at_each_case(monkeypatch, capsys):
     pretend(monkeypatch)
     rows = {(row["ours"], row["peer"]): row for row in all_rows_of(capsys)}
-    cases = rows["int4_tensor_cores", bench.FASTEST]["cases"]
-    assert [(case["peer_s"], case["speedup"]) for case in cases] == [(4, 2), (8, 4)]
+    cases = rows["int4", bench.FASTEST]["cases"]
+    assert [(case["peer_s"], case["speedup"]) for case in cases] == [(4, 1), (8, 2)]
 
 
 def test_the_decoder_is_set_against_the_datasheets_bandwidth(monkeypatch, capsys):

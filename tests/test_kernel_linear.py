@@ -2,11 +2,9 @@ from dataclasses import replace
 
 import pytest
 import torch
-from kernel_helpers import assert_near, dtypes, halves, quiet, randn
+from kernel_helpers import assert_near, dtypes, quiet, randn
 
-from perfcore.kernels._linear_int4 import POWERS
 from perfcore.kernels.linear import linear
-from perfcore.kernels.plans import INT4_RULE, RULES, Plan
 from perfcore.kernels.quantize import quantize
 
 pytestmark = quiet
@@ -40,31 +38,6 @@ def test_linear(tokens, n, k, dtype, bits):
     assert_near(linear(x, weight), x.double() @ weight.dequantize().double().T)
 
 
-@halves
-@pytest.mark.parametrize(
-    ("tokens", "n", "k", "plan"),
-    [
-        (1, 1, 1, INT4_RULE),
-        (3, 70, 2000, INT4_RULE),
-        (70, 130, 256, INT4_RULE),
-        (20, 64, 640, Plan(RULES[INT4_RULE][1], 4)),  # parts of 2, 2, 1 and no groups
-    ],
-)
-def test_int4_on_tensor_cores(tokens, n, k, plan, dtype):
-    x = randn(1, tokens, k, 2, dtype=dtype)[..., 0]
-    weight = quantize(randn(n, k, dtype=dtype), 4)
-    assert_near(linear(x, weight, plan=plan), x.double() @ weight.dequantize().double().T)
-
-
-@pytest.mark.parametrize("dtype", POWERS, ids=str)
-@pytest.mark.parametrize("place", [1, 16])
-def test_a_field_read_as_a_float_unpacks_exactly(place, dtype):
-    """The interpreter has no bf16, so torch does the kernel's multiply-add."""
-    fields, (gain, unit) = torch.arange(16, dtype=torch.int16), POWERS[dtype]
-    unpacked = (fields * place).view(dtype) * (gain / place) - 8 * unit
-    assert (unpacked.double() / unit).tolist() == [*range(-8, 8)]
-
-
 @widths
 @pytest.mark.gpu
 @pytest.mark.parametrize(("n", "k"), [(14336, 4096), (4096, 14336), (8195, 1000)])
@@ -90,8 +63,6 @@ def test_tiny_and_huge_values(size, bits):
         (lambda: linear(randn(2), randn(2, 2)), "a weight from quantize"),
         (lambda: linear(randn(3), quantize(randn(2, 2), 4)), r"x as \(..., 2\)"),
         (lambda: linear(randn(2).half(), quantize(randn(2, 2), 4)), "one dtype"),
-        (lambda: linear(randn(2), quantize(randn(2, 2), 8), plan=INT4_RULE), "4-bit weights"),
-        (lambda: linear(randn(2), quantize(randn(2, 2), 4), plan=INT4_RULE), "not fp32"),
     ],
 )
 def test_unsupported_input_is_refused_with_the_cause(call, cause):

@@ -61,7 +61,7 @@ def test_the_pages_button_measures_every_step(pretend):
 
 
 def test_a_kernel_that_no_fit_has_seen_claims_no_range_and_is_not_ranked_with_recordings():
-    variants = "torch,int4,int4_tensor_cores"
+    variants = "torch,int4,torch_int4"
     app = visit("linear", unfold=False, source="recorded-h100-sxm", variants=variants, tokens=16)
     assert "90% range" not in text(app) and "from assumed costs" in text(app)
     assert "torch and int4 differ little" in text(app)
@@ -114,7 +114,6 @@ def test_the_untiled_kernel_thread_by_thread(monkeypatch, tmp_path, layout):
 def test_the_workloads_pass_their_check_in_the_interpreter():
     sizes = {"n": 9, "k": 130, "dtype": "fp16"}
     assert checked("matmul", "triton_fitted", local.cpu(), m=3, **sizes) < 1e-3
-    assert checked("linear", "int4_tensor_cores", local.cpu(), **sizes) < 1e-3
 
 
 def test_torchs_int4_operands_stand_for_the_same_weights():
@@ -134,7 +133,7 @@ def test_torchs_int4_operands_stand_for_the_same_weights():
     [
         ("matmul", LADDER, THIN),
         ("matmul", LADDER, {"m": 1531, "n": 1533, "k": 777, "layout": "nn"}),
-        ("linear", ["int4_tensor_cores", "torch_int4"], {"tokens": 5, "n": 1000, "k": 1152}),
+        ("linear", ["int4", "torch_int4"], {"tokens": 5, "n": 1000, "k": 1152}),
     ],
 )
 def test_each_variant_passes_its_check_on_a_card(experiment, variants, given):

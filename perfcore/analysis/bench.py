@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from perfcore.analysis import mixes
 from perfcore.analysis.rows import Row
 from perfcore.experiments import registry
-from perfcore.experiments.linear import TENSOR_CORES, TORCH_INT4
+from perfcore.experiments.linear import TORCH_INT4
 from perfcore.experiments.matmul import LADDER
 from perfcore.hardware.device import Device
 from perfcore.results.types import Params, Point
@@ -100,9 +100,7 @@ def _linear(tokens: int, int4_target: float, int8_target: float | None = None) -
         return {"tokens": tokens, "n": layer["n"], "k": layer["k"]}
 
     pairings = [Pairing("int8", "torch", int8_target), Pairing("int4", "torch", int4_target)]
-    pairings.append(Pairing(TENSOR_CORES, "torch", int4_target))
-    for name in ("int4", TENSOR_CORES):
-        pairings += [Pairing(name, TORCH_INT4, 1.1), Pairing(name, FASTEST)]
+    pairings += [Pairing("int4", TORCH_INT4, 1.1), Pairing("int4", FASTEST)]
     return Group("linear", mix, 6, pairings)
 
 

@@ -6,7 +6,6 @@ from perfcore.costmodel.counts.matmul import operand_bytes, round_up
 from perfcore.costmodel.counts.quantized import (
     quantized_linear_cost,
     scaled_linear_cost,
-    tensor_core_int4_cost,
     torch_int4_cost,
 )
 from perfcore.costmodel.kernels import Cost, Gemm
@@ -27,11 +26,10 @@ from perfcore.experiments.spec import (
 from perfcore.experiments.sweeps import doublings
 from perfcore.findings import Finding
 from perfcore.kernels.groups import GROUP, MOST_SINGLE_TOKENS
-from perfcore.kernels.plans import INT4_RULE, why_no_plan
 
 BITS = {"int8": 8, "int4": 4}
-TENSOR_CORES, TORCH_INT4 = "int4_tensor_cores", "torch_int4"
-STORED_BITS = BITS | {TENSOR_CORES: 4, TORCH_INT4: 4}
+TORCH_INT4 = "torch_int4"
+STORED_BITS = BITS | {TORCH_INT4: 4}
 SCALED = ("fp8", "fp4")
 _MAX_SIZE = 2**20
 _NEAR_CEILING = 1.15  # over the time at the ceilings
@@ -49,8 +47,6 @@ def _cost(case: Case) -> Cost:
     tokens, n, k, dtype = (case.params[name] for name in ("tokens", "n", "k", "dtype"))
     if case.variant in BITS:
         return quantized_linear_cost(tokens, n, k, dtype, BITS[case.variant])
-    if case.variant == TENSOR_CORES and case.device.is_gpu:
-        return tensor_core_int4_cost(tokens, n, k, dtype, case.device.sm_count)
     if case.variant == TORCH_INT4:
         return torch_int4_cost(tokens, n, k, weight_bytes(case))
     if case.variant in SCALED:
@@ -72,9 +68,6 @@ def _unsupported(case: Case) -> str | None:
         if case.params["dtype"] != "bf16" or case.params["n"] % 8 or case.params["k"] % GROUP:
             return f"torch's int4 kernel takes bf16, with N a multiple of 8 and K of {GROUP}"
         return needs_gpu(case)  # a card that has bf16 can run it
-    if case.variant == TENSOR_CORES:
-        capability = case.device.capability
-        return needs_triton(case.device) or why_no_plan(INT4_RULE, case.params["dtype"], capability)
     return needs_triton(case.device) if case.variant in BITS else None
 
 
@@ -155,14 +148,11 @@ LINEAR = Experiment(
         Variant("int8", "Our Triton kernel on 8-bit weights"),
         Variant("int4", "Our Triton kernel on 4-bit weights, packed eight to a word"),
         Variant(
-            TENSOR_CORES,
-            "The same weights, unpacked two at a time for the tensor cores, with split-K",
+            TORCH_INT4,
+            "PyTorch's own int4 kernel, from gpt-fast",
             default=False,
             offered=True,
             assumed=True,
-        ),
-        Variant(
-            TORCH_INT4, "PyTorch's own int4 kernel, from gpt-fast", default=False, assumed=True
         ),
         *(
             Variant(name, f"vLLM's {name} layer, which converts its input too", default=False)

@@ -7,10 +7,9 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 
-from perfcore.experiments.linear import STORED_BITS, TENSOR_CORES, TORCH_INT4
+from perfcore.experiments.linear import STORED_BITS, TORCH_INT4
 from perfcore.kernels.groups import GROUP
 from perfcore.kernels.linear import linear
-from perfcore.kernels.plans import INT4_RULE
 from perfcore.kernels.quantize import QuantizedWeight, quantize
 from perfcore.workloads.base import Call, Comparison, Tensors, Workload
 
@@ -49,8 +48,7 @@ class Linear(Workload):
             pairs, scales = torch_int4_operands(weight)
             packed = torch._convert_weight_to_int4pack(pairs, GROUP // 16)  # tiles of 16 along k
             return lambda: torch._weight_int4pack_mm(inputs[0], packed, GROUP, scales)
-        plan = INT4_RULE if self.variant == TENSOR_CORES else None
-        return lambda: linear(inputs[0], weight, plan=plan)
+        return lambda: linear(inputs[0], weight)
 
     def compare(self, inputs: Tensors, output: torch.Tensor) -> list[Comparison]:
         """Against the values that the integers stand for: this checks the kernel, not rounding."""

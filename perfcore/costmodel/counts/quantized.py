@@ -3,11 +3,10 @@ and one in fp8 or fp4, as vLLM runs it.
 """
 
 from perfcore.costmodel.counts.decode import linear_cost, quantized_weight_bytes
-from perfcore.costmodel.counts.matmul import ceil_div, gemm_call, operand_bytes, with_plan
+from perfcore.costmodel.counts.matmul import ceil_div, gemm_call, operand_bytes
 from perfcore.costmodel.kernels import Cost, Elementwise, Gemm, KernelCall
 from perfcore.dtypes import DTYPE_BYTES
 from perfcore.kernels.groups import GROUP, MOST_SINGLE_TOKENS, token_block
-from perfcore.kernels.plans import INT4_RULE, best_plan
 
 
 def quantized_linear_cost(tokens: int, n: int, k: int, dtype: str, bits: int) -> Cost:
@@ -17,13 +16,6 @@ def quantized_linear_cost(tokens: int, n: int, k: int, dtype: str, bits: int) ->
         kernel = Elementwise(f"unpack {block}", ceil_div(tokens, block) * n * k, k * block)
     weight_bytes = quantized_weight_bytes(n, k, bits, GROUP, dtype)
     return linear_cost(tokens, n, k, dtype, weight_bytes, kernel)
-
-
-def tensor_core_int4_cost(tokens: int, n: int, k: int, dtype: str, sm_count: int) -> Cost:
-    weight_bytes = quantized_weight_bytes(n, k, 4, GROUP, dtype)
-    gemm = Gemm(tokens, n, k, dtype, stored_share=weight_bytes / (n * k * DTYPE_BYTES[dtype]))
-    cost = linear_cost(tokens, n, k, dtype, weight_bytes, gemm)
-    return with_plan(cost, gemm, best_plan(INT4_RULE, tokens, n, k, sm_count))
 
 
 def torch_int4_cost(tokens: int, n: int, k: int, weight_bytes: int) -> Cost:

@@ -28,7 +28,7 @@ _VARIANT_COLOURS = {
     "int8": ORANGE,
     **dict.fromkeys(("cuda", "triton_paged", "triton_pointers", "int4"), RED),
     **dict.fromkeys(("eager", "naive", "uncached", "untiled"), PURPLE),
-    **dict.fromkeys(("compiled", "cudnn", "cached_eager", "int4_tensor_cores"), GREEN),
+    **dict.fromkeys(("compiled", "cudnn", "cached_eager", "torch_int4"), GREEN),
 }
 
 
