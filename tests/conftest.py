@@ -7,7 +7,7 @@ from functools import partial
 
 import pytest
 import warm_start
-from gpu_passes import run_in_two_passes
+from gpu_passes import run_in_two_passes, wait_for_the_first_pass
 from pretend_gpu import PretendGpu
 
 from perfcore import sources
@@ -45,6 +45,7 @@ def pytest_xdist_make_scheduler(config, log):
 def pytest_collection_finish():
     gc.collect()
     gc.freeze()  # or every later collection would walk through torch's modules
+    wait_for_the_first_pass()
 
 
 def left_for_the_long_run(items):
@@ -88,10 +89,8 @@ def nothing_left_on_the_card():
 
 
 def pytest_runtest_protocol(item):
-    """Ahead of the test's fixtures, whatever their scope. On a card most starts are real ones."""
-    cold = item.get_closest_marker("cold") or (
-        local.gpus() and not item.get_closest_marker("alone")
-    )
+    """Ahead of the test's fixtures, whatever their scope."""
+    cold = item.get_closest_marker("cold")
     child.subprocess = subprocess if cold else warm_start.Subprocess()
 
 

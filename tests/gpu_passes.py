@@ -8,12 +8,15 @@ in a new process, so that nothing of the first pass is left on the card.
 import os
 import subprocess
 import sys
+from contextlib import suppress
 
+import psutil
 import pytest
 
 from perfcore.hardware import local
 
 _PROCESS_BYTES = 5 * 2**30  # of the card's memory
+_FIRST_PASS = "PERFCORE_TEST_FIRST_PASS"  # its process
 
 
 def run_in_two_passes(config):
@@ -25,5 +28,15 @@ def run_in_two_passes(config):
     processes = min(len(os.sched_getaffinity(0)), local.gpus()[0].memory_bytes // _PROCESS_BYTES)
     command = [sys.executable, "-m", "pytest", *config.invocation_params.args]
     together = ["-m", "gpu and not alone", "-n", str(processes), "--dist", "worksteal"]
-    statuses = {subprocess.call([*command, *more]) for more in (together, ["-m", "gpu and alone"])}
+    first = subprocess.Popen([*command, *together])
+    environment = os.environ | {_FIRST_PASS: str(first.pid)}
+    second = subprocess.Popen([*command, "-m", "gpu and alone"], env=environment)
+    statuses = {first.wait(), second.wait()}
     return max(statuses - {pytest.ExitCode.NO_TESTS_COLLECTED} or statuses)
+
+
+def wait_for_the_first_pass():
+    """The second pass imports and collects its tests meanwhile."""
+    if pid := os.environ.pop(_FIRST_PASS, None):
+        with suppress(psutil.NoSuchProcess):
+            psutil.Process(int(pid)).wait()

@@ -1,6 +1,7 @@
 """The convolution and normalisation experiments."""
 
 import pytest
+import torch
 from helpers import point, predicted
 from topic_helpers import takeaway
 
@@ -42,7 +43,8 @@ def test_both_layouts_pass_their_checks(experiment, given):
 @pytest.mark.gpu
 @pytest.mark.parametrize(("experiment", "given"), [*CASES, ("convolution", {"dtype": "fp32"})])
 def test_both_layouts_pass_their_checks_on_a_gpu(experiment, given):
-    assert all(result.time_s > 0 for result in measured(local.find(), experiment, **given))
+    with torch.cuda.stream(torch.cuda.Stream()):  # the default one cannot be captured
+        assert all(result.time_s > 0 for result in measured(local.find(), experiment, **given))
 
 
 def test_a_convolutions_counts():

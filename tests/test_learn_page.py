@@ -128,10 +128,14 @@ def test_damaged_progress_is_dropped_or_mended():
 
 
 def test_nothing_is_measured_before_the_guess(source):
+    def sizes():
+        return {m.params["k"] for key, m in source.measurements("matmul").items() if key not in old}
+
+    old = set(source.measurements("matmul"))  # a real card's tests share a store
     app = settle(visit("learn", unfold=False, lesson="alignment"))
-    assert is_hidden(app) and not source.measurements("matmul")
+    assert is_hidden(app) and not sizes()
     settle(guess(app, "waves"))
-    assert {m.params["m"] for m in source.measurements("matmul").values()} == {1792, 1793, 1856}
+    assert sizes() == {1792, 1793, 1856}
     assert labels(app)[-1] == "**Measured**" and subtitles(app)[0].startswith("Live on")
     assert app.metric[-1].value != "–"
 

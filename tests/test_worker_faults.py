@@ -190,6 +190,7 @@ def test_an_idle_worker_gives_its_context_back(tmp_path, monkeypatch):
 
 
 @pytest.mark.gpu
+@pytest.mark.cold
 def test_a_worker_measures_true_fp32_under_a_containers_settings(tmp_path, monkeypatch):
     for name in ("TORCH_ALLOW_TF32_CUBLAS_OVERRIDE", "CUDA_LAUNCH_BLOCKING", "TRITON_INTERPRET"):
         monkeypatch.setenv(name, "1")
