@@ -80,11 +80,11 @@ def code_of(experiment, variant, gpu="h100-sxm", /, **given):
 
 
 def loaded(script, tmp_path, monkeypatch, device="cpu", name="script", stem="script"):
-    """Its globals, once it has run with nothing but torch, Triton and NumPy."""
+    """Its globals, once it has run with nothing but torch, Triton, NumPy and cuda-core."""
     nodes = list(ast.walk(ast.parse(script)))
     modules = [alias.name for n in nodes if isinstance(n, ast.Import) for alias in n.names]
     modules += [node.module for node in nodes if isinstance(node, ast.ImportFrom)]
-    allowed = {"torch", "triton", "numpy", *sys.stdlib_module_names}
+    allowed = {"torch", "triton", "numpy", "cuda", *sys.stdlib_module_names}
     assert {module.partition(".")[0] for module in modules} <= allowed
     (path := tmp_path / f"{stem}.py").write_text(script)
     monkeypatch.setattr(sys, "argv", [str(path), device])
@@ -143,7 +143,7 @@ def test_gelu_from_source_to_sass(codes):
     written = timed_code.excerpt("workloads/fusion.py", "_gelu").text
     assert written in eager["source"] and written in compiled["source"]
     assert eager["operators"] == {"aten::mul": 6, "aten::add": 2, "aten::tanh": 1}
-    assert eager["ptx"] is eager["generated"] is triton["generated"] is cuda["script"] is None
+    assert eager["ptx"] is eager["generated"] is triton["generated"] is None
     assert "gelu(*inputs, approximate='tanh')" in found["builtin"]["source"]
     assert timed_code.excerpt("kernels/gelu.py", "_gelu_kernel").text in triton["source"]
     assert "libdevice.tanh" in compiled["generated"] and not compiled["operators"]
@@ -302,8 +302,9 @@ SECOND = [
     *((name, {}) for name in registry.EXPERIMENTS),
 ]
 SAMPLE = {("fusion", "triton"), ("checkpointing", "checkpointed"), ("attention", "naive")}
-NO_SCRIPT = {"working_set", "latency", "coalescing", "tiling", "divergence", "collectives"}
-NO_SCRIPT |= {"generate", "kv_cache", "train_step"}
+SAMPLE |= {("attention", "cuda")}
+NO_SCRIPT = {"latency", "collectives", "generate", "kv_cache", "train_step"}
+IN_CUDA = {"working_set", "coalescing", "tiling", "divergence"}
 
 
 def every_case():
@@ -320,18 +321,24 @@ def test_a_script_gives_the_right_result(name, variant, more, tmp_path, monkeypa
     experiment, cpu = registry.find(name), local.find("cpu")
     if local.gpus():
         pytest.skip("the interpreter is off, and the next test runs them on the card")
-    given = {} if name in NO_SCRIPT else experiment.resolve(SMALL.get(name, {}) | more, cpu)
+    given = (
+        {} if name in NO_SCRIPT | IN_CUDA else experiment.resolve(SMALL.get(name, {}) | more, cpu)
+    )
     row = predicted(name, variant, **given)
     code = code_reader.read(row)
     if row.status == "unsupported" or (experiment.cannot_run(row.case) and not code.source):
         assert code.why_no_script and code.notes and code.source is None
         return
     assert code.source and not any("could not" in note for note in code.notes)
-    has_none = name in NO_SCRIPT or any(kernel.origin == CUDA for kernel in code.kernels)
-    assert bool(code.why_no_script) == has_none != bool(code.script)
+    assert bool(code.why_no_script) == (name in NO_SCRIPT) != bool(code.script)
     if not code.script:
         return
     script = loaded(code.script, tmp_path, monkeypatch)
+    if in_cuda := [kernel.name for kernel in code.kernels if kernel.origin == CUDA]:
+        files = {path.name: path.read_text() for path in script["CUDA_FOLDER"].glob("*.cu")}
+        file = next(file for file, text in files.items() if in_cuda[0].split("<")[0] in text)
+        assert script["compiled"](file, in_cuda[0], (9, 0)).code
+        return
     on_a_card_only = ("torch_int4", "cudnn", "fp8", "pinned", "gpu_transfer")
     in_bf16 = code.kernels and (variant == "bf16" or name == "precision")
     if variant in on_a_card_only or in_bf16:  # which the interpreter computes wrongly

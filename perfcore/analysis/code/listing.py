@@ -83,7 +83,7 @@ class Code:
     @property
     def source(self) -> str | None:
         parts = (
-            f"{'//' if file.endswith('.cu') else '#'} {file}, line {line}\n{text}"
+            f"{'//' if file.endswith(('.cu', '.cuh')) else '#'} {file}, line {line}\n{text}"
             for file, line, text in self.excerpts
         )
         return "\n\n".join(parts) or None

@@ -11,12 +11,12 @@ from typing import Any
 import torch
 
 from perfcore.escapes import without_controls
-from perfcore.experiments import registry
+from perfcore.experiments import registry, timed_code
 from perfcore.experiments.registry import PluginName
 from perfcore.experiments.spec import Case
 from perfcore.measure import green_context, timer
 from perfcore.measure.code.source import Ran
-from perfcore.measure.code.specialise import NoScriptError, Program
+from perfcore.measure.code.specialise import CUDA_FOLDER, NoScriptError, Program
 from perfcore.measure.code.syntax import defined_by, needed_by, unparsed
 from perfcore.measure.code.undeclared import undeclared
 from perfcore.plugins.declaration import Declared
@@ -72,7 +72,7 @@ _PLUGINS_INPUTS = """def inputs():
     with DEVICE:
         made = {}({})
     return made if isinstance(made, (tuple, list)) else (made,)"""
-_OWN_NAMES = {"DEVICE", "time_s", "main"}
+_OWN_NAMES = {"DEVICE", "time_s", "main", CUDA_FOLDER}
 _SHORT_CALL_S = 1e-6
 _USUAL_L2_BYTES = 2**27  # more than any card's, for one whose size is not known
 
@@ -113,6 +113,8 @@ def _file(
     about += [f"For this point on {device.name}. Usage: python script.py [cuda:N | cpu]"]
     if any("triton.jit" in part for part in parts):
         about += ["Triton runs on a CPU only in its slow interpreter: set TRITON_INTERPRET=1."]
+    if any(CUDA_FOLDER in part for part in parts):
+        about += ["Its CUDA C++ needs a GPU, and the cuda-core package."]
     head = "\n".join(f"# {without_controls(line)}" for line in about)
     imported = _sorted([*imports, "import sys", "import time", "import torch"])
     return "\n\n\n".join([f"{head}\n\n{imported}", *parts, main])
@@ -123,6 +125,17 @@ def _is_plain(definition: str) -> bool:
     if not isinstance(node, ast.Assign):
         return False
     return all(n.id in ("torch", "tl") for n in ast.walk(node.value) if isinstance(n, ast.Name))
+
+
+def _cuda_files(definitions: Sequence[str]) -> list[str]:
+    """Statements that write out the CUDA C++ files which these launch, and their headers."""
+    launched = {f"kernels/{name}" for name in re.findall(r"'(\w+\.cu)'", "".join(definitions))}
+    files = sorted(timed_code.reached_from(launched), key=lambda file: file not in launched)
+    paths = [timed_code.PACKAGE / file for file in files]
+    return [
+        f"({CUDA_FOLDER} / {path.name!r}).write_text(r'''\n{path.read_text('utf-8')}''', 'utf-8')"
+        for path in paths
+    ]
 
 
 def of_workload(name: str, case: Case, workload: Workload, set_bytes: int, ran: Ran) -> str:
@@ -139,6 +152,10 @@ def of_workload(name: str, case: Case, workload: Workload, set_bytes: int, ran: 
     # Constants come first, where they are not made of what the script defines.
     constants = [each for each in definitions if _is_plain(each)]
     parts = [each for each in definitions if each not in constants]
+    if written := _cuda_files(definitions):
+        imports += ["from pathlib import Path", "from tempfile import TemporaryDirectory"]
+        constants += ["temporary = TemporaryDirectory()", f"{CUDA_FOLDER} = Path(temporary.name)"]
+        parts += written
     parts.insert(0, "\n".join([_DEVICE.format(case.device.kind), *constants]))
     return _file(name, case, imports, parts, set_bytes * workload.rotates, stream)
 

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from triton.runtime.jit import JITCallable
 
-from perfcore.experiments.timed_code import PACKAGE, Excerpt, first_line
+from perfcore.experiments.timed_code import PACKAGE, Excerpt, first_line, reached_from
 
 _TIMED = (f"{PACKAGE}/workloads/", f"{PACKAGE}/kernels/")
 # These check arguments and hand a launch to the driver, in the same way for every kernel.
@@ -48,6 +48,10 @@ def node_of(code: CodeType) -> Any:
 
 def lines_of(path: str, first: int, last: int) -> str:
     return dedent("".join(linecache.getlines(path)[first - 1 : last])).rstrip()
+
+
+def _whole(file: str) -> Excerpt:
+    return Excerpt(file, 1, (PACKAGE / file).read_text("utf-8").rstrip())
 
 
 def _called_by(kernel: Any) -> Iterator[Any]:
@@ -111,12 +115,12 @@ class Sources:
                 self.add_kernel(called)
 
     def excerpts(self) -> list[Excerpt]:
-        """The kernels come first. A function inside another that is shown is left out."""
+        """Kernels first and headers last. A function inside another that is shown is left out."""
         found, spans = [], {}
+        in_cuda = [f"kernels/{code}" for code in self._device if isinstance(code, str)]
         for code in (*self._device, *self._host):
             if isinstance(code, str):
-                text = (PACKAGE / "kernels" / code).read_text("utf-8").rstrip()
-                found.append(Excerpt(f"kernels/{code}", 1, text))
+                found.append(_whole(f"kernels/{code}"))
             elif node := node_of(code):
                 spans[code.co_filename, first_line(node), node.end_lineno] = node
         for (path, first, last), node in spans.items():
@@ -126,4 +130,4 @@ class Sources:
                 if isinstance(node, ast.Lambda):
                     text = dedent(ast.get_source_segment(text_of(path), node) or text)
                 found.append(Excerpt(name, first, text))
-        return found
+        return found + [_whole(file) for file in reached_from(in_cuda) if file not in in_cuda]

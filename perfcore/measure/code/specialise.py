@@ -21,13 +21,15 @@ import torch
 import torch.nn.functional as F
 from triton.runtime.jit import JITCallable
 
+from perfcore.kernels import _nvrtc
 from perfcore.measure.code import syntax
 from perfcore.measure.code.source import Ran, lines_of, node_of, parsed, text_of
 from perfcore.measure.code.syntax import bound_in, defined_by, read_in, unparsed
 from perfcore.workloads.base import Workload
 
 _RUNS = ("perfcore.workloads", "perfcore.kernels")  # other modules only describe the case
-_NEEDS_NVRTC = "its kernel is CUDA C++, which takes NVRTC and cuda-core besides torch and Triton"
+CUDA_FOLDER = "CUDA_FOLDER"  # where a script writes its CUDA C++ files
+_KEPT_CALL = "its figure is read from the call's result, and is not the call's time"
 _WHOLE_MODEL = "it builds a whole model from a config, which takes more than a short file"
 
 
@@ -85,8 +87,8 @@ class Program:
 
     def reference(self, module: ModuleType, name: str) -> str:
         """The script's name for a global of the module."""
-        if module.__name__.endswith("._nvrtc"):
-            raise NoScriptError(_NEEDS_NVRTC)
+        if module is _nvrtc and name == "_FOLDER":
+            return CUDA_FOLDER
         path = str(module.__file__)
         body = parsed(text_of(path)).body
         node = next((each for each in reversed(body) if name in defined_by(each)), None)
@@ -217,7 +219,8 @@ class _Rewriter(ast.NodeTransformer):
     def visit(self, node: Any) -> Any:
         if self._owner and isinstance(node, ast.expr) and self._is_known(node):
             if isinstance(getattr(node, "ctx", None), ast.Store):
-                raise NoScriptError(_WHOLE_MODEL)
+                is_model = "model" in self._program.workload.params
+                raise NoScriptError(_WHOLE_MODEL if is_model else _KEPT_CALL)
             scope = vars(self._module) | {"self": self._program.workload}
             try:
                 return _expression(self._program.written(eval(ast.unparse(node), scope)))
@@ -325,7 +328,7 @@ class _Rewriter(ast.NodeTransformer):
             if node.orelse and not self._ran(node.orelse[0]):
                 return self._block(node.body)
         is_check = isinstance(node.body[-1], ast.Raise) and not self._binds_for_later(node)
-        if is_check and self._module.__name__.startswith(_RUNS):
+        if is_check and self._module.__name__.startswith(_RUNS) and self._module is not _nvrtc:
             return self._block(node.orelse)
         node.test = self.visit(node.test)
         if isinstance(node.test, ast.Constant):
@@ -352,4 +355,5 @@ class _Rewriter(ast.NodeTransformer):
         return self.generic_visit(node)
 
     def visit_Expr(self, node: ast.Expr) -> Any:
-        return None if ast.unparse(node).startswith("_check_") else self.generic_visit(node)
+        is_aside = ast.unparse(node).startswith(("_check_", "announce("))
+        return None if is_aside else self.generic_visit(node)

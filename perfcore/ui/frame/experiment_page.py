@@ -101,7 +101,8 @@ class ExperimentPage(Page):
 
     def swap_variant(self, usual: str, other: str) -> None:
         """Where `usual` is chosen, run `other` in its place."""
-        self._variants = tuple(other if name == usual else name for name in self._variants)
+        swapped = (other if name == usual else name for name in self._variants)
+        self._variants = tuple(dict.fromkeys(swapped))
 
     def point(self, params: Params, variants: Sequence[str] | None = None) -> Point:
         return Point(self.experiment.name, params, tuple(variants or self._variants), self._load)
