@@ -1,7 +1,7 @@
 """The wave cliff on fewer SMs, predicted against measured: `python benchmarks/fewer_sms.py`.
 
 The target is an error within 10% at every point, on both sides of the first two cliffs of a fixed
-tile. The last table sets the H100's prediction beside three earlier timings, and needs no GPU.
+tile.
 """
 
 import statistics
@@ -18,8 +18,6 @@ from perfcore.hardware.device import Device
 from perfcore.results.types import Point
 
 _STEP = 64  # keeps rows on whole cache lines
-# cuBLAS in green contexts of an H100 under torch 2.11. The product's size was not kept.
-_EARLIER_FLOPS_PER_S = {32: 211e12, 64: 394e12, 104: 570e12}
 
 
 def _point(device: Device, size: int, sms: int, *variants: str) -> Point:
@@ -59,20 +57,10 @@ def _measure(source: sources.LiveSource) -> None:
 
 
 def main() -> None:
-    if local.gpus():
-        try:
-            _measure(sources.live(local.find()))
-        finally:
-            sources.shut_down()
-    h100, records = sources.predicted("h100-sxm"), []
-    for sms, earlier in _EARLIER_FLOPS_PER_S.items():
-        record = {"SMs": str(sms), "measured earlier": units.rate(earlier)}
-        for size in (4096, 8192):
-            (row,) = h100.predict([_point(h100.device, size, sms, "torch")])
-            rate = row.cost.flops / (row.predicted_s or 0)
-            record[f"predicted at {size}"] = f"{units.rate(rate)} ({rate / earlier - 1:+.1%})"
-        records.append(record)
-    print(tabulate(records, "keys"))
+    try:
+        _measure(sources.live(local.find("cuda")))
+    finally:
+        sources.shut_down()
 
 
 if __name__ == "__main__":

@@ -101,6 +101,14 @@ CAUSES = [
         ["bytes differ", "tiles read again"],
     ),
     ("matmul", "torch", GEMM, [kernel(read=384 * MIB)], ["bytes agree", "no tensor cores"]),
+    (
+        "matmul",
+        "torch",
+        GEMM,
+        [kernel(read=384 * MIB, tensor=5)],
+        ["bytes agree", "no tensor cores"],
+    ),
+    ("fusion", "triton", {}, [kernel(read=256 * MIB, tensor=5)], ["bytes agree", "moves"]),
     ("elementwise", "relu", {}, [RELU, RELU], ["bytes differ", "more kernels"]),
     ("elementwise", "relu", {}, [kernel(read=2**30)], ["bytes differ", "read again"]),
     (
@@ -288,4 +296,4 @@ def test_a_card_moves_the_bytes_that_we_count():
         assert row.counters.dram_bytes == pytest.approx(row.cost.traffic_bytes, rel=0.1)
         assert None not in row.counters._replace(sectors_per_request=0)
     assert strided.counters.sectors_per_request == pytest.approx(32, rel=0.05)
-    assert gemm.counters.tensor_core_share > 0.4 and rows[2].counters.tensor_core_share == 0
+    assert gemm.counters.tensor_core_share > 0.4 and rows[2].counters.tensor_core_share < 0.08

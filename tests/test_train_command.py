@@ -43,7 +43,9 @@ def test_the_command_python_and_the_page_agree(rows):
     shown = figures(app)
     assert shown["Peak memory"] == units.size(row["predicted_memory_bytes"])
     assert shown["Step time"] == units.duration(row["predicted_s"])
-    assert sum("not checked on a GPU" in line.value for line in app.caption) == 2
+    assert not any("not checked on a GPU" in line.value for line in app.caption)
+    app = visit("training", unfold=False, source="predicted-h100-sxm", precision="master")
+    assert any("not checked on a GPU" in line.value for line in app.caption)
 
 
 def test_in_a_grid_a_conflict_costs_only_its_row(rows):

@@ -13,6 +13,7 @@ TOLERANCE = 0.1  # of our count, within which the DRAM bytes agree with it
 _SMALL_BYTES = 2**17  # for each kernel: a difference that its code and constants could make
 _WIDEST_SECTORS = 16  # of a coalesced request: 32 threads, 16 bytes each
 _UNDERFILLED = 0.5  # of the theoretical occupancy
+_MOVES_SHARE = 0.08  # of the tensor pipe's cycles, which HFMA2.MMA as a move can take
 
 
 def why_not_counted(row: Row) -> str | None:
@@ -84,7 +85,8 @@ def _more_bytes(row: Row, read: Counters, gap_bytes: int, slack: float) -> Itera
         gap_bytes -= extra_bytes
     if gap_bytes <= slack:
         return
-    if any(isinstance(c.kernel, Gemm | ImplicitGemm | FusedAttention) for c in row.cost.kernels):
+    tiled = (isinstance(c.kernel, Gemm | ImplicitGemm | FusedAttention) for c in row.cost.kernels)
+    if any(tiled) or expected_tensor_share(row):
         said = "We count each operand once. Its tiles asked L2 for {l2_read_bytes}, and read from "
         said += "DRAM again what L2 no longer held."
         yield row.case.finding("tiles read again", said, l2_read_bytes=read.l2_read_bytes)
@@ -123,9 +125,14 @@ def _kernel_findings(row: Row, read: Counters) -> Iterator[Finding]:
         said = "Occupancy reached {achieved_share} of a possible {possible_share}: the grid is too "
         said += "small to fill the SMs, or its warps end unevenly."
         yield row.case.finding("occupancy", said, achieved_share=achieved, possible_share=possible)
-    if read.tensor_core_share == 0 and expected_tensor_share(row):
+    tensor, expected = read.tensor_core_share, expected_tensor_share(row)
+    if tensor is not None and expected and tensor < min(_MOVES_SHARE, expected / 5):
         said = "The tensor cores were idle, although we price this work at their rate."
         yield row.case.finding("no tensor cores", said)
+    elif not expected and _MOVES_SHARE / 4 < (tensor or 0) < _MOVES_SHARE:
+        said = "The tensor cores' {tensor_share} need not be matrix work, since the compiler also "
+        said += "loads constants through their pipe."
+        yield row.case.finding("moves", said, tensor_share=tensor)
     if read.main_stall in ncu.STALLS:
         said = "Warps spend {stall_share} of their time waiting for {wait}."
         wait = ncu.STALLS[str(read.main_stall)]

@@ -154,10 +154,7 @@ def measured(check: checks.Check) -> dict[str, Any]:
 def unchecked(setup: Setup) -> list[str]:
     """The settings that no step on a GPU has been compared with."""
     named = {
-        "a quantized base": setup.base != "bf16",
-        "8-bit AdamW": setup.optimizer != "adamw",
-        "a fused loss": setup.fused_loss,
-        "compiled LoRA": setup.compiled and setup.lora_rank,
+        "a base in the checkpoint's own format": setup.base == "stored",
         "a master copy": setup.precision == "master",
     }
     return [name for name, is_on in named.items() if is_on]

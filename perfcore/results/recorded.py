@@ -74,6 +74,12 @@ def load(gpu: str, experiment: str) -> Recording | None:
     return _recording(document) if (document := _document(gpu, experiment)) else None
 
 
+def counted_on(experiment: str) -> list[str]:
+    """The cards whose recording of it holds hardware counters."""
+    found = {gpu: each for gpu in recorded_gpus() if (each := load(gpu, experiment))}
+    return [gpu for gpu, each in found.items() if any(p.counters for p in each.profiles.values())]
+
+
 @cache
 def accuracy_cases(gpu: str) -> list[tuple[str, Measurement]]:
     """What `perfcore accuracy` measured on that card, each with its family."""

@@ -9,8 +9,9 @@ from perfcore import units
 from perfcore.analysis import counters
 from perfcore.analysis.rows import Row
 from perfcore.findings import listed, words
-from perfcore.hardware import ncu
+from perfcore.hardware import catalogue, ncu
 from perfcore.plugins.outline import knows_bytes
+from perfcore.results import recorded
 from perfcore.results.counters import totals
 from perfcore.ui.charts.roofline import variant_roofline
 from perfcore.ui.charts.style import variant_colours
@@ -67,9 +68,12 @@ def _offer(view: View, rows: Sequence[Row]) -> None:
     if jobs is None:
         if not has_some:
             lacks = "This recording holds no counters for this point" * (source.kind == "recorded")
+            others = recorded.counted_on(rows[0].experiment.name)
+            names = [catalogue.by_key(gpu).label for gpu in others if gpu != source.gpu]
+            elsewhere = f"The recording of the {listed(names)} has some. " if names else ""
             st.caption(
-                f"{lacks or 'Nothing here was measured'}, so the table has only our counts. With a "
-                "GPU of your own and Nsight Compute, a button here reads them."
+                f"{lacks or 'Nothing here was measured'}, so the table has only our counts. "
+                f"{elsewhere}With a GPU of your own and Nsight Compute, a button here reads them."
             )
     elif reason := ncu.why_unavailable(source.device):
         st.info(f"{reason[0].upper()}{reason[1:]}. The table has only our counts.")
