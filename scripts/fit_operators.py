@@ -33,9 +33,9 @@ from perfcore.costmodel.card import Card
 from perfcore.costmodel.kernels import Cost, Elementwise, FusedAttention, ImplicitGemm, KernelCall
 from perfcore.costmodel.predict import gap_s
 
-GPU = "h100-sxm"
+GPUS = ("h100-sxm", "h200-sxm")  # which run the same kernels
 # These share kernels with a family that has better timings of them.
-_LAST = ("rare convolution", "batch norm")
+_LAST = ("rare convolution", "batch norm", "pooling")
 _FEWEST = 20  # timings, for kernels to be fitted ahead of others
 _FULL_WEIGHT_S = 50e-6  # shorter kernels count for less, as they do in a model's step
 
@@ -57,9 +57,10 @@ def _family(call: KernelCall) -> str:
     return ""
 
 
-def timings(card: Card, every: int = 1) -> Iterator[tuple[Call, Timed]]:
+def timings(cards: Mapping[str, Card], every: int = 1) -> Iterator[tuple[Call, Timed]]:
     """Each is filed under its family. Its time includes the gaps that a prediction includes."""
-    for path in sorted((TIMINGS / "operators").glob(f"{GPU}*.json*")):
+    paths = [(gpu, path) for gpu in cards for path in (TIMINGS / "operators").glob(f"{gpu}*")]
+    for gpu, path in sorted(paths):
         for row in json.loads(files.read_text(path, 10**8))["rows"][::every]:
             arguments = tuple(map(_argument, row["arguments"]))
             call = Call(row["name"], arguments, element_bytes=row["element_bytes"])
@@ -69,9 +70,9 @@ def timings(card: Card, every: int = 1) -> Iterator[tuple[Call, Timed]]:
                 continue
             kernels = work.kernel_calls(call.name, "tf32" if row["tf32"] else work.unit)
             family = next(filter(None, map(_family, kernels)), "")
-            time_s = row["time_s"] + len(kernels) * gap_s(card)
             cost = Cost(work.flops, work.unit, tuple(kernels), 0, 0)
-            yield call, Timed(GPU, family, cost, time_s, min(time_s / _FULL_WEIGHT_S, 1) ** 0.5)
+            time_s = row["time_s"] + cost.launches * gap_s(cards[gpu])
+            yield call, Timed(gpu, family, cost, time_s, min(time_s / _FULL_WEIGHT_S, 1) ** 0.5)
 
 
 def values_of(fit: fits.Fit) -> dict[Key, float]:
@@ -98,9 +99,14 @@ def _unknown(timed: Timed, card: Card, known: Mapping[Key, float]) -> set[Key]:
     return {key for key in keys_of(timed, card) if key not in known} - idle
 
 
-def fit_family(card: Card, timed: Sequence[Timed], held: Mapping[Key, float]) -> dict[Key, float]:
+def fit_family(
+    cards: Mapping[str, Card], timed: Sequence[Timed], held: Mapping[Key, float]
+) -> dict[Key, float]:
     """Timings with the fewest unknown kernels go first, so that each fit is a small one."""
-    values, waiting = dict(held), {i: _unknown(each, card, held) for i, each in enumerate(timed)}
+    values, waiting = (
+        dict(held),
+        {i: _unknown(each, cards[each.gpu], held) for i, each in enumerate(timed)},
+    )
     while waiting := {index: keys for index, keys in waiting.items() if keys}:
         entries = {index: frozenset(key[:2] for key in keys) for index, keys in waiting.items()}
         counts = Counter(entries.values())
@@ -115,25 +121,25 @@ def fit_family(card: Card, timed: Sequence[Timed], held: Mapping[Key, float]) ->
         for index in [index for index in waiting if entries[index] <= chosen]:
             for key in waiting[index]:
                 users[key].append(index)
-        values |= fit_numbers({GPU: card}, timed, users, values)
+        values |= fit_numbers(cards, timed, users, values)
         waiting = {i: {key for key in keys if key[:2] not in chosen} for i, keys in waiting.items()}
     return values
 
 
-def _spread(card: Card, timed: Sequence[Timed]) -> float:
+def _spread(cards: Mapping[str, Card], timed: Sequence[Timed]) -> float:
     """The 92nd percentile of these errors, which is about the 90th of unseen cases'."""
-    sizes = [abs(log_error(each.cost, each.time_s, card)) for each in timed]
+    sizes = [abs(log_error(each.cost, each.time_s, cards[each.gpu])) for each in timed]
     return round(math.exp(statistics.quantiles(sizes, n=12)[-1]), 2)
 
 
 def main(chosen: Sequence[str]) -> None:
-    card, by_family = blank_card(GPU), defaultdict(list)
-    for _, each in timings(card):
+    cards, by_family = {gpu: blank_card(gpu) for gpu in GPUS}, defaultdict(list)
+    for _, each in timings(cards):
         by_family[each.experiment].append(each)
     families = sorted(filter(None, by_family), key=lambda name: (name in _LAST, name))
     values = {
         key: value
-        for key, value in values_of(fits.fit_for(card.device.capability)).items()
+        for key, value in values_of(fits.named(fits.HOPPER)).items()
         if not _is_ours(key)
         or (
             chosen
@@ -141,9 +147,9 @@ def main(chosen: Sequence[str]) -> None:
         )
     }
     for family in chosen or families:
-        values |= fit_family(card, by_family[family], values)
-    fitted = with_values({GPU: card}, values)[GPU]
-    ours = with_values({GPU: card}, {k: v for k, v in values.items() if _is_ours(k)})[GPU]
+        values |= fit_family(cards, by_family[family], values)
+    fitted = with_values(cards, values)
+    ours = with_values(cards, {k: v for k, v in values.items() if _is_ours(k)})[GPUS[0]]
     count = sum(len(by_family[family]) for family in families)
     heading = f"# Written by scripts/fit_operators.py from {count:,} timings. See __init__.py."
     spreads = {family: _spread(fitted, by_family[family]) for family in families}

@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 Run = Callable[[], Any]
-_HALF, _FULL = torch.bfloat16, torch.float32
+HALF, FULL = torch.bfloat16, torch.float32
 _FEW_CHANNELS = (16, 24, 32, 48, 64, 64, 96, 128, 128, 160, 192)
 _CHANNELS = (*_FEW_CHANNELS, 256, 256, 320, 384, 512, 640, 768, 1024, 1280, 2048)
 _WIDTHS = (64, 96, 128, 192, 256, 320, 384, 512, 640, 768, 1024, 1152, 1280, 2048, 3072, 4096, 8192)
@@ -22,7 +22,7 @@ _LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 
 
 class Draw(Random):
-    """Each method that `KINDS` lists draws one case, and gives the function that runs it."""
+    """Each method that gives a `Run` draws one case."""
 
     most_elements = 2e8
 
@@ -34,7 +34,7 @@ class Draw(Random):
         return self.between(least, self.most_elements)
 
     def dtype(self, fp32_share: float = 0.3) -> torch.dtype:
-        return _FULL if self.random() < fp32_share else _HALF
+        return FULL if self.random() < fp32_share else HALF
 
     def laid_out(self, tensors: Sequence[Tensor]) -> list[Tensor]:
         layout = _LAST.get(tensors[0].ndim) if self.random() < 0.5 else None
@@ -98,19 +98,13 @@ class Draw(Random):
         )
         padding = 0 if taps == stride else (taps - 1) // 2
         settings = [stride] * axes, [padding] * axes, [1] * axes, kind == "up", [0] * axes, groups
-
-        def run() -> None:
-            y = torch.ops.aten.convolution(x, weight, None, *settings)
-            for wanted in ([True, False, False], [False, True, False]):
-                torch.ops.aten.convolution_backward(y, x, weight, None, *settings, wanted)
-
-        return run
+        return convolved(x, weight, *settings)
 
     def batch_norm(self) -> Run:
         x, training = self.image(self.dtype(0.2)), self.random() < 0.65
-        kept = _FULL if training else self.choice((x.dtype, x.dtype, _FULL))
+        kept = FULL if training else self.choice((x.dtype, x.dtype, FULL))
         weight, bias, mean, variance = torch.rand(4, x.shape[1], dtype=kept).unbind()
-        return _both(
+        return both(
             lambda x, w, b: F.batch_norm(x, mean, variance, w, b, training), x, weight, bias
         )
 
@@ -120,9 +114,9 @@ class Draw(Random):
         plain = partial(F.layer_norm, normalized_shape=shape)
         return self.choice(
             [
-                *[_both(lambda x, w, b: F.layer_norm(x, shape, w, b), x, weight, weight)] * 4,
-                _both(lambda x, w: F.rms_norm(x, shape, w), x, weight),
-                _both(plain, x),
+                *[both(lambda x, w, b: F.layer_norm(x, shape, w, b), x, weight, weight)] * 4,
+                both(lambda x, w: F.rms_norm(x, shape, w), x, weight),
+                both(plain, x),
             ]
         )
 
@@ -130,7 +124,7 @@ class Draw(Random):
         x = self.image(self.dtype(0.5))
         groups = self.choice([g for g in (1, 8, 32, 32, 32, x.shape[1]) if x.shape[1] % g == 0])
         weight = torch.rand(x.shape[1], dtype=x.dtype)
-        return _both(lambda x, w, b: F.group_norm(x, groups, w, b), x, weight, weight)
+        return both(lambda x, w, b: F.group_norm(x, groups, w, b), x, weight, weight)
 
     def pooling(self) -> Run:
         shape = self.image_shape(channels := self.choice(_CHANNELS), 2, 2 * channels)
@@ -144,7 +138,7 @@ class Draw(Random):
             partial(F.interpolate, scale_factor=2),
             partial(F.interpolate, scale_factor=2, mode="bilinear"),
         ]
-        return _both(self.choice(functions), x)
+        return both(self.choice(functions), x)
 
     def reduction(self) -> Run:
         x = self.choice((self.rows, self.rows, self.image))(self.dtype())
@@ -157,11 +151,11 @@ class Draw(Random):
         if self.random() < 0.4:
             x = self.rows(self.dtype(0.6), _VOCABULARIES)
             labels = torch.randint(x.shape[1], x.shape[:1])
-            return _both(lambda x: F.cross_entropy(x, labels), x)
+            return both(lambda x: F.cross_entropy(x, labels), x)
         x = self.rows(
             self.dtype(0.5), (49, 64, 77, 128, 197, 256, 512, 577, 1024, 1500, 2048, 4096)
         )
-        return _both(partial(F.softmax, dim=-1, dtype=self.choice((None, None, _FULL))), x)
+        return both(partial(F.softmax, dim=-1, dtype=self.choice((None, None, FULL))), x)
 
     def lookup(self) -> Run:
         width, count = self.choice(_WIDTHS[:14]), self.choice((2, 32, 512, *_VOCABULARIES))
@@ -176,11 +170,11 @@ class Draw(Random):
             lambda t: t.index_select(0, rows),
             lambda t: t.gather(0, spread),
         ]
-        return _both(self.choice(functions), table)
+        return both(self.choice(functions), table)
 
     def copy(self) -> Run:
         x, image = self.rows(dtype := self.dtype()), self.image(dtype)
-        other, head = _HALF if dtype == _FULL else _FULL, self.choice((32, 64))
+        other, head = HALF if dtype == FULL else FULL, self.choice((32, 64))
         heads = x[: len(x) // 128 * 128].view(-1, 128, x.shape[1] // 32, 32)
         runs: list[Run] = [
             lambda: x.to(other),
@@ -207,20 +201,20 @@ class Draw(Random):
     def pointwise(self) -> Run:
         x = self.choice((self.rows, self.image))(dtype := self.dtype(0.35))
         y, mask = torch.randn_like(x), torch.rand_like(x) < 0.5
-        mixed = y.to(_HALF if dtype == _FULL else _FULL)
+        mixed = y.to(HALF if dtype == FULL else FULL)
         across = torch.randn(x.shape[::-1], dtype=dtype).permute(*range(x.ndim)[::-1])
         channel = torch.randn(x.shape[1], *[1] * (x.ndim - 2), dtype=dtype)
         unary: list[Callable[..., Tensor]] = [F.relu, F.gelu, F.silu, torch.tanh, torch.sigmoid]
         unary += [partial(F.gelu, approximate="tanh"), F.hardswish, F.relu6, F.leaky_relu, F.mish]
         unary += [torch.exp, torch.rsqrt, torch.square, lambda x: x**3, partial(F.dropout, p=0.1)]
         runs: list[Run] = [
-            *[_both(self.choice(unary), x)] * 7,
+            *[both(self.choice(unary), x)] * 7,
             lambda: (x + y, x * 0.5, x / y, y.add_(x)),
             lambda: (x + mixed, mixed * x),
             lambda: (x * channel, y.add_(channel), x * mixed[..., :1]),
             lambda: x + across,
             lambda: (torch.where(mask, x, y), x.masked_fill(mask, 0), x > 0),
-            _both(F.mse_loss, x, y),
+            both(F.mse_loss, x, y),
         ]
         return self.choice(runs)
 
@@ -245,7 +239,7 @@ class Draw(Random):
         rows = max(1, min(self.elements() // max(width, out), int(2e11 / (width * out))))
         rows = self.choice((rows, -(-rows // 128) * 128, -(-rows // 128) * 128))
         shapes = [(rows, width), (out, width), (out,)][: self.choice((2, 3, 3))]
-        return _both(F.linear, *(torch.randn(shape, dtype=dtype) for shape in shapes))
+        return both(F.linear, *(torch.randn(shape, dtype=dtype) for shape in shapes))
 
     def attention(self) -> Run:
         lengths = (49, 64, 77, 128, 197, 256, 384, 512, 577, 1024, 1500, 2048, 4096)
@@ -267,18 +261,18 @@ class Draw(Random):
         )
         fused = partial(F.scaled_dot_product_attention, dropout_p=self.choice((0.0, 0.0, 0.1)))
         if kind == "written out":
-            return _both(lambda q, k, v: (q @ k.mT) @ v, q, k, v)
+            return both(lambda q, k, v: (q @ k.mT) @ v, q, k, v)
         if kind in ("plain", "causal"):
-            return _both(partial(fused, is_causal=kind == "causal" and keys == queries), q, k, v)
+            return both(partial(fused, is_causal=kind == "causal" and keys == queries), q, k, v)
         bias = torch.randn(
             *((batch, 1) if kind == "mask" else (1, heads)), queries, keys, dtype=dtype
         )
         if kind == "trained bias":
-            return _both(fused, q, k, v, bias)
-        return _both(partial(fused, attn_mask=bias), q, k, v)
+            return both(fused, q, k, v, bias)
+        return both(partial(fused, attn_mask=bias), q, k, v)
 
 
-def _both(function: Callable[..., Tensor], *tensors: Tensor) -> Run:
+def both(function: Callable[..., Tensor], *tensors: Tensor) -> Run:
     """The forward pass, and the gradient of every tensor."""
 
     def run() -> None:
@@ -289,27 +283,12 @@ def _both(function: Callable[..., Tensor], *tensors: Tensor) -> Run:
     return run
 
 
-# How many of each kind a sweep draws, for each 100.
-KINDS = {
-    "convolution": 35,
-    "batch_norm": 7,
-    "layer_norm": 5,
-    "group_norm": 4,
-    "pooling": 6,
-    "reduction": 6,
-    "softmax": 5,
-    "lookup": 3,
-    "copy": 7,
-    "pointwise": 10,
-    "optimizer": 1,
-    "linear": 7,
-    "attention": 4,
-}
+def convolved(x: Tensor, weight: Tensor, *settings: Any) -> Run:
+    """Each gradient is a call of its own, so that it is timed by itself."""
 
+    def run() -> None:
+        y = torch.ops.aten.convolution(x, weight, None, *settings)
+        for wanted in ([True, False, False], [False, True, False]):
+            torch.ops.aten.convolution_backward(y, x, weight, None, *settings, wanted)
 
-def case(seed: str) -> Run:
-    """The same seed gives the same case, on the default device."""
-    draw = Draw(seed)
-    (kind,) = draw.choices(list(KINDS), list(KINDS.values()))
-    run: Run = getattr(draw, kind)()
     return run

@@ -1,7 +1,8 @@
 """Time random operators on this card, for the fit: `python scripts/time_operators.py FILE`.
 
 Keep FILE as timings/operators/GPU-NAME.json.gz, where scripts/fit_operators.py finds it. Its name
-seeds the draw, so give each file another. With `--traces`, it is made from existing profiles.
+seeds the draw, so give each file another. `--kinds` draws only some kinds of case. With `--traces`,
+the file is made from existing profiles.
 
 Each case runs once after L2 is flushed and once more at once, as a network's operators find some
 of their inputs there. A time is the mean of its kernels' summed durations in the profile.
@@ -10,7 +11,7 @@ of their inputs there. A time is the mean of its kernels' summed durations in th
 import argparse
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from random import Random
@@ -27,19 +28,35 @@ from perfcore.traces.work import Trait, element_bytes, group_operators, unit_of
 _CASES_IN_A_TRACE = 750  # about 80 MB
 _MOST_OF_AN_OPERATOR = 900  # making the cases' inputs repeats a few operators endlessly
 _FLUSHED_BYTES = 2**27
+# The methods that draw a case, and how often each is drawn. `detection` needs torchvision.
+KINDS = {"convolution": 35, "batch_norm": 7, "layer_norm": 5, "group_norm": 4, "pooling": 6}
+KINDS |= {"reduction": 6, "softmax": 5, "lookup": 3, "copy": 7, "pointwise": 10, "optimizer": 1}
+KINDS |= {"linear": 7, "attention": 4, "other_convolution": 14, "recurrent": 2, "sorting": 5}
+KINDS |= {"scan": 3, "fourier": 2, "resampling": 6, "scattering": 6, "one_pass": 7, "batched": 4}
+KINDS |= {"joining": 2, "flash_dropout": 1, "detection": 1}
 
 
-def profiled(seeds: Iterable[str], device: str = "cuda") -> Trace:
-    import operator_cases
+def case(seed: str, kinds: Sequence[str]) -> Callable[[], Any]:
+    """The same seed gives the same case, on the default device."""
+    from rare_operator_cases import RareDraw
+
+    draw = RareDraw(seed)
+    (kind,) = draw.choices(kinds, [KINDS[kind] for kind in kinds])
+    run: Callable[[], Any] = getattr(draw, kind)()
+    return run
+
+
+def profiled(seeds: Sequence[str], kinds: Sequence[str], device: str = "cuda") -> Trace:
     import torch
     from torch.profiler import profile
 
     with torch.device(device), torch.autograd.set_multithreading_enabled(False):
-        seeds, flush = list(seeds), torch.empty(_FLUSHED_BYTES, dtype=torch.uint8)
+        flush = torch.empty(_FLUSHED_BYTES, dtype=torch.uint8)
         for seed in seeds:  # libraries load and choose their kernels on the first call
-            operator_cases.case(seed)()
+            case(seed, kinds)()
         with profile(record_shapes=True) as profiler:
-            for run in map(operator_cases.case, seeds):
+            for seed in seeds:
+                run = case(seed, kinds)
                 flush.zero_()
                 run()
                 run()
@@ -72,13 +89,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("file", type=Path)
     parser.add_argument("--cases", type=int, default=6000)
+    parser.add_argument("--kinds", nargs="+", choices=KINDS, default=[*KINDS][:-1])
     parser.add_argument("--traces", type=Path, nargs="+", default=())
     given = parser.parse_args()
     files.check_destination(given.file)
     seeds = [f"{given.file.name} {index}" for index in range(given.cases)]
     parts = (seeds[at : at + _CASES_IN_A_TRACE] for at in range(0, len(seeds), _CASES_IN_A_TRACE))
     by_name = defaultdict(list)
-    for trace in map(reader.read_path, given.traces) if given.traces else map(profiled, parts):
+    fresh = (profiled(part, given.kinds) for part in parts)
+    for trace in map(reader.read_path, given.traces) if given.traces else fresh:
         for row in rows_of(trace):
             by_name[row["name"]].append(row)
     rows = []

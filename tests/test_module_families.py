@@ -56,7 +56,7 @@ def test_a_long_row_is_sorted_through_dram_a_byte_of_its_keys_at_a_time():
 def test_topk_selects_in_one_kernel_or_over_several_and_then_sorts():
     router, logits = only(lambda x: x.topk(2), 4096, 8), only(lambda x: x.topk(2), 8, 50_000)
     unsorted = only(lambda x: x.topk(2, sorted=False), 4096, 8)
-    assert [len(each.kernels) for each in (unsorted, router, logits)] == [1, 2, 6]
+    assert [len(each.kernels) for each in (unsorted, router, logits)] == [1, 2, 10]
     assert router.operation.work.traffic_bytes == 4096 * (8 * 4 + 2 * (4 + 8))
 
 
@@ -144,6 +144,35 @@ def test_fused_attention_is_not_offered_where_it_finds_nothing_to_fuse():
     assert "fused_attention" not in [each.change for each in advise(follower(build), row_of(build))]
 
 
+def test_a_ctc_loss_of_unknown_lengths_leaves_the_backward_pass_priced():
+    def loss(x):
+        lengths, scores = x[:4, 0].long(), x.view(16, 4, 64).float().log_softmax(-1)
+        return F.ctc_loss(scores, x[:4, :5].long(), lengths, lengths)
+
+    row = row_of(lambda: after_linear(loss), TRAIN)
+    assert not row.recording.is_cut_short and row.flops == 2 * 2 * 64**3
+
+
+@pytest.mark.parametrize(
+    ("network", "hidden_weights"),
+    [
+        (lambda: nn.GRU(32, 512, 2, bidirectional=True), 3 * 512 * 2 * (32 + 1024 + 2 * 512)),
+        (lambda: nn.LSTM(32, 512, proj_size=64), 4 * 512 * (32 + 64) + 512 * 64),
+        (lambda: nn.RNN(32, 64, bias=False), 64 * (32 + 64)),  # in one persistent kernel
+    ],
+)
+def test_a_recurrent_layer_multiplies_by_each_weight_at_each_step(network, hidden_weights):
+    row = row_of(lambda: (network(), torch.randn(10, 4, 32)), TRAIN)
+    assert row.flops == 3 * 2 * 10 * 4 * hidden_weights and row.unpriced == []
+    units = {each.work.unit for each in row.recording.operations if "rnn" in each.name}
+    assert units == {"fp16"}  # as autocast runs it, whatever its own dtype
+
+
+def test_a_hosts_scalar_is_no_operand():
+    by_tensor = only(lambda x: x / torch.tensor(8.0).sqrt(), 4096, 4096)
+    assert by_tensor.kernels == only(lambda x: x / 8, 4096, 4096).kernels
+
+
 def test_a_packed_sequence_costs_its_tokens_and_not_its_padding():
     def forward(m, x):
         packed = nn.utils.rnn.pack_padded_sequence(x, [2, 10, 6], enforce_sorted=False)
@@ -153,7 +182,7 @@ def test_a_packed_sequence_costs_its_tokens_and_not_its_padding():
         return Lambda(forward, lstm=nn.LSTM(8, 16)), torch.randn(10, 3, 8, requires_grad=True)
 
     inference, training = row_of(build), row_of(build, TRAIN)
-    assert inference.flops == 2 * (10 * 2) * (8 + 16) * 4 * 16  # 18 tokens, as 10 steps of 2
+    assert inference.flops == 2 * 18 * (8 + 16) * 4 * 16
     assert training.flops == 3 * inference.flops and not training.recording.is_cut_short
 
 

@@ -191,7 +191,9 @@ def test_a_function_that_loads_its_weights_is_followed(tmp_path):
 
 def test_an_lstm_has_the_products_of_its_formula():
     row = row_of(lambda: (nn.LSTM(32, 64, batch_first=True), torch.randn(4, 10, 32)))
-    assert row.flops == 2 * 4 * 10 * (32 + 64) * 4 * 64 and names(row)["mm"] == 1 + 10
+    assert row.flops == 2 * 4 * 10 * (32 + 64) * 4 * 64
+    (network,) = (each for each in row.operations if each.operation.name == "_cudnn_rnn")
+    assert [each.count for each in network.kernels] == [1, 10, 10]  # a GEMM and a cell a step
 
 
 def test_an_operator_without_a_formula_and_a_triton_kernel_leave_the_rest_priced():

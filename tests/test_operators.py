@@ -19,6 +19,7 @@ from perfcore.costmodel.predict import gap_s, predict
 
 SCRIPTS = Path(__file__).parents[1] / "scripts"
 H100, H200, A100 = (sources.predicted(g).card() for g in ("h100-sxm", "h200-sxm", "a100-sxm-80gb"))
+TIMED_ON = {"h100-sxm": H100, "h200-sxm": H200}
 
 
 def tensor(*sizes, last=False, dtype="bf16"):
@@ -173,6 +174,31 @@ def test_experts_share_the_tokens_of_a_grouped_matmul():
     assert work_of(call).flops == 2 * 4096 * 512 * 256
 
 
+def test_the_gradient_of_a_resize_waits_for_adds_to_one_address():
+    def backward(side):
+        arguments = tensor(8, 256, 64, 64, dtype="fp32"), "[64, 64]", str([8, 256, side, side])
+        return time_s(Call("aten::upsample_bilinear2d_backward", arguments))
+
+    assert backward(1) > 10 * backward(8) > 20 * backward(32)
+
+
+def test_a_scan_of_very_many_short_rows_gives_each_a_block():
+    def blocks(rows):
+        (scan,) = kernels(Call("aten::cumsum", (tensor(rows, 16), "-1")))
+        return scan.kernel.elements // scan.kernel.width
+
+    assert (blocks(2**13), blocks(2**14)) == (2**13 // 32, 2**14)
+
+
+def test_dilation_takes_a_depthwise_filter_off_the_fast_kernel_in_nhwc_alone():
+    def slowdown(last):
+        plain = convolution(groups=64, last=last)
+        arguments = (*plain.arguments[:5], "[2, 2]", *plain.arguments[6:])
+        return time_s(replace(plain, arguments=arguments)) / time_s(plain)
+
+    assert slowdown(False) == 1 and slowdown(True) > 8
+
+
 def test_adam_reads_four_lists_and_writes_three():
     weights = [tensor(2**20, dtype="fp32")] * 50
     work = work_of(Call("aten::_fused_adamw_", (*[weights] * 4, [], [Tensor((), "fp32")] * 50), ()))
@@ -245,26 +271,33 @@ def script():
 
 @pytest.fixture(scope="module")
 def timed(script):
-    return [each for _, each in script["timings"](H100, every=7) if each.experiment]
+    return [each for _, each in script["timings"](TIMED_ON, every=7) if each.experiment]
 
 
 def test_the_ranges_hold_about_nine_of_the_kept_timings_in_ten(timed):
-    predictions = [(predict(each.cost.kernels, H100), each.time_s) for each in timed]
+    predictions = [(predict(each.cost.kernels, TIMED_ON[each.gpu]), each.time_s) for each in timed]
     assert 0.87 < fmean(p.low_s <= time_s <= p.high_s for p, time_s in predictions) < 0.97
 
 
 @pytest.mark.parametrize(
-    ("family", "most"), [("convolution", 0.2), ("batch norm", 0.15), ("layer norm", 0.1)]
+    ("family", "most"),
+    {
+        "convolution": 0.2,
+        "batch norm": 0.15,
+        "layer norm": 0.1,
+        "sorting": 0.15,
+        "scan": 0.2,
+    }.items(),
 )
 def test_long_kernels_are_priced_as_they_were_timed(timed, family, most):
     own = [each for each in timed if each.experiment == family and each.time_s > 20e-6]
-    assert fmean(min(abs(log_error(each.cost, each.time_s, H100)), 1) for each in own) < most
+    assert fmean(min(abs(log_error(t.cost, t.time_s, TIMED_ON[t.gpu])), 1) for t in own) < most
 
 
 def test_the_script_makes_a_family_again_from_round_values(script, timed):
     own = [each for each in timed if each.experiment == "group norm"]
     held = {key: value for key, value in script["values_of"](H100.fit).items() if ":" not in key[1]}
-    values = script["fit_family"](H100, own, held)
+    values = script["fit_family"](TIMED_ON, own, held)
     (again,) = script["with_values"]({"": H100}, values).values()
     errors = [fmean(abs(log_error(t.cost, t.time_s, card)) for t in own) for card in (again, H100)]
     assert errors[0] == pytest.approx(errors[1], abs=0.03)
@@ -277,6 +310,5 @@ def test_random_cases_are_recorded_with_their_shapes(monkeypatch):
 
     monkeypatch.setattr(operator_cases.Draw, "most_elements", 2e4)
     monkeypatch.setattr(time_operators, "_FLUSHED_BYTES", 8)
-    monkeypatch.setattr(operator_cases, "KINDS", {"layer_norm": 1})
-    trace = time_operators.profiled(map(str, range(3)), "cpu")
+    trace = time_operators.profiled("abc", ["layer_norm"], "cpu")
     assert "aten::native_layer_norm" in trace.names and trace.shapes

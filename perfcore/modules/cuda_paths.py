@@ -217,8 +217,13 @@ def cuda_result(func: Any, args: Any, kwargs: Any) -> Any:
         return func(*(t.bfloat16() for t in args[:2]), *args[2:], **kwargs).to(args[0].dtype)
     if func.name() == "aten::_weight_int4pack_mm":  # its meta kernel takes fake tensors alone
         return args[0].new_empty(len(args[0]), args[3].shape[1])
+    if func is aten._ctc_loss.Tensor:  # its targets are taken to be of equal length
+        (frames, batch, _), new = args[0].shape, args[0].new_empty
+        return new(batch), new(batch, frames, 2 * args[1].numel() // batch + 1)
     if func.name().startswith("aten::_ctc_loss_backward"):  # it has no meta kernel
         return torch.empty_like(args[1])
+    if func.name().startswith("aten::_cudnn_rnn"):
+        return (recurrent.gradients if "backward" in func.name() else recurrent.results)(args)
     result = func(*args, **kwargs)
 
     def laid_out(tensor: Tensor | None, layout: torch.memory_format) -> Tensor | None:

@@ -61,8 +61,9 @@ def call_of(
     describe: Callable[[torch.Tensor], Tensor],
 ) -> Call:
     def argument(value: Any) -> Argument:
-        if isinstance(value, torch.Tensor):
-            return describe(value)
+        if isinstance(value, torch.Tensor):  # a kernel takes a host's scalar as it takes a number
+            is_number = value.is_cpu and not value.ndim and torch.Tag.pointwise in func.tags
+            return None if is_number else describe(value)
         return [*map(describe, tensors)] if (tensors := tensors_in(value)) else str(value)
 
     given = (*args, *(kwargs.get(name, default) for name, default in _defaults(func)[len(args) :]))
@@ -84,5 +85,5 @@ def allows_tf32(work: Work | None) -> bool:
     if work is None or not work.on_tensor_cores or work.unit != "fp32":
         return False
     backends: Any = torch.backends
-    switch = backends.cudnn.conv if work.family == "convolution" else backends.cuda.matmul
-    return bool(switch.fp32_precision == "tf32")
+    switches = {"convolution": backends.cudnn.conv, "recurrent": backends.cudnn.rnn}
+    return bool(switches.get(work.family, backends.cuda.matmul).fp32_precision == "tf32")

@@ -4,6 +4,7 @@ import sys
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -17,9 +18,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
 from perfcore.costmodel.aten.call import Call, Tensor, Work
-from perfcore.costmodel.steps.operations import Allocation, Operation, Recording
+from perfcore.costmodel.steps.operations import Allocation, Operation, Recording, known_work
 from perfcore.hardware.device import Device
-from perfcore.modules import cuda_paths, operators, recurrent, shapes
+from perfcore.modules import cuda_paths, operators, shapes
 from perfcore.modules.autocast import autocasting
 from perfcore.modules.constants import Constants
 from perfcore.modules.layers import LayerTracker
@@ -29,6 +30,7 @@ from perfcore.modules.tensors import described, storage_id, tensors_in
 TRITON = "it launches a Triton kernel"
 ON_DATA = "what it does depends on the data"
 _OURS = tuple(str(Path(each).parent) for each in (torch.__file__, triton.__file__, __file__))
+_PUSH_HOOKS: Any = torch._C._autograd._push_saved_tensors_default_hooks
 _FOREVER = sys.maxsize
 _INTO_ZEROS = {
     torch.ops.aten.scatter.src: torch.ops.aten.scatter_.src,
@@ -75,7 +77,7 @@ class Recorder(TorchDispatchMode):
         self._serials = count()
         self._stand_ins: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}  # with the real one
         self._compiled_nodes: set[int] = set()
-        self._views, self._waits_at, self._on_host = 0, "", False
+        self._views, self._hooks, self._waits_at, self._on_host = 0, 0, "", False
 
     @contextmanager
     def following(self, *, by_default: bool) -> Iterator[None]:
@@ -84,8 +86,16 @@ class Recorder(TorchDispatchMode):
         def launcher(kernel: Any, grid: Any) -> Callable[..., None]:
             return lambda *args, **kwargs: self._on_gap(TRITON)
 
+        def counted(hook: Callable[[Any], Any], saved: Any) -> Any:
+            self._hooks += 1
+            return hook(saved)
+
+        def push(*hooks: Callable[[Any], Any]) -> None:
+            _PUSH_HOOKS(*(partial(counted, hook) for hook in hooks))
+
         self._on_host = not by_default
         with (
+            patch.object(torch._C._autograd, _PUSH_HOOKS.__name__, push),
             patch.object(triton.runtime.KernelInterface, "__getitem__", launcher),
             autocasting(self._device),
             cuda_paths.cuda_paths(self._device),
@@ -163,9 +173,9 @@ class Recorder(TorchDispatchMode):
         if waits:
             self._waits_at = self._waits_at or calling_line()
         place = (self.layers.current, self.phase, self._is_compiled(), operators.allows_tf32(work))
-        host = (self._views, self.layers.calls, waits, recurrent.in_cudnn.get())
+        host = (self._views, self.layers.calls, self._hooks, waits)
         self.operations.append(Operation(call, work, *place, *host))
-        self._views = self.layers.calls = 0
+        self._views = self.layers.calls = self._hooks = 0
 
     def _read(self, func: Any, args: Any, kwargs: Any) -> Any:
         """A call that brings values to the host, which waits for them."""
@@ -181,7 +191,8 @@ class Recorder(TorchDispatchMode):
                 self.constants.keep(result, value, guessed=guessed)
         call = operators.call_of(func, args, kwargs, result, self._describe)
         read_bytes = sum(each.stored_bytes for each in call.inputs())
-        self._record(call, Work("pointwise", 0, read_bytes, only_moves=True), waits=True)
+        work = known_work(call) if call.name == operators.NMS else None
+        self._record(call, work or Work("pointwise", 0, read_bytes, only_moves=True), waits=True)
         return result
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

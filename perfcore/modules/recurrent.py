@@ -1,83 +1,55 @@
-"""LSTMs, GRUs and plain RNNs, written out as the kernels of cuDNN's standard algorithm.
+"""LSTMs, GRUs and plain RNNs, as the one cuDNN call that torch makes of each on CUDA.
 
-Each layer has one GEMM over the whole sequence. Each time step then has a small GEMM and one
-elementwise kernel. On meta tensors torch would run a dozen operators a step, all from Python.
+On meta tensors torch would run a dozen operators for each time step, all from Python.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
 import torch
 
+from perfcore.costmodel.aten.recurrent import GATES, MODES
+
 aten = torch.ops.aten
 Tensor = torch.Tensor
-in_cudnn = ContextVar("in_cudnn", default=False)
 
 
-@contextmanager
-def _launched_by_cudnn() -> Iterator[None]:
-    token = in_cudnn.set(True)
-    try:
-        yield
-    finally:
-        in_cudnn.reset(token)
+def _network(mode: int, x: Tensor, batch_sizes: list[int], initial: Any, *rest: Any) -> Any:
+    weights, _, layers, dropout, train, bidirectional, batch_first = rest
+    states = initial if isinstance(initial, list | tuple) else [initial]
+    dtype = torch.float16 if torch.is_autocast_enabled("cuda") else x.dtype  # even under bf16
+    hidden, width = states[-1].shape[-1], states[0].shape[-1]
+    sizes = mode, hidden, width * (width != hidden), layers, False, dropout, train, bidirectional
+    with torch._C._DisableAutocast():
+        x = (x.transpose(0, 1) if batch_first else x).to(dtype).contiguous()
+        weights = [each.to(dtype) for each in weights]
+        hx, cx, *_ = *(each.to(dtype) for each in states), None
+        per_layer = len(weights) // len(hx)
+        y, *final = aten._cudnn_rnn(x, weights, per_layer, None, hx, cx, *sizes, batch_sizes, None)
+    return y.transpose(0, 1) if batch_first else y, *final[: len(states)]
 
 
-class _Layer(torch.autograd.Function):
-    """One direction of one layer. x is (steps, batch, features)."""
-
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, input_weight: Tensor, state_weight: Tensor) -> Tensor:
-        gates = x.flatten(0, 1) @ input_weight.T
-        states = x.new_empty(*x.shape[:2], state_weight.shape[1])
-        state, own = states[0], gates[: x.shape[1]]
-        with _launched_by_cudnn():
-            for _ in range(len(x)):
-                own.add_(state @ state_weight.T)
-        ctx.save_for_backward(x, input_weight, state_weight, gates, states)
-        return states
-
-    @staticmethod
-    def backward(ctx: Any, _: Tensor) -> tuple[Tensor, ...]:
-        x, input_weight, state_weight, gates, states = ctx.saved_tensors
-        own = gates[: x.shape[1]]
-        with _launched_by_cudnn():
-            for _step in range(len(x)):
-                torch.mm(own * own, state_weight)
-        into_x = (gates @ input_weight).view(x.shape)
-        return into_x, gates.T @ x.flatten(0, 1), gates.T @ states.flatten(0, 1)
+def _padded(mode: int, x: Tensor, *rest: Any) -> Any:
+    return _network(mode, x, [], *rest)
 
 
-def _network(operator: Any, x: Tensor, initial: Any, weights: list[Tensor], *settings: Any) -> Any:
-    has_biases, layers, dropout, train, bidirectional, batch_first = settings
-    each = 4 if has_biases else 2
-    if len(weights) != each * layers * (1 + bidirectional):  # it has projections
-        return operator.decompose(x, initial, weights, *settings)
-    dtype = torch.get_autocast_dtype("cuda") if torch.is_autocast_enabled("cuda") else x.dtype
-    pairs = (
-        (weights[at].to(dtype), weights[at + 1].to(dtype)) for at in range(0, len(weights), each)
-    )
-    x = (x.transpose(0, 1) if batch_first else x).to(dtype).contiguous()
-    for layer in range(layers):
-        x = torch.dropout(x, dropout, train) if layer else x
-        outputs = [_Layer.apply(x, *next(pairs)) for _ in range(1 + bidirectional)]  # type: ignore[no-untyped-call]
-        x = torch.cat(outputs, -1) if bidirectional else outputs[0]
-    final = [
-        x[-1, :1, : s.shape[-1]].expand(s.shape)
-        for s in (initial if isinstance(initial, list) else [initial])
-    ]
-    return (x.transpose(0, 1) if batch_first else x), *(state.contiguous() for state in final)
+def _packed(mode: int, x: Tensor, batch_sizes: Tensor, *rest: Any) -> Any:
+    return _network(mode, x, batch_sizes.tolist(), *rest, False)
 
 
-def _packed(operator: Any, x: Tensor, batch_sizes: Tensor, *rest: Any) -> Any:
-    """As if every time step had the mean batch."""
-    steps = x.new_empty(-len(x) % len(batch_sizes), x.shape[1])
-    steps = torch.cat([x, steps]).unflatten(0, (len(batch_sizes), -1))
-    y, *final = _network(operator, steps, *rest, False)
-    return y.flatten(0, 1)[: len(x)], *final
+def results(args: Any) -> tuple[Tensor, ...]:
+    """Of `_cudnn_rnn`. In training it keeps every step's gates and states."""
+    x, _, _, _, hx, cx, mode, hidden, _, _, _, _, train, bidirectional, *_ = args
+    y = x.new_empty(*x.shape[:-1], hx.shape[-1] * (1 + bidirectional))
+    kept = train * len(hx) * x.shape[:-1].numel() * hidden * (GATES[mode] + 1 + (cx is not None))
+    final = (x.new_empty(0 if each is None else each.shape) for each in (hx, cx))
+    return y, *final, x.new_empty(kept), x.new_empty(0)
+
+
+def gradients(args: Any) -> tuple[Any, ...]:
+    x, weights, _, _, hx, cx, *_ = args
+    made = [None if each is None else torch.empty_like(each) for each in (x, hx, cx, *weights)]
+    return *made[:3], made[3:]
 
 
 def pack(x: Tensor, lengths: Tensor, batch_first: bool) -> tuple[Tensor, Tensor]:
@@ -87,7 +59,7 @@ def pack(x: Tensor, lengths: Tensor, batch_first: bool) -> tuple[Tensor, Tensor]
 
 
 NETWORKS: dict[Any, Any] = {
-    overload: partial(written, operator.input)
-    for operator in (aten.lstm, aten.gru, aten.rnn_tanh, aten.rnn_relu)
-    for overload, written in ((operator.input, _network), (operator.data, _packed))
+    getattr(getattr(aten, name), overload): partial(written, mode)
+    for mode, name in enumerate(MODES)
+    for overload, written in (("input", _padded), ("data", _packed))
 }

@@ -13,6 +13,7 @@ _DTYPES = {
     "double": "fp64",
     "c10::Half": "fp16",
     "c10::BFloat16": "bf16",
+    "c10::complex<float>": "complex64",
     "bool": "bool",
     **dict.fromkeys(("long", "long int", "long long", "__int64"), "int64"),
     "int": "int32",

@@ -168,7 +168,7 @@ class Work:
 
     @property
     def on_tensor_cores(self) -> bool:
-        return self.family in ("matmul", "convolution", "attention")
+        return self.family in ("matmul", "convolution", "attention", "recurrent")
 
     @property
     def modelled(self) -> bool:
@@ -187,7 +187,8 @@ class Work:
 
         `unit` is the work's own, or tf32 where fp32 runs as that.
         """
-        flops = 0 if self.only_moves else self.flops - sum(call.flops for call in self.helpers)
+        helped = sum(call.flops * call.count for call in self.helpers)
+        flops = 0 if self.only_moves else self.flops - helped
         moved_bytes = self.traffic_bytes if self.kernel_bytes is None else self.kernel_bytes
         main = _in_unit(KernelCall(name, flops, moved_bytes, kernel=self.kernel), unit)
         return [main, *(_in_unit(call, unit) if call.flops else call for call in self.helpers)]
@@ -218,6 +219,13 @@ def launch(
         kind, elements, width, round(reused_bytes or traffic_bytes / 2), True, steps
     )
     return KernelCall(kind, 0, traffic_bytes, kernel=kernel)
+
+
+def looped(
+    kind: str, blocks: int, turns: float, traffic_bytes: float, steps: float = 0
+) -> KernelCall:
+    """A kernel whose threads each go round a loop, and wait for a load at every turn."""
+    return launch(kind, blocks * turns * 1024, traffic_bytes, blocks=blocks, steps=steps)
 
 
 def padded(size: int, multiple: int) -> int:

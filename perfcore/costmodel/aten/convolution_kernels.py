@@ -34,6 +34,7 @@ class Convolution:
     dtype: str
     element_bytes: int
     channels_last: bool
+    dilated: bool = False
 
     @property
     def groups(self) -> int:
@@ -74,6 +75,8 @@ class Convolution:
         elements, blocks = prod(made), 0
         if len(self.x) == 5:
             kind = f"rare convolution: depthwise 3D {direction} {layout}"
+        elif self.channels_last and self.dilated:  # cuDNN's general kernels
+            kind = f"rare convolution: dilated depthwise {direction}"
         elif self.channels_last:
             kind += " strided" if self.is_strided and direction != "input gradient" else ""
             if direction == "forward" and (made[0] < 8 or self.element_bytes > 2):
@@ -176,6 +179,8 @@ class Convolution:
             kind += " strided"
         elif self.element_bytes > 2:
             kind += " fp32"
+        elif self.dilated:
+            kind += " dilated"
         kernel = ImplicitGemm(kind, *sizes, groups // merged, direction == "weight gradient")
 
         copies, moved_bytes, workspace_bytes = [], 0, 0

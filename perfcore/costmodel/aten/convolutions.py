@@ -70,7 +70,10 @@ def _work(
     if not flops or large.sizes[1] < weight.sizes[1] or len(x.sizes) != len(y.sizes):
         return work
     last = _is_channels_last(x, weight)
-    shape = Convolution(large.sizes, weight.sizes, small.sizes, x.dtype, x.element_bytes, last)
+    at = FORWARD[call.name].dilation if call.name in FORWARD else 5 + (call.name == BACKWARD)
+    dilated = call.name not in EARLY_BACKWARD and max(call.numbers(at), default=1) > 1
+    sizes = large.sizes, weight.sizes, small.sizes
+    shape = Convolution(*sizes, x.dtype, x.element_bytes, last, dilated)
     if transposed:  # it is the input gradient of the convolution that undoes it
         swapped: dict[Direction, Direction] = {"forward": "input gradient"}
         swapped["input gradient"] = "forward"

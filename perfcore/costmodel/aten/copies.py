@@ -10,6 +10,7 @@ from perfcore.costmodel.aten.call import (
     Work,
     aten,
     launch,
+    looped,
     stored_bytes,
 )
 from perfcore.costmodel.aten.elementwise import filled, iterated
@@ -25,11 +26,6 @@ FACTORIES = aten(
     "bernoulli triu_indices tril_indices"
 )
 COPIES = aten("copy clone _to_copy repeat constant_pad_nd slice_backward select_backward")
-# Each element of the result works out an index of its own, as those of `flip` do.
-REINDEXED = aten(
-    "reflection_pad1d reflection_pad2d reflection_pad3d replication_pad1d replication_pad2d "
-    "replication_pad3d im2col pixel_shuffle pixel_unshuffle channel_shuffle"
-)
 SHIFTS = aten("flip roll")
 GATHERS = aten("embedding index index_select gather take")
 SCATTERS = aten("index_copy scatter scatter_add scatter_reduce index_add", in_place=True)
@@ -87,11 +83,6 @@ def shift(call: Call) -> Work:
     )
 
 
-def reindexed(call: Call) -> Work:
-    work = _work(call.tensors(), output := call.outputs()[0])
-    return work.run_as(launch("indexing: flip", output.elements, work.traffic_bytes))
-
-
 def _gathered(call: Call) -> tuple[Tensor, list[Tensor], Tensor]:
     """The table, the indices and the result, which a trace leaves to be worked out."""
     table, *indices = call.inputs() or [call.tensor(0)]
@@ -108,8 +99,13 @@ def gather(call: Call) -> Work:
     table, indices, output = _gathered(call)
     work = _work(indices, output, min(table.stored_bytes, output.dense_bytes))
     rows = max((index.stored_bytes // index.element_bytes for index in indices), default=0)
-    if rows * _WHOLE_ROW > output.elements:  # each element has an index of its own
-        return work.run_as(launch("indexing: flip", output.elements, work.traffic_bytes))
+    along_rows = call.name == "aten::gather" and any(s for t in indices for s in t.all_strides[-1:])
+    along_rows |= call.name == "aten::index_select" and call.numbers(1) in (
+        [-1],
+        [len(table.sizes) - 1],
+    )
+    if along_rows or rows * _WHOLE_ROW > output.elements:  # each element has an index of its own
+        return work.run_as(launch("indexing: elements", output.elements, work.traffic_bytes))
     return work.run_as(
         launch("indexing: rows", output.elements, work.traffic_bytes, steps=32 * rows)
     )
@@ -117,18 +113,24 @@ def gather(call: Call) -> Work:
 
 def bags(call: Call) -> Work:
     """Each index's row is read, and only each bag's sum is written."""
-    table, indices, output = call.tensor(0, range(2, 3)), call.tensor(1), call.outputs()[0]
-    rows = table.resized((indices.elements, table.sizes[1]))
+    table, indices, count = call.tensor(0, range(2, 3)), call.tensor(1), call.tensor(2).elements
+    rows, output = (table.resized((n, table.sizes[1])) for n in (indices.elements, count))
     work = _work([indices], output, min(table.stored_bytes, rows.dense_bytes))
-    return work.run_as(launch("indexing: flip", rows.elements, work.traffic_bytes))
+    blocks, turns = -(-output.elements // 256), indices.elements / max(count, 1)
+    return work.run_as(looped("indexing: bags", blocks, turns, work.traffic_bytes, output.elements))
 
 
 def bags_backward(call: Call) -> Work:
     """As an embedding's gradient, in which each index has its bag's row."""
-    gradient, indices, table = call.tensor(0, range(2, 3)), call.tensor(1), call.outputs()[0]
-    rows = gradient.resized((indices.elements, gradient.sizes[1]))
-    summing = _sorted_sum(rows, indices.elements, table.sizes[0], "embedding")
-    return _work([gradient, indices], table).run_as(*summing, filled(table))
+    gradient, indices = call.tensor(0, range(2, 3)), call.tensor(1)
+    count = (call.numbers(5 if "dense" in call.name else 6) or [0])[0]
+    rows, table = (gradient.resized((n, gradient.sizes[1])) for n in (indices.elements, count))
+    work, steps = _work([gradient, indices], table), 32 * indices.elements
+    summing = launch("indexing: bag sums", rows.elements, work.traffic_bytes, steps=steps)
+    sorting = [launch("indexing: sort", indices.elements, steps)] * (
+        indices.elements > _UNSORTED_ROWS
+    )
+    return work.run_as(summing, *sorting, *[filled(table)] * call.followed)
 
 
 def scatter(call: Call) -> Work:
@@ -136,6 +138,10 @@ def scatter(call: Call) -> Work:
     target, values = call.tensor(0), call.tensors()[-1]
     work = _work(call.inputs()[1:], target.resized(values.sizes))
     kind = "indexing: atomic" + (" fp32" if target.element_bytes > 2 else "")
+    if "reduce" in call.name:
+        kind = "indexing: compare and swap"
+    elif "add" not in call.name:
+        kind = "indexing: scatter"
     kernels = [launch(kind, values.elements, work.traffic_bytes)]
     if call.name in INDEX_PUTS and any(call.numbers(3)):
         rows = values.elements // max(values.sizes[-1], 1) if values.sizes else 1
@@ -185,8 +191,7 @@ def concatenation(call: Call) -> Work:
     parts = [part for part in parts if part.elements]
     kind = "indexing: cat"
     if not all(part.is_contiguous for part in parts):
-        last = all(part.is_channels_last for part in parts)
-        kind += " channels last" if last else " strided"
-        # The general kernel gives every part as many blocks, so the largest sets the time.
-        elements = len(parts) * max(part.elements for part in parts)
-    return work.run_as(launch(kind, elements, work.traffic_bytes))
+        kind += " channels last" if all(part.is_channels_last for part in parts) else " strided"
+    # Every part gets as many blocks as the largest needs.
+    idle = len(parts) * max((part.elements for part in parts), default=0) - elements
+    return work.run_as(launch(kind, elements, work.traffic_bytes, steps=idle))

@@ -14,13 +14,14 @@ from perfcore.costmodel.kernels import Elementwise, KernelCall
 
 _WARP, _SECTOR_BYTES = 32, 32
 _CACHED_ROWS = 512  # of a transposed read, that L1 holds until their neighbours are wanted
+_LONGEST_FFT = 2**14  # that one block transforms
 _COMPARISONS = "eq ne lt le gt ge logical_and logical_or logical_xor"
 # By how many leading arguments can be inputs. A tensor after those is an `out=`.
 _INPUTS = {
     1: "abs neg exp exp2 expm1 log log2 log10 log1p sqrt rsqrt reciprocal sin cos tan tanh erf "
-    "erfc erfinv atan asin acos sinh cosh logit log_sigmoid_forward celu isinf frac "
+    "erfc erfinv atan asin acos sinh cosh logit log_sigmoid_forward celu isinf isneginf frac "
     "sigmoid relu gelu silu mish elu leaky_relu hardtanh hardswish hardsigmoid softplus threshold "
-    "floor ceil round trunc sign sgn nan_to_num bitwise_not logical_not isnan tril triu",
+    "floor ceil round trunc sign sgn nan_to_num bitwise_not logical_not isnan",
     2: "add sub rsub mul div pow remainder fmod floor_divide maximum minimum clamp_min clamp_max "
     "bitwise_and bitwise_or bitwise_xor masked_fill threshold_backward gelu_backward "
     "silu_backward tanh_backward sigmoid_backward leaky_relu_backward hardtanh_backward "
@@ -50,8 +51,8 @@ _KINDS = {
 }
 ALSO_PER_ELEMENT = re.compile(
     r"aten::(?!linalg|_?ctc)\w*(_pool|_loss|_norm|softmax|upsample|_pad|glu|logsumexp"
-    r"|scatter|index_add|index_put|histc|col2im|prelu|grid_sampler|cross_entropy|embedding_bag"
-    r"|index_fill|diag|unfold_backward|searchsorted|bucketize|polar|_window|unpool|cummax|cummin)"
+    r"|scatter|index_add|index_put|prelu|grid_sampler|cross_entropy|embedding_bag"
+    r"|index_fill|diag|polar|_window|unpool|cummax|cummin)"
 )
 
 
@@ -73,7 +74,7 @@ def one_pass(family: str, inputs: Sequence[Tensor], output: Tensor) -> Work:
 def _broadcast(call: Call, inputs: Sequence[Tensor]) -> Tensor:
     columns = zip_longest(*(reversed(tensor.sizes) for tensor in inputs), fillvalue=1)
     sizes = tuple(reversed([max(column) if all(column) else 0 for column in columns]))
-    is_test = call.name in aten(f"{_COMPARISONS} isnan logical_not")
+    is_test = call.name in aten(f"{_COMPARISONS} isnan isinf isneginf logical_not")
     return Tensor(sizes, "bool" if is_test else _promoted(inputs))
 
 
@@ -176,14 +177,19 @@ def per_element(call: Call) -> Work:
 
 def fourier(call: Call) -> Work:
     """cuFFT passes over the signal once for each axis. Real signals take half of 5 n log2 n."""
-    x, output, axes = call.tensor(0), call.outputs()[0], call.numbers(1)
-    signal, work = output if call.name.endswith("c2r") else x, per_element(call)
-    points = max(prod(size for axis, size in enumerate(signal.sizes) if axis in axes), 1)
-    flops = (5 if call.name.endswith("c2c") else 2.5) * signal.elements * log2(points)
+    x, kind = call.tensor(0, range(1, 17)), call.name[-3:]
+    sizes, axes = list(x.sizes), [axis % len(x.sizes) for axis in call.numbers(1) or [-1]]
+    if kind == "c2r":
+        sizes[axes[-1]] = max([*call.numbers(3), 1])
+    elements, lengths = prod(sizes), [sizes[axis] for axis in axes]
+    moved_bytes = 2 * elements * x.element_bytes // (2 if kind == "c2r" else 1)
+    flops = (5 if kind == "c2c" else 2.5) * elements * log2(max(prod(lengths), 1))
+    passes = len(axes) + sum(length > _LONGEST_FFT for length in lengths)
+    each = launch("fourier: pass", elements, moved_bytes)
     # A further pass scales the result, and one copies the input that an inverse would overwrite.
-    passes = max(len(axes), 1) + any(call.numbers(2)) + call.name.endswith("c2r")
-    each = launch("copy", signal.elements, work.traffic_bytes)
-    return replace(work, flops=flops).run_as(*[each] * passes)
+    more = call.followed * (any(call.numbers(2)) + (kind == "c2r"))
+    work = Work("pointwise", flops, moved_bytes, output=call.results[0] if call.results else None)
+    return work.run_as(*[each] * passes, *[launch("copy", elements, moved_bytes)] * more)
 
 
 def fused(

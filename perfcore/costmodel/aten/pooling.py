@@ -1,14 +1,14 @@
-"""Pooling and upsampling. A thread makes an element, and spends most of its time on indices."""
+"""Pooling. A thread makes an element, and spends most of its time on indices."""
 
 from collections.abc import Callable
 from math import prod
 
-from perfcore.costmodel.aten.call import Call, NoModelError, Tensor, Work, aten, launch
-from perfcore.costmodel.aten.elementwise import filled, one_pass, per_element
+from perfcore.costmodel.aten.call import Call, NoModelError, Tensor, Work, aten, launch, looped
+from perfcore.costmodel.aten.elementwise import filled, one_pass
 
 _IMAGE = range(3, 6)
 _INDEX_BYTES = 8  # of each maximum's position
-_BLOCK_THREADS = 1024
+_BLOCK_THREADS = 256
 
 
 def _axes(call: Call) -> int:
@@ -35,16 +35,8 @@ def _work(
     backward = "backward" in call.name
     work = one_pass("pointwise", [read], made)
     kind = f"pooling: {name}{' backward' * backward} {'NHWC' if read.is_channels_last else 'NCHW'}"
-    elements, blocks, pixels = made.elements, 0, prod(made.sizes[2:])
-    # These threads loop over the batch, so that small images leave most SMs idle.
-    if kind == "pooling: linear NCHW":
-        blocks, steps = -(-pixels // _BLOCK_THREADS), elements
-        elements = blocks * _BLOCK_THREADS * prod(made.sizes[:2])
-    elif kind == "pooling: nearest backward NCHW":
-        blocks = -(-pixels * made.sizes[1] // _BLOCK_THREADS)
-        elements = blocks * _BLOCK_THREADS * made.sizes[0]
-    kernel = launch(kind, elements, work.traffic_bytes + more_bytes, steps=steps, blocks=blocks)
-    zeroed = backward and call.followed and name in ("max", "adaptive", "linear")
+    kernel = launch(kind, made.elements, work.traffic_bytes + more_bytes, steps=steps)
+    zeroed = backward and call.followed and name != "average"
     return work.run_as(kernel, *[filled(made)] * zeroed)
 
 
@@ -69,35 +61,27 @@ def windowed(call: Call) -> Work:
 
 
 def adaptive(call: Call) -> Work:
-    read = call.tensor(0, _IMAGE)
+    """A thread makes an element. In NCHW a block takes a plane, however few elements that gives."""
+    read, is_max = call.tensor(0, _IMAGE), "max" in call.name
+    if "backward" in call.name and is_max:
+        work = one_pass("pointwise", [read], x := call.tensor(1))
+        adding = launch("indexing: atomic fp32", read.elements, read.elements * 2 * _INDEX_BYTES)
+        return work.run_as(adding, *[filled(x)] * call.followed)
     if "backward" in call.name:
         return _work(call, "adaptive", read, call.tensor(1), read.elements)
-    return _work(call, "adaptive", read, _resized(call, read, _setting(call, 1, [])), read.elements)
-
-
-def upsampled(call: Call) -> Work:
-    read, name = call.tensor(0, _IMAGE), "nearest" if "nearest" in call.name else "linear"
-    if "backward" in call.name:
-        made = _resized(call, read, call.numbers(2)[2:] or [-1])
-        return _work(call, name, read, made, read.elements)
-    return _work(call, name, read, _resized(call, read, _setting(call, 1, [])), 0)
-
-
-def grid_sampled(call: Call) -> Work:
-    """As bilinear upsampling in NHWC, whose threads also each look up an element's neighbours."""
-    backward, work = "backward" in call.name, per_element(call)
-    sampled = call.tensor(0) if backward else call.outputs()[0]
-    kind = f"pooling: linear{' backward' * backward} NHWC"
-    kernel = launch(kind, sampled.elements, work.traffic_bytes)
-    return work.run_as(kernel, *[filled(call.tensor(1))] * backward)
+    made = _resized(call, read, sides := _setting(call, 1, []))
+    work = _work(call, "adaptive", read, made, read.elements)
+    if (read.is_channels_last and not is_max) or not made.elements:
+        return work
+    turns = read.elements / made.elements * -(-prod(sides) // _BLOCK_THREADS)
+    planes = prod(made.sizes[: -len(sides)])
+    kind = f"pooling: adaptive {'max' if is_max else 'NCHW'}"
+    return work.run_as(looped(kind, planes, turns, work.traffic_bytes, made.elements))
 
 
 _FORWARD: dict[str, Callable[[Call], Work]] = {
     "max_pool2d_with_indices max_pool3d_with_indices avg_pool2d avg_pool3d": windowed,
     "_adaptive_avg_pool2d _adaptive_avg_pool3d adaptive_max_pool2d adaptive_max_pool3d": adaptive,
-    "upsample_nearest1d upsample_nearest2d upsample_nearest3d _upsample_nearest_exact2d "
-    "upsample_linear1d upsample_bilinear2d upsample_trilinear3d upsample_bicubic2d": upsampled,
-    "grid_sampler_2d grid_sampler_3d": grid_sampled,
 }
 FORMULAS = {
     name + end: formula

@@ -4,7 +4,7 @@ import re
 from math import prod
 from typing import NamedTuple
 
-from perfcore.costmodel.aten.call import Call, NoModelError, Tensor, Work, stored_bytes
+from perfcore.costmodel.aten.call import Call, NoModelError, Tensor, Work, launch, stored_bytes
 from perfcore.costmodel.counts.attention import BACKWARD_RATIO
 from perfcore.costmodel.kernels import FusedAttention, Gemm
 from perfcore.dtypes import DTYPES
@@ -57,8 +57,9 @@ def matmul(call: Call) -> Work:
 
 def grouped_matmul(call: Call) -> Work:
     """A mixture of experts' product. One dimension of a 2D operand is split among the groups."""
-    a, b, output = call.tensor(0, _MATRIX), call.tensor(1, _MATRIX), call.outputs()[0]
-    groups = max((t.sizes[0] for t in (a, b, output) if len(t.sizes) == 3), default=1) or 1
+    a, b = call.tensor(0, _MATRIX), call.tensor(1, _MATRIX)
+    counts = [t.sizes[0] for t in (a, b) if len(t.sizes) == 3] or [call.tensor(2).elements]
+    groups = max(*counts, 1)
     m, k, n = *a.sizes[-2:], b.sizes[-1]
     layout = "nt" if is_transposed(b) else "nn"
     if len(a.sizes) == len(b.sizes) == 2:  # the weights' gradients
@@ -68,9 +69,12 @@ def grouped_matmul(call: Call) -> Work:
     elif len(b.sizes) == 2:
         n = -(-n // groups)
     kernel = Gemm(m, n, k, a.dtype, layout, groups) if a.elements and b.elements else None
+    output = call.results[0] if call.results else a.resized((groups, m, n))
     traffic_bytes = stored_bytes([a, b]) + output.dense_bytes
     assumed = "the groups are of equal size"
-    return Work("matmul", 2 * groups * m * n * k, traffic_bytes, a.dtype, output, assumed, kernel)
+    work = Work("matmul", 2 * groups * m * n * k, traffic_bytes, a.dtype, output, assumed, kernel)
+    # Beyond a batched GEMM: a kernel lists the groups, and each group's last tiles are part empty.
+    return work.with_helpers(launch("experts: groups", groups * m * n, 0, steps=groups * n * k))
 
 
 def vector_product(call: Call) -> Work:

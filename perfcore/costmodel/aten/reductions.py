@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection
 from dataclasses import replace
 from math import prod
 
-from perfcore.costmodel.aten.call import Call, Tensor, Work, aten, launch
+from perfcore.costmodel.aten.call import Call, Tensor, Work, aten, launch, looped
 from perfcore.costmodel.aten.elementwise import (
     filled,
     iterated,
@@ -26,6 +26,7 @@ _KINDS = {
     for name in aten(names)
 }
 _RESIDENT_BLOCKS = 2112  # that PyTorch spreads a sum of columns over, on 132 SMs
+_ONE_BLOCK = 2**14  # elements, up to which blocks need not merge their parts
 _SHARED_BYTES = 48 * 1024  # a softmax reads a longer row from L2 or DRAM again
 _BLOCK_COLUMNS, _BLOCK_ROWS = 128, 64
 
@@ -35,6 +36,8 @@ def reduced(x: Tensor, axes: Collection[int], kind: str = "sum") -> list[KernelC
     rows = prod(size for axis, size in enumerate(x.sizes) if axis in axes)
     outputs = x.elements // max(rows, 1)
     traffic_bytes = x.stored_bytes + outputs * x.element_bytes
+    if x.elements <= _ONE_BLOCK:
+        return [launch("reduction: small", x.elements, traffic_bytes, blocks=1)]
     name = f"reduction: {kind} of"
     is_summed = [
         axis in axes
@@ -86,7 +89,11 @@ def softmax(call: Call) -> Work:
     width = x.sizes[axis % len(x.sizes)]
     rows, moved_bytes = x.elements // width, work.traffic_bytes
     name = "softmax: " + ("backward" if backward else "forward")
-    if width <= (1024 if backward else 2048) and width * x.element_bytes <= (
+    if (inner := prod(x.sizes[axis % len(x.sizes) + 1 :])) > 1:  # a thread walks down a column
+        sharing = 1 << (1024 // inner).bit_length() - 1 if inner <= 64 <= width else 1
+        blocks, turns = rows // inner * -(-inner // 1024), -(-width // sharing)
+        kernel = looped(f"{name} columns", blocks, turns, moved_bytes, x.elements)
+    elif width <= (1024 if backward else 2048) and width * x.element_bytes <= (
         4096 if backward else 8192
     ):
         lanes = 1 << (width - 1).bit_length()
@@ -112,10 +119,15 @@ def nll_loss(call: Call) -> Work:
     x, labels = call.tensor(int(backward)), call.tensor(1 + backward)
     work = one_pass("pointwise", [labels], x.resized(labels.sizes))
     kind = "loss: labels" + (" backward" if backward else "")
-    picking = launch("indexing: flip", labels.elements, work.traffic_bytes)
-    if "2d" not in call.name:  # 32 to 1024 threads, each of which waits for its loads in turn
+    if "2d" in call.name:  # an image has a block for each 128 turns of its threads
+        turns = -(-prod(labels.sizes[1:]) // 1024)
+        blocks = max(turns // 128, 1)
+        kind, total = kind.replace("labels", "pixels"), blocks * prod(labels.sizes[:1])
+        swaps = 1024 * total * (x.element_bytes < 4)  # 16-bit sums meet by compare and swap
+        picking = looped(kind, total, turns / blocks, work.traffic_bytes, swaps)
+    else:  # 32 to 1024 threads, each of which waits for its loads in turn
         threads = 32 if backward else min(max(labels.elements // 16, 32), 1024)
-        picking = launch(kind, -(-labels.elements // threads) * 1024, work.traffic_bytes, blocks=1)
+        picking = looped(kind, 1, -(-labels.elements // threads), work.traffic_bytes)
     if backward and call.followed:
         return per_element(call).run_as(picking, filled(x))
     return work.run_as(picking)
@@ -134,20 +146,6 @@ def pointwise_loss(call: Call) -> Work:
     return work.with_helpers(*reduced(x, range(len(x.sizes)))) if is_reduced else work
 
 
-def scan(call: Call) -> Work:
-    """CUB scans a vector, a block each row, and one thread each column from top to bottom."""
-    x, (axis, *_) = call.tensor(0), call.numbers(1) or [-1]
-    work = one_pass("pointwise", [x], call.results[0] if call.results else x.resized(x.sizes))
-    length, *inner = x.sizes[axis % len(x.sizes) :] if x.sizes else (1,)
-    if length == x.elements or not x.elements:
-        return work.run_as(launch("copy", x.elements, work.traffic_bytes))
-    if not inner:
-        rows = x.elements // length
-        return work.run_as(launch("indexing: roll", x.elements, work.traffic_bytes, blocks=rows))
-    walk = launch("reduction: merge", length, 0, blocks=1)
-    return work.run_as(launch("indexing: flip", x.elements, work.traffic_bytes), walk)
-
-
 _LOSSES = "mse_loss smooth_l1_loss huber_loss binary_cross_entropy"
 FORMULAS: dict[str, Callable[[Call], Work]] = {
     **dict.fromkeys(_KINDS, reduction),
@@ -156,5 +154,4 @@ FORMULAS: dict[str, Callable[[Call], Work]] = {
     **dict.fromkeys(aten("nll_loss_forward nll_loss2d_forward"), nll_loss),
     **dict.fromkeys(aten("nll_loss_backward nll_loss2d_backward"), nll_loss),
     **{name + end: pointwise_loss for name in aten(_LOSSES) for end in ("", "_backward")},
-    **dict.fromkeys(aten("cumsum cumprod", in_place=True), scan),
 }

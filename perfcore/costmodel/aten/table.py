@@ -10,7 +10,10 @@ from perfcore.costmodel.aten import (
     optimizers,
     pooling,
     products,
+    recurrent,
     reductions,
+    reindexing,
+    sampling,
     sorting,
 )
 from perfcore.costmodel.aten.call import Call, Work, aten, no_formula
@@ -22,7 +25,10 @@ _FORMULAS: dict[str, Callable[[Call], Work]] = {
     "aten::_grouped_mm": products.grouped_matmul,
     "aten::_embedding_bag": copies.bags,
     "aten::_embedding_bag_forward_only": copies.bags,
-    "aten::_embedding_bag_backward": copies.bags_backward,
+    **dict.fromkeys(
+        aten("_embedding_bag_backward _embedding_bag_dense_backward"), copies.bags_backward
+    ),
+    **dict.fromkeys((recurrent.FORWARD, recurrent.BACKWARD), recurrent.network),
     **dict.fromkeys(products.VECTOR_PRODUCTS, products.vector_product),
     **dict.fromkeys(products.ATTENTIONS, products.attention),
     **dict.fromkeys(convolutions.FORWARD, convolutions.forward),
@@ -34,9 +40,10 @@ _FORMULAS: dict[str, Callable[[Call], Work]] = {
     **norms.FORMULAS,
     **reductions.FORMULAS,
     **pooling.FORMULAS,
+    **sampling.FORMULAS,
     **sorting.FORMULAS,
+    **reindexing.FORMULAS,
     **dict.fromkeys(aten("_fft_r2c _fft_c2r _fft_c2c"), elementwise.fourier),
-    **dict.fromkeys(copies.REINDEXED, copies.reindexed),
     **dict.fromkeys(copies.SHIFTS, copies.shift),
     **dict.fromkeys(copies.FILLS, copies.fill),
     **dict.fromkeys(copies.FACTORIES, copies.factory),

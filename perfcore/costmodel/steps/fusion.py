@@ -16,9 +16,10 @@ from perfcore.costmodel.steps.operations import Allocation, Operation, Recording
 
 _EXTERNAL = (
     *("sort", "topk", "_fused_", "_foreach_", "_local_scalar_dense"),
-    *("_fft_", "_embedding_bag", "histc", "bincount", "nonzero"),
+    *("_fft_", "_embedding_bag", "histc", "bincount", "nonzero", "torchvision::"),
     # Atomic adds set their time, and fusing does not shorten those.
     *("scatter_add", "scatter_reduce", "index_add", "grid_sampler_2d_backward"),
+    *("upsample_bilinear2d_backward", "upsample_bicubic2d_backward"),
 )
 _OVERWRITE = ("copy_", "fill_", "zero_", "bernoulli_", "uniform_", "normal_")
 _ACROSS_ROWS = ("batch_norm", "group_norm", "layer_norm_backward")
@@ -68,7 +69,7 @@ def _accumulates(operation: Operation) -> bool:
 def is_fusible(operation: Operation) -> bool:
     external = operation.name.startswith(_EXTERNAL) and "rms_norm" not in operation.name
     work = operation.work
-    external |= operation.from_library or _accumulates(operation)
+    external |= _accumulates(operation)
     return operation.compiled and work is not None and not (external or work.on_tensor_cores)
 
 

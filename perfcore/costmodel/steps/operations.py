@@ -25,8 +25,8 @@ class Operation(NamedTuple):
     # What else Python did since the operation before, and whether it then waits for the GPU.
     views: int = 0
     modules: int = 0
+    hooks: int = 0  # that pack or unpack a saved tensor, as a checkpoint's do
     waits: bool = False
-    from_library: bool = False  # cuDNN launches it, from a loop of its own
 
     @property
     def name(self) -> str:

@@ -21,6 +21,7 @@ _COMPILED = 4.0  # in its place, a launch from Inductor's generated Python
 _LIBRARY = {"convolution": 4.2, "attention": 18.0}  # finding cuDNN's plan, on top
 _VIEW = 0.1
 _MODULE = 0.35
+_HOOK = 3.1
 _AUTOGRAD = 1.3  # for each operator of a backward pass: recording its node, and running it
 _LISTED_TENSOR = 0.07  # in an optimizer's lists
 _TRAINING = 195.0  # once a step: starting the backward pass, and the optimizer's own Python
@@ -69,14 +70,18 @@ def kernels_of(operation: Operation, device: Device) -> tuple[KernelCall, ...]:
     return tuple(work.kernel_calls(operation.name, unit))
 
 
-def _host_launches(operation: Operation) -> float:
-    if operation.from_library:
-        return _FROM_LIBRARY
-    library = _LIBRARY.get(operation.work.family, 0.0) if operation.work else 0.0
+def _launches(kernels: Iterable[KernelCall]) -> int:
+    return sum(each.count for each in kernels)
+
+
+def _host_launches(operation: Operation, kernels: int) -> float:
+    family = operation.work.family if operation.work else ""
+    library = _FROM_LIBRARY * kernels if family == "recurrent" else _LIBRARY.get(family, 0.0)
     if operation.compiled:
         return _COMPILED + library
     listed = sum(len(each) for each in operation.call.arguments if isinstance(each, list))
     around = _VIEW * operation.views + _MODULE * operation.modules + _LISTED_TENSOR * listed
+    around += _HOOK * operation.hooks
     return _OPERATOR + library + around + _AUTOGRAD * (operation.phase == "backward")
 
 
@@ -86,7 +91,7 @@ def timed(operations: Iterable[Operation], card: Card) -> list[Timed]:
     for operation in operations:
         kernels = kernels_of(on_device(operation, card.device), card.device)
         gpu = priced(kernels) if operation.work else None
-        launches = _host_launches(operation)
+        launches = _host_launches(operation, _launches(kernels))
         if operation.phase == "backward" and not is_training:
             launches, is_training = launches + _TRAINING, True
         found.append(Timed(operation, kernels, gpu, launch_s * launches))
@@ -123,7 +128,7 @@ def step_time(operations: Sequence[Timed], *, graphed: bool = False) -> StepTime
     likely, low, high, share = [], [], [], _range_share(operations)
     resting_s: dict[str, float] = defaultdict(float)
     for operation, kernels, priced, python_s in operations:
-        gpu, host_s, gaps_s = priced or _NOTHING, host_share * python_s, len(kernels) * gap_s
+        gpu, host_s, gaps_s = priced or _NOTHING, host_share * python_s, _launches(kernels) * gap_s
         gpu_s = gpu.time_s + gaps_s
         likely.append((host_s, gpu_s, operation.waits))
         low.append(

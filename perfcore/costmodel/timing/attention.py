@@ -43,9 +43,7 @@ def attention_timing(
     if kernel.keys:  # going back, a program owns keys and walks over the queries
         owned, walked = (kernel.keys, seq) if backward else (seq, kernel.keys)
         blocks, length = -(-owned // block), -(-walked // 64) * 64
-    # Flash's extras were not timed, and are taken to cost what cuDNN's do.
-    timed_as = name if backend == "efficient" else f"cudnn_{direction}"
-    more = [card.fit.scores[f"{timed_as} {extra}"] for extra in extras]
+    more = [card.fit.scores[f"{name} {extra}"] for extra in extras]
     rate = constants[f"{dtype}_flops_per_s"] * constants[f"{rated}_share"]
     rate *= prod(extra.math_share for extra in more)
     products_s = (10 if backward else 4) * head_dim * sms / rate
