@@ -9,6 +9,7 @@ import torch
 import triton
 import triton.language as tl
 
+from perfcore.kernels._dependent_launch import dependent_launch, wait_for_inputs
 from perfcore.kernels._launch import launching
 from perfcore.kernels._rows import launch_rows
 
@@ -82,7 +83,9 @@ def _rotate_kernel(
     HALF: tl.constexpr,  # of a head: element i turns with element HALF + i
     BLOCK_H: tl.constexpr,
     BLOCK_D: tl.constexpr,
+    DEPENDENT: tl.constexpr,
 ) -> None:
+    wait_for_inputs(DEPENDENT)
     ALL: tl.constexpr = HEADS + 2 * KV_HEADS
     BLOCKS: tl.constexpr = (ALL + BLOCK_H - 1) // BLOCK_H
     token = (tl.program_id(0) // BLOCKS).to(tl.int64)
@@ -124,6 +127,7 @@ def rotate_and_store(
     turns: torch.Tensor,
     norms: torch.Tensor | None,
     eps: float,
+    dependent: bool = False,
 ) -> torch.Tensor:
     """Rotate queries and keys by their positions, and write keys and values into the cache.
 
@@ -140,6 +144,7 @@ def rotate_and_store(
         _rotate_kernel[(batch * fed * triton.cdiv(width // head_dim, block_h),)](
             *(qkv, q, cache, lengths, turns, norms, eps, batch, fed, capacity),
             *(heads, kv_heads, head_dim // 2, block_h, block_d),
+            **dependent_launch(dependent),
             enable_fp_fusion=True,
         )
         return q

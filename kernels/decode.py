@@ -12,6 +12,7 @@ import torch
 import triton
 import triton.language as tl
 
+from perfcore.kernels._dependent_launch import dependent_launch, wait_for_inputs
 from perfcore.kernels._launch import aligned, hardware, launching
 from perfcore.kernels._online_softmax import absorb
 from perfcore.kernels.splits import MAX_SPLITS, QUERY_BLOCK, decode_splits
@@ -42,7 +43,9 @@ def _decode_kernel(
     BLOCK_M: tl.constexpr,
     BLOCK_N: tl.constexpr,
     BLOCK_D: tl.constexpr,
+    DEPENDENT: tl.constexpr,
 ) -> None:
+    wait_for_inputs(DEPENDENT)
     pair, split = tl.program_id(0).to(tl.int64), tl.program_id(1)
     sequence, kv_head = pair // kv_heads, pair % kv_heads
     members = tl.program_id(2) * BLOCK_M + tl.arange(0, BLOCK_M)
@@ -99,7 +102,9 @@ def _merge_kernel(
     HEAD_DIM: tl.constexpr,
     BLOCK_S: tl.constexpr,
     BLOCK_D: tl.constexpr,
+    DEPENDENT: tl.constexpr,
 ) -> None:
+    wait_for_inputs(DEPENDENT)
     head, dims = tl.program_id(0).to(tl.int64), tl.arange(0, BLOCK_D)
     slots, used = head * splits + tl.arange(0, BLOCK_S), tl.arange(0, BLOCK_S) < splits
     log_sum = tl.load(log_sum_ptr + slots, mask=used, other=-float("inf"))
@@ -146,6 +151,7 @@ def decode_attention(
     lengths: torch.Tensor | None = None,
     *,
     pages: torch.Tensor | None = None,
+    dependent: bool = False,
 ) -> torch.Tensor:
     """Attend q (batch, heads, head_dim) to a cache (batch, kv_heads, context, head_dim).
 
@@ -153,6 +159,8 @@ def decode_attention(
     in a sequence), the cache is a pool (pages, kv_heads, page_size, head_dim), and each row lists
     a sequence's pages in order. Both are read on the GPU, so a CUDA graph sees their changes; a
     length or page that is out of range makes that sequence's result NaN. An empty one gives zeros.
+
+    `dependent` lets the launch overlap the kernels before and after it. It needs Hopper.
     """
     _check_shapes(q, k, v, pages is not None)
     lengths, pages = _indices("lengths", lengths, 1, q), _indices("pages", pages, 2, q)
@@ -166,6 +174,8 @@ def decode_attention(
         if not q.numel():
             return out
         sms, capability = hardware(q)
+        if dependent and capability < (9, 0):
+            raise ValueError("decode_attention needs compute capability 9.0 for a dependent launch")
         splits, group = decode_splits(batch, heads, kv_heads, capacity, sms), heads // kv_heads
         parts, log_sum = out, None
         if splits > 1:
@@ -182,11 +192,14 @@ def decode_attention(
             BLOCK_M=QUERY_BLOCK,
             BLOCK_N=min(block_bytes // (block_d * q.element_size()), 128),
             BLOCK_D=block_d,
+            **dependent_launch(dependent),
             num_stages=3 if pages is None else 5,  # looking up a page takes two more stages
             enable_fp_fusion=True,
         )
         if splits > 1:
             _merge_kernel[(batch * heads,)](
-                parts, log_sum, out, splits, head_dim, MAX_SPLITS, block_d, enable_fp_fusion=True
+                *(parts, log_sum, out, splits, head_dim, MAX_SPLITS, block_d),
+                **dependent_launch(dependent),
+                enable_fp_fusion=True,
             )
         return out

@@ -121,6 +121,14 @@ def decoder_layers():
         yield f"rotate {head_dim}", partial(rotate_and_store, x, cache, lengths, turns, norms, 1e-5)
 
 
+def matvecs():
+    from perfcore.kernels._matvec import AddNorm, matvec
+
+    for k in (16384, 896, 4096) if ALL else [16384]:
+        x = ones(k)
+        yield f"matvec {k}", partial(matvec, x, ones(8, k), x, AddNorm(x, x, x, 1e-5), gated=True)
+
+
 def topics():
     from perfcore.kernels._running_sum import running_sum
     from perfcore.kernels._sigmoids import sigmoids
@@ -131,6 +139,8 @@ def topics():
 
 
 cases = [*matmuls(), *plans(), *attentions(), *decodes()]
+if CAPABILITY == (9, 0):
+    cases += matvecs()
 if not HOPPER_SAMPLE:
     cases += [*others(), *decoder_layers(), *topics()]
 for case, call in cases:

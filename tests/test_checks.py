@@ -195,12 +195,13 @@ def test_fewer_layers_are_labelled(pretend):
 
 def test_the_inference_page_checks_both_phases_in_both_modes(pretend):
     card = pretend()
-    app = check(visit("inference", model="sliders"))
+    app = check(visit("inference", model="sliders", batch=1))
     table = app.dataframe[0].value
     assert list(zip(table["phase"], table["variant"], strict=True)) == [
         (phase, variant) for phase in ("prefill", "decode") for variant in ("graph", "eager")
-    ]
-    assert units.duration(table["predicted (ms)"][2] / 1e3) == figures(app)["TPOT"]
+    ] + [("decode", "cublas")]
+    assert units.duration(table["predicted (ms)"][4] / 1e3) == figures(app)["TPOT"]
+    assert table["predicted (ms)"][2] < table["predicted (ms)"][4]
     assert "% of the datasheet's" in text(app)
     assert not card.source.measurements("generate")  # a viewer's own model is not stored
 

@@ -42,10 +42,9 @@ def figures(screen):
 @pytest.mark.parametrize(("model", "batch"), [("llama-3.1-8b", 1), ("qwen3-0.6b", 8)])
 def test_ttft_and_tpot(screen, command, model, batch):
     row = as_set(screen.visit("inference", source=H100, model=model, batch=batch), CHANGES)
-    answer = command(
-        "predict", "generate", f"model={model}", f"batch={batch}", "phase=prefill,decode"
-    )
-    times_s = [each["predicted_s"] for each in answer["rows"] if each["variant"] == "graph"]
+    load = (f"model={model}", f"batch={batch}", "phase=prefill,decode")
+    answer = command("predict", "generate", *load, "--variants", "cublas")
+    times_s = [each["predicted_s"] for each in answer["rows"]]
     assert [row["ttft_s"], row["tpot_s"]] == approx(times_s, rel=1e-9)
 
 

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from perfcore import units
@@ -40,10 +40,16 @@ def _fewest_layers(model: Model) -> int:
 
 
 def plan_point(experiment: Experiment, given: Params, device: Device, predict: Predict) -> Point:
-    """The point with as many layers as can be run. Raises, with the reason, if that is none."""
+    """The point with as many layers as can be run. Raises, with the reason, if that is none.
+
+    `given` may also name `variants`.
+    """
+    given = dict(given)
+    variants = experiment.choose_variants(given.pop("variants", None))
 
     def point(layers: int) -> Point:
-        return replace(experiment.point(device, **given | {"layers": layers}), load="sustained")
+        params = experiment.resolve(given | {"layers": layers}, device)
+        return Point(experiment.name, params, variants, "sustained")
 
     def excess(layers: int) -> str:
         return next(filter(None, map(_excess, predict([point(layers)]))), "")

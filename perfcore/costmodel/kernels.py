@@ -71,7 +71,15 @@ class DecodeAttention(NamedTuple):
     splits: int = 0  # 0 where the library's rule is not known
 
 
-Kernel = Gemm | ImplicitGemm | Elementwise | FusedAttention | DecodeAttention
+class Matvec(NamedTuple):
+    """Our kernel for one token's linear layer."""
+
+    n: int  # the matrix's rows
+    k: int
+    gated: bool
+
+
+Kernel = Gemm | Matvec | ImplicitGemm | Elementwise | FusedAttention | DecodeAttention
 
 
 @dataclass(frozen=True)

@@ -12,12 +12,14 @@ from perfcore.costmodel.kernels import (
     Gemm,
     ImplicitGemm,
     KernelCall,
+    Matvec,
     Timing,
 )
 from perfcore.costmodel.timing.attention import attention_timing, decode_timing
 from perfcore.costmodel.timing.convolution import convolution_timing
 from perfcore.costmodel.timing.elementwise import elementwise_timing
 from perfcore.costmodel.timing.gemm import gemm_timing
+from perfcore.costmodel.timing.matvec import matvec_timing
 
 # What a model's code takes in Python for each kernel, over one bare operator's launch. It is the
 # KV cache experiment's decoder's, and varies by half with the host.
@@ -88,6 +90,8 @@ def kernel_timing(call: KernelCall, card: Card, effects: Effects = Effects.MISAL
         return gemm_timing(kernel, card, effects)
     if isinstance(kernel, Elementwise):
         timing = elementwise_timing(kernel, traffic_bytes, card, effects)
+    elif isinstance(kernel, Matvec):
+        timing = matvec_timing(traffic_bytes, card)
     elif isinstance(kernel, ImplicitGemm):
         timing = convolution_timing(kernel, call.unit, traffic_bytes, card, effects)
     elif isinstance(kernel, FusedAttention):

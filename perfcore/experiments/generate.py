@@ -14,7 +14,10 @@ from perfcore.experiments.whole_model import (
     validate_model,
 )
 from perfcore.findings import Finding
+from perfcore.hardware.device import Device
 from perfcore.llm.configs.fields import MAX_CONTEXT
+from perfcore.llm.configs.loaded import LoadedModel
+from perfcore.llm.inference import one_token
 from perfcore.llm.inference.forward import ForwardPass, decode, prefill
 from perfcore.llm.inference.memory import pass_cost
 from perfcore.llm.inference.precision import WEIGHT_FORMATS, Precision
@@ -22,6 +25,7 @@ from perfcore.llm.inference.steps import Kernels
 from perfcore.results.types import Params
 
 FAMILIES = ("llama", "mistral", "phi3", "qwen2", "qwen3")
+CUBLAS = "cublas"
 _PHASES = {"decode": decode, "prefill": prefill}
 _WIDEST = 32768  # that the norm's kernel takes
 _LARGEST_HEAD = 256
@@ -37,8 +41,21 @@ def kernels_of(case: Case) -> Kernels:
     return Kernels(running_model(case.params), precision, case.device.sm_count, "triton")
 
 
+def suits_matvecs(loaded: LoadedModel, load: Params, device: Device) -> bool:
+    """Whether our matrix-vector kernel takes this model, load and card."""
+    alone = (load["phase"], load["batch"], load["weights"]) == ("decode", 1, "bf16")
+    runs = alone and loaded.family in FAMILIES and device.capability == (9, 0)
+    return runs and loaded.model is not None and one_token.takes(loaded.model)
+
+
+def runs_matvecs(case: Case) -> bool:
+    params, variant, device = case
+    return variant != CUBLAS and suits_matvecs(loaded_model(params["model"]), params, device)
+
+
 def _cost(case: Case) -> Cost:
-    return pass_cost(kernels_of(case), forward_of(case.params))
+    cost = pass_cost(kernels_of(case), forward_of(case.params))
+    return one_token.fused(cost) if runs_matvecs(case) else cost
 
 
 def _unsupported(case: Case) -> str | None:
@@ -96,6 +113,12 @@ GENERATE = Experiment(
             timing="eager",
             setup_s=1,
             python_ratio=_PYTHON_RATIO,
+        ),
+        Variant(
+            CUBLAS,
+            "From a CUDA graph, with cuBLAS's GEMMs and no overlap even at batch 1",
+            setup_s=4,
+            default=False,
         ),
     ),
     cost=_cost,

@@ -1,6 +1,7 @@
 """A pre-norm transformer decoder with a static KV cache, on PyTorch's operators or on our kernels.
 
-The cache is (layers, 2, batch, kv_heads, capacity, head_dim). Unquantized GEMMs are cuBLAS's.
+The cache is (layers, 2, batch, kv_heads, capacity, head_dim). Unquantized GEMMs are cuBLAS's,
+except in `OneTokenDecoder`.
 """
 
 from collections.abc import Iterator
@@ -12,6 +13,7 @@ import torch.nn.functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from perfcore.kernels._decoder_layer import add_rmsnorm, rotate_and_store, swiglu
+from perfcore.kernels._matvec import AddNorm, matvec
 from perfcore.kernels.attention import attention
 from perfcore.kernels.decode import decode_attention
 from perfcore.kernels.linear import linear
@@ -214,6 +216,34 @@ class FusedDecoder(Decoder):
             return decode_attention(q[:, :, 0], cache[0], cache[1], self.lengths).view(batch, 1, -1)
         keys, values = cache[:, :, :, :query_len]
         return attention(q, keys, values, causal=True).transpose(1, 2).reshape(batch, query_len, -1)
+
+
+@dataclass(frozen=True)
+class OneTokenDecoder(FusedDecoder):
+    """For the next token of one sequence, with unquantized weights, on Hopper.
+
+    The residual sums, the norms and SwiGLU happen inside a layer's four matrix-vector kernels.
+    Every kernel starts before the last has ended, so that DRAM idles less between them.
+    """
+
+    def logits(self, tokens: Tensor, cache: Tensor | None = None) -> Tensor:
+        assert tokens.shape == (1, 1) and cache is not None and self.weights.turns is not None
+        weights, lengths, turns = self.weights, self.lengths, self.weights.turns
+        stream, x = self._embed(tokens), None
+        spare = torch.empty_like(stream)  # the residual stream goes back and forth between the two
+        for layer, kept in zip(weights.layers, cache, strict=True):
+            x = _matvec(stream, layer.qkv, AddNorm(x, spare, layer.attention_norm, _EPS))
+            x = rotate_and_store(x[None], kept, lengths, turns, layer.qk_norms, _EPS, True)
+            x = decode_attention(x[:, :, 0], kept[0], kept[1], lengths, dependent=True)
+            x = _matvec(x, layer.output)
+            x = _matvec(spare, layer.up, AddNorm(x, stream, layer.mlp_norm, _EPS), gated=True)
+            x = _matvec(x, layer.down)
+        return _matvec(stream, weights.head, AddNorm(x, spare, weights.final_norm, _EPS))
+
+
+def _matvec(x: Tensor, layer: Linear, norm: AddNorm | None = None, gated: bool = False) -> Tensor:
+    assert isinstance(layer.weight, Tensor)
+    return matvec(x, layer.weight, layer.bias, norm, gated=gated)
 
 
 def rotary_turns(capacity: int, head_dim: int, theta: float = 10_000.0) -> Tensor:

@@ -13,6 +13,7 @@ from perfcore.workloads.base import Call, Comparison, Tensors, Workload, WrongRe
 from perfcore.workloads.decoder import (
     Decoder,
     FusedDecoder,
+    OneTokenDecoder,
     ReferenceDecoder,
     random_weights,
 )
@@ -26,6 +27,7 @@ class _Pass(Workload):
     """A decode step reads a cache of random values, which takes as long as a prefilled one."""
 
     tolerance_factor = 5.0
+    _fused_decoder = FusedDecoder
 
     def __init__(self, case: Case, kernels: Kernels, forward: ForwardPass) -> None:
         super().__init__(case)
@@ -41,7 +43,9 @@ class _Pass(Workload):
         )
         weights = random_weights(model, self._kernels.precision, self.device, context * self._fused)
         lengths = torch.full((batch,), context, device=self.device)
-        self._decoders[tokens] = FusedDecoder(weights, lengths) if self._fused else Decoder(weights)
+        self._decoders[tokens] = (
+            self._fused_decoder(weights, lengths) if self._fused else Decoder(weights)
+        )
         cache = weights.new_cache(batch, context * self._cached).normal_()
         return tokens, cache, *weights.matrices()
 
@@ -67,6 +71,8 @@ class Generate(_Pass):
     def __init__(self, case: Case) -> None:
         super().__init__(case, generate.kernels_of(case), generate.forward_of(case.params))
         refuse_what_cannot_fit(generate.GENERATE, case)
+        if generate.runs_matvecs(case):
+            self._fused_decoder = OneTokenDecoder
 
 
 @lru_cache(maxsize=64)

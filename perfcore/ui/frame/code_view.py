@@ -36,7 +36,7 @@ _LISTING = f"max-height:{_HEIGHT}px;overflow:auto;font-size:0.78rem;line-height:
 
 
 def _name(row: Row) -> str:
-    """A decoder's variants run the same code, and its phases do not."""
+    """A decoder's code is shown by phase, as its first variant runs it."""
     return str(row.case.params["phase"] if row.experiment.name == "generate" else row.variant)
 
 

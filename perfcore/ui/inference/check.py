@@ -5,7 +5,7 @@ from functools import partial
 
 from perfcore import units
 from perfcore.analysis.checks import Check
-from perfcore.experiments.generate import GENERATE
+from perfcore.experiments.generate import CUBLAS, GENERATE, suits_matvecs
 from perfcore.llm.inference.static_batch import StaticBatch
 from perfcore.ui import model_check
 from perfcore.ui.frame.layout import Metric
@@ -30,6 +30,11 @@ def _metrics(plan: Plan, found: Sequence[Check]) -> list[Metric]:
         eager = f"in eager mode {units.duration(named[phase, 'eager'].row.time_s)}"
         graph = named[phase, "graph"].time_s
         times.append(model_check.figure_metric(label, graph, units.duration, eager))
+    if library := named.get(("decode", CUBLAS)):
+        usual = "the kernels that this page assumes"
+        times.append(
+            model_check.figure_metric("TPOT with cuBLAS", library.time_s, units.duration, usual)
+        )
     return [*times, _bandwidth(plan, named["decode", "graph"])]
 
 
@@ -47,4 +52,10 @@ def show(plan: Plan, served: StaticBatch) -> None:
     elif deployment.cache != "bf16":
         refusal = f"An {deployment.cache} cache is predicted only: choose bf16 to check."
     settings = [load | {"phase": phase} for phase in _PHASES]
+    if plan.loaded and suits_matvecs(plan.loaded, settings[-1], plan.card.device):
+        settings[-1]["variants"] = (*GENERATE.choose_variants(), CUBLAS)
+        what += (
+            " At batch 1 it decodes with fused, overlapping kernels, which are faster than those"
+            " above, so that step is also timed with cuBLAS's."
+        )
     model_check.show(plan, GENERATE, settings, what, partial(_metrics, plan), refusal)
