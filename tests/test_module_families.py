@@ -168,6 +168,30 @@ def test_a_recurrent_layer_multiplies_by_each_weight_at_each_step(network, hidde
     assert units == {"fp16"}  # as autocast runs it, whatever its own dtype
 
 
+def test_a_compiled_kernel_pays_for_its_slowest_function_and_for_a_second_pass():
+    def compiled(module):
+        setup = Setup(changes=("compile",))
+        return row_of(lambda: (module(), torch.randn(32, 64, 128, 128)), setup).operations[-1]
+
+    relu, gelu = compiled(nn.ReLU), compiled(lambda: nn.Sequential(nn.GELU(), nn.ReLU()))
+    assert gelu.gpu.compute_s > relu.gpu.memory_s > 0
+    norm = compiled(lambda: nn.GroupNorm(8, 64))
+    assert len(norm.kernels) == 3 and norm.host_s == pytest.approx(3 * relu.host_s)
+
+
+def test_a_checkpoint_calls_a_hook_to_drop_to_remake_and_to_read_each_saved_tensor():
+    def hooks(*changes):
+        def build():
+            blocks = [nn.Sequential(nn.Linear(8, 8), nn.Tanh()) for _ in range(2)]
+            return nn.Sequential(*blocks), torch.randn(4, 8, requires_grad=True)
+
+        row = row_of(build, Setup(train=True, changes=changes))
+        return sum(each.hooks for each in row.recording.operations)
+
+    assert hooks() == 0
+    assert hooks("checkpointing") == 2 * 3 * 3  # a block saves its input, its weight and its result
+
+
 def test_a_hosts_scalar_is_no_operand():
     by_tensor = only(lambda x: x / torch.tensor(8.0).sqrt(), 4096, 4096)
     assert by_tensor.kernels == only(lambda x: x / 8, 4096, 4096).kernels

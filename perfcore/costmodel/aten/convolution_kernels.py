@@ -112,7 +112,8 @@ class Convolution:
             if direction == "weight gradient":
                 gemm = Gemm(filters, channels, batch * pixels, self.dtype, "tn")
         elif direction != "weight gradient":
-            gemm = Gemm(filters, pixels, channels, self.dtype, "nn", batch)
+            layout = "nn" if direction == "forward" else "tn"  # going back, of transposed filters
+            gemm = Gemm(filters, pixels, channels, self.dtype, layout, batch)
         else:
             gemm, parts = (
                 Gemm(filters, channels, pixels, self.dtype, "nt", batch),

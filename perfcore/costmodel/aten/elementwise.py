@@ -49,6 +49,10 @@ _KINDS = {
     }.items()
     for name in aten(names, in_place=True)
 }
+# Those that set the pace of a compiled kernel, however few bytes it moves. The dearest is first.
+DEAR = dict.fromkeys(("sin", "cos"), "compiled sincos")
+DEAR |= {name: _KINDS[f"aten::{name}"] for name in ("mish", "softplus", "gelu_backward")}
+DEAR |= dict.fromkeys(("gelu", "erf", "tanh"), "compiled gelu")
 ALSO_PER_ELEMENT = re.compile(
     r"aten::(?!linalg|_?ctc)\w*(_pool|_loss|_norm|softmax|upsample|_pad|glu|logsumexp"
     r"|scatter|index_add|index_put|prelu|grid_sampler|cross_entropy|embedding_bag"
@@ -192,20 +196,15 @@ def fourier(call: Call) -> Work:
     return work.run_as(*[each] * passes, *[launch("copy", elements, moved_bytes)] * more)
 
 
-def fused(
-    name: str, inputs: Sequence[Tensor], outputs: Sequence[Tensor], *, reduces: bool = False
-) -> KernelCall:
-    """One of Inductor's kernels. Its loads are wide whatever the dtypes and broadcasts."""
-    elements = max(tensor.elements for tensor in (*inputs, *outputs))
-    kernel = Elementwise("compiled rmsnorm" if reduces else "copy", elements)
-    return KernelCall(name, elements, stored_bytes(inputs) + stored_bytes(outputs), kernel=kernel)
-
-
 def compiled(call: Call) -> Work:
-    """Inductor passes a kernel its inputs and outputs alike."""
-    tensors = call.inputs() or list(call.results or [call.tensor(0)])
-    kernel = fused("", tensors, call.results or (), reduces="_poi_" not in call.name)
-    assumed = "each argument is moved once"
-    return Work("compiled", kernel.flops, round(kernel.traffic_bytes), assumed=assumed).run_as(
-        kernel
-    )
+    """One of Inductor's kernels, which is passed its inputs and outputs alike.
+
+    Its loads are wide whatever the dtypes and broadcasts. Its name lists the operators in it.
+    """
+    tensors, outputs = call.inputs() or list(call.results or [call.tensor(0)]), call.results or ()
+    elements = max(tensor.elements for tensor in (*tensors, *outputs))
+    moved_bytes = stored_bytes(tensors) + stored_bytes(outputs)
+    plain = "copy" if "_poi_" in call.name else "compiled rmsnorm"
+    kind = next((kind for name, kind in DEAR.items() if f"_{name}_" in f"{call.name}_"), plain)
+    work = Work("compiled", elements, moved_bytes, assumed="each argument is moved once")
+    return replace(work, kernel=Elementwise(kind, elements))

@@ -17,7 +17,6 @@ from perfcore.costmodel.aten import (
     sorting,
 )
 from perfcore.costmodel.aten.call import Call, Work, aten, no_formula
-from perfcore.costmodel.aten.elementwise import fused as fused
 
 _INDUCTOR_KERNELS = ("triton_poi_", "triton_per_", "triton_red_")
 _FORMULAS: dict[str, Callable[[Call], Work]] = {

@@ -9,10 +9,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from perfcore.costmodel.aten.call import Call, Storage, Tensor
+from perfcore.costmodel.aten.call import Call, Storage, Tensor, Work, launch
 from perfcore.costmodel.aten.copies import INDEX_PUTS
+from perfcore.costmodel.aten.elementwise import DEAR, compiled
 from perfcore.costmodel.steps import changes
-from perfcore.costmodel.steps.operations import Allocation, Operation, Recording, known_work
+from perfcore.costmodel.steps.operations import Allocation, Operation, Recording
 
 _EXTERNAL = (
     *("sort", "topk", "_fused_", "_foreach_", "_local_scalar_dense"),
@@ -56,6 +57,7 @@ class _Node:
     reads: _Reads
     writes: list[_Value] = field(default_factory=list)
     again_bytes: int = 0  # read a second time
+    dear: set[str] = field(default_factory=set)  # the slow functions that it computes
 
 
 def _identity(tensor: Tensor) -> int:
@@ -121,7 +123,8 @@ def _inline(nodes: Iterable[_Node]) -> None:
             reads |= {each: max(size, reads.get(each, 0)) for each, size in inlined.items()}
         if "embedding" in node.operation.name and node.writes:  # only the rows looked up
             reads = {value: min(size, node.writes[0].size_bytes) for value, size in reads.items()}
-        inlined_nodes = (v.maker for v in node.reads if v.maker and not v.stored)
+        inlined_nodes = [v.maker for v in node.reads if v.maker and not v.stored]
+        node.dear = (DEAR.keys() & {node.operation.name}).union(*(n.dear for n in inlined_nodes))
         node.again_bytes = max(
             (
                 each.again_bytes
@@ -167,6 +170,7 @@ def _kernels(nodes: Iterable[_Node]) -> list[_Node]:
             kernels.append(kernel := _Node(node.operation, node.position, True, {}))
         kernel.reads |= {v: size for v, size in node.reads.items() if v not in kernel.writes}
         kernel.writes += writes
+        kernel.dear |= node.dear
         kernel.again_bytes = max(kernel.again_bytes, node.again_bytes)
         if node.operation.name == "sum" and len(kernel.writes) > len(writes):
             summed = node.operation.call.tensor(0)  # across rows, as a bias's gradient is
@@ -191,12 +195,17 @@ def _as_operation(kernel: _Node) -> Operation:
         return changes.padded(kernel.operation) if kernel.operation.compiled else kernel.operation
     tensors = [_flat(value.tensor, size) for value, size in kernel.reads.items()]
     tensors += [_flat(value.tensor, value.size_bytes) for value in kernel.writes]
-    tensors += [Tensor((kernel.again_bytes // 4,), "fp32")] if kernel.again_bytes else []
     apart = [
         replace(tensor, storage=None) if tensor.dtype != "unknown" else tensor for tensor in tensors
     ]
-    call = Call("triton_red_fused" if kernel.again_bytes else "triton_poi_fused", (*apart,))
-    return kernel.operation._replace(call=call, work=known_work(call))
+    call = Call("_".join(["triton_poi_fused", *sorted(kernel.dear)]), (*apart,))
+    work = compiled(call)
+    if kernel.again_bytes:  # the sums are a kernel of their own, and another merges its parts
+        sums = compiled(Call("triton_red_fused", (Tensor((kernel.again_bytes // 2,), "bf16"),)))
+        both = Work("compiled", work.flops + sums.flops, work.traffic_bytes + sums.traffic_bytes)
+        passes = [each.kernel_calls(call.name, "fp32")[0] for each in (work, sums)]
+        work = both.run_as(*passes, launch("reduction: small", 1, 0))
+    return kernel.operation._replace(call=call, work=work)
 
 
 def _allocations(recording: Recording, kernels: list[_Node]) -> dict[int, Allocation]:

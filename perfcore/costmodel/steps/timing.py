@@ -78,7 +78,7 @@ def _host_launches(operation: Operation, kernels: int) -> float:
     family = operation.work.family if operation.work else ""
     library = _FROM_LIBRARY * kernels if family == "recurrent" else _LIBRARY.get(family, 0.0)
     if operation.compiled:
-        return _COMPILED + library
+        return _COMPILED * (kernels if family == "compiled" else 1) + library
     listed = sum(len(each) for each in operation.call.arguments if isinstance(each, list))
     around = _VIEW * operation.views + _MODULE * operation.modules + _LISTED_TENSOR * listed
     around += _HOOK * operation.hooks
