@@ -4,6 +4,9 @@
 owns a block of queries and streams keys and values past it. It keeps each row's running maximum
 and running sum, and rescales what it has accumulated whenever the maximum grows: online softmax.
 For the backward pass it saves one number a row, the logarithm of the softmax's denominator.
+
+The Triton kernel here is the plain form, and runs on every card. On Hopper the default is the
+warp-specialized form, in _attention_forward.cu.
 """
 
 from collections.abc import Sequence
@@ -15,6 +18,7 @@ import triton
 import triton.language as tl
 from torch.autograd.function import once_differentiable
 
+from perfcore.kernels import _attention_hopper
 from perfcore.kernels._attention_backward import gradients
 from perfcore.kernels._attention_blocks import (
     Plan,
@@ -73,6 +77,8 @@ def _attention_kernel(
 def _forward(
     q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, plan: Plan, log_sum: torch.Tensor | None
 ) -> torch.Tensor:
+    if plan.specialized:
+        return _attention_hopper.forward(q, k, v, plan.causal, log_sum)
     out, blocks = q.new_empty(q.shape), plan.blocks(q)[0]
     if q.numel():
         plan.launch(
@@ -100,7 +106,10 @@ class _Attention(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, d_out: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-        return *gradients(ctx.plan, aligned(d_out), *ctx.saved_tensors), None
+        tensors = (aligned(d_out), *ctx.saved_tensors)
+        if ctx.plan.specialized:
+            return *_attention_hopper.gradients(ctx.plan.causal, *tensors), None
+        return *gradients(ctx.plan, *tensors), None
 
 
 def _check_shapes(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> None:
@@ -137,12 +146,16 @@ def attention(
     *,
     lengths: Sequence[int] | None = None,
     tma: bool = True,
+    specialized: bool | None = None,
 ) -> torch.Tensor:
     """Self-attention over (batch, heads, seq, head_dim), under autograd.
 
     k and v may have fewer heads (grouped queries). With `lengths`, seq holds that many sequences
     packed end to end, and each attends only to itself. `tma=False` takes the path of cards
     without TMA. Strided inputs are copied first. Scores, Q·Kᵀ / √d, must stay below 10⁷.
+
+    Hopper's warp-specialized kernels run wherever TMA does. `specialized=False` takes the Triton
+    kernels instead, and `specialized=True` raises a ValueError if those would run.
     """
     _check_shapes(q, k, v)
     packed = None if lengths is None else _checked_lengths(lengths, q.shape[2])
@@ -150,7 +163,16 @@ def attention(
         # TMA needs rows of whole 16 bytes. It zeroes what lies past a head, but would read on from
         # one packed sequence into the next.
         addressable = q.element_size() == 2 and q.shape[3] % 8 == 0 and packed is None
-        plan = Plan(bool(causal), packed, tma and addressable and hardware(q)[1][0] == 9)
+        tma = tma and addressable and hardware(q)[1][0] == 9
+        possible = tma and not triton.knobs.runtime.interpret
+        if specialized and not possible:
+            raise ValueError(
+                "attention's specialized kernels need a Hopper GPU with TMA, fp16 or bf16, a "
+                "head_dim that is a multiple of 8, and no lengths"
+            )
+        plan = Plan(
+            bool(causal), packed, tma, possible and specialized is not False and q.numel() > 0
+        )
         q, k, v = aligned(q), aligned(k), aligned(v)
         if torch.is_grad_enabled() and any(t.requires_grad for t in (q, k, v)):
             out: torch.Tensor = _Attention.apply(q, k, v, plan)  # type: ignore[no-untyped-call]

@@ -5,11 +5,15 @@ import torch
 import torch.nn.functional as F
 from kernel_helpers import BF16, ON_GPU, TOLERANCE, assert_near, dtypes, error, halves, quiet, randn
 
-from perfcore.kernels import _attention_blocks
+from perfcore.kernels import _attention_blocks, _attention_hopper, attention_plans
 from perfcore.kernels.attention import attention
 
 pytestmark = quiet
 masks = pytest.mark.parametrize("causal", [False, True])
+on_hopper = pytest.mark.skipif(
+    not torch.cuda.is_available() or torch.cuda.get_device_capability() != (9, 0),
+    reason="the specialized kernels need a Hopper GPU",
+)
 paths = pytest.mark.parametrize("tma", [True, False])
 
 
@@ -32,10 +36,10 @@ def passes(function, tensors):
     return out.detach(), *torch.autograd.grad(out, leaves, tensors[3])
 
 
-def assert_within_twice_pytorchs_error(tensors, causal, tma=True):
+def assert_within_twice_pytorchs_error(tensors, causal, tma=True, specialized=False):
     reference = partial(library, causal=causal)
     exact = passes(reference, [tensor.double() for tensor in tensors])
-    ours = passes(partial(attention, causal=causal, tma=tma), tensors)
+    ours = passes(partial(attention, causal=causal, tma=tma, specialized=specialized), tensors)
     for name, own, theirs, expected in zip(
         ("O", "dQ", "dK", "dV"), ours, passes(reference, tensors), exact, strict=True
     ):
@@ -101,6 +105,61 @@ def test_long_sequences(shape, tma, causal):
     assert_within_twice_pytorchs_error(operands(*shape, torch.bfloat16, spread=1), causal, tma)
 
 
+@pytest.mark.gpu
+@on_hopper
+@masks
+@pytest.mark.parametrize(
+    ("shape", "dtype"),
+    [
+        ((1, 1, 63, 8), torch.float16),
+        ((7, 1, 193, 64), torch.float16),
+        ((5, 5, 1025, 40), torch.bfloat16),
+        ((3, 1, 81, 72), torch.float16),
+        ((12, 2, 1409, 128), torch.bfloat16),
+        ((2, 1, 321, 136), torch.float16),
+        ((12, 3, 1000, 256), torch.bfloat16),
+    ],
+    ids=str,
+)
+def test_specialized_kernels_on_ragged_shapes(shape, dtype, causal):
+    assert_within_twice_pytorchs_error(operands(*shape, dtype), causal, specialized=True)
+
+
+@pytest.mark.gpu
+@on_hopper
+@masks
+@pytest.mark.parametrize("head_dim", [64, 128, 256])
+@pytest.mark.parametrize("share", [1, 2, 6])
+def test_every_order_of_the_sums_is_right_and_repeats(share, head_dim, causal, monkeypatch):
+    monkeypatch.setattr(_attention_hopper, "shared_heads", lambda *sizes: share)
+    monkeypatch.setattr(_attention_hopper, "_BAND_TOKENS", 3 * 900)
+    monkeypatch.setattr(_attention_hopper, "_BAND_BYTES", 3 * 4 * 900 * head_dim)
+    tensors = operands(24, 4, 900, head_dim, torch.bfloat16, spread=1)
+    assert_within_twice_pytorchs_error(tensors, causal, specialized=True)
+    first, *others = (passes(partial(attention, causal=causal), tensors) for _ in range(4))
+    assert all(all(map(torch.equal, first, other)) for other in others)
+
+
+@pytest.mark.gpu
+@on_hopper
+@pytest.mark.parametrize("head_dim", [64, 256])
+def test_specialized_kernels_keep_large_logits_and_nans_to_their_own_head(head_dim):
+    q, k, v, d_out = operands(2, 2, 300, head_dim, torch.bfloat16)
+    exact = passes(library, [t[:, 1:].double() for t in (q.abs(), -8 * k.abs(), v, d_out)])
+    q[:, 0] = k[:, 0] = v[:, 0] = torch.nan  # and in the other head every score is far below 0
+    out, dq, _, dv = passes(attention, (q.abs(), -8 * k.abs(), v, d_out))
+    assert_near(out[:, 1:], exact[0])
+    assert_near(dv[:, 1:], exact[3])
+    assert dq[:, 1:].isfinite().all()
+
+
+def test_heads_share_a_block_only_while_every_sm_has_work():
+    def share(heads, group):
+        return attention_plans.shared_heads(heads, group, 4096, 128, True, 132)
+
+    assert [share(8, 8), share(4096, 8), share(4096, 7), share(4096, 1)] == [1, 8, 7, 1]
+
+
 @masks
 @dtypes
 def test_one_token_returns_its_value(dtype, causal):
@@ -159,6 +218,7 @@ def test_no_tokens():
         (lambda: attention(randn(1, 1, 4, 16), *[randn(1, 1, 5, 16)] * 2), "kv_heads, seq"),
         (lambda: attention(*[randn(1, 1, 4, 512)] * 3), "head_dim ≤ 256"),
         (lambda: attention(*[randn(1, 1, 4, 16).double()] * 3), "got torch.float64"),
+        (lambda: attention(*[randn(1, 1, 4, 16)] * 3, specialized=True), "fp16 or bf16"),
         (lambda: attention(*[randn(1, 1, 4, 16)] * 3, lengths=[1, 2]), "add up to 3"),
         (lambda: attention(*[randn(1, 1, 4, 16)] * 3, lengths=[5, -1]), "the least is -1"),
         (lambda: attention(*[randn(1, 1, 4, 16)] * 3, lengths=[1.5, 2.5]), "whole numbers"),

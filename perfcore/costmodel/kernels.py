@@ -49,7 +49,7 @@ class ImplicitGemm(NamedTuple):
 class FusedAttention(NamedTuple):
     """Fused attention, with any helper kernels that its backend runs."""
 
-    backend: str  # flash, cudnn, efficient, triton or triton_pointers
+    backend: str  # flash, cudnn, efficient, cuda, triton or triton_pointers
     backward: bool
     heads: int  # across the batch
     group: int

@@ -8,6 +8,7 @@ from perfcore.costmodel.counts.attention import (
     AttentionShape,
     fused_cost,
     naive_cost,
+    specialized_cost,
     two_pass_backward_cost,
 )
 from perfcore.costmodel.counts.sdpa import backend_cost, backend_for
@@ -39,7 +40,8 @@ def _shape(case: Case) -> AttentionShape:
 
 
 def _two_pass(case: Case) -> bool:
-    return case.variant.startswith("triton") and case.params["direction"] == "backward"
+    is_wide = case.variant == "cuda" and case.params["head_dim"] > 128
+    return (is_wide or case.variant.startswith("triton")) and case.params["direction"] == "backward"
 
 
 def _backend(case: Case) -> str:
@@ -54,6 +56,8 @@ def _cost(case: Case) -> Cost:
     shape, backward = _shape(case), case.params["direction"] == "backward"
     if case.variant == "naive":
         return naive_cost(shape, backward=backward)
+    if case.variant == "cuda":
+        return specialized_cost(shape, case.device.sm_count, backward=backward)
     if _two_pass(case):
         return two_pass_backward_cost(shape, _backend(case))
     if case.variant.startswith("triton"):
@@ -66,6 +70,12 @@ def _unsupported(case: Case) -> str | None:
         return reason
     if case.variant.startswith("triton"):
         return needs_triton(case.device)
+    if case.variant == "cuda":
+        if case.device.capability != (9, 0):
+            return "its warpgroup instructions need a Hopper GPU, such as an H100"
+        if case.params["dtype"] == "fp32" or case.params["head_dim"] % 8:
+            return "it takes fp16 and bf16, with a head_dim that is a multiple of 8"
+        return None
     return None if case.variant in ("naive", "sdpa") else needs_fused_backend(case)
 
 
@@ -104,13 +114,15 @@ def _diagnose(case: Case, limit: str, gap: float | None) -> Finding | None:
     if limit == "compute" and _two_pass(case):
         return case.finding(
             limit,
-            "Both of its kernels recompute the scores, so seven S × S products run where five are "
-            "useful, and the exponentials take turns with them.",
+            "One kernel makes dQ and another dK and dV. Both recompute the scores, so seven S × S "
+            "products run where five are useful.",
         )
     if limit == "compute" and gap is not None and gap > _NEAR_CEILING:
         if _backend(case) in ("flash", "efficient") and case.device.capability >= (9, 0):
             return case.finding(limit, "This backend predates the card's matrix instructions.")
         said = "Softmax's exponentials take turns with the products, which a plain GEMM is spared."
+        if case.variant == "cuda":
+            said = "The products hide only part of softmax's exponentials, which a GEMM is spared."
         return case.finding(limit, said)
     return None
 
@@ -163,11 +175,12 @@ def _formula(case: Case) -> list[str]:
         stored = shape if case.variant == "naive" else replace(shape, dtype="fp32")
         return [*lines, f"scores = B·H·S² elements = {units.size(stored.score_bytes)}"]
     if _two_pass(case):
-        return [
-            *lines,
-            "bytes = 6·Q + 6·K and row sums, as both kernels read Q, K, V and dO",
-            f"FLOPs run = 7/5 of the useful ones = {units.work(_cost(case).executed_flops)}",
-        ]
+        lines.append(f"FLOPs run = 7/5 of the useful ones = {units.work(_cost(case).executed_flops)}")
+    if case.variant == "cuda" and backward:
+        moved = (f"{units.size(call.traffic_bytes)} ({call.name})" for call in _cost(case).kernels)
+        return [*lines, f"bytes = {' + '.join(moved)}"]
+    if _two_pass(case):
+        return [*lines, "bytes = 6·Q + 6·K and row sums, as both kernels read Q, K, V and dO"]
     return [
         *lines,
         "bytes = Q + K + V + O" + (", their gradients and row sums" if backward else ""),
@@ -206,6 +219,7 @@ ATTENTION: Experiment = Experiment(
         Variant("cudnn", "PyTorch's cuDNN backend", compiles=True, setup_s=0.3),
         Variant("sdpa", "PyTorch's own choice", compiles=True, setup_s=0.3, default=False),
         Variant("triton", "Our Triton flash kernel"),
+        Variant("cuda", "Our warp-specialized kernel for Hopper, in CUDA C++"),
         Variant("triton_pointers", "Our kernel as it runs on cards without TMA", default=False),
     ),
     cost=_cost,
@@ -222,7 +236,7 @@ ATTENTION: Experiment = Experiment(
     stops={"seq": doublings(64, 2**17), "kv_heads": head_divisors, "dtype": STORAGE_DTYPES},
     switch=(
         Param("tma", "TMA in our kernel", True, "Off, it loads as on cards before Hopper"),
-        {"triton": "triton_pointers"},
+        dict.fromkeys(("triton", "cuda"), "triton_pointers"),
     ),
     note=_note,
     takeaway=_takeaway,

@@ -1,4 +1,4 @@
-"""Attention: naive, through one of PyTorch's backends, or through our Triton kernel."""
+"""Attention: naive, through one of PyTorch's backends, or through our kernels."""
 
 import math
 import warnings
@@ -89,8 +89,10 @@ class Attention(Workload):
         (q, k, v), causal = inputs[:3], self.params["causal"]
         if self.variant == "naive":
             return _naive(q, k, v, inputs[-1] if causal else None)
+        if self.variant == "cuda":
+            return attention(q, k, v, causal, specialized=True)
         if self.variant.startswith("triton"):
-            return attention(q, k, v, causal, tma=self.variant == "triton")
+            return attention(q, k, v, causal, tma=self.variant == "triton", specialized=False)
         return backend_attention(self.variant, (q, k, v), causal)
 
     def bind(self, inputs: Tensors) -> Call:

@@ -3,9 +3,10 @@
 from dataclasses import dataclass, replace
 
 from perfcore.costmodel.counts.fusion import builtin_softmax, elementwise_call
-from perfcore.costmodel.counts.matmul import gemm_call
+from perfcore.costmodel.counts.matmul import gemm_call, round_up
 from perfcore.costmodel.kernels import Cost, Elementwise, FusedAttention, Gemm, KernelCall
 from perfcore.dtypes import DTYPE_BYTES
+from perfcore.kernels import attention_plans as plans
 
 BACKWARD_RATIO = 2.5  # five S × S products against the forward pass's two
 
@@ -152,3 +153,40 @@ def two_pass_backward_cost(shape: AttentionShape, backend: str) -> Cost:
         )
     )
     return replace(fused_cost(shape, row_values, backward=True), kernels=calls)
+
+
+def specialized_cost(shape: AttentionShape, sm_count: int, *, backward: bool) -> Cost:
+    """Our warp-specialized kernels, with the small ones that run before and after them."""
+    cost = fused_cost(shape, 0, backward=backward, backend="cuda")
+    (main,), query = cost.kernels, shape.query_bytes
+    heads, group = shape.batch * shape.heads, shape.heads // shape.kv_heads
+
+    def copy(name: str, traffic_bytes: int) -> KernelCall:
+        return KernelCall(name, 0, traffic_bytes, kernel=Elementwise("copy", traffic_bytes // 4))
+
+    if not backward:
+        tiles = plans.forward_tiles(heads, group, shape.seq, shape.head_dim)
+        queued = shape.causal and tiles > sm_count
+        return replace(cost, kernels=(copy("zero the queue", 4), main)) if queued else cost
+
+    width = plans.width(shape.head_dim)
+    rows = heads * round_up(shape.seq, plans.BACKWARD_TILES[width][1])
+    share = plans.shared_heads(heads, group, shape.seq, shape.head_dim, shape.causal, sm_count)
+    parts_bytes, read_bytes = 2 * query // share, 2 * query + 2 * shape.key_bytes + 8 * rows
+    calls = [copy("δ of each row", 2 * query + 12 * rows)]
+    if width == 256:
+        sums_bytes = 0
+        for name, count, written_bytes in (("dK and dV", 4, parts_bytes), ("dQ", 3, query)):
+            kernel = shape.kernel("cuda", backward=True, share=count / 7)
+            kernel = kernel._replace(group=1) if name == "dQ" else kernel
+            flops, traffic_bytes = main.flops * count / 5, read_bytes + written_bytes
+            calls.append(KernelCall(name, flops, traffic_bytes, shape.dtype, 1, kernel))
+    else:
+        sums_bytes = 4 * rows * width
+        calls.append(replace(main, traffic_bytes=read_bytes + parts_bytes + sums_bytes))
+        calls.append(copy("round dQ", sums_bytes + query))
+    summed_bytes = 2 * shape.key_bytes * (share < group)
+    if summed_bytes:
+        calls.append(copy("sum dK and dV", parts_bytes + summed_bytes))
+    memory_bytes = query + parts_bytes + 8 * rows + max(sums_bytes, summed_bytes)
+    return replace(cost, kernels=tuple(calls), memory_bytes=memory_bytes)

@@ -91,6 +91,8 @@ class AttentionFit(NamedTuple):
     alone_share: float = 1  # the longest program's time when it has an SM to itself
     dram_overlap: float = 3
     extra_passes: float = 0  # the traffic of its helper kernels, as a share of its own
+    math_share: float = 1  # of the matmul rate, where no constant of the card gives it
+    turn_cycles: float = 0  # for one block of keys to add to dQ, and pass the turn on
 
 
 class ScoreFit(NamedTuple):

@@ -4,6 +4,7 @@ from math import prod
 
 from perfcore.costmodel.card import Card
 from perfcore.costmodel.kernels import DecodeAttention, Effects, FusedAttention, Timing, overlapped
+from perfcore.kernels import attention_plans as plans
 
 _BLOCK = 128  # queries or keys; the backends' own blocks are 64 or 128
 _TUNED_HEADS = (64, 128)  # the head sizes that the fit has seen
@@ -15,11 +16,51 @@ def _padded_dim(head_dim: int, backend: str) -> int:
     return -(-head_dim // 32) * 32
 
 
+def _specialized_timing(
+    kernel: FusedAttention, dtype: str, traffic_bytes: float, card: Card, effects: Effects
+) -> Timing:
+    """Our Hopper kernels. A tile owns some rows, and walks over the others a step at a time."""
+    _, backward, heads, group, seq, head_dim, causal, share, _, _ = kernel
+    width, sms = plans.width(head_dim), card.sm_count
+    own = card.fit.attention[f"cuda_{'backward' if backward else 'forward'} {width}"]
+    if backward:
+        rows, step = plans.BACKWARD_TILES[width]
+        walks = plans.shared_heads(heads, group, seq, head_dim, causal, sms)
+        tiles: float = heads // walks * -(-seq // rows)
+        products = 7 if width == 256 else 5
+    else:
+        step, strips, _ = plans.FORWARD_TILES[width]
+        rows, walks, products = strips * plans.STRIP, 1, 2
+        tiles = plans.forward_tiles(heads, group, seq, head_dim)
+    longest = -(-seq // step) * step
+    keys = min(seq / 2 + own.diagonal_keys, longest) if causal else longest
+    if effects < Effects.PADDING:
+        tiles, keys, width = heads * seq / (walks * rows), seq / (1 + causal), head_dim
+
+    products_s = 2 * products * width * sms / card.constants[f"{dtype}_flops_per_s"]
+    score_s = overlapped(products_s / own.math_share, card.cycles_s(own.score_cycles), 2)
+    key_s, start_s = share * walks * rows * score_s, card.cycles_s(own.program_cycles)
+    waves = tiles / sms
+    if effects >= Effects.WAVES:
+        waves += own.tail_share * (keys / longest if causal else -waves % 1)
+    sm_s = waves * (keys * key_s + start_s)
+    if effects >= Effects.WAVES:
+        sm_s = overlapped(sm_s, own.alone_share * (longest * key_s + start_s), 8)
+        # Blocks of keys that start together add to dQ one after another.
+        sm_s += card.cycles_s(own.turn_cycles) * min(seq / rows, sms) / (1 + causal * waves)
+    dram_s = traffic_bytes / card.constants["dram_bytes_per_s"]
+    launch_s = card.start_s(traffic_bytes) + card.cycles_s(own.latency_cycles)
+    work_s = overlapped(sm_s, dram_s, own.dram_overlap)
+    return Timing("cuda attention", launch_s, work_s, dram_s > sm_s)
+
+
 def attention_timing(
     kernel: FusedAttention, dtype: str, traffic_bytes: float, card: Card, effects: Effects
 ) -> Timing:
     """Each score costs its products and its exponential, and each program a fixed start."""
     backend, backward, heads, group, seq, head_dim, causal, share, _, extras = kernel
+    if backend == "cuda":
+        return _specialized_timing(kernel, dtype, traffic_bytes, card, effects)
     if backend == "triton" and card.device.capability[0] != 9:  # its TMA path is Hopper's alone
         backend = "triton_pointers"
     usual = head_dim in _TUNED_HEADS and dtype != "fp32" and backend != "triton_pointers"

@@ -1,0 +1,42 @@
+"""How attention's Hopper kernels divide their work, by rule.
+
+Free of torch and Triton: the cost model asks the same rules that the launchers do.
+"""
+
+from typing import NamedTuple
+
+STRIP = 64  # the rows of one warpgroup's product
+
+
+class ForwardTile(NamedTuple):
+    keys: int  # at each step
+    strips: int  # of queries, one for each consumer warpgroup
+    stages: int
+
+
+# By the padded head size. Three consumers hide softmax best, where their registers allow it.
+FORWARD_TILES = {64: ForwardTile(128, 3, 2), 128: ForwardTile(80, 3, 3), 256: ForwardTile(80, 2, 2)}
+# The keys that a block of the backward pass owns, and the queries that it takes at each step.
+BACKWARD_TILES = {64: (128, 128), 128: (128, 64), 256: (64, 64)}
+
+
+def width(head_dim: int) -> int:
+    """The size that a head is padded to."""
+    return next(size for size in FORWARD_TILES if size >= head_dim)
+
+
+def forward_tiles(heads: int, group: int, seq: int, head_dim: int) -> int:
+    """`heads` counts query heads across the batch. Those of one KV head share tiles."""
+    strips = -(-seq // STRIP) * group
+    return heads // group * -(-strips // FORWARD_TILES[width(head_dim)].strips)
+
+
+def shared_heads(heads: int, group: int, seq: int, head_dim: int, causal: bool, sms: int) -> int:
+    """How many of a KV head's query heads one block of the backward pass takes.
+
+    With fewer than all, each part has a dK and a dV of its own, to be summed afterwards. With too
+    many, there are too few blocks to keep every SM busy to the end.
+    """
+    blocks = heads * -(-seq // BACKWARD_TILES[width(head_dim)][0])
+    divisors = (share for share in range(1, group + 1) if group % share == 0)
+    return max(share for share in divisors if share == 1 or blocks >= 4 * sms * share)
