@@ -47,7 +47,6 @@ class Plan(NamedTuple):
     causal: bool
     lengths: tuple[int, ...] | None
     tma: bool
-    specialized: bool  # whether Hopper's CUDA C++ kernels run instead
 
     def blocks(self, q: torch.Tensor) -> tuple[Blocks, Blocks, Blocks]:
         if q.dtype == torch.float32:

@@ -35,7 +35,7 @@ def _early_parts(parts: int, share: int, seq: int, causal: bool) -> int:
 
 
 def forward(
-    q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, causal: bool, log_sum: torch.Tensor | None
+    causal: bool, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, log_sum: torch.Tensor | None
 ) -> torch.Tensor:
     batch, heads, seq, head_dim = q.shape
     kv_heads, group, sms = batch * k.shape[1], heads // k.shape[1], hardware(q)[0]

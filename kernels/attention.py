@@ -10,6 +10,7 @@ warp-specialized form, in _attention_forward.cu.
 """
 
 from collections.abc import Sequence
+from functools import partial
 from operator import index
 from typing import Any
 
@@ -75,10 +76,8 @@ def _attention_kernel(
 
 
 def _forward(
-    q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, plan: Plan, log_sum: torch.Tensor | None
+    plan: Plan, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, log_sum: torch.Tensor | None
 ) -> torch.Tensor:
-    if plan.specialized:
-        return _attention_hopper.forward(q, k, v, plan.causal, log_sum)
     out, blocks = q.new_empty(q.shape), plan.blocks(q)[0]
     if q.numel():
         plan.launch(
@@ -95,21 +94,18 @@ def _forward(
 class _Attention(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, plan: Plan
+        ctx: Any, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, forward: Any, backward: Any
     ) -> torch.Tensor:
         log_sum = q.new_empty(q.shape[:3], dtype=torch.float32)
-        out = _forward(q, k, v, plan, log_sum)
+        out: torch.Tensor = forward(q, k, v, log_sum)
         ctx.save_for_backward(q, k, v, out, log_sum)
-        ctx.plan = plan
+        ctx.gradients = backward
         return out
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, d_out: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-        tensors = (aligned(d_out), *ctx.saved_tensors)
-        if ctx.plan.specialized:
-            return *_attention_hopper.gradients(ctx.plan.causal, *tensors), None
-        return *gradients(ctx.plan, *tensors), None
+        return *ctx.gradients(aligned(d_out), *ctx.saved_tensors), None, None
 
 
 def _check_shapes(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> None:
@@ -164,17 +160,20 @@ def attention(
         # one packed sequence into the next.
         addressable = q.element_size() == 2 and q.shape[3] % 8 == 0 and packed is None
         tma = tma and addressable and hardware(q)[1][0] == 9
-        possible = tma and not triton.knobs.runtime.interpret
-        if specialized and not possible:
+        can_specialize = tma and not triton.knobs.runtime.interpret
+        if specialized and not can_specialize:
             raise ValueError(
                 "attention's specialized kernels need a Hopper GPU with TMA, fp16 or bf16, a "
                 "head_dim that is a multiple of 8, and no lengths"
             )
-        plan = Plan(
-            bool(causal), packed, tma, possible and specialized is not False and q.numel() > 0
-        )
+        if can_specialize and specialized is not False and q.numel():
+            forward = partial(_attention_hopper.forward, bool(causal))
+            backward = partial(_attention_hopper.gradients, bool(causal))
+        else:
+            plan = Plan(bool(causal), packed, tma)
+            forward, backward = partial(_forward, plan), partial(gradients, plan)
         q, k, v = aligned(q), aligned(k), aligned(v)
         if torch.is_grad_enabled() and any(t.requires_grad for t in (q, k, v)):
-            out: torch.Tensor = _Attention.apply(q, k, v, plan)  # type: ignore[no-untyped-call]
+            out: torch.Tensor = _Attention.apply(q, k, v, forward, backward)  # type: ignore[no-untyped-call]
             return out
-        return _forward(q, k, v, plan, None)
+        return forward(q, k, v, None)

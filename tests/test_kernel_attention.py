@@ -5,11 +5,13 @@ import torch
 import torch.nn.functional as F
 from kernel_helpers import BF16, ON_GPU, TOLERANCE, assert_near, dtypes, error, halves, quiet, randn
 
-from perfcore.kernels import _attention_blocks, _attention_hopper, attention_plans
+from perfcore.kernels import _attention_blocks, _attention_hopper, _nvrtc, attention_plans
 from perfcore.kernels.attention import attention
+from perfcore.measure.code import launches
 
 pytestmark = quiet
 masks = pytest.mark.parametrize("causal", [False, True])
+LONG = partial(pytest.param, marks=pytest.mark.long)
 on_hopper = pytest.mark.skipif(
     not torch.cuda.is_available() or torch.cuda.get_device_capability() != (9, 0),
     reason="the specialized kernels need a Hopper GPU",
@@ -151,6 +153,24 @@ def test_specialized_kernels_keep_large_logits_and_nans_to_their_own_head(head_d
     assert_near(out[:, 1:], exact[0])
     assert_near(dv[:, 1:], exact[3])
     assert dq[:, 1:].isfinite().all()
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, LONG(torch.float16)], ids=str)
+@pytest.mark.parametrize("head_dim", [LONG(64), 128, LONG(256)])
+def test_specialized_kernels_compile_with_products_that_overlap(head_dim, dtype, monkeypatch):
+    listings = []
+
+    def compile_only(file, name, *arguments, **options):
+        listings.append(launches.cuda_facts(file, name, (9, 0))["sass"])
+
+    monkeypatch.setattr(_nvrtc, "launch", compile_only)
+    q = torch.ones(1, 1, 70, head_dim, dtype=dtype)
+    _attention_hopper.forward(True, q, q, q, None)
+    _attention_hopper.gradients(True, q, q, q, q, q, torch.ones(1, 1, 70))
+    with_products = [sass for sass in listings if "HGMMA" in sass]
+    assert len(with_products) == (3 if head_dim == 256 else 2)
+    for sass in with_products:  # short of registers, ptxas waits after every single wgmma
+        assert sass.count("HGMMA") > 2 * sass.count("WARPGROUP.DEPBAR")
 
 
 def test_heads_share_a_block_only_while_every_sm_has_work():

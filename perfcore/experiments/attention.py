@@ -175,7 +175,9 @@ def _formula(case: Case) -> list[str]:
         stored = shape if case.variant == "naive" else replace(shape, dtype="fp32")
         return [*lines, f"scores = B·H·S² elements = {units.size(stored.score_bytes)}"]
     if _two_pass(case):
-        lines.append(f"FLOPs run = 7/5 of the useful ones = {units.work(_cost(case).executed_flops)}")
+        lines.append(
+            f"FLOPs run = 7/5 of the useful ones = {units.work(_cost(case).executed_flops)}"
+        )
     if case.variant == "cuda" and backward:
         moved = (f"{units.size(call.traffic_bytes)} ({call.name})" for call in _cost(case).kernels)
         return [*lines, f"bytes = {' + '.join(moved)}"]
