@@ -7,11 +7,13 @@
 // turns (ping-pong), so the tensor cores have work during each one's exponentials.
 #include <_attention.cuh>
 
+constexpr int STAGES = 2;
+
 struct alignas(16) Strip {
   int head, row, key_blocks;  // no key blocks: the queue is empty
 };
 
-template <int D, int KEYS, int CONSUMERS, int STAGES>
+template <int D, int KEYS, int CONSUMERS>
 struct ForwardShared {
   Block<64, D> q[CONSUMERS];
   Block<KEYS, D> k[STAGES], v[STAGES];
@@ -42,7 +44,7 @@ struct Softmax {
   }
 };
 
-template <typename T, int D, int KEYS, int CONSUMERS, int STAGES>
+template <typename T, int D, int KEYS, int CONSUMERS>
 __global__ void __launch_bounds__((CONSUMERS + 1) * WARPGROUP, 1) attention_forward_kernel(
     const __grid_constant__ TensorMap q, const __grid_constant__ TensorMap k,
     const __grid_constant__ TensorMap v, T* out,
@@ -50,7 +52,7 @@ __global__ void __launch_bounds__((CONSUMERS + 1) * WARPGROUP, 1) attention_forw
     unsigned* queue,  // starts at 0; null where blocks can take every gridDim.x-th tile
     long long kv_heads, long long group, long long tokens, long long head_dim, long long causal,
     long long band, float scale) {
-  using Shared = ForwardShared<D, KEYS, CONSUMERS, STAGES>;
+  using Shared = ForwardShared<D, KEYS, CONSUMERS>;
   static_assert(sizeof(Shared) <= SHARED_BYTES);
   extern __shared__ __align__(1024) char memory[];
   Shared& shared = *(Shared*)memory;

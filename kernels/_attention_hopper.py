@@ -30,21 +30,17 @@ def _scale(head_dim: int) -> float:
     return math.log2(math.e) / math.sqrt(head_dim)  # exp2 is one instruction, exp two
 
 
-def _early_parts(parts: int, share: int, seq: int, causal: bool) -> int:
-    return max(parts - cdiv(_BAND_TOKENS, seq), 0) if causal else 0
-
-
 def forward(
     causal: bool, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, log_sum: torch.Tensor | None
 ) -> torch.Tensor:
     batch, heads, seq, head_dim = q.shape
     kv_heads, group, sms = batch * k.shape[1], heads // k.shape[1], hardware(q)[0]
-    keys, strips, stages = FORWARD_TILES[width(head_dim)]
+    keys, strips = FORWARD_TILES[width(head_dim)]
     tiles = forward_tiles(batch * heads, group, seq, head_dim)
     out = q.new_empty(q.shape)
     queue = q.new_zeros(1, dtype=torch.int32) if causal and tiles > sms else None
     band = min(max(_BAND_BYTES // (4 * seq * head_dim), 1), kv_heads)
-    sizes = f"{width(head_dim)}, {keys}, {strips}, {stages}"
+    sizes = f"{width(head_dim)}, {keys}, {strips}"
     _nvrtc.launch(
         *("_attention_forward.cu", f"attention_forward_kernel<{_nvrtc.TYPES[q.dtype]}, {sizes}>"),
         *(min(tiles, sms), (strips + 1) * _WARPGROUP),
@@ -100,6 +96,8 @@ def gradients(
             shared_bytes=_SHARED_BYTES,
         )
     else:
+        # Blocks that start at their diagonals spread over the sequence, which L2 must then hold.
+        early = max(parts - band, 0) if causal and share * padded_dim <= 128 else 0
         dq_sums = log_sum.new_empty(heads * padded, padded_dim)
         _nvrtc.launch(
             *("_attention_backward.cu", f"attention_backward_kernel<{dtype}, {padded_dim}>"),
@@ -109,7 +107,7 @@ def gradients(
                 parts,
                 share,
                 *sizes,
-                _early_parts(parts, share, seq, causal),
+                early,
                 min(band, parts),
                 scale,
             ),

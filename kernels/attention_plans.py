@@ -3,6 +3,8 @@
 Free of torch and Triton: the cost model asks the same rules that the launchers do.
 """
 
+from functools import lru_cache
+from math import ceil
 from typing import NamedTuple
 
 STRIP = 64  # the rows of one warpgroup's product
@@ -11,13 +13,17 @@ STRIP = 64  # the rows of one warpgroup's product
 class ForwardTile(NamedTuple):
     keys: int  # at each step
     strips: int  # of queries, one for each consumer warpgroup
-    stages: int
 
 
 # By the padded head size. Three consumers hide softmax best, where their registers allow it.
-FORWARD_TILES = {64: ForwardTile(128, 3, 2), 128: ForwardTile(80, 3, 3), 256: ForwardTile(80, 2, 2)}
+FORWARD_TILES = {64: ForwardTile(128, 3), 128: ForwardTile(80, 3), 256: ForwardTile(80, 2)}
 # The keys that a block of the backward pass owns, and the queries that it takes at each step.
 BACKWARD_TILES = {64: (128, 128), 128: (128, 64), 256: (64, 64)}
+# As the queries that such a block gets through in the same time:
+_START_ROWS = 128  # its first loads and its last stores
+_SUM_ROWS = 128  # adding its dK and dV to those of other blocks
+_SUM_LAUNCH_ROWS = 512  # starting the kernel that does so
+_TAIL_SHARE = 0.3  # of the longest block: what unequal ones leave idle at the end
 
 
 def width(head_dim: int) -> int:
@@ -31,6 +37,7 @@ def forward_tiles(heads: int, group: int, seq: int, head_dim: int) -> int:
     return heads // group * -(-strips // FORWARD_TILES[width(head_dim)].strips)
 
 
+@lru_cache(maxsize=1024)
 def shared_heads(heads: int, group: int, seq: int, head_dim: int, causal: bool, sms: int) -> int:
     """How many of a KV head's query heads one block of the backward pass takes.
 
@@ -38,5 +45,12 @@ def shared_heads(heads: int, group: int, seq: int, head_dim: int, causal: bool, 
     many, there are too few blocks to keep every SM busy to the end.
     """
     blocks = heads * -(-seq // BACKWARD_TILES[width(head_dim)][0])
-    divisors = (share for share in range(1, group + 1) if group % share == 0)
-    return max(share for share in divisors if share == 1 or blocks >= 4 * sms * share)
+
+    def duration(share: int) -> float:
+        waves, longest = blocks / share / sms, share * seq + _START_ROWS
+        summing = (_SUM_LAUNCH_ROWS + waves * _SUM_ROWS) * (share < group)
+        if not causal:
+            return ceil(waves) * longest + summing
+        return max(waves * (longest - share * seq / 2) + _TAIL_SHARE * longest, longest) + summing
+
+    return min((share for share in range(1, group + 1) if group % share == 0), key=duration)

@@ -78,8 +78,8 @@ def _matmuls(mix: mixes.Mix, *targets: float) -> Group:
 
 
 def _attentions(direction: str, *targets: float) -> Group:
-    pairings = [Pairing("triton", "cudnn", *targets), Pairing("triton", "flash")]
-    pairings.append(Pairing("triton", FASTEST))
+    pairings = [Pairing("cuda", "cudnn", *targets), Pairing("cuda", "flash")]
+    pairings += [Pairing("cuda", FASTEST), Pairing("triton", "cudnn")]
     return Group("attention", partial(_attention, direction=direction), 8, pairings)
 
 

@@ -29,7 +29,7 @@ def _specialized_timing(
         tiles: float = heads // walks * -(-seq // rows)
         products = 7 if width == 256 else 5
     else:
-        step, strips, _ = plans.FORWARD_TILES[width]
+        step, strips = plans.FORWARD_TILES[width]
         rows, walks, products = strips * plans.STRIP, 1, 2
         tiles = plans.forward_tiles(heads, group, seq, head_dim)
     longest = -(-seq // step) * step
@@ -46,8 +46,8 @@ def _specialized_timing(
     sm_s = waves * (keys * key_s + start_s)
     if effects >= Effects.WAVES:
         sm_s = overlapped(sm_s, own.alone_share * (longest * key_s + start_s), 8)
-        # Blocks of keys that start together add to dQ one after another.
-        sm_s += card.cycles_s(own.turn_cycles) * min(seq / rows, sms) / (1 + causal * waves)
+        if products == 5:  # blocks of keys that start together add to dQ one after another
+            sm_s += card.cycles_s(own.turn_cycles) * min(seq / rows, sms) / (1 + causal * waves)
     dram_s = traffic_bytes / card.constants["dram_bytes_per_s"]
     launch_s = card.start_s(traffic_bytes) + card.cycles_s(own.latency_cycles)
     work_s = overlapped(sm_s, dram_s, own.dram_overlap)
