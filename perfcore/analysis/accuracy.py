@@ -21,7 +21,7 @@ SEED = Param("seed", "Seed", 1, "The same seed draws the same cases", 10**9, low
 PUBLIC_SCORES: Path = recorded.FOLDER.with_name("public_scores.json")  # from benchmarks/cards.py
 _LARGEST_SHARE = 0.25  # of the card's memory
 _LARGEST_SCORES_BYTES = 4e9  # for naive attention, which is otherwise most of the time
-_BACKENDS = ("naive", "flash", "cudnn", "triton")
+_BACKENDS = ("naive", "flash", "cudnn", "triton", "cuda")
 
 
 class Family(NamedTuple):

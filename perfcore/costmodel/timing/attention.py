@@ -59,8 +59,10 @@ def attention_timing(
 ) -> Timing:
     """Each score costs its products and its exponential, and each program a fixed start."""
     backend, backward, heads, group, seq, head_dim, causal, share, _, extras = kernel
-    if backend == "cuda":
-        return _specialized_timing(kernel, dtype, traffic_bytes, card, effects)
+    if backend == "cuda":  # as `attention` chooses by default
+        if card.device.capability == (9, 0) and dtype in ("fp16", "bf16") and head_dim % 8 == 0:
+            return _specialized_timing(kernel, dtype, traffic_bytes, card, effects)
+        backend = "triton"
     if backend == "triton" and card.device.capability[0] != 9:  # its TMA path is Hopper's alone
         backend = "triton_pointers"
     usual = head_dim in _TUNED_HEADS and dtype != "fp32" and backend != "triton_pointers"
