@@ -74,7 +74,7 @@ def attentions():
 
     def both_passes(head_dim, dtype, causal=True, **options):
         q, kv = (ones(1, heads, 256, head_dim, dtype=dtype).requires_grad_() for heads in (2, 1))
-        attention(q, kv, kv, causal, **options).sum().backward()
+        attention(q, kv, kv, causal, specialized=False, **options).sum().backward()
 
     for head_dim in (64, 128, 256) if ALL else [128 if HOPPER_SAMPLE else 256]:
         yield f"attention {head_dim}", partial(both_passes, head_dim, torch.bfloat16)

@@ -82,7 +82,7 @@ def test_fusion_launches_come_from_a_profile(gpu, op, launches):
 def test_attention_memory_is_predicted_within_two_percent(gpu, kv_heads, seq, causal, direction):
     given = {"kv_heads": kv_heads, "seq": seq, "causal": causal, "direction": direction}
     rows = measured(gpu, "attention", batch=1, heads=8, **given)
-    assert len(statuses(rows)) == 4
+    assert len(statuses(rows)) == (5 if gpu.device.capability == (9, 0) else 4)
     for name, status in statuses(rows).items():
         assert status == "ok"
         row = rows[name]
@@ -126,7 +126,7 @@ def test_new_sizes_compile_nothing_and_a_new_tile_says_so(gpu):
     def sizes(size):
         return [
             compiles("matmul", ["triton_64x128"], m=size, n=size, k=size),
-            compiles("attention", ["triton"], batch=1, seq=size, direction="backward"),
+            compiles("attention", ["triton", "cuda"], batch=1, seq=size, direction="backward"),
             compiles("decode", ["triton", "triton_paged"], batch=1, context=size),
             compiles("linear", ["int4"], n=size),
             compiles("fusion", ["triton", "cuda"], elements=size),
