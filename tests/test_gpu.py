@@ -81,7 +81,8 @@ def test_fusion_launches_come_from_a_profile(gpu, op, launches):
 @pytest.mark.parametrize(("kv_heads", "seq", "causal"), [(8, 1024, False), (2, 777, True)])
 def test_attention_memory_is_predicted_within_two_percent(gpu, kv_heads, seq, causal, direction):
     given = {"kv_heads": kv_heads, "seq": seq, "causal": causal, "direction": direction}
-    rows = measured(gpu, "attention", batch=1, heads=8, **given)
+    variants = ["naive", "flash", "cudnn", "triton", "cuda"]
+    rows = measured(gpu, "attention", variants, batch=1, heads=8, **given)
     assert len(statuses(rows)) == (5 if gpu.device.capability == (9, 0) else 4)
     for name, status in statuses(rows).items():
         assert status == "ok"
