@@ -55,7 +55,7 @@ def show(plan: Plan, served: StaticBatch) -> None:
     if plan.loaded and suits_matvecs(plan.loaded, settings[-1], plan.card.device):
         settings[-1]["variants"] = (*GENERATE.choose_variants(), CUBLAS)
         what += (
-            " At batch 1 it decodes with fused, overlapping kernels, which are faster than those"
-            " above, so that step is also timed with cuBLAS's."
+            " At batch 1 it decodes on matrix-vector kernels of its own. The TPOT above assumes"
+            " cuBLAS's, so the step is timed both ways."
         )
     model_check.show(plan, GENERATE, settings, what, partial(_metrics, plan), refusal)
