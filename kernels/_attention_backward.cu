@@ -5,16 +5,19 @@
 //
 //     Sᵀ = K·Qᵀ    dPᵀ = V·dOᵀ    dV += Pᵀ·dO    dK += dSᵀ·Q    dQ += dS·K
 //
+// It stays on its SM and takes such items from a queue. Beside the consumers run a producer thread,
+// which loads, and two writer threads, which send dQ off.
+//
 // Every block of keys adds to the same dQ, in fp32 in L2. A counter for each block of queries makes
 // them add in a fixed order, so the result is the same at every run. That order is the queue's, so
 // a block only ever waits for one that has started.
 #include <_attention.cuh>
 
 constexpr int KEYS = 128;
-constexpr int DQ_FLOATS = 2 * 64 * 64;  // of one step: a square for each consumer, in register order
+constexpr int DQ_FLOATS = 2 * 64 * 64;  // of a step: each consumer's square, in register order
 
-// Runs first. It writes each row's δ = Σ O ∘ dO beside its log-sum, in whole blocks of queries whose
-// rows past the end get weights of 0, and zeroes the counters.
+// Runs first. It writes each row's δ = Σ O ∘ dO beside its log-sum, and zeroes the counters. Rows
+// past the end get a log-sum of ∞, and so weights of 0.
 template <typename T, int D>
 __global__ void attention_delta_kernel(const T* out, const T* d_out, const float* log_sum,
                                        float* padded_log_sum, float* delta, unsigned* counters,
@@ -108,7 +111,7 @@ __global__ void __launch_bounds__(3 * WARPGROUP, 1) attention_backward_kernel(
 
   if (threadIdx.x == 0) {
     prefetch_map(q), prefetch_map(k), prefetch_map(v), prefetch_map(d_out);
-    shared.kv_turn.init(1, 8 + 2);
+    shared.kv_turn.init(1, 8 + 2);  // eight consumer warps, and the writers
     for (int i = 0; i < 2; ++i) {
       shared.q_turn[i].init(1, 8), shared.do_turn[i].init(1, 8);
       shared.ds_turn[i].init(8, 8), shared.dq_turn[i].init(8, 1);
@@ -231,7 +234,8 @@ __global__ void __launch_bounds__(3 * WARPGROUP, 1) attention_backward_kernel(
         wgmma_wait<1>();
         pin(s);
         FOR_EACH(i, s) s[i] = fast_exp2(s[i] * scale - of_column(shared.log_sum[at], i));
-        if (causal ? row < key + 64 : key + 64 > seq) {  // only the diagonal and the end
+        // Only the diagonal and the end have a mask. Coming last, it holds the exponentials here.
+        if (causal ? row < key + 64 : key + 64 > seq) {
           int firsts[2];
           FOR_EACH(r, firsts) {
             const int own = key + own_row() + 8 * r;
@@ -246,7 +250,7 @@ __global__ void __launch_bounds__(3 * WARPGROUP, 1) attention_backward_kernel(
         pin(p), pin(ds);
 
         if (!is_first) start_dq(step - 1);
-        shared.ds_turn[at].wait_empty(step / 2);
+        shared.ds_turn[at].wait_empty(step / 2);  // dSᵀ goes to shared memory, for both to read
         const unsigned own = swizzled((16 * (warp - 4) + lane % 16) * 128 + lane / 16 * 16);
 #pragma unroll
         for (int i = 0; i < QUERIES / 16; ++i)
@@ -262,7 +266,7 @@ __global__ void __launch_bounds__(3 * WARPGROUP, 1) attention_backward_kernel(
         if (++head == heads) head = 0, row += stride;
         ++step;
       };
-      take_step(true);
+      take_step(true);  // apart, as no dQ is due yet
 #pragma unroll 1
       for (int i = 1; i < steps; ++i) take_step(false);
       start_dq(step - 1), wgmma_wait<0>();
