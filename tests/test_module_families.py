@@ -174,7 +174,9 @@ def test_a_compiled_kernel_pays_for_its_slowest_function_and_for_a_second_pass()
         return row_of(lambda: (module(), torch.randn(32, 64, 128, 128)), setup).operations[-1]
 
     relu, gelu = compiled(nn.ReLU), compiled(lambda: nn.Sequential(nn.GELU(), nn.ReLU()))
-    assert gelu.gpu.compute_s > relu.gpu.memory_s > 0
+    assert (
+        gelu.kernels[0].kernel.kind == "compiled gelu" and gelu.kernel_time_s > relu.kernel_time_s
+    )
     norm = compiled(lambda: nn.GroupNorm(8, 64))
     assert len(norm.kernels) == 3 and norm.host_s == pytest.approx(3 * relu.host_s)
 
