@@ -4,14 +4,18 @@ One token does two FLOPs with each weight, so its time is the time to read the w
 quarter of the bytes can be up to four times as fast. That leaves about three instructions for each
 weight, and the one-token kernel is built around that budget. More tokens go through the tensor
 cores, after each block of weights has been unpacked.
+
+These are the simple kernels. On Hopper, 4-bit weights go to the faster ones of _linear_int4.py.
 """
 
 import torch
 import triton
 import triton.language as tl
 
-from perfcore.kernels._launch import aligned, launching
+from perfcore.kernels._launch import DTYPE_NAMES, aligned, hardware, launching
+from perfcore.kernels._linear_int4 import launch_int4
 from perfcore.kernels.groups import GROUP, MOST_SINGLE_TOKENS, token_block
+from perfcore.kernels.int4_plans import int4_plan, why_simple
 from perfcore.kernels.quantize import QuantizedWeight
 
 _GROUP = tl.constexpr(GROUP)
@@ -119,11 +123,13 @@ def _one_token_settings(bits: int, n: int) -> tuple[int, int, int, int]:
     return (16, 128, 2, 1) if n >= 8192 else (8, 256, 3, 2)
 
 
-def linear(x: torch.Tensor, weight: QuantizedWeight) -> torch.Tensor:
+def linear(x: torch.Tensor, weight: QuantizedWeight, *, simple: bool = False) -> torch.Tensor:
     """`F.linear(x, weight.dequantize())` in x's dtype.
 
     Activations must lie between 2⁻⁶² and 2⁴³ in size, or be negligible, and scales below 2⁶⁴. The
     error follows the largest activation: 10⁶ times the others, it costs a few percent.
+
+    `simple` keeps to the Triton kernels, which is what other cards, fp32 and 8-bit weights run.
     """
     if not isinstance(weight, QuantizedWeight):
         raise ValueError(f"linear needs a weight from quantize, got {type(weight).__name__}")
@@ -135,8 +141,15 @@ def linear(x: torch.Tensor, weight: QuantizedWeight) -> torch.Tensor:
     with launching("linear", x, weight.scales):
         y = x.new_empty(*x.shape[:-1], n)
         tensors = (aligned(x), aligned(weight.words), aligned(weight.scales), y)
-        m = x.shape[:-1].numel()
-        if 0 < m <= MOST_SINGLE_TOKENS:
+        m, (sm_count, capability) = x.shape[:-1].numel(), hardware(x)
+        simple = simple or triton.knobs.runtime.interpret
+        if (
+            y.numel()
+            and not simple
+            and not why_simple(weight.bits, DTYPE_NAMES[x.dtype], capability)
+        ):
+            launch_int4(tensors[0].view(m, k), *tensors[1:], int4_plan(m, n, k, sm_count))
+        elif 0 < m <= MOST_SINGLE_TOKENS:
             rows, words, stages, warps = _one_token_settings(weight.bits, n)
             _one_token_kernel[(triton.cdiv(n, rows) * m,)](
                 *(*tensors, m, n, k, groups, weight.bits, rows, words, stages),

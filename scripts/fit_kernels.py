@@ -49,6 +49,7 @@ _STARTS: dict[str | tuple[str, ...], tuple[float, float, float]] = {
     "elementwise latency_cycles": (500, *_FREE),  # about one more trip to L2 and back
     "operator elementwise element_cycles": (1, *_FREE),  # they spend many on their indices
     "gemm slice_cycles": (200, *_FREE),  # a trip to L2, over a few stages
+    ("warp_cycles", "wait_cycles"): (200, *_FREE),
     "token_cycles": (10, *_FREE),
     "step_cycles": (0.1, *_FREE),
     "mask_cycles": (0.01, *_FREE),

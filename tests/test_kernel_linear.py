@@ -35,7 +35,11 @@ def test_linear(tokens, n, k, dtype, bits):
         randn(1, tokens, k, 2, dtype=dtype)[..., 0],
         quantize(randn(k, n, dtype=dtype).T, bits),
     )
-    assert_near(linear(x, weight), x.double() @ weight.dequantize().double().T)
+    expected = x.double() @ weight.dequantize().double().T
+    for simple in (
+        (False, True) if x.is_cuda else [False]
+    ):  # the interpreter has only the simple one
+        assert_near(linear(x, weight, simple=simple), expected)
 
 
 @widths

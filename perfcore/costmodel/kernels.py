@@ -79,7 +79,15 @@ class Matvec(NamedTuple):
     gated: bool
 
 
-Kernel = Gemm | Matvec | ImplicitGemm | Elementwise | FusedAttention | DecodeAttention
+class Int4Linear(NamedTuple):
+    """Our CUDA C++ kernels for a linear layer with 4-bit weights."""
+
+    tokens: int
+    n: int
+    k: int
+
+
+Kernel = Gemm | Matvec | Int4Linear | ImplicitGemm | Elementwise | FusedAttention | DecodeAttention
 
 
 @dataclass(frozen=True)

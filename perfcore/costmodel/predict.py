@@ -11,6 +11,7 @@ from perfcore.costmodel.kernels import (
     FusedAttention,
     Gemm,
     ImplicitGemm,
+    Int4Linear,
     KernelCall,
     Matvec,
     Timing,
@@ -19,6 +20,7 @@ from perfcore.costmodel.timing.attention import attention_timing, decode_timing
 from perfcore.costmodel.timing.convolution import convolution_timing
 from perfcore.costmodel.timing.elementwise import elementwise_timing
 from perfcore.costmodel.timing.gemm import gemm_timing
+from perfcore.costmodel.timing.int4 import int4_timing
 from perfcore.costmodel.timing.matvec import matvec_timing
 
 # What a model's code takes in Python for each kernel, over one bare operator's launch. It is the
@@ -90,6 +92,8 @@ def kernel_timing(call: KernelCall, card: Card, effects: Effects = Effects.MISAL
         return gemm_timing(kernel, card, effects)
     if isinstance(kernel, Elementwise):
         timing = elementwise_timing(kernel, traffic_bytes, card, effects)
+    elif isinstance(kernel, Int4Linear):
+        timing = int4_timing(kernel, traffic_bytes, card, effects)
     elif isinstance(kernel, Matvec):
         timing = matvec_timing(traffic_bytes, card)
     elif isinstance(kernel, ImplicitGemm):

@@ -15,6 +15,7 @@ from perfcore.experiments.whole_model import (
 )
 from perfcore.findings import Finding
 from perfcore.hardware.device import Device
+from perfcore.kernels.int4_plans import why_simple
 from perfcore.llm.configs.fields import MAX_CONTEXT
 from perfcore.llm.configs.loaded import LoadedModel
 from perfcore.llm.inference import one_token
@@ -38,7 +39,8 @@ def forward_of(params: Params) -> ForwardPass:
 
 def kernels_of(case: Case) -> Kernels:
     precision = Precision(case.params["weights"], dtype=case.params["dtype"])
-    return Kernels(running_model(case.params), precision, case.device.sm_count, "triton")
+    model, device = running_model(case.params), case.device
+    return Kernels(model, precision, device.sm_count, "triton", device.capability)
 
 
 def suits_matvecs(loaded: LoadedModel, load: Params, device: Device) -> bool:
@@ -78,7 +80,9 @@ def _diagnose(case: Case, limit: str, gap: float | None) -> Finding | None:
     if case.variant == "eager" and limit == "launch":
         detail = "Python issues {kernels:kernel} one by one; a CUDA graph replays them at once."
         return case.finding(limit, detail, kernels=_cost(case).launches)
-    if case.params["weights"].startswith("int") and forward_of(case.params).tokens > 1:
+    bits = {"int8": 8, "int4": 4}.get(case.params["weights"])
+    is_simple = bits and why_simple(bits, case.params["dtype"], case.device.capability)
+    if is_simple and forward_of(case.params).tokens > 1:
         return case.finding("compute", "Our kernels unpack the weights again for more tokens.")
     return None
 

@@ -6,6 +6,7 @@ from perfcore.costmodel.counts.matmul import operand_bytes, round_up
 from perfcore.costmodel.counts.quantized import (
     quantized_linear_cost,
     scaled_linear_cost,
+    simple_linear_cost,
     torch_int4_cost,
 )
 from perfcore.costmodel.kernels import Cost, Gemm
@@ -26,13 +27,17 @@ from perfcore.experiments.spec import (
 from perfcore.experiments.sweeps import doublings
 from perfcore.findings import Finding
 from perfcore.kernels.groups import GROUP, MOST_SINGLE_TOKENS
+from perfcore.kernels.int4_plans import FEW_TOKENS, int4_plan, why_simple
 
+INT4_SIMPLE, TORCH_INT4 = "int4_simple", "torch_int4"
 BITS = {"int8": 8, "int4": 4}
-TORCH_INT4 = "torch_int4"
-STORED_BITS = BITS | {TORCH_INT4: 4}
+_OURS = BITS | {INT4_SIMPLE: 4}
+STORED_BITS = _OURS | {TORCH_INT4: 4}
 SCALED = ("fp8", "fp4")
 _MAX_SIZE = 2**20
 _NEAR_CEILING = 1.15  # over the time at the ceilings
+_MOST_UNPACKING_TOKENS = 32  # beyond, the CUDA C++ kernel spends longer on multiplying
+_REUSED = "So many tokens reuse each weight that reading the weights is not the limit."
 
 
 def weight_bytes(case: Case) -> int:
@@ -43,10 +48,33 @@ def weight_bytes(case: Case) -> int:
     return operand_bytes(n * k, case.variant if case.variant in SCALED else dtype)
 
 
+def _runs_cuda(case: Case) -> bool:
+    return case.variant == "int4" and not why_simple(
+        4, case.params["dtype"], case.device.capability
+    )
+
+
+def _kernel(case: Case) -> str:
+    """Which of ours runs."""
+    tokens, n, k, dtype = (case.params[name] for name in ("tokens", "n", "k", "dtype"))
+    if not _runs_cuda(case):
+        reason = case.variant == "int4" and why_simple(4, dtype, case.device.capability)
+        return f"the simple one in Triton, since {reason}" if reason else "the simple one in Triton"
+    tile, split = int4_plan(tokens, n, k, case.device.sm_count)
+    if tile.tokens == FEW_TOKENS:
+        return (
+            f"CUDA C++ on mma.sync, in blocks of {tile.rows} rows whose {tile.ways} warps share K"
+        )
+    parts = f", with K split {split * tile.ways} ways" if split > 1 else ""
+    return f"CUDA C++ on wgmma, in tiles of {tile.tokens} tokens by {tile.rows} rows{parts}"
+
+
 def _cost(case: Case) -> Cost:
     tokens, n, k, dtype = (case.params[name] for name in ("tokens", "n", "k", "dtype"))
-    if case.variant in BITS:
-        return quantized_linear_cost(tokens, n, k, dtype, BITS[case.variant])
+    if _runs_cuda(case):
+        return quantized_linear_cost(tokens, n, k, dtype, 4, case.device.capability)
+    if case.variant in _OURS:
+        return simple_linear_cost(tokens, n, k, dtype, _OURS[case.variant])
     if case.variant == TORCH_INT4:
         return torch_int4_cost(tokens, n, k, weight_bytes(case))
     if case.variant in SCALED:
@@ -68,7 +96,7 @@ def _unsupported(case: Case) -> str | None:
         if case.params["dtype"] != "bf16" or case.params["n"] % 8 or case.params["k"] % GROUP:
             return f"torch's int4 kernel takes bf16, with N a multiple of 8 and K of {GROUP}"
         return needs_gpu(case)  # a card that has bf16 can run it
-    return needs_triton(case.device) if case.variant in BITS else None
+    return needs_triton(case.device) if case.variant in _OURS else None
 
 
 def _cannot_run(case: Case) -> str | None:
@@ -81,19 +109,24 @@ def _diagnose(case: Case, limit: str, gap: float | None) -> Finding | None:
     if limit == "launch":
         return case.finding(limit, "The layer is too small to keep the memory busy.")
     tokens, said = case.params["tokens"], "The time goes into reading {weight_bytes} of weights."
-    if case.variant in BITS and tokens > MOST_SINGLE_TOKENS:
+    if _runs_cuda(case):
+        if limit == "compute" and tokens <= _MOST_UNPACKING_TOKENS:
+            said = "Unpacking its {weight_bytes} of weights takes longer than reading them."
+        elif limit == "compute":
+            said = _REUSED
+    elif case.variant in _OURS and tokens > MOST_SINGLE_TOKENS:
         limit = "compute"
         said = (
             f"Above {MOST_SINGLE_TOKENS} tokens, its {{weight_bytes}} of weights are unpacked for "
             "the tensor cores, which takes longer than reading them."
         )
-    elif case.variant in BITS and tokens > 1:
+    elif case.variant in _OURS and tokens > 1:
         limit, said = "compute", "Its {weight_bytes} of weights are unpacked once for each token."
     elif case.variant == TORCH_INT4 and tokens > MOST_SINGLE_TOKENS:
         limit, said = "compute", "Every eight rows of its weights read all of the tokens again."
     elif limit == "compute":
-        said = "So many tokens reuse each weight that reading the weights is not the limit."
-    elif case.variant in BITS and gap is not None and gap > _NEAR_CEILING:
+        said = _REUSED
+    elif case.variant in _OURS and gap is not None and gap > _NEAR_CEILING:
         said = "Its {weight_bytes} of weights are read so soon that unpacking begins to count."
     return case.finding(limit, said, weight_bytes=weight_bytes(case))
 
@@ -111,9 +144,12 @@ def _lead_lost(results: Results, variant: str) -> Finding | None:
 
 
 def _note(row: Result) -> str:
-    weights = f"{units.size(weight_bytes(row.case))} of weights"
-    rounding = detail("rounding_error")(row)
-    return f"{weights}  \n{units.percent(rounding)} rounding error" if rounding else weights
+    lines = [f"{units.size(weight_bytes(row.case))} of weights"]
+    if rounding := detail("rounding_error")(row):
+        lines.append(f"{units.percent(rounding)} rounding error")
+    if row.case.variant == "int4" and not _runs_cuda(row.case):
+        lines.append("runs the simple kernel here")
+    return "  \n".join(lines)
 
 
 def _formula(case: Case) -> list[str]:
@@ -131,6 +167,7 @@ def _formula(case: Case) -> list[str]:
         f"FLOPs = 2·tokens·N·K = 2 · {tokens} · {n} · {k}",
         f"weights = {n} · {stored} · {each} = {units.size(weight_bytes(case))}",
         f"bytes = weights + tokens·(N + K) · {DTYPE_BYTES[dtype]} B{converting}",
+        *([f"kernel: {_kernel(case)}"] if case.variant in _OURS else []),
     ]
 
 
@@ -146,7 +183,14 @@ LINEAR = Experiment(
     variants=(
         Variant("torch", "F.linear on weights in the input's dtype: cuBLAS on a GPU"),
         Variant("int8", "Our Triton kernel on 8-bit weights"),
-        Variant("int4", "Our Triton kernel on 4-bit weights, packed eight to a word"),
+        Variant(
+            "int4",
+            "Our best kernel on 4-bit weights: CUDA C++ on Hopper, which unpacks them straight "
+            "into the tensor cores' operands, and the simple one elsewhere",
+        ),
+        Variant(
+            INT4_SIMPLE, "Our simple Triton kernel on the same weights", default=False, offered=True
+        ),
         Variant(
             TORCH_INT4,
             "PyTorch's own int4 kernel, from gpt-fast",

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 
-from perfcore.experiments.linear import STORED_BITS, TORCH_INT4
+from perfcore.experiments.linear import INT4_SIMPLE, STORED_BITS, TORCH_INT4
 from perfcore.kernels.groups import GROUP
 from perfcore.kernels.linear import linear
 from perfcore.kernels.quantize import QuantizedWeight, quantize
@@ -48,7 +48,7 @@ class Linear(Workload):
             pairs, scales = torch_int4_operands(weight)
             packed = torch._convert_weight_to_int4pack(pairs, GROUP // 16)  # tiles of 16 along k
             return lambda: torch._weight_int4pack_mm(inputs[0], packed, GROUP, scales)
-        return lambda: linear(inputs[0], weight)
+        return lambda: linear(inputs[0], weight, simple=self.variant == INT4_SIMPLE)
 
     def compare(self, inputs: Tensors, output: torch.Tensor) -> list[Comparison]:
         """Against the values that the integers stand for: this checks the kernel, not rounding."""

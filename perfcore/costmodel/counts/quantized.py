@@ -1,15 +1,34 @@
-"""A linear layer with int8 or int4 weights, as this project's Triton kernels run it,
+"""A linear layer with int8 or int4 weights, as this project's kernels run it,
 and one in fp8 or fp4, as vLLM runs it.
 """
 
+from dataclasses import replace
+
 from perfcore.costmodel.counts.decode import linear_cost, quantized_weight_bytes
 from perfcore.costmodel.counts.matmul import ceil_div, gemm_call, operand_bytes
-from perfcore.costmodel.kernels import Cost, Elementwise, Gemm, KernelCall
+from perfcore.costmodel.kernels import Cost, Elementwise, Gemm, Int4Linear, KernelCall
 from perfcore.dtypes import DTYPE_BYTES
 from perfcore.kernels.groups import GROUP, MOST_SINGLE_TOKENS, token_block
+from perfcore.kernels.int4_plans import why_simple
 
 
-def quantized_linear_cost(tokens: int, n: int, k: int, dtype: str, bits: int) -> Cost:
+def quantized_linear_cost(
+    tokens: int, n: int, k: int, dtype: str, bits: int, capability: tuple[int, int]
+) -> Cost:
+    if why_simple(bits, dtype, capability):
+        return simple_linear_cost(tokens, n, k, dtype, bits)
+    weight_bytes = quantized_weight_bytes(n, k, bits, GROUP, dtype)
+    cost = linear_cost(tokens, n, k, dtype, weight_bytes, Int4Linear(tokens, n, k))
+    if k % 8 == 0:
+        return cost
+    x_bytes = 2 * tokens * (k + -k % 8)  # a copy with aligned rows, for TMA
+    copy = Elementwise("copy", tokens * k)
+    clearing = KernelCall("clear the padded input", 0, x_bytes, kernel=copy)
+    calls = (clearing, KernelCall("pad the input", 0, 2 * x_bytes, kernel=copy), *cost.kernels)
+    return replace(cost, kernels=calls, memory_bytes=cost.memory_bytes + x_bytes)
+
+
+def simple_linear_cost(tokens: int, n: int, k: int, dtype: str, bits: int) -> Cost:
     kernel = Elementwise(f"int{bits}", tokens * n * k)
     if tokens > MOST_SINGLE_TOKENS:  # each block of tokens unpacks all of the weights again
         block = token_block(tokens, DTYPE_BYTES[dtype])

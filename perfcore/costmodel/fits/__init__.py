@@ -115,6 +115,19 @@ class DecodeFit(NamedTuple):
     split_cycles: float = 0  # the merge's, for each split
 
 
+class Int4Fit(NamedTuple):
+    """Our int4 layer's tiles of one width. `int4_plans.Load` counts what the cycles are for."""
+
+    latency_cycles: float = 0
+    warp_cycles: float = 0  # of one SM, for one warp's step along K
+    token_cycles: float = 0  # more for each token, where warps load the tokens themselves
+    wait_cycles: float = 0
+    round_cycles: float = 0
+    merge_cycles: float = 0
+    bandwidth_share: float = 1
+    dram_overlap: float = 3
+
+
 class MemoryFit(NamedTuple):
     """What all elementwise kernels share: how they meet L2, and hide their waits."""
 
@@ -135,6 +148,7 @@ TABLES: Mapping[str, Any] = {
     "scores": ScoreFit,
     "convolution": ConvolutionFit,
     "decode": DecodeFit,
+    "int4": Int4Fit,
     "memory": MemoryFit,
 }
 
@@ -159,6 +173,7 @@ class Fit:
     scores: Mapping[str, ScoreFit]
     convolution: Mapping[str, ConvolutionFit]
     decode: Mapping[str, DecodeFit]
+    int4: Mapping[str, Int4Fit]
     memory: Mapping[str, MemoryFit]  # one entry, "all"
     cards: Mapping[str, TimedCard] = field(default_factory=dict)
 

@@ -36,7 +36,7 @@ Block = Attention | Recurrent | Mlp | Experts
 # Whose kernels run the model.
 #   engine  A serving engine's: a norm is fused with the residual sum, and the rotary embedding with
 #           the write to the cache. Integer weights are widened on chip at no cost.
-#   triton  The same, but with this project's integer GEMMs, which are slow beyond a few tokens.
+#   triton  The same, but with this project's integer GEMMs, whose unpacking is priced.
 #   torch   One PyTorch operator at a time, with SDPA and no rotary embedding. A prompt is not
 #           written to the cache.
 Backend = Literal["engine", "triton", "torch"]
@@ -63,7 +63,7 @@ class Kernels:
     precision: Precision
     sm_count: int = 0  # where it is known, decode attention is split to occupy them
     backend: Backend = "engine"
-    capability: tuple[int, int] = _HOPPER  # decides whose attention an engine runs on a prompt
+    capability: tuple[int, int] = _HOPPER  # decides a prompt's attention, and our int4 kernel
     expert_ranks: int = 1  # the groups of cards that the experts are dealt out to
 
     @cached_property
@@ -191,8 +191,8 @@ class Kernels:
         unit, size = precision.unit(matrix), precision.element_bytes
         rows, copies = self._reached(matrix, tokens)
         if self.backend == "triton" and (bits := precision.integer_bits(matrix)):
-            (step,) = quantized_linear_cost(rows, n, k, unit, bits).kernels
-            yield replace(step, name=matrix.name)
+            *padding, step = quantized_linear_cost(rows, n, k, unit, bits, self.capability).kernels
+            yield from (*padding, replace(step, name=matrix.name))
             if matrix.bias:
                 yield self._moving("bias", 2 * rows * n)
             return
