@@ -338,6 +338,8 @@ def test_a_script_gives_the_right_result(name, variant, more, tmp_path, monkeypa
         files = {path.name: path.read_text() for path in script["CUDA_FOLDER"].glob("*.cu")}
         file = next(file for file, text in files.items() if in_cuda[0].split("<")[0] in text)
         assert script["compiled"](file, in_cuda[0], (9, 0)).code
+        launch = script["_configuration"](6, 64, 0, 2, False, 0)
+        assert (launch.gridDimX, launch.blockDimX) == (6, 64)
         return
     on_a_card_only = ("torch_int4", "cudnn", "fp8", "pinned", "gpu_transfer")
     in_bf16 = code.kernels and (variant == "bf16" or name == "precision")

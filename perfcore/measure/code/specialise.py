@@ -238,7 +238,8 @@ class _Rewriter(ast.NodeTransformer):
         return node
 
     def visit_Call(self, node: ast.Call) -> Any:
-        if isinstance(node.func, ast.Name) and node.func.id not in self._local:
+        ran = self._module is not _nvrtc  # whose launch was caught, so its calls gave no results
+        if ran and isinstance(node.func, ast.Name) and node.func.id not in self._local:
             with suppress(_NoValueError):
                 return _expression(self._program.result_of(vars(self._module).get(node.func.id)))
         return self.generic_visit(node)
