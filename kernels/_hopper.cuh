@@ -51,10 +51,13 @@ __device__ inline unsigned in_block(unsigned address, unsigned rank) {
   asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));
   return address;
 }
-__device__ inline float4 load_from_block(unsigned address, unsigned rank) {
-  float4 x;
-  asm volatile("ld.shared::cluster.v4.f32 {%0, %1, %2, %3}, [%4];"
-               : "=f"(x.x), "=f"(x.y), "=f"(x.z), "=f"(x.w) : "r"(in_block(address, rank)));
+// Zeros unless `wanted`. A branch around each load would keep several from overlapping.
+__device__ inline float4 load_from_block(unsigned address, unsigned rank, bool wanted = true) {
+  float4 x = {};
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %5, 0;\n"
+               "@p ld.shared::cluster.v4.f32 {%0, %1, %2, %3}, [%4]; }"
+               : "+f"(x.x), "+f"(x.y), "+f"(x.z), "+f"(x.w)
+               : "r"(in_block(address, rank)), "r"(int(wanted)));
   return x;
 }
 // Of every thread that has not exited. The relaxed arrival does not wait for earlier writes.
@@ -167,6 +170,11 @@ __device__ inline void tma_store(const TensorMap& map, unsigned from, int x, int
 __device__ inline void tma_store(const TensorMap& map, unsigned from, int x, int y, int z, int w) {
   asm volatile("cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%0, {%2, %3, %4, %5}], [%1];"
                ::"l"(&map), "r"(from), "r"(x), "r"(y), "r"(z), "r"(w)
+               : "memory");
+}
+__device__ inline void bulk_store(void* to, unsigned from, unsigned bytes) {
+  asm volatile("cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], %2;" ::"l"(to), "r"(from),
+               "r"(bytes)
                : "memory");
 }
 __device__ inline void tma_store_commit() {

@@ -65,7 +65,8 @@ def _function(file: str, name: str, device: int) -> Any:
     function = _call("cuModuleGetFunction", module, cubin.symbol_mapping[name])
     attribute = _driver().CUfunction_attribute
     static = _call("cuFuncGetAttribute", attribute.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function)
-    most = torch.cuda.get_device_properties(device).shared_memory_per_block_optin - static
+    properties: Any = torch.cuda.get_device_properties(device)
+    most = properties.shared_memory_per_block_optin - static
     dynamic = attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
     _call("cuFuncSetAttribute", function, dynamic, most)
     return function
@@ -123,7 +124,7 @@ def _configuration(
     blocks: Grid, threads: int, shared_bytes: int, cluster: Grid, dependent: bool, stream: int
 ) -> Any:
     driver, attributes = _driver(), []
-    if cluster != 1:
+    if xyz(cluster) != (1, 1, 1):
         attributes.append(each := driver.CUlaunchAttribute())
         each.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
         size = each.value.clusterDim

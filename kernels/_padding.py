@@ -40,6 +40,11 @@ def tma_ready(x: torch.Tensor) -> bool:
     )
 
 
+def by_columns(b: torch.Tensor) -> bool:
+    """Whether B is better read as its transpose, as a linear layer's weights are."""
+    return b.stride(0) == 1 and not tma_ready(b)
+
+
 def padded(x: torch.Tensor) -> torch.Tensor:
     """x itself if TMA can read it, else a copy. The padding is outside its shape, so never read."""
     if tma_ready(x):

@@ -3,8 +3,11 @@
 2·m·n·k FLOPs over at least (m·k + k·n + m·n) elements of DRAM traffic. A program owns one tile
 of C and walks along k, so each element that it loads is reused across the tile's width.
 
-On Hopper a persistent grid, one program per SM, loads through the tensor memory accelerator
-(TMA). It cannot read rows that are not a multiple of 16 bytes. Copying them into padded rows first
+On Hopper, fp16 and bf16 go to the CUDA C++ kernel in _matmul_hopper.cu. The two Triton kernels here
+take the rest, and are the simpler steps of the ladder.
+
+Hopper's is a persistent grid, one program per SM, that loads through the tensor memory accelerator
+(TMA). TMA cannot read rows that are not a multiple of 16 bytes. Copying them into padded rows first
 costs far less than the narrow loads that cuBLAS falls back to. Other cards, and plain fp32, load
 through pointers.
 """
@@ -15,10 +18,10 @@ import triton.language as tl
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 from perfcore.kernels._launch import DTYPE_NAMES, FLOATS, hardware, launching
-from perfcore.kernels._matmul_planned import launch_planned
+from perfcore.kernels._matmul_hopper import launch_hopper
 from perfcore.kernels._output_tiles import store_tile, tile_origin
-from perfcore.kernels._padding import padded, tma_ready
-from perfcore.kernels.plans import MATMUL_RULES, Plan, chosen_plan
+from perfcore.kernels._padding import by_columns, padded, tma_ready
+from perfcore.kernels.plans import RULES, Plan, best_plan, why_no_plan
 from perfcore.kernels.tiles import WITHOUT_TMA, Tile, matmul_tile, shaped_tile, uses_tma
 
 _MAX_SIZE = 2**31 - 256  # row and column numbers are 32-bit, to the end of the last tile
@@ -90,7 +93,7 @@ def _matmul_pointer_kernel(
 
 def _launch_tma(a: torch.Tensor, b: torch.Tensor, c: torch.Tensor, tile: Tile, sms: int) -> None:
     (m, k), n = a.shape, b.shape[1]
-    transposed = b.stride(0) == 1 and not tma_ready(b)
+    transposed = by_columns(b)
     b_block = [tile.n, tile.k] if transposed else [tile.k, tile.n]
     _matmul_tma_kernel[(min(sms, triton.cdiv(m, tile.m) * triton.cdiv(n, tile.n)),)](
         TensorDescriptor.from_tensor(padded(a), [tile.m, tile.k]),
@@ -130,13 +133,17 @@ def matmul(
     `tf32` lets fp32 inputs use the tensor cores, with a 10-bit mantissa. `tile` replaces the
     rule's choice of tile shape. `tma=False` takes the path of cards without TMA. `sms` is the
     number of SMs to fit the tile and the grid to, on a stream that has only some of the card's.
-    `plan` names a rule of plans.py, which may also split k and use other tiles, or is a `Plan`.
+
+    `plan` is "triton", a rule of plans.py, or a `Plan`. Left out, it is the last rule wherever that
+    can run and `tile` is left out too, and otherwise "triton".
     """
     got = f"got {tuple(a.shape)}, {tuple(b.shape)}"
     if a.ndim != 2 or b.ndim != 2 or a.shape[1] != b.shape[0]:
         raise ValueError(f"matmul needs (m, k) and (k, n), {got}")
     if max(*a.shape, *b.shape) > _MAX_SIZE:
         raise ValueError(f"matmul needs m, n and k of at most {_MAX_SIZE:,}, {got}")
+    if not (plan in (None, "triton", *RULES) or isinstance(plan, Plan)):
+        raise ValueError(f"the plan must be triton, {', '.join(RULES)} or a Plan, got {plan!r}")
     if sms is not None and sms < 1:
         raise ValueError(f"matmul needs at least one SM, got {sms}")
     with launching("matmul", a, b, dtypes=DTYPE_NAMES):
@@ -146,11 +153,12 @@ def matmul(
         sms = sms or sm_count
         if dtype == "fp8" and capability < (8, 9):
             raise ValueError("matmul needs compute capability 8.9 for fp8")
+        reason = why_no_plan(dtype, capability) if tma else "a plan's kernel needs TMA"
         capability = capability if tma else WITHOUT_TMA
-        if plan is not None:
-            if tile is not None:
-                raise ValueError("matmul takes a tile or a plan, which has a tile of its own")
-            plan = chosen_plan(plan, [*MATMUL_RULES], (m, n, k), dtype, sms, capability)
+        if plan is None:
+            plan = "triton" if reason or tile is not None or not a.is_cuda else RULES[-1]
+        elif plan != "triton" and (reason or tile is not None):
+            raise ValueError(reason or "matmul takes a tile or a plan, which has a tile of its own")
         if tile is None:
             chosen = matmul_tile(m, n, dtype, sms, capability)
         else:
@@ -158,8 +166,10 @@ def matmul(
         c = a.new_empty(m, n, dtype=a.dtype if a.dtype in FLOATS else torch.bfloat16)
         if 0 in (m, n, k):
             return c.zero_()
-        if plan is not None:
-            launch_planned(a, b, c, plan, sms)
+        if isinstance(plan, Plan):
+            launch_hopper(a, b, c, plan, sms)
+        elif plan != "triton":
+            launch_hopper(a, b, c, best_plan(plan, (m, n, k), by_columns(b), sms), sms)
         elif uses_tma(dtype, capability):
             _launch_tma(a, b, c, chosen, sms)
         else:

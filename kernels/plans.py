@@ -1,146 +1,257 @@
-"""Plans for a matmul or an int4 layer: a tile, and how many programs share its sum along k.
+"""Plans for the matmul in _matmul_hopper.cu: a tile, and how blocks work together on tiles.
 
-A rule estimates the time of each plan that it may use, and takes the shortest. Free of torch and
-Triton: the cost model asks the same rule that the launcher does.
+A rule estimates the time of each plan that it may use, and takes the shortest. Free of torch: the
+cost model asks the same rule that the launcher does, and prices a plan with the same estimate.
 """
 
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import product
 from typing import NamedTuple
 
-from perfcore.kernels.groups import GROUP
-from perfcore.kernels.tiles import Tile, uses_tma
+STEP = 64  # of k, in one stage of the ring
+# Each rule may do what the one before it does, and more.
+RULES = ("specialised", "fitted", "split_k", "overlapped")
 
-WGMMA_ROWS = 64  # of one tensor-core instruction, whose columns can be as few as 8
+# Rows by columns of wgmma. Each tile that a rule may choose is another kernel to compile.
+_PLAIN = ((128, 256), (128, 128), (64, 128), (64, 64))
+_SWAPPED = (
+    *((64, cols) for cols in (16, 32, 64, 96, 128)),
+    *((128, cols) for cols in (16, 32, 64, 80, 96, *range(128, 257, 16))),
+    *((192, cols) for cols in (128, 160, 192)),
+)
+_UNSWAPPED = ((64, 48), (64, 96), *((128, cols) for cols in (96, 112, 144, 160, 176, 224)))
+_SPLIT = (*product((64, 128), (16, 32, 64, 128)), (128, 192), (128, 256), (192, 128))
 
-# About as many stages as fit in shared memory beside the result. Small tiles step 128 along k,
-# which halves the barriers that they wait at.
-_USUAL = (
-    Tile(128, 256, 64, 8, 3),
-    Tile(128, 128, 64, 4, 5),
-    Tile(64, 128, 128, 4, 4),
-    Tile(64, 64, 128, 4, 6),
-)
-_NARROW = (Tile(32, 64, 128, 4, 8), Tile(16, 64, 128, 4, 8))
-_BETWEEN = (
-    Tile(128, 192, 64, 8, 4),
-    Tile(128, 160, 64, 8, 5),
-    Tile(128, 96, 64, 8, 6),
-    Tile(64, 96, 128, 4, 5),
-)
-# Each of the matmul's rules has the tiles of the one before it, and more.
-MATMUL_RULES = {
-    "split_k": _USUAL,
-    "narrow": _USUAL + _NARROW,
-    "fitted": _USUAL + _NARROW + _BETWEEN,
-}
-# Tokens by rows of the weights. Several of these programs fit on one SM.
-INT4_RULE = "tensor_cores"
-RULES = MATMUL_RULES | {
-    INT4_RULE: (Tile(16, 64, GROUP, 4, 5), Tile(32, 128, GROUP, 8, 4), Tile(64, 128, GROUP, 8, 4))
-}
+_SHARED_BYTES = 228 * 1024  # of an SM, of which each block loses 1024
+# A cluster must fit in one GPC. By its blocks, the share of an H200's SMs that clusters can fill.
+_FILLED = {2: 1, 3: 117 / 132, 4: 120 / 132, 6: 102 / 132, 8: 120 / 132}
+_BAND = 2048  # columns: about the side of the square that one wave covers
+_MOST_PARTS = 32
+_DRAM_BYTES_PER_CYCLE = 1900
+
+Shape = tuple[int, int, int]  # m, n and k
 
 
 class Plan(NamedTuple):
-    tile: Tile
-    split: int = 1
+    rows: int  # 64 for each consumer warpgroup
+    cols: int  # a multiple of 16
+    swapped: bool = True  # rows run along n, and columns along m
+    high: int = 1  # 2 pairs each tile with the one below it
+    wide: int = 1  # or with the one beside it
+    split: int = 1  # blocks that share a tile's sum along k
+    in_cluster: bool = False  # they add up their parts themselves, with no second kernel
+    resident: int = 1  # blocks that fit on an SM
+    dependent: bool = False  # it starts while the kernel before it ends
+
+    @property
+    def tile(self) -> tuple[int, int]:
+        """Along m and n."""
+        return (self.cols, self.rows) if self.swapped else (self.rows, self.cols)
+
+    @property
+    def pair(self) -> int:
+        return self.high * self.wide
+
+    @property
+    def _stage_bytes(self) -> int:
+        return 2 * STEP * (self.rows + self.cols) + 16  # with its two barriers
+
+    @property
+    def _result_bytes(self) -> int:
+        """The two chunks of each warpgroup."""
+        chunk_cols = 32 if self.rows > 128 or self.cols <= 64 else 64
+        return 0 if self.split > 1 else 2 * 2 * self.rows * chunk_cols
+
+    @property
+    def stages(self) -> int:
+        room_bytes = _SHARED_BYTES // self.resident - 1024 - self._result_bytes
+        return min(room_bytes // self._stage_bytes, 16)
+
+    @property
+    def shared_bytes(self) -> int:
+        return self.stages * self._stage_bytes + self._result_bytes
+
+
+class Layout(NamedTuple):
+    """A plan laid onto one product, in the kernel's terms."""
+
+    rows: int
+    cols: int
+    parts: int  # the split, less any parts that would be empty
+    part_steps: int
+    clusters: int
+    down: int
+    across: int
+    band: int
+    last_row: int
+    last_col: int
+
+
+@lru_cache(maxsize=2**14)
+def layout(plan: Plan, shape: Shape, sm_count: int) -> Layout:
+    (m, n, k), (tile_m, tile_n) = shape, plan.tile
+    last_m, last_n = max(m - tile_m, 0), max(n - tile_n, 0)
+    last_n += -last_n % 8  # TMA needs a box to start on a 16-byte boundary
+    rows, cols, *last = (n, m, last_n, last_m) if plan.swapped else (m, n, last_m, last_n)
+    down, across = -(-rows // (plan.rows * plan.high)), -(-cols // (plan.cols * plan.wide))
+    part_steps = -(-k // (STEP * plan.split))
+    parts, clusters = -(-k // (STEP * part_steps)), down * across
+    if plan.split == 1:  # a persistent grid
+        clusters = min(clusters, max(sm_count // plan.pair, 1))
+    band = -(-across // max(round(cols / _BAND), 1))
+    return Layout(rows, cols, parts, part_steps, clusters, down, across, band, *last)
+
+
+class Rates(NamedTuple):
+    """A card, in its SMs' cycles. The rules assume one between an H100 and an H200."""
+
+    sm_count: int
+    dram_cycles: float  # for the product's bytes
+    products_per_cycle: float = 1500  # of one SM, in the card's best matmul
+    sm_share: float = 1.0  # of the SMs that the power limit is for
 
 
 class Costs(NamedTuple):
-    """What the rules assume of an H100. benchmarks/kernel_plans.py tries other values on a card."""
+    """The kernel's own, which scripts/fit_plans.py fits to timings."""
 
-    products_per_cycle: float = 1700  # of one SM, under the power limit
-    load_bytes_per_cycle: float = 56  # into one SM
-    dram_bytes_per_cycle: float = 1500
-    dram_overlap: float = 2.5  # low where few busy SMs leave DRAM waiting
-    l2_bytes_per_cycle: float = 3000  # for the partial sums
-    sum_cycles: float = 3000  # the second launch
-    tile_cycles: float = 500
-    refill_cycles: float = 1500  # of the pipeline, for each further tile of two blocks
-    unpacked_per_cycle: float = 40  # int4 weights, by one SM
-    group_wait_cycles: float = 500  # in which an int4 program leaves its SM to the others
-
-
-def widths(tile: Tile) -> tuple[int, int]:
-    """Triton's blocks are powers of two, so 192 columns are a block of 128 and one of 64."""
-    first = 1 << (tile.n.bit_length() - 1)
-    return first, tile.n - first
-
-
-def most_parts(tile: Tile) -> int:
-    """A tile is split only if it is one block, whose fp32 sums can pass through shared memory."""
-    return 1 if tile.m * tile.n > 128 * 128 or widths(tile)[1] else 16
-
-
-def _tiles(tile: Tile, m: int, n: int) -> int:
-    return -(-m // tile.m) * -(-n // tile.n)
-
-
-def plans(rule: str, m: int, n: int, k: int, sm_count: int) -> Iterator[Plan]:
-    """Splitting serves to fill a few waves of small tiles, and leaves no program without work."""
-    tiles, most_programs = [*RULES[rule]], 3 * sm_count
-    if rule == INT4_RULE:  # the smallest that holds the tokens, so that few are compiled
-        tiles, most_programs = ([t for t in tiles if m <= t.m] or tiles[-1:])[:1], 8 * sm_count
-    for tile in tiles:
-        yield Plan(tile)
-        steps, most = -(-k // tile.k), most_programs // max(_tiles(tile, m, n), 1)
-        for split in range(2, min(most_parts(tile), most) + 1):
-            if (split - 1) * -(-steps // split) < steps:
-                yield Plan(tile, split)
+    math_share: float = 1.07  # of the card's best rate, which includes some waiting
+    idle_gain: float = 0.48  # of that, if no other SM drew any power
+    sm_bytes_per_cycle: float = 75.5  # into one SM
+    l2_bytes_per_cycle: float = 8370  # to all of them
+    split_traffic: float = 1.07  # L2 merges fewer requests, as neighbours read other parts of k
+    line_slowdown: float = 1.15  # of loads, where rows start inside a cache line
+    sector_slowdown: float = 1.4  # or inside a 32-byte sector
+    step_cycles: float = 182  # the least, however small the tile
+    load_cycles: float = 906  # a load's latency, which the ring's stages share
+    step_overlap: float = 3.72
+    dram_overlap: float = 2.63
+    dram_passes: float = 1.06
+    start_cycles: float = 3130
+    gap_cycles: float = 1750  # between kernels, which a dependent launch hides
+    alone_cycles: float = 200  # where a block leaves the next kernel's no room to start in
+    pair_cycles: float = 500
+    tile_cycles: float = 1390
+    store_cycles: float = 0.117  # for each result of the last tile
+    ragged_cycles: float = 0.1  # for each result of every tile
+    cluster_cycles: float = 2800  # a split that is added up in its cluster
+    cluster_sum_cycles: float = 0.25  # for each result of its tile
+    second_kernel_cycles: float = 4000  # one that is added up by a second kernel
+    spill_cycles: float = 0.1  # for each result of its tile
+    partial_cycles: float = 0.001  # for each partial sum of the whole product
 
 
-def _overlapped(*times: float, power: float = 4) -> float:
+def _overlapped(power: float, *times: float) -> float:
     """Their sum at a power of 1, tending to the longest as the power grows."""
-    return float(sum(each**power for each in times) ** (1 / power))
+    return float(sum([each**power for each in times]) ** (1 / power))
 
 
-def cycles(rule: str, plan: Plan, m: int, n: int, k: int, sm_count: int, costs: Costs) -> float:
-    """The busiest SM's steps along k or DRAM's bytes, and then the sum of the parts."""
-    (tile, split), rest = plan, widths(plan.tile)[1]
-    turns = -(-_tiles(tile, m, n) * split // sm_count)
-    b_bytes = 0.5 if rule == INT4_RULE else 2
-    columns = tile.n + (16 if rest == 32 else 0)  # so few wait for A to come from shared memory
-    step = tile.k * _overlapped(
-        tile.m * columns / costs.products_per_cycle,
-        (2 * tile.m + b_bytes * tile.n) / costs.load_bytes_per_cycle,
-        tile.n / costs.unpacked_per_cycle if rule == INT4_RULE else 0,
+def cycles(
+    plan: Plan,
+    shape: Shape,
+    rates: Rates,
+    costs: Costs,
+    padded: bool = True,
+    whole: bool = True,
+    misaligned: bool = True,
+) -> tuple[float, float]:
+    """The fixed latencies, and the work: the busiest SM's steps along k, or DRAM's bytes.
+
+    The flags count whole tiles, whole waves and rows that start inside a cache line.
+    """
+    (m, n, k), area, sms = shape, plan.rows * plan.cols, rates.sm_count
+    laid = layout(plan, shape, sms)
+    cols = min(plan.cols, laid.cols)
+    blocks: float = laid.down * laid.across * plan.pair * laid.parts
+    steps: float = laid.part_steps
+    if not padded:
+        blocks, steps = m * n * laid.parts / (plan.rows * cols), k / (STEP * laid.parts)
+    waves = -(-blocks // sms) if whole else blocks / sms
+    busy, rate = blocks / waves, rates.products_per_cycle * costs.math_share
+    row_bytes = 2.0 * STEP
+    if misaligned and k % 8 == 0 and k % STEP:  # any other k is copied into whole lines
+        row_bytes *= costs.sector_slowdown if k % 16 else costs.line_slowdown
+    l2_bytes = busy * row_bytes * (plan.rows / plan.wide + cols / plan.high)
+    step = _overlapped(
+        costs.step_overlap,
+        area * STEP / (rate * (1 + costs.idle_gain * (1 - rates.sm_share * busy / sms))),
+        row_bytes * (plan.rows + cols) / costs.sm_bytes_per_cycle,
+        l2_bytes / costs.l2_bytes_per_cycle * (costs.split_traffic if plan.split > 1 else 1),
+        costs.step_cycles,
+        costs.load_cycles / plan.stages,
     )
-    wait = step + costs.group_wait_cycles if rule == INT4_RULE else 0
-    busiest = -(-k // (split * tile.k)) * _overlapped(turns * step, wait)
-    busiest += turns * costs.tile_cycles + (turns - 1) * bool(rest) * costs.refill_cycles
-    dram = (2 * m * (k + n) + b_bytes * k * n) / costs.dram_bytes_per_cycle
-    summing = costs.sum_cycles + 8 * split * m * n / costs.l2_bytes_per_cycle
-    return _overlapped(busiest, dram, power=costs.dram_overlap) + (split > 1) * summing
+    fixed = costs.start_cycles + (plan.pair - 1) * costs.pair_cycles
+    fixed += (plan.resident == 1) * costs.alone_cycles if plan.dependent else costs.gap_cycles
+    tile, ending = 0.0, plan.rows * cols
+    if plan.split == 1:
+        tile = costs.tile_cycles + (misaligned and n % 8 > 0) * ending * costs.ragged_cycles
+        merge = ending * costs.store_cycles
+    elif plan.in_cluster:
+        fixed, merge = fixed + costs.cluster_cycles, ending * costs.cluster_sum_cycles
+    else:
+        fixed += costs.second_kernel_cycles + (not plan.dependent) * costs.gap_cycles
+        merge = ending * costs.spill_cycles + laid.parts * m * n * costs.partial_cycles
+    dram = rates.dram_cycles * costs.dram_passes
+    return fixed, _overlapped(costs.dram_overlap, waves * (steps * step + tile), dram) + merge
+
+
+def _tiles(rule: str, m: int, n: int, transposed: bool) -> Iterator[Plan]:
+    if rule == RULES[0]:
+        yield from (Plan(*tile) for tile in _PLAIN)
+        return
+    for rows, cols in _SWAPPED:
+        fits = (rows == 64 or rows < 2 * n) and (cols == 16 or cols < 2 * m)
+        if fits and not (n % 8 and rows * cols > 128 * 256):  # a ragged store needs registers
+            yield Plan(rows, cols)
+    if transposed and n % 8 == 0:
+        yield from (Plan(*tile, False) for tile in _UNSWAPPED if tile[0] <= m and tile[1] <= n)
+
+
+def _splits(plan: Plan, shape: Shape, sm_count: int) -> Iterator[Plan]:
+    """A split serves to fill one wave, so it never makes two."""
+    laid = layout(plan, shape, sm_count)
+    blocks = laid.down * laid.across * plan.pair
+    most = min(sm_count // blocks, laid.part_steps // 2, _MOST_PARTS)
+    for split in range(2, min(most, 8) + 1):
+        if blocks * split <= sm_count * _FILLED.get(plan.pair * split, 0):
+            yield plan._replace(split=split, in_cluster=True)
+    if most > 1 and plan.resident == 1:
+        yield plan._replace(split=most)
+
+
+def plans(rule: str, shape: Shape, transposed: bool, sm_count: int) -> Iterator[Plan]:
+    """Those that a rule chooses from. `transposed` says that B is stored as (n, k)."""
+    (m, n, _), dependent = shape, rule == "overlapped"
+    for tile in _tiles(rule, m, n, transposed):
+        rows, cols = (n, m) if tile.swapped else (m, n)
+        ways = [tile]
+        if sm_count > 1 and rows > tile.rows and cols >= tile.cols:
+            ways.append(tile._replace(high=2))
+        if sm_count > 1 and cols > tile.cols:
+            ways.append(tile._replace(wide=2))
+        if dependent and tile.rows + tile.cols <= 160 and tile.swapped:
+            ways.append(tile._replace(resident=2))
+        for way in ways:
+            yield (plan := way._replace(dependent=dependent))
+            if rule in RULES[2:] and tile.swapped and tile[:2] in _SPLIT:
+                yield from _splits(plan, shape, sm_count)
+
+
+def assumed_rates(shape: Shape, sm_count: int) -> Rates:
+    m, n, k = shape
+    traffic_bytes, share = 2 * (m * k + n * k + m * n), min(sm_count / 132, 1)
+    return Rates(sm_count, traffic_bytes / _DRAM_BYTES_PER_CYCLE, sm_share=share)
 
 
 @lru_cache(maxsize=4096)
-def best_plan(rule: str, m: int, n: int, k: int, sm_count: int) -> Plan:
-    shape, costs = (m, n, k, sm_count), Costs()
-    return min(plans(rule, *shape), key=lambda plan: cycles(rule, plan, *shape, costs))
+def best_plan(rule: str, shape: Shape, transposed: bool, sm_count: int) -> Plan:
+    given = shape, assumed_rates(shape, sm_count), Costs()
+    return min(plans(rule, shape, transposed, sm_count), key=lambda p: sum(cycles(p, *given)))
 
 
-def why_no_plan(rule: str, dtype: str, capability: tuple[int, int]) -> str | None:
+def why_no_plan(dtype: str, capability: tuple[int, int]) -> str | None:
+    if capability != (9, 0):
+        return "this kernel is built on wgmma, an instruction that only Hopper has"
     if dtype not in ("fp16", "bf16"):
         return f"this kernel takes fp16 and bf16, not {dtype}"
-    if rule != INT4_RULE and not uses_tma(dtype, capability):
-        return "this kernel loads through TMA, which our matmul does on Hopper only"
     return None
-
-
-def chosen_plan(
-    plan: str | Plan,
-    rules: list[str],
-    shape: tuple[int, int, int],
-    dtype: str,
-    sm_count: int,
-    capability: tuple[int, int],
-) -> Plan:
-    """The choice of the rule that a caller names, or the caller's own plan once it is checked."""
-    if not isinstance(plan, Plan):
-        if plan not in rules:
-            raise ValueError(f"the plan must be {', '.join(rules)} or a Plan, got {plan!r}")
-    elif not 1 <= plan.split <= (most := most_parts(plan.tile)):
-        raise ValueError(f"this tile takes a split of 1 to {most}, got {plan.split}")
-    if reason := why_no_plan(rules[0], dtype, capability):
-        raise ValueError(reason)
-    return plan if isinstance(plan, Plan) else best_plan(plan, *shape, sm_count)

@@ -22,11 +22,11 @@ from perfcore.ui.frame.view import View
 from perfcore.ui.matmul import ladder, tiles
 
 AXES = {"square": "Square", "m": "M", "n": "N", "k": "K"}
-TILES = {"torch": "cuBLAS's, as predicted", "triton": "Our kernel's own choice"}
-TILES |= {name: f"Our kernel, always {m}×{n}" for name, (m, n) in TILE_VARIANTS.items()}
-TILES["triton_pointers"] = "Our kernel, as without TMA"
-TILES["triton_fitted"] = "Our kernel, with split-K and fitted tiles"
-TILE_HELP = "For the wave boundaries and the picture. A fixed tile is also what our kernel runs."
+TILES = {"torch": "cuBLAS's, as predicted", "triton": "Our Triton kernel's own choice"}
+TILES |= {name: f"Triton, always {m}×{n}" for name, (m, n) in TILE_VARIANTS.items()}
+TILES["triton_pointers"] = "Triton, as without TMA"
+TILES["cuda"] = "Our CUDA C++ kernel's own choice"
+TILE_HELP = "For the wave boundaries and the picture. A fixed tile is also what Triton runs."
 ALIGNED = Param("aligned", "Skip misaligned sizes", False, "Adds none between the sweep's steps")
 LIVE_STEP = 256  # few enough sizes for a card to measure them all within eight seconds
 
@@ -60,11 +60,11 @@ controls.choice(MATMUL.param("layout"))
 tiled = controls.choice(Param("tile", "Tile", "torch", TILE_HELP, choices=(*TILES,)), TILES)
 if page.on_gpu:
     controls.sms()
-page.timing_controls()
+page.timing_controls(*["cuda"] * (page.source.device.capability == (9, 0)))
 if page.on_gpu and tiled in TILE_VARIANTS and (why_not := why_no_tile(TILE_VARIANTS[tiled], dtype)):
-    st.info(f"Our kernel keeps its own tile here: {why_not}.")
+    st.info(f"Our Triton kernel keeps its own tile here: {why_not}.")
     tiled = "triton"
-if tiled != "torch":
+if tiled.startswith("triton"):
     page.swap_variant("triton", tiled)
 
 cards = {"this": "This GPU"} if page.on_gpu else {}

@@ -57,18 +57,6 @@ def matmuls():
     yield "matmul fp32", partial(matmul, *[ones(256, 256, dtype=torch.float32)] * 2)
 
 
-def plans():
-    from perfcore.kernels.matmul import matmul
-    from perfcore.kernels.plans import RULES, Plan, plans
-
-    a, ragged = ones(256, 256), ones(257, 256)
-    if CAPABILITY == (9, 0):
-        every = [plan for plan in plans("fitted", 256, 256, 256, 132) if plan.split <= 2]
-        for plan in every if ALL else [Plan(RULES["fitted"][2], 2)]:  # the most shared memory
-            for b in (a.T, a, ragged.T) if ALL else [a.T]:
-                yield f"matmul {plan} {b.stride()} {b.shape}", partial(matmul, a, b, plan=plan)
-
-
 def attentions():
     from perfcore.kernels.attention import attention
 
@@ -138,7 +126,7 @@ def topics():
     yield "running_sum", partial(running_sum, torch.ones(64, 256), torch.bfloat16)
 
 
-cases = [*matmuls(), *plans(), *attentions(), *decodes()]
+cases = [*matmuls(), *attentions(), *decodes()]
 if CAPABILITY == (9, 0):
     cases += matvecs()
 if not HOPPER_SAMPLE:

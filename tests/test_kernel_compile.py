@@ -18,7 +18,7 @@ from perfcore.kernels import _nvrtc
 
 # The most that one block may use, from the CUDA programming guide's table of compute capabilities.
 SHARED_BYTES = {80: 163 * 1024, 89: 99 * 1024, 90: 227 * 1024}
-HOPPER_ONLY = {"_matvec_kernel", "_matmul_tma_kernel", "_matmul_planned_kernel", "_pad_kernel"}
+HOPPER_ONLY = {"_matvec_kernel", "_matmul_tma_kernel", "_pad_kernel"}
 TESTS = Path(__file__).parent
 LONG = bool(os.environ.get("PERFCORE_LONG_TESTS"))
 TARGETS = list(SHARED_BYTES) if LONG else [89, 90]

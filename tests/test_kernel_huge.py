@@ -41,13 +41,13 @@ def test_pointwise_and_rows():
     assert_near(rmsnorm(x, weight)[-4:], F.rms_norm(last, (4096,), weight.double(), 1e-6))
 
 
-@paths
+@pytest.mark.parametrize("path", [{}, {"plan": "triton"}, {"tma": False}], ids=str)
 @pytest.mark.parametrize(
     ("m", "n", "k"), [(50000, 50000, 64), (50001, 50001, 64), (50001, 64, 50001)]
 )
-def test_matmul(m, n, k, tma):
+def test_matmul(m, n, k, path):
     a, b = randn(m, k), randn(n, k).T
-    assert_near(matmul(a, b, tma=tma)[-4:], a[-4:].double() @ b.double())
+    assert_near(matmul(a, b, **path)[-4:], a[-4:].double() @ b.double())
 
 
 @paths

@@ -10,10 +10,13 @@ from page_helpers import press, text, visit
 
 from perfcore import sources
 from perfcore.analysis.causes import waterfall_s
+from perfcore.costmodel.counts.matmul import gemm_cost, with_plan
+from perfcore.costmodel.kernels import Gemm
 from perfcore.experiments.matmul import LADDER, PLAN_VARIANTS
 from perfcore.experiments.spec import Case
 from perfcore.hardware import local
 from perfcore.kernels import _nvrtc
+from perfcore.kernels.plans import Plan
 from perfcore.kernels.quantize import quantize
 from perfcore.measure.check import check
 from perfcore.results.types import Measurement, Point
@@ -31,7 +34,8 @@ def predicted(experiment, variants, gpu="h100-sxm", to_measure=False, **given):
 
 
 @pytest.mark.parametrize(
-    ("sizes", "best"), [(THIN, "triton_split_k"), (dict.fromkeys("mnk", 1536), "triton_fitted")]
+    ("sizes", "best"),
+    [({"m": 8, "n": 768, "k": 12288}, "cuda_split_k"), (dict.fromkeys("mnk", 1536), "cuda_fitted")],
 )
 def test_the_step_that_gains_most(sizes, best):
     climbed = ladder.steps(predicted("matmul", LADDER, **sizes), "measured")
@@ -69,7 +73,7 @@ def test_a_kernel_that_no_fit_has_seen_claims_no_range_and_is_not_ranked_with_re
 
 def test_what_the_ladders_predictions_rest_on():
     rows = predicted("matmul", LADDER, **THIN)
-    assert {row.variant for row in rows if row.prediction.basis == "assumed"} == {*PLAN_VARIANTS}
+    assert {row.variant for row in rows if row.prediction.basis == "assumed"} == set()
     assert abs(waterfall_s(rows[0])["misalignment"]) < 1e-12  # the untiled kernel's transposing
 
 
@@ -81,15 +85,30 @@ def test_a_misaligned_result_alone_does_not_narrow_the_pointer_kernels_loads():
     assert aligned_s < odd_n_s < 1.5 * aligned_s < odd_k_s / 2
 
 
-def test_a_split_holds_its_partial_sums_in_memory():
-    (row,) = predicted("matmul", ["triton_narrow"], **THIN)
-    assert row.cost.kernels[0].kernel.split == 3  # 40 tiles on 132 SMs
-    assert row.predicted_memory_bytes == 8 * 2560 * (2 + 3 * 4)
+def test_only_a_split_with_a_second_kernel_holds_its_partial_sums_in_memory():
+    gemm, plan = Gemm(8, 2557, 12288, "bf16"), Plan(64, 16, split=3)
+    held = [
+        with_plan(gemm_cost(gemm), gemm, each, 132).memory_bytes - 2 * 8 * 2557
+        for each in (plan, plan._replace(in_cluster=True))
+    ]
+    assert held == [3 * 8 * 2560 * 4, 0]
+
+
+def test_one_launch_pads_both_operands():
+    (row,) = predicted("matmul", ["cuda"], m=512, n=1024, k=1023)
+    assert [call.traffic_bytes for call in row.cost.kernels[1:]] == [2 * 2 * 1536 * 1023]
+    assert waterfall_s(row)["misalignment"] > 0
 
 
 @pytest.mark.parametrize("given", [{"gpu": "a100-sxm-40gb"}, {"dtype": "fp8"}], ids=str)
 def test_a_plan_is_refused_where_its_kernel_cannot_run(given):
     assert {row.status for row in predicted("matmul", PLAN_VARIANTS, **given)} == {"unsupported"}
+
+
+@pytest.mark.parametrize(("gpu", "shown"), [("h100-sxm", True), ("a100-sxm-40gb", False)])
+def test_the_page_opens_with_the_cuda_kernel_where_it_can_run(gpu, shown):
+    app = visit("matmul", unfold=False, source=f"predicted-{gpu}", start=512, stop=512, size=512)
+    assert any("cuda" in metric.label for metric in app.metric) == shown
 
 
 def test_a_large_untiled_product_is_predicted_only():
@@ -113,7 +132,7 @@ def test_the_untiled_kernel_thread_by_thread(monkeypatch, tmp_path, layout):
 @pytest.mark.skipif(bool(local.gpus()), reason="they run for real below")
 def test_the_workloads_pass_their_check_in_the_interpreter():
     sizes = {"n": 9, "k": 130, "dtype": "fp16"}
-    assert checked("matmul", "triton_fitted", local.cpu(), m=3, **sizes) < 1e-3
+    assert checked("matmul", "triton", local.cpu(), m=3, **sizes) < 1e-3
 
 
 def test_torchs_int4_operands_stand_for_the_same_weights():

@@ -71,10 +71,10 @@ def _attention(rng: Random, direction: str) -> Params:
 
 
 def _matmuls(mix: mixes.Mix, *targets: float) -> Group:
-    """The ladder's steps on tensor cores. The default and the last are held to the targets."""
-    judged = ("triton", "triton_fitted")
-    steps = [Pairing(name, "torch") for name in LADDER if name not in ("untiled", *judged)]
-    return Group("matmul", mix, 16, [Pairing(name, "torch", *targets) for name in judged] + steps)
+    """The ladder's steps on tensor cores. The last, which `matmul` runs, is held to the targets."""
+    _, *steps, last = LADDER
+    pairings = [Pairing(last, "torch", *targets), *(Pairing(name, "torch") for name in steps)]
+    return Group("matmul", mix, 16, pairings)
 
 
 def _attentions(direction: str, *targets: float) -> Group:

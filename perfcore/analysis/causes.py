@@ -112,5 +112,6 @@ def real_kernel(row: Row) -> RealKernel | None:
     if not launched:
         return None
     name, grid = (named or launched)[0]
-    splits_k = "splitK" in " ".join(row.profile.kernels) or (gemm.batch == 1 and grid[-1] > 1)
+    parts = grid[1 if gemm.plan else -1]
+    splits_k = "splitK" in " ".join(row.profile.kernels) or (gemm.batch == 1 and parts > 1)
     return RealKernel(name, (*grid,), gemm.tile or parse_tile(name), splits_k)

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple
 
+from perfcore.kernels.plans import Plan
+
 
 class Gemm(NamedTuple):
     """A matmul. Without `tile` it is cuBLAS's, whose tile the model has to guess."""
@@ -18,8 +20,7 @@ class Gemm(NamedTuple):
     tma: bool = False  # our kernel's TMA path, which pads misaligned operands first
     stored_share: float = 1.0  # of B's bytes, where it is kept narrower and widened on chip
     vllm: bool = False  # vLLM's CUTLASS kernel for a quantised layer
-    tile_k: int = 0  # a step along K, in our kernels that follow a plan
-    split: int = 1  # programs that share a tile's K, likewise
+    plan: Plan | None = None  # of our CUDA C++ kernel for Hopper
     untiled: bool = False  # a thread for each result, in blocks of `tile`
 
 

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from perfcore.costmodel.card import Card
+from perfcore.costmodel.counts.matmul import PADDING
 from perfcore.costmodel.kernels import Cost, Effects, Elementwise, KernelCall
 from perfcore.costmodel.predict import Prediction, predict
 
@@ -20,7 +21,7 @@ CAUSES = {
 
 
 def is_padding(call: KernelCall) -> bool:
-    return isinstance(call.kernel, Elementwise) and call.kernel.kind == "pad"
+    return call.name == PADDING or getattr(call.kernel, "kind", None) == "pad"
 
 
 def _at_ceilings_s(cost: Cost, card: Card) -> float:

@@ -29,7 +29,7 @@ from perfcore.experiments.sweeps import matmul_presets, matmul_sweep
 from perfcore.findings import Finding
 from perfcore.hardware.device import Device
 from perfcore.kernels._thread_shapes import BLOCK_EDGE
-from perfcore.kernels.plans import MATMUL_RULES, Plan, best_plan, why_no_plan
+from perfcore.kernels.plans import RULES, Plan, best_plan, why_no_plan
 from perfcore.kernels.tiles import (
     PADDED_ROW_BYTES,
     TILE_SPEEDS,
@@ -42,16 +42,17 @@ from perfcore.kernels.tiles import (
 from perfcore.results.types import Params
 
 TILE_VARIANTS = {f"triton_{m}x{n}": (m, n) for m, n in TILE_SPEEDS}
-PLAN_VARIANTS = {f"triton_{rule}": rule for rule in MATMUL_RULES}
+PLAN_VARIANTS = {f"cuda_{rule}": rule for rule in RULES[:-1]} | {"cuda": RULES[-1]}
 # From the plainest kernel to the best, with what each adds to the one before it.
 LADDER = {
     "untiled": "One thread for each result",
     "triton_pointers": "Tiles and tensor cores",
     "triton_128x128": "TMA and a persistent grid",
     "triton": "A tile chosen for the shape",
-    "triton_split_k": "Split-K",
-    "triton_narrow": "Narrow tiles for small M",
-    "triton_fitted": "Tiles that fill the last wave",
+    "cuda_specialised": "Producer and consumer warps",
+    "cuda_fitted": "Tiles that fill the last wave",
+    "cuda_split_k": "Split-K",
+    "cuda": "Overlap with the kernel before",
 }
 _MOST_UNTILED_FLOPS = 2**41  # about half a second on an H100
 _MAX_SIZE = 2**20
@@ -85,7 +86,8 @@ def _capability(case: Case) -> tuple[int, int]:
 
 def plan_of(case: Case) -> Plan | None:
     if rule := PLAN_VARIANTS.get(case.variant):
-        return best_plan(rule, case.params["m"], case.params["n"], case.params["k"], sm_count(case))
+        m, n, k, layout = (case.params[name] for name in ("m", "n", "k", "layout"))
+        return best_plan(rule, (m, n, k), layout == "nt", sm_count(case))
     return None
 
 
@@ -93,7 +95,7 @@ def tiling(case: Case) -> Tiling:
     """Our kernel's tiles. cuBLAS's are the cost model's to assume."""
     m, n, sms = case.params["m"], case.params["n"], sm_count(case)
     if plan := plan_of(case):
-        return Tiling(m, n, plan.tile.m, plan.tile.n, sms)
+        return Tiling(m, n, *plan.tile, sms)
     by_rule = matmul_tile(m, n, case.params["dtype"], sms, _capability(case))
     return Tiling(m, n, *TILE_VARIANTS.get(case.variant, by_rule[:2]), sms)
 
@@ -101,7 +103,7 @@ def tiling(case: Case) -> Tiling:
 def _uses_tma(case: Case) -> bool:
     dtype = case.params["dtype"]
     return (
-        case.variant.startswith("triton")
+        case.variant.startswith(("triton", "cuda"))
         and dtype in DTYPE_BYTES
         and uses_tma(dtype, _capability(case))
     )
@@ -141,7 +143,7 @@ def _cost(case: Case) -> Cost:
     kernel = Gemm(**sizes, tile=(tiles.tile_m, tiles.tile_n), tma=_uses_tma(case))
     cost = replace(plain, kernels=(replace(plain.kernels[0], kernel=kernel),))
     if plan := plan_of(case):
-        cost = with_plan(cost, kernel, plan)
+        cost = with_plan(cost, kernel, plan, tiles.sm_count)
     return with_padding(cost, padded, PADDED_ROW_BYTES)
 
 
@@ -152,9 +154,8 @@ def _unsupported(case: Case) -> str | None:
     if case.variant == "untiled":
         plain = params["dtype"] in STORAGE_DTYPES
         return needs_gpu(case) or (None if plain else f"{params['dtype']} needs tensor cores")
-    if rule := PLAN_VARIANTS.get(case.variant):
-        capability = case.device.capability
-        return needs_triton(case.device) or why_no_plan(rule, params["dtype"], capability)
+    if case.variant in PLAN_VARIANTS:
+        return needs_gpu(case) or why_no_plan(params["dtype"], case.device.capability)
     if shape := TILE_VARIANTS.get(case.variant):
         return needs_triton(case.device) or why_no_tile(shape, params["dtype"])
     if _is_ours(case):
@@ -226,23 +227,24 @@ def fewer_sms_preset(device: Device) -> Params:
 
 def _also_recorded(device: Device) -> Iterator[Params]:
     """The page's presets, and a coarse sweep for each other layout, dtype and axis."""
+    shown = {"variants": ("torch", "triton", "cuda")}
     for preset in matmul_presets(on_gpu=True).values():
         focus = {name: preset.get(name) or preset["size"] for name in "mnk"}
         sweep = matmul_sweep(focus, *(preset[key] for key in ("axis", "start", "stop", "step")))
-        yield focus | {"profile": True}  # which names the kernel that ran
+        yield focus | shown | {"profile": True}  # which names the kernel that ran
         yield focus | {"variants": (*LADDER,)}
         for params in map(sweep.at, sweep.positions()):
-            yield params
+            yield params | shown
             if "tile" in preset:
                 yield params | {"variants": (*TILE_VARIANTS,)}
     cliff = fewer_sms_preset(device)
     for size in range(cliff["start"], cliff["stop"] + 1, cliff["step"]):
         given = dict.fromkeys("mnk", size) | {SMS.name: cliff[SMS.name]}
-        yield given | {"variants": ("torch", cliff["tile"])}
+        yield given | {"variants": ("torch", cliff["tile"], "cuda")}
     others = [{"layout": "nn"}, *({"dtype": name} for name in DTYPE.choices if name != "bf16")]
     for size in range(512, 6657, 512):
-        yield from (other | dict.fromkeys("mnk", size) for other in others)
-        yield from ({axis: size} for axis in "mnk")
+        yield from (other | shown | dict.fromkeys("mnk", size) for other in others)
+        yield from ({axis: size} | shown for axis in "mnk")
 
 
 def _formula(case: Case) -> list[str]:
@@ -276,6 +278,7 @@ MATMUL = Experiment(
     variants=(
         Variant("torch", "torch.mm: cuBLAS on a GPU", setup_s=0.03),
         Variant("triton", "Our tiled Triton kernel", setup_s=0.03),
+        Variant("cuda", "Our CUDA C++ kernel for Hopper", setup_s=0.1, default=False, offered=True),
         Variant("triton_pointers", "Our kernel as it runs on cards without TMA", default=False),
         *(
             Variant(
@@ -285,11 +288,11 @@ MATMUL = Experiment(
         ),
         Variant("untiled", "CUDA C++, with one thread for each result", default=False),
         *(
-            Variant(name, f"Our kernel, with {more}", default=False, assumed=True)
-            for name, more in (
-                ("triton_split_k", "SMs that share a long K"),
-                ("triton_narrow", "split-K and tiles of 16 and 32 rows"),
-                ("triton_fitted", "split-K, narrow tiles and tiles of 96, 160 and 192 columns"),
+            Variant(name, f"Our CUDA C++ kernel, {less}", setup_s=0.1, default=False)
+            for name, less in (
+                ("cuda_specialised", "with the Triton kernel's four tiles"),
+                ("cuda_fitted", "without split-K or dependent launch"),
+                ("cuda_split_k", "without dependent launch"),
             )
         ),
     ),

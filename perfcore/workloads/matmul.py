@@ -1,4 +1,4 @@
-"""Matmul through torch or through our Triton kernel."""
+"""Matmul through torch or through our kernels."""
 
 import math
 
@@ -32,7 +32,7 @@ class Matmul(Workload):
         if self.variant != "torch":
             tile, tma = TILE_VARIANTS.get(self.variant), self.variant != "triton_pointers"
             tf32, sms = self.dtype_name == "tf32", self.params.get("sms")
-            plan = PLAN_VARIANTS.get(self.variant)
+            plan = PLAN_VARIANTS.get(self.variant, "triton")
             return lambda: matmul(a, b, tf32=tf32, tile=tile, tma=tma, sms=sms, plan=plan)
         if self.dtype_name == "fp8":
             one = torch.ones((), device=self.device)

@@ -6,7 +6,9 @@ from dataclasses import dataclass, replace
 
 from perfcore.costmodel.kernels import Cost, Elementwise, Gemm, KernelCall
 from perfcore.dtypes import DTYPE_BYTES, DTYPES
-from perfcore.kernels.plans import Plan
+from perfcore.kernels.plans import Plan, layout
+
+PADDING = "padding copy"  # the name of one kernel that makes every padded copy
 
 
 def ceil_div(value: int, divisor: int) -> int:
@@ -49,13 +51,13 @@ def matmul_cost(m: int, n: int, k: int, dtype: str) -> Cost:
     return gemm_cost(Gemm(m, n, k, dtype))
 
 
-def with_plan(cost: Cost, gemm: Gemm, plan: Plan) -> Cost:
-    """`cost` of one matmul, run by one of our kernels that follow a plan."""
-    tile, split = plan
-    kernel = gemm._replace(tile=(tile.m, tile.n), tile_k=tile.k, split=split)
-    partial_bytes = 4 * split * gemm.m * gemm.n if split > 1 else 0
-    calls = (replace(cost.kernels[0], kernel=kernel),)
-    return replace(cost, kernels=calls, memory_bytes=cost.memory_bytes + partial_bytes)
+def with_plan(cost: Cost, gemm: Gemm, plan: Plan, sm_count: int) -> Cost:
+    """`cost` of one matmul, run by our CUDA C++ kernel."""
+    memory_bytes = cost.memory_bytes
+    if plan.split > 1 and not plan.in_cluster:
+        memory_bytes += 4 * layout(plan, gemm[:3], sm_count).parts * gemm.m * round_up(gemm.n, 8)
+    calls = (replace(cost.kernels[0], kernel=gemm._replace(plan=plan)),)
+    return replace(cost, kernels=calls, memory_bytes=memory_bytes)
 
 
 def with_padding(cost: Cost, operands: Mapping[str, tuple[int, int]], padded_bytes: int) -> Cost:
@@ -71,6 +73,10 @@ def with_padding(cost: Cost, operands: Mapping[str, tuple[int, int]], padded_byt
             )
         )
         memory_bytes += rows * round_up(row_bytes, padded_bytes)
+    if isinstance(gemm := calls[0].kernel, Gemm) and gemm.plan:  # one launch, as fast as a copy
+        copy = Elementwise("copy", sum(map(math.prod, operands.values())))
+        copied_bytes = sum(call.traffic_bytes for call in calls[1:])
+        calls[1:] = [KernelCall(PADDING, 0, copied_bytes, kernel=copy)]
     return replace(cost, kernels=tuple(calls), memory_bytes=memory_bytes)
 
 

@@ -15,6 +15,7 @@ from perfcore.costmodel.card import Card
 from perfcore.costmodel.fits import AlignmentFit, Fit, GemmFit
 from perfcore.costmodel.kernels import Effects, Gemm, Timing, overlapped
 from perfcore.dtypes import DTYPES
+from perfcore.kernels.plans import Costs, Rates, cycles
 
 _BYTES = {name: (each.bytes, DTYPES[each.result].bytes) for name, each in DTYPES.items()}  # in, out
 _STEP_BYTES = 128  # of each row, in one step along K
@@ -75,7 +76,7 @@ def kernel_family(gemm: Gemm, card: Card, *, aligned: bool = False) -> str:
 
 
 def _range_family(gemm: Gemm, name: str) -> str:
-    if gemm.stored_share != 1 or gemm.tile_k or gemm.untiled:  # no fit has seen these
+    if gemm.stored_share != 1 or gemm.untiled:  # no fit has seen these
         return "unmodelled"
     if name in _NARROW:
         return "ragged matmul"
@@ -121,7 +122,7 @@ def _fixed_plans(m: int, n: int, k_steps: int, batch: int, sms: int, name: str) 
 def _plans(gemm: Gemm, name: str, sms: int) -> Sequence[Plan]:
     m, n, k, dtype, _, batch, tile, *_ = gemm
     if tile:
-        return [Plan(*tile, gemm.split)]
+        return [Plan(*tile, gemm.plan.split if gemm.plan else 1)]
     if gemm.vllm:  # it never splits K
         return [Plan(*each, 1) for each in _VLLM_TILES]
     if name == "gemv":
@@ -189,14 +190,10 @@ def _fastest(
         dram_s *= _misalignment(_a_row(gemm) * in_bytes, card.fit).dram_slowdown
     math_s = 2 * sms / min(rate * own.math_share, card.peak_flops_per_s[dtype])
     tile_s = card.cycles_s(own.tile_cycles)
-    merging = card.fit.gemm["flexible"] if gemm.split > 1 else own  # ours is taken to be cuBLAS's
-    merge_s = constants["launch_s"] + card.cycles_s(merging.merge_cycles)
-    partial_s = 4 * batch * m * n * merging.merge_passes / constants["l2_bytes_per_s"]
-    step, padded, whole = (
-        gemm.tile_k or _STEP_BYTES // in_bytes,
-        effects >= Effects.PADDING,
-        effects >= Effects.WAVES,
-    )
+    merge_s = constants["launch_s"] + card.cycles_s(own.merge_cycles)
+    partial_s = 4 * batch * m * n * own.merge_passes / constants["l2_bytes_per_s"]
+    step = _STEP_BYTES // in_bytes
+    padded, whole = effects >= Effects.PADDING, effects >= Effects.WAVES
     loads_masked_rows = padded and name != "flexible"
     least_load_s = card.cycles_s(own.slice_cycles) / step
 
@@ -240,6 +237,24 @@ def _untiled_timing(gemm: Gemm, card: Card, effects: Effects) -> Timing:
     return Timing(_range_family(gemm, ""), card.launch_s, work_s, work_s > loads_s)
 
 
+def planned_rates(gemm: Gemm, card: Card) -> Rates:
+    m, n, k, dtype, *_ = gemm
+    dram_cycles = card.dram_s(2 * (m + n) * k, 2 * m * n) * card.clock_hz
+    products_per_cycle = card.flops_per_s[dtype] / (2 * card.sm_count * card.clock_hz)
+    return Rates(card.sm_count, dram_cycles, products_per_cycle, card.sm_share)
+
+
+def _planned_timing(gemm: Gemm, card: Card, effects: Effects) -> Timing:
+    """The estimate that chose the plan, at this card's rates."""
+    assert gemm.plan is not None
+    rates = planned_rates(gemm, card)
+    counted = (effects >= each for each in (Effects.PADDING, Effects.WAVES, Effects.MISALIGNMENT))
+    fixed, work = cycles(gemm.plan, gemm[:3], rates, Costs(), *counted)
+    math_cycles = math.prod(gemm[:3]) / (rates.sm_count * rates.products_per_cycle)
+    memory_bound = rates.dram_cycles > math_cycles
+    return Timing(_range_family(gemm, ""), card.cycles_s(fixed), card.cycles_s(work), memory_bound)
+
+
 def assumed_plan(gemm: Gemm, card: Card) -> Plan:
     name = kernel_family(gemm, card)
     return _fastest(gemm, card, name, _plans(gemm, name, card.sm_count), Effects.MISALIGNMENT)[1]
@@ -250,6 +265,8 @@ def gemm_timing(gemm: Gemm, card: Card, effects: Effects) -> Timing:
     """Short of misalignment, this is the same product in the kernel that aligned rows get."""
     if gemm.untiled:
         return _untiled_timing(gemm, card, effects)
+    if gemm.plan:
+        return _planned_timing(gemm, card, effects)
     name = kernel_family(gemm, card, aligned=effects < Effects.MISALIGNMENT)
     plans = _plans(gemm, name, card.sm_count)
     if effects < Effects.WAVES:

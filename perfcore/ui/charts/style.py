@@ -81,8 +81,9 @@ class Axis:
 
 
 def variant_colours(variants: Sequence[str]) -> dict[str, str]:
+    ours = {"triton": ORANGE, "cuda": RED}  # by the start of a name
     return {
-        name: _VARIANT_COLOURS.get(name, ORANGE if name.startswith("triton") else BLUE)
+        name: _VARIANT_COLOURS.get(name, ours.get(name.partition("_")[0], BLUE))
         for name in variants
     }
 

@@ -90,8 +90,8 @@ class ExperimentControls(Controls):
         names = (param.choice_labels or {}).values() or param.choices
         return self.choice(param, param.choice_labels, menu=len("".join(names)) > _SEGMENTS_LETTERS)
 
-    def variants(self) -> tuple[str, ...]:
-        usual = self._experiment.choose_variants()
+    def variants(self, *also: str) -> tuple[str, ...]:
+        usual = (*self._experiment.choose_variants(), *also)
         offered = tuple(v.name for v in self._experiment.variants if v.name in usual or v.offered)
         given = self._chosen.get("variants", usual)
         try:

@@ -93,9 +93,9 @@ class ExperimentPage(Page):
             self.use(predicted(self.source.sheet.key))
             self._describe_source(f"{reason[0].upper()}{reason[1:]}.")
 
-    def timing_controls(self) -> None:
-        """Which variants to compare, and under what load."""
-        self._variants = self.controls.variants()
+    def timing_controls(self, *also: str) -> None:
+        """Which variants to compare, at first the defaults and `also`, and under what load."""
+        self._variants = self.controls.variants(*also)
         if self.on_gpu and self.source.kind != "predicted":
             self._load = self.controls.choice(_LOAD)
 
