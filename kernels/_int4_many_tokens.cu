@@ -137,7 +137,10 @@ int4_many_tokens_kernel(const __grid_constant__ TensorMap x_map,
   const int way = warp_index() / WARPS, lane = threadIdx.x % 32;
   const unsigned split = cluster_size, steps = unsigned(groups + 1) / 2;
   const unsigned tile = blockIdx.x / split, down = unsigned(m + TOKENS - 1) / TOKENS;
-  const int first_token = tile % down * TOKENS, first_row = tile / down * ROWS;
+  // TMA is slow to fill rows with zeros, so x's box stays inside x. What lies beyond is not stored.
+  const int tokens = min(TOKENS, int(m));
+  const int first_token = min(int(tile % down) * TOKENS, int(m) - tokens);
+  const int first_row = tile / down * ROWS;
   const int first = steps * cluster_rank() / split, end = steps * (cluster_rank() + 1) / split;
   // Any two rows can stand for wgmma's rows r and r + 8. Neighbours make whole words of y.
   const int row = warp_index() % WARPS * 16 + lane / 4 * 2, last_row = n - 1;
@@ -191,7 +194,7 @@ int4_many_tokens_kernel(const __grid_constant__ TensorMap x_map,
     for (int step = first; step < end; ++step, ring.advance()) {
       const unsigned to = stages + ring.stage * STAGE_BYTES, barrier = full + 8 * ring.stage;
       barrier_wait(empty + 8 * ring.stage, ring.parity ^ 1);
-      barrier_arrive_expecting(barrier, STAGE_BYTES);
+      barrier_arrive_expecting(barrier, WORDS_BYTES + 2 * STEP * tokens);
       tma_load(to, words_map, barrier, step * STEP / 8, first_row);
 #pragma unroll
       for (int box = 0; box < STEP / BOX; ++box)

@@ -95,7 +95,10 @@ def others():
         for dtype in (torch.bfloat16, torch.float32) if ALL else [torch.bfloat16]:
             weight = quantize.quantize(ones(64, 4096, dtype=dtype), bits)
             x = ones(tokens, 4096, dtype=dtype)
-            yield f"linear int{bits} {tokens} {dtype}", partial(linear.linear, x, weight)
+            yield (
+                f"linear int{bits} {tokens} {dtype}",
+                partial(linear.linear, x, weight, simple=True),
+            )
 
 
 def decoder_layers():

@@ -88,8 +88,9 @@ def test_a_steps_loads_are_all_in_flight_together(dtype, tmp_path):
 @pytest.mark.parametrize("tile", TILES, ids=str)
 def test_each_tile_and_split_on_a_ragged_layer(tile):
     dtype = torch.float16 if TILES.index(tile) % 3 == 1 else torch.bfloat16
-    for split, n, k in [(tile.ways, 301, 3203), (4, 450, 2688), (8, 77, 1500)]:  # 2 have no steps
-        x, weight = layer(tile.tokens + 3, n, k, dtype)
+    cases = [(tile.ways, 3, 301, 3203), (4, -5, 450, 2688), (8, 0, 77, 1500)]  # 6 steps for 8 parts
+    for split, more_tokens, n, k in cases:
+        x, weight = layer(tile.tokens + more_tokens, n, k, dtype)
         y = x.new_full((len(x) + 1, n), torch.nan)
         launch_int4(x, weight.words, weight.scales, y, Int4Plan(tile, split))
         assert_near(y[:-1], exact(x, weight))

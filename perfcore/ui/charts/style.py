@@ -27,7 +27,7 @@ _SUBTITLE_CHARACTERS = 80  # a longer line would squeeze the plot in a narrow wi
 _VARIANT_COLOURS = {
     "int8": ORANGE,
     **dict.fromkeys(("cuda", "triton_paged", "triton_pointers", "int4"), RED),
-    **dict.fromkeys(("eager", "naive", "uncached", "untiled"), PURPLE),
+    **dict.fromkeys(("eager", "naive", "uncached", "untiled", "int4_simple"), PURPLE),
     **dict.fromkeys(("compiled", "cudnn", "cached_eager", "torch_int4"), GREEN),
 }
 
