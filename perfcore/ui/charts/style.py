@@ -26,7 +26,8 @@ _SUBTITLE_CHARACTERS = 80  # a longer line would squeeze the plot in a narrow wi
 # Ours is always orange, a second one of ours red, the library's blue, and the slow way purple.
 _VARIANT_COLOURS = {
     "int8": ORANGE,
-    **dict.fromkeys(("cuda", "triton_paged", "triton_pointers", "int4"), RED),
+    **dict.fromkeys(("cuda", "triton_paged", "int4"), RED),
+    "triton_pointers": GOLD,
     **dict.fromkeys(("eager", "naive", "uncached", "untiled", "int4_simple"), PURPLE),
     **dict.fromkeys(("compiled", "cudnn", "cached_eager", "torch_int4"), GREEN),
 }
