@@ -5,6 +5,9 @@ import torch
 import torch.nn.functional as F
 from kernel_helpers import BF16, ON_GPU, TOLERANCE, assert_near, dtypes, error, halves, quiet, randn
 
+from perfcore.experiments.attention import ATTENTION
+from perfcore.experiments.spec import Case
+from perfcore.hardware import catalogue, local
 from perfcore.kernels import _attention_blocks, _attention_hopper, _nvrtc, attention_plans
 from perfcore.kernels.attention import attention
 from perfcore.measure.code import launches
@@ -178,6 +181,21 @@ def test_heads_share_a_block_only_while_every_sm_has_work():
         return attention_plans.shared_heads(heads, group, 4096, 128, True, 132)
 
     assert [share(8, 8), share(4096, 8), share(4096, 7), share(4096, 1)] == [1, 8, 7, 1]
+
+
+def test_the_specialized_backward_pass_is_counted_with_its_workspace():
+    def cost(device, **given):
+        sizes = {"batch": 64, "heads": 8, "kv_heads": 2, "seq": 1024, "direction": "backward"}
+        return ATTENTION.cost(Case(ATTENTION.resolve(sizes | given, device), "cuda", device))
+
+    h100, rows = catalogue.by_key("h100-sxm").as_device(), 64 * 8 * 1024
+    narrow, wide = cost(h100), cost(h100, head_dim=256)
+    # For each row: dQ, a quarter of a row of dK and of dV, its log-sum and δ, and dQ's fp32 sums.
+    assert narrow.memory_bytes == rows * (256 + 128 + 8 + 512)
+    assert wide.memory_bytes == rows * (512 + 256 + 8)
+    assert narrow.executed_flops == narrow.flops
+    assert wide.executed_flops == pytest.approx(wide.flops * 7 / 5)
+    assert cost(local.find("cpu"), head_dim=128).flops == narrow.flops
 
 
 @masks

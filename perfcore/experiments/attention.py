@@ -57,7 +57,7 @@ def _cost(case: Case) -> Cost:
     if case.variant == "naive":
         return naive_cost(shape, backward=backward)
     if case.variant == "cuda":
-        return specialized_cost(shape, case.device.sm_count, backward=backward)
+        return specialized_cost(shape, case.device.sm_count or 1, backward=backward)
     if _two_pass(case):
         return two_pass_backward_cost(shape, _backend(case))
     if case.variant.startswith("triton"):
