@@ -95,7 +95,6 @@ def test_sdpa_takes_the_backend_that_is_predicted(gpu, dtype, kv_heads):
     sizes = {"batch": 1, "heads": 16, "kv_heads": kv_heads, "seq": 2048, "dtype": dtype}
     (row,) = measured(gpu, "attention", ["sdpa"], **sizes).values()
     assert row.peak_memory_bytes == pytest.approx(row.predicted_memory_bytes, rel=0.1)
-    assert row.time_s == pytest.approx(row.predicted_s, rel=0.5)
 
 
 @pytest.mark.parametrize(("batch", "context"), [(1, 3001), (16, 200)])

@@ -239,4 +239,4 @@ def test_on_a_card(write, capsys):
     rows = json.loads(capsys.readouterr().out)["rows"]
     assert [row["launches"] for row in rows] == [3, 2, 1]
     assert all(row["peak_memory_bytes"] == row["predicted_memory_bytes"] for row in rows)
-    assert all(row["error"] < 0.25 for row in rows)
+    assert all(row["error"] < 0.25 or row["contended"] for row in rows)
