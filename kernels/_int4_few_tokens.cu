@@ -75,7 +75,11 @@ int4_few_tokens_kernel(const uint2* x, const uint4* words, const T* scales, T* y
   // The block starts before the last kernel has ended, and uses that time to warm L2.
   const unsigned early = row_start + t / 2 * 8 * groups + min(2 * warp + t % 2, groups - 1);
   if (warp < EARLY_STEPS) prefetch_to_l2(words + 4ull * early);
-  prefetch_to_l2(scales + early);
+  for (unsigned i = 32 * threadIdx.x; i < ROWS * groups; i += 32 * blockDim.x)
+    prefetch_to_l2(scales + first_row * groups + i);
+  const unsigned threads = gridDim.x * blockDim.x;
+  for (unsigned i = threadIdx.x * gridDim.x + blockIdx.x; i < 4 * tokens * groups; i += threads)
+    prefetch_to_l2(x + 8 * i);
   wait_for_previous_kernel();
 
   Step<T> step{};
