@@ -115,30 +115,30 @@ class Rates(NamedTuple):
 class Costs(NamedTuple):
     """The kernel's own, which scripts/fit_plans.py fits to timings."""
 
-    math_share: float = 1.07  # of the card's best rate, which includes some waiting
-    idle_gain: float = 0.48  # of that, if no other SM drew any power
-    sm_bytes_per_cycle: float = 75.5  # into one SM
-    l2_bytes_per_cycle: float = 8370  # to all of them
-    split_traffic: float = 1.07  # L2 merges fewer requests, as neighbours read other parts of k
-    line_slowdown: float = 1.15  # of loads, where rows start inside a cache line
-    sector_slowdown: float = 1.4  # or inside a 32-byte sector
-    step_cycles: float = 182  # the least, however small the tile
-    load_cycles: float = 906  # a load's latency, which the ring's stages share
-    step_overlap: float = 3.72
-    dram_overlap: float = 2.63
-    dram_passes: float = 1.06
-    start_cycles: float = 3130
-    gap_cycles: float = 1750  # between kernels, which a dependent launch hides
-    alone_cycles: float = 200  # where a block leaves the next kernel's no room to start in
-    pair_cycles: float = 500
-    tile_cycles: float = 1390
-    store_cycles: float = 0.117  # for each result of the last tile
-    ragged_cycles: float = 0.1  # for each result of every tile
-    cluster_cycles: float = 2800  # a split that is added up in its cluster
-    cluster_sum_cycles: float = 0.25  # for each result of its tile
-    second_kernel_cycles: float = 4000  # one that is added up by a second kernel
-    spill_cycles: float = 0.1  # for each result of its tile
-    partial_cycles: float = 0.001  # for each partial sum of the whole product
+    math_share: float = 1.06  # of the card's best rate, which includes some waiting
+    idle_gain: float = 0.32  # of that, if no other SM drew any power
+    sm_bytes_per_cycle: float = 88.8  # into one SM
+    l2_bytes_per_cycle: float = 7870  # to all of them
+    split_traffic: float = 1.23  # L2 merges fewer requests, as neighbours read other parts of k
+    line_slowdown: float = 1.34  # of loads, where rows start inside a cache line
+    sector_slowdown: float = 1.93  # or inside a 32-byte sector
+    step_cycles: float = 241  # the least, however small the tile
+    load_cycles: float = 2250  # a load's latency, which the ring's stages share
+    step_overlap: float = 4.7
+    dram_overlap: float = 2.93
+    dram_passes: float = 1.02
+    start_cycles: float = 2500
+    gap_cycles: float = 3000  # between kernels, which a dependent launch hides
+    alone_cycles: float = 970  # where a block leaves the next kernel's no room to start in
+    pair_cycles: float = 738
+    tile_cycles: float = 1160
+    store_cycles: float = 0.0926  # for each result of the last tile
+    ragged_cycles: float = 0.136  # for each result of every tile
+    cluster_cycles: float = 1970  # a split that is added up in its cluster
+    cluster_sum_cycles: float = 0.323  # for each result of its tile
+    second_kernel_cycles: float = 3170  # one that is added up by a second kernel
+    spill_cycles: float = 0.291  # for each result of its tile
+    partial_cycles: float = 0.00159  # for each partial sum of the whole product
 
 
 def _overlapped(power: float, *times: float) -> float:
