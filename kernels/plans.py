@@ -116,29 +116,31 @@ class Costs(NamedTuple):
     """The kernel's own, which scripts/fit_plans.py fits to timings."""
 
     math_share: float = 1.06  # of the card's best rate, which includes some waiting
-    idle_gain: float = 0.32  # of that, if no other SM drew any power
-    sm_bytes_per_cycle: float = 88.8  # into one SM
-    l2_bytes_per_cycle: float = 7870  # to all of them
-    split_traffic: float = 1.23  # L2 merges fewer requests, as neighbours read other parts of k
-    line_slowdown: float = 1.34  # of loads, where rows start inside a cache line
-    sector_slowdown: float = 1.93  # or inside a 32-byte sector
-    step_cycles: float = 241  # the least, however small the tile
-    load_cycles: float = 2250  # a load's latency, which the ring's stages share
-    step_overlap: float = 4.7
-    dram_overlap: float = 2.93
-    dram_passes: float = 1.02
-    start_cycles: float = 2500
-    gap_cycles: float = 3000  # between kernels, which a dependent launch hides
-    alone_cycles: float = 970  # where a block leaves the next kernel's no room to start in
-    pair_cycles: float = 738
-    tile_cycles: float = 1160
-    store_cycles: float = 0.0926  # for each result of the last tile
-    ragged_cycles: float = 0.136  # for each result of every tile
-    cluster_cycles: float = 1970  # a split that is added up in its cluster
-    cluster_sum_cycles: float = 0.323  # for each result of its tile
-    second_kernel_cycles: float = 3170  # one that is added up by a second kernel
-    spill_cycles: float = 0.291  # for each result of its tile
-    partial_cycles: float = 0.00159  # for each partial sum of the whole product
+    idle_gain: float = 0.276  # of that, if no other SM drew any power
+    sm_bytes_per_cycle: float = 98.4  # into one SM
+    l2_bytes_per_cycle: float = 8140  # to all of them
+    split_traffic: float = 1.2  # L2 merges fewer requests, as neighbours read other parts of k
+    line_slowdown: float = 1.41  # of loads, where rows start inside a cache line
+    sector_slowdown: float = 2.06  # or inside a 32-byte sector
+    step_cycles: float = 245  # the least, however small the tile
+    load_cycles: float = 2290  # a load's latency, which the ring's stages share
+    step_overlap: float = 4.69
+    dram_overlap: float = 3.46
+    dram_passes: float = 1.04
+    reread_passes: float = 0.598  # more, over an operand that several clusters read
+    crowded_passes: float = 0.0225  # more, where large clusters crowd into few GPCs
+    start_cycles: float = 2720
+    gap_cycles: float = 2980  # between kernels, which a dependent launch hides
+    alone_cycles: float = 1010  # where a block leaves the next kernel's no room to start in
+    pair_cycles: float = 641
+    tile_cycles: float = 988
+    store_cycles: float = 0.0714  # for each result of the last tile
+    ragged_cycles: float = 0.142  # for each result of every tile
+    cluster_cycles: float = 1750  # a split that is added up in its cluster
+    cluster_sum_cycles: float = 0.312  # for each result of its tile
+    second_kernel_cycles: float = 2860  # one that is added up by a second kernel
+    spill_cycles: float = 0.311  # for each result of its tile
+    partial_cycles: float = 0.00126  # for each partial sum of the whole product
 
 
 def _overlapped(power: float, *times: float) -> float:
@@ -191,7 +193,13 @@ def cycles(
     else:
         fixed += costs.second_kernel_cycles + (not plan.dependent) * costs.gap_cycles
         merge = ending * costs.spill_cycles + laid.parts * m * n * costs.partial_cycles
-    dram = rates.dram_cycles * costs.dram_passes
+    # Readers of an operand that are not neighbours each bring it into their own half of L2.
+    x_readers = laid.across if plan.pair > 1 else -(-laid.across // 2)
+    x_again, y_again = laid.rows * (1 - 1 / x_readers), laid.cols * (1 - 1 / laid.down)
+    passes = costs.dram_passes + costs.reread_passes * (x_again + y_again) / (m + n)
+    if plan.in_cluster and plan.pair * plan.split > 3:
+        passes += costs.crowded_passes
+    dram = rates.dram_cycles * passes
     return fixed, _overlapped(costs.dram_overlap, waves * (steps * step + tile), dram) + merge
 
 

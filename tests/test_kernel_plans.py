@@ -39,7 +39,7 @@ def assert_right_and_repeatable(a, b, **options):
 @pytest.mark.parametrize(
     ("shape", "tile", "splits"),
     [
-        ((8, 1024, 12288), (16, 64), True),
+        ((8, 768, 4096), (16, 64), True),
         ((8, 8192, 768), (16, 64), False),
         ((1536, 1536, 1536), (144, 128), False),  # 132 tiles on 132 SMs
         ((4096, 4096, 4096), (256, 128), False),
