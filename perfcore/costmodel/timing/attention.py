@@ -7,6 +7,7 @@ from perfcore.costmodel.kernels import DecodeAttention, Effects, FusedAttention,
 from perfcore.kernels import attention_plans as plans
 
 _BLOCK = 128  # queries or keys; the backends' own blocks are 64 or 128
+_SLOW_WHEN_WIDE = ("cudnn", "triton")  # as timed going backward, on heads of 256
 _TUNED_HEADS = (64, 128)  # the head sizes that the fit has seen
 
 
@@ -33,7 +34,7 @@ def _specialized_timing(
         rows, walks, products = strips * plans.STRIP, 1, 2
         tiles = plans.forward_tiles(heads, group, seq, head_dim)
     longest = -(-seq // step) * step
-    keys = min(seq / 2 + own.diagonal_keys, longest) if causal else longest
+    keys = min(longest / 2 + own.diagonal_keys, longest) if causal else longest
     if effects < Effects.PADDING:
         tiles, keys, width = heads * seq / (walks * rows), seq / (1 + causal), head_dim
 
@@ -46,8 +47,8 @@ def _specialized_timing(
     sm_s = waves * (keys * key_s + start_s)
     if effects >= Effects.WAVES:
         sm_s = overlapped(sm_s, own.alone_share * (longest * key_s + start_s), 8)
-        if products == 5:  # blocks of keys that start together add to dQ one after another
-            sm_s += card.cycles_s(own.turn_cycles) * min(seq / rows, sms) / (1 + causal * waves)
+        if products == 5 and not causal:  # equal blocks of keys wait for their turns at dQ
+            sm_s += card.cycles_s(own.turn_cycles) * min((seq - 1) // rows, sms)
     dram_s = traffic_bytes / card.constants["dram_bytes_per_s"]
     launch_s = card.start_s(traffic_bytes) + card.cycles_s(own.latency_cycles)
     work_s = overlapped(sm_s, dram_s, own.dram_overlap)
@@ -75,6 +76,13 @@ def attention_timing(
             extras, dtype = (*extras, "fp32"), "tf32" if "tf32" in card.flops_per_s else "fp32"
     if extras or backend == "efficient":
         family = "other attention"
+    if (
+        backward
+        and head_dim > 128
+        and backend in _SLOW_WHEN_WIDE
+        and card.device.capability[0] == 9
+    ):
+        extras = (*extras, "wide head")
     constants, own, sms = card.constants, card.fit.attention[name], card.sm_count
 
     # The rows that a program owns.
