@@ -115,32 +115,32 @@ class Rates(NamedTuple):
 class Costs(NamedTuple):
     """The kernel's own, which scripts/fit_plans.py fits to timings."""
 
-    math_share: float = 1.06  # of the card's best rate, which includes some waiting
-    idle_gain: float = 0.276  # of that, if no other SM drew any power
-    sm_bytes_per_cycle: float = 98.4  # into one SM
-    l2_bytes_per_cycle: float = 8140  # to all of them
-    split_traffic: float = 1.2  # L2 merges fewer requests, as neighbours read other parts of k
-    line_slowdown: float = 1.41  # of loads, where rows start inside a cache line
-    sector_slowdown: float = 2.06  # or inside a 32-byte sector
+    math_share: float = 1.05  # of the card's best rate, which includes some waiting
+    idle_gain: float = 0.29  # of that, if no other SM drew any power
+    sm_bytes_per_cycle: float = 101  # into one SM
+    l2_bytes_per_cycle: float = 8040  # to all of them
+    split_traffic: float = 1.19  # L2 merges fewer requests, as neighbours read other parts of k
+    line_slowdown: float = 1.42  # of loads, where rows start inside a cache line
+    sector_slowdown: float = 2.07  # or inside a 32-byte sector
     step_cycles: float = 245  # the least, however small the tile
-    load_cycles: float = 2290  # a load's latency, which the ring's stages share
+    load_cycles: float = 2280  # a load's latency, which the ring's stages share
     step_overlap: float = 4.69
-    dram_overlap: float = 3.46
-    dram_passes: float = 1.04
-    reread_passes: float = 0.598  # more, over an operand that several clusters read
-    crowded_passes: float = 0.0225  # more, where large clusters crowd into few GPCs
-    start_cycles: float = 2720
-    gap_cycles: float = 2980  # between kernels, which a dependent launch hides
-    alone_cycles: float = 1010  # where a block leaves the next kernel's no room to start in
-    pair_cycles: float = 641
-    tile_cycles: float = 988
-    store_cycles: float = 0.0714  # for each result of the last tile
+    dram_overlap: float = 3.45
+    dram_passes: float = 1.02
+    reread_passes: float = 0.616  # more, over an operand that several clusters read
+    crowded_passes: float = 1.18
+    start_cycles: float = 2760
+    gap_cycles: float = 2950  # between kernels, which a dependent launch hides
+    alone_cycles: float = 907  # where a block leaves the next kernel's no room to start in
+    pair_cycles: float = 669
+    tile_cycles: float = 997
+    store_cycles: float = 0.0718  # for each result of the last tile
     ragged_cycles: float = 0.142  # for each result of every tile
-    cluster_cycles: float = 1750  # a split that is added up in its cluster
-    cluster_sum_cycles: float = 0.312  # for each result of its tile
-    second_kernel_cycles: float = 2860  # one that is added up by a second kernel
-    spill_cycles: float = 0.311  # for each result of its tile
-    partial_cycles: float = 0.00126  # for each partial sum of the whole product
+    cluster_cycles: float = 1720  # a split that is added up in its cluster
+    cluster_sum_cycles: float = 0.31  # for each result of its tile
+    second_kernel_cycles: float = 3010  # one that is added up by a second kernel
+    spill_cycles: float = 0.314  # for each result of its tile
+    partial_cycles: float = 0.0012  # for each partial sum of the whole product
 
 
 def _overlapped(power: float, *times: float) -> float:
@@ -197,8 +197,9 @@ def cycles(
     x_readers = laid.across if plan.pair > 1 else -(-laid.across // 2)
     x_again, y_again = laid.rows * (1 - 1 / x_readers), laid.cols * (1 - 1 / laid.down)
     passes = costs.dram_passes + costs.reread_passes * (x_again + y_again) / (m + n)
-    if plan.in_cluster and plan.pair * plan.split > 3:
-        passes += costs.crowded_passes
+    if plan.dependent and plan.resident == 1 and (plan.in_cluster or plan.split == 1):
+        # Timings show a loss where only some of the blocks can start early, on SMs left idle.
+        passes += costs.crowded_passes * (1 - busy / sms) ** 2 * (sms < 2 * blocks < 2 * sms)
     dram = rates.dram_cycles * passes
     return fixed, _overlapped(costs.dram_overlap, waves * (steps * step + tile), dram) + merge
 
