@@ -55,7 +55,7 @@ class Load(NamedTuple):
     merges: float  # of 64 rows of split sums
 
 
-# By a tile's tokens, from timings on an H200.
+# By a tile's tokens. Fitted to the times of rival plans on an H200, for ranking them only.
 _CYCLES = {
     16: Load(110, 240, 4700, 680),
     32: Load(120, 260, 5100, 780),

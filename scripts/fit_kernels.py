@@ -49,7 +49,8 @@ _STARTS: dict[str | tuple[str, ...], tuple[float, float, float]] = {
     "elementwise latency_cycles": (500, *_FREE),  # about one more trip to L2 and back
     "operator elementwise element_cycles": (1, *_FREE),  # they spend many on their indices
     "gemm slice_cycles": (200, *_FREE),  # a trip to L2, over a few stages
-    ("warp_cycles", "wait_cycles"): (200, *_FREE),
+    ("int4 warp_cycles", "int4 wait_cycles"): (200, *_FREE),
+    ("int4 latency_cycles", "int4 round_cycles"): (1000, *_FREE),
     "token_cycles": (10, *_FREE),
     "step_cycles": (0.1, *_FREE),
     "mask_cycles": (0.01, *_FREE),
@@ -81,6 +82,8 @@ _HELD: dict[Key, float] = {
     ("elementwise", "broadcast", "bandwidth_share"): 1,
     ("elementwise", "exp", "latency_cycles"): 0,
     ("elementwise", "row sum", "element_cycles"): 0,
+    # Timed only on an H200, whose DRAM it leaves mostly idle.
+    ("elementwise", "int4 of torch", "bandwidth_share"): 1,
     # This one always merges, so its latency includes the merge's.
     ("decode", "flash", "merge_cycles"): 0,
     # On Hopper only tf32 runs these, and loads limit it. Their arithmetic is taken to be as fast as

@@ -6,7 +6,7 @@ import pytest
 import torch
 from cuda_on_host import OnHost
 from helpers import point, settle
-from page_helpers import press, text, visit
+from page_helpers import press, visit
 
 from perfcore import sources
 from perfcore.analysis.causes import waterfall_s
@@ -64,16 +64,8 @@ def test_the_pages_button_measures_every_step(pretend):
     assert {each.variant for each in source.measurements("matmul").values()} == {"torch", *LADDER}
 
 
-def test_a_kernel_that_no_fit_has_seen_claims_no_range_and_is_not_ranked_with_recordings():
-    variants = "torch,int4,torch_int4"
-    app = visit("linear", unfold=False, source="recorded-h100-sxm", variants=variants, tokens=16)
-    assert "90% range" not in text(app) and "from assumed costs" in text(app)
-    assert "torch and int4 differ little" in text(app)
-
-
-def test_what_the_ladders_predictions_rest_on():
+def test_the_untiled_kernel_loses_nothing_to_misalignment():
     rows = predicted("matmul", LADDER, **THIN)
-    assert {row.variant for row in rows if row.prediction.basis == "assumed"} == set()
     assert abs(waterfall_s(rows[0])["misalignment"]) < 1e-12  # the untiled kernel's transposing
 
 

@@ -103,9 +103,7 @@ class Row:
         """What the call would take, whether or not it fits."""
         if self.by_terms:
             return total(self.priced)
-        found = predict(self.cost.kernels, self.card, python_s=self.python_s, sustained=self.capped)
-        is_assumed = self.experiment.variant(self.variant).assumed
-        return replace(found, basis="assumed") if found and is_assumed else found
+        return predict(self.cost.kernels, self.card, python_s=self.python_s, sustained=self.capped)
 
     @property
     def key(self) -> ResultKey:

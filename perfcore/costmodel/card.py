@@ -41,7 +41,6 @@ BASES = {
     "public": "public timings of this model of card",
     "sibling": "timings of a sibling card",
     "datasheet": "the datasheet alone",
-    "assumed": "assumed costs",  # of a kernel that no fit has seen on any card
 }
 _TMA_GENERATIONS = (9, 10)  # of compute capability: where cuBLAS has its flexible kernels
 _MOST_OVER_RATE = 1.1  # an unthrottled SM's rate over the card's, where no datasheet gives a peak

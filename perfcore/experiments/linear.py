@@ -196,7 +196,6 @@ LINEAR = Experiment(
             "PyTorch's own int4 kernel, from gpt-fast",
             default=False,
             offered=True,
-            assumed=True,
         ),
         *(
             Variant(name, f"vLLM's {name} layer, which converts its input too", default=False)

@@ -124,7 +124,6 @@ class Variant:
     offered: bool = False  # whether its page offers it, though it is not a default
     python_ratio: float = 1.0  # if eager: Python's time for each launch, over the least there is
     reaches_cap: bool = True  # whether its matmuls draw the power limit under sustained load
-    assumed: bool = False  # whether its prediction rests on no timing of this kernel at all
 
 
 Takeaway = Sequence[Finding | None]

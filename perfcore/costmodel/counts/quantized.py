@@ -38,11 +38,8 @@ def simple_linear_cost(tokens: int, n: int, k: int, dtype: str, bits: int) -> Co
 
 
 def torch_int4_cost(tokens: int, n: int, k: int, weight_bytes: int) -> Cost:
-    """Its blocks of eight rows each read every token, so its time grows with the tokens.
-
-    No fit has seen it. Two tokens are assumed to take what one does in our one-token kernel.
-    """
-    kernel = Elementwise("int4", ceil_div(tokens, 2) * n * k)
+    """Its blocks of eight rows each read every token, besides unpacking each weight."""
+    kernel = Elementwise("int4 of torch", tokens * k * n // 8, steps=n * k)
     return linear_cost(tokens, n, k, "bf16", weight_bytes, kernel)
 
 

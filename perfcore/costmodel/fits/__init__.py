@@ -120,11 +120,9 @@ class Int4Fit(NamedTuple):
 
     latency_cycles: float = 0
     warp_cycles: float = 0  # of one SM, for one warp's step along K
-    token_cycles: float = 0  # more for each token, where warps load the tokens themselves
     wait_cycles: float = 0
     round_cycles: float = 0
     merge_cycles: float = 0
-    bandwidth_share: float = 1
     dram_overlap: float = 3
 
 

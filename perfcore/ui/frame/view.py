@@ -94,7 +94,7 @@ class View:
                 spread = f"90% range {range_text(ranged)}" if ranged else ""
                 if ranged and self.card.kind == "uncalibrated":
                     spread += f", from {BASES[ranged.basis]}"
-                spread = "from assumed costs" if variant.assumed or unprobed(row.priced) else spread
+                spread = "from assumed costs" if unprobed(row.priced) else spread
                 kind, figure = f"predicted{caveat}", predicted
                 lines = [spread or f"not {measured}", note(row)]
             else:

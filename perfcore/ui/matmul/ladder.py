@@ -86,11 +86,6 @@ def show(view: View) -> None:
         view.chart(chart(rows, climbed, view.measured), rows)
     if found := finding(climbed):
         st.markdown(found.text)
-    untimed = (r.variant for r in rows if r.experiment.variant(r.variant).assumed and not r.time_s)
-    if names := [f"**{_NAMES[name]}**" for name in untimed]:
-        st.caption(
-            f"{listed(names)}: predicted from assumed costs, as no fit has seen their kernel."
-        )
     missing: dict[str, list[str]] = {}
     for row in every:
         if row.reason:
