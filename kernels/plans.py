@@ -110,6 +110,7 @@ class Rates(NamedTuple):
     dram_cycles: float  # for the product's bytes
     products_per_cycle: float = 1500  # of one SM, in the card's best matmul
     sm_share: float = 1.0  # of the SMs that the power limit is for
+    peak_per_cycle: float = 2048  # the products of one SM, with no such limit
 
 
 class Costs(NamedTuple):
@@ -128,7 +129,7 @@ class Costs(NamedTuple):
     dram_overlap: float = 3.45
     dram_passes: float = 1.02
     reread_passes: float = 0.616  # more, over an operand that several clusters read
-    crowded_passes: float = 1.18
+    crowded_passes: float = 1.18  # more, where only some blocks of a dependent launch start early
     start_cycles: float = 2760
     gap_cycles: float = 2950  # between kernels, which a dependent launch hides
     alone_cycles: float = 907  # where a block leaves the next kernel's no room to start in
@@ -170,13 +171,14 @@ def cycles(
         blocks, steps = m * n * laid.parts / (plan.rows * cols), k / (STEP * laid.parts)
     waves = -(-blocks // sms) if whole else blocks / sms
     busy, rate = blocks / waves, rates.products_per_cycle * costs.math_share
+    rate *= 1 + costs.idle_gain * (1 - rates.sm_share * busy / sms)
     row_bytes = 2.0 * STEP
     if misaligned and k % 8 == 0 and k % STEP:  # any other k is copied into whole lines
         row_bytes *= costs.sector_slowdown if k % 16 else costs.line_slowdown
     l2_bytes = busy * row_bytes * (plan.rows / plan.wide + cols / plan.high)
     step = _overlapped(
         costs.step_overlap,
-        area * STEP / (rate * (1 + costs.idle_gain * (1 - rates.sm_share * busy / sms))),
+        area * STEP / min(rate, rates.peak_per_cycle),
         row_bytes * (plan.rows + cols) / costs.sm_bytes_per_cycle,
         l2_bytes / costs.l2_bytes_per_cycle * (costs.split_traffic if plan.split > 1 else 1),
         costs.step_cycles,
@@ -193,12 +195,11 @@ def cycles(
     else:
         fixed += costs.second_kernel_cycles + (not plan.dependent) * costs.gap_cycles
         merge = ending * costs.spill_cycles + laid.parts * m * n * costs.partial_cycles
-    # Readers of an operand that are not neighbours each bring it into their own half of L2.
+    # L2 merges the reads of neighbouring blocks, and not always those of blocks further apart.
     x_readers = laid.across if plan.pair > 1 else -(-laid.across // 2)
     x_again, y_again = laid.rows * (1 - 1 / x_readers), laid.cols * (1 - 1 / laid.down)
     passes = costs.dram_passes + costs.reread_passes * (x_again + y_again) / (m + n)
     if plan.dependent and plan.resident == 1 and (plan.in_cluster or plan.split == 1):
-        # Timings show a loss where only some of the blocks can start early, on SMs left idle.
         passes += costs.crowded_passes * (1 - busy / sms) ** 2 * (sms < 2 * blocks < 2 * sms)
     dram = rates.dram_cycles * passes
     return fixed, _overlapped(costs.dram_overlap, waves * (steps * step + tile), dram) + merge

@@ -86,6 +86,12 @@ def test_only_a_split_with_a_second_kernel_holds_its_partial_sums_in_memory():
     assert held == [3 * 8 * 2560 * 4, 0]
 
 
+@pytest.mark.parametrize("gpu", ["h200-sxm", "h20"])
+def test_idle_sms_never_lift_the_others_past_their_peak(gpu):
+    (row,) = predicted("matmul", ["cuda"], gpu, sms=8)
+    assert 1 <= row.predicted_s / row.roofline_s < 1.1
+
+
 def test_one_launch_pads_both_operands():
     (row,) = predicted("matmul", ["cuda"], m=512, n=1024, k=1023)
     assert [call.traffic_bytes for call in row.cost.kernels[1:]] == [2 * 2 * 1536 * 1023]

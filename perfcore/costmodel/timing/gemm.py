@@ -240,8 +240,9 @@ def _untiled_timing(gemm: Gemm, card: Card, effects: Effects) -> Timing:
 def planned_rates(gemm: Gemm, card: Card) -> Rates:
     m, n, k, dtype, *_ = gemm
     dram_cycles = card.dram_s(2 * (m + n) * k, 2 * m * n) * card.clock_hz
-    products_per_cycle = card.flops_per_s[dtype] / (2 * card.sm_count * card.clock_hz)
-    return Rates(card.sm_count, dram_cycles, products_per_cycle, card.sm_share)
+    per_flop = 1 / (2 * card.sm_count * card.clock_hz)
+    best, peak = (rates[dtype] * per_flop for rates in (card.flops_per_s, card.peak_flops_per_s))
+    return Rates(card.sm_count, dram_cycles, best, card.sm_share, peak)
 
 
 def _planned_timing(gemm: Gemm, card: Card, effects: Effects) -> Timing:
