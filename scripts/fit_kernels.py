@@ -50,7 +50,7 @@ _STARTS: dict[str | tuple[str, ...], tuple[float, float, float]] = {
     "operator elementwise element_cycles": (1, *_FREE),  # they spend many on their indices
     "gemm slice_cycles": (200, *_FREE),  # a trip to L2, over a few stages
     ("int4 warp_cycles", "int4 wait_cycles"): (200, *_FREE),
-    ("int4 latency_cycles", "int4 round_cycles"): (1000, *_FREE),
+    ("int4 latency_cycles", "int4 alone_cycles", "int4 round_cycles"): (1000, *_FREE),
     "token_cycles": (10, *_FREE),
     "step_cycles": (0.1, *_FREE),
     "mask_cycles": (0.01, *_FREE),

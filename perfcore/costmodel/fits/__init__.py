@@ -119,6 +119,7 @@ class Int4Fit(NamedTuple):
     """Our int4 layer's tiles of one width. `int4_plans.Load` counts what the cycles are for."""
 
     latency_cycles: float = 0
+    alone_cycles: float = 0  # more latency, where one block fills an SM
     warp_cycles: float = 0  # of one SM, for one warp's step along K
     wait_cycles: float = 0
     round_cycles: float = 0

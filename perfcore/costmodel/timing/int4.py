@@ -18,6 +18,7 @@ def int4_timing(layer: Int4Linear, traffic_bytes: float, card: Card, effects: Ef
         blocks = plan.tile.needed(layer.tokens, layer.n) * plan.split
         sm_cycles *= blocks / card.sm_count / plan.busiest_blocks(*layer[:2], card.sm_count)
     sm_s, dram_s = card.cycles_s(sm_cycles), card.dram_s(traffic_bytes, 0)
-    # It starts under the kernel before it, which hides the usual wait for DRAM.
-    launch_s = card.constants["launch_s"] + card.cycles_s(own.latency_cycles)
+    # It starts under the kernel before it, which hides the usual wait for DRAM, if an SM has room.
+    latency_cycles = own.latency_cycles + own.alone_cycles * (plan.tile.blocks_per_sm == 1)
+    launch_s = card.constants["launch_s"] + card.cycles_s(latency_cycles)
     return Timing("quantised", launch_s, overlapped(sm_s, dram_s, own.dram_overlap), dram_s >= sm_s)
