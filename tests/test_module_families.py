@@ -6,6 +6,8 @@ import torch.nn.functional as F
 from test_module_following import TRAIN, Lambda, follower, names, row_of
 from torch import nn
 
+from perfcore import sources
+from perfcore.costmodel.steps.timing import step_time, timed
 from perfcore.errors import InputError
 from perfcore.modules.advice import advise, largest_batch
 from perfcore.modules.setup import Setup
@@ -188,10 +190,18 @@ def test_a_checkpoint_calls_a_hook_to_drop_to_remake_and_to_read_each_saved_tens
             return nn.Sequential(*blocks), torch.randn(4, 8, requires_grad=True)
 
         row = row_of(build, Setup(train=True, changes=changes))
-        return sum(each.hooks for each in row.recording.operations)
+        operations = row.recording.operations
+        return sum(each.hooks for each in operations), sum(each.checkpoints for each in operations)
 
-    assert hooks() == 0
-    assert hooks("checkpointing") == 2 * 3 * 3  # a block saves its input, its weight and its result
+    assert hooks() == (0, 0)
+    # Each of the two blocks saves its input, its weight and its result, and runs twice.
+    assert hooks("checkpointing") == (2 * 3 * 3, 2 * 2)
+
+
+def test_catalogued_cards_share_one_host():
+    operations = row_of(lambda: after_linear(torch.relu)).recording.operations
+    cards = [sources.predicted(gpu).card() for gpu in ("h100-sxm", "h200-sxm", "a100-sxm-80gb")]
+    assert len({step_time(timed(operations, card)).host_s for card in cards}) == 1
 
 
 def test_a_hosts_scalar_is_no_operand():

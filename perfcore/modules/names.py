@@ -7,6 +7,8 @@ _ATTENTION = re.compile(r"(flash|cudnn|efficient)_attention")
 _NAMES = {
     "cudnn_batch_norm": "native_batch_norm",
     "cudnn_batch_norm_backward": "native_batch_norm_backward",
+    "cudnn_grid_sampler": "grid_sampler_2d",
+    "cudnn_grid_sampler_backward": "grid_sampler_2d_backward",
     **dict.fromkeys(("_to_copy", "clone"), "copy_"),
     "add_": "add",  # autograd sums gradients in place where it can
 }

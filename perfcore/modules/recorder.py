@@ -2,6 +2,7 @@
 
 import sys
 import weakref
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -31,6 +32,7 @@ TRITON = "it launches a Triton kernel"
 ON_DATA = "what it does depends on the data"
 _OURS = tuple(str(Path(each).parent) for each in (torch.__file__, triton.__file__, __file__))
 _PUSH_HOOKS: Any = torch._C._autograd._push_saved_tensors_default_hooks
+_COUNTED = ("views", "hooks", "checkpoints")
 _FOREVER = sys.maxsize
 _INTO_ZEROS = {
     torch.ops.aten.scatter.src: torch.ops.aten.scatter_.src,
@@ -77,7 +79,8 @@ class Recorder(TorchDispatchMode):
         self._serials = count()
         self._stand_ins: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}  # with the real one
         self._compiled_nodes: set[int] = set()
-        self._views, self._hooks, self._waits_at, self._on_host = 0, 0, "", False
+        self._python: Counter[str] = Counter()  # what it has done since the last operation
+        self._waits_at, self._on_host = "", False
 
     @contextmanager
     def following(self, *, by_default: bool) -> Iterator[None]:
@@ -87,10 +90,11 @@ class Recorder(TorchDispatchMode):
             return lambda *args, **kwargs: self._on_gap(TRITON)
 
         def counted(hook: Callable[[Any], Any], saved: Any) -> Any:
-            self._hooks += 1
+            self._python["hooks"] += 1
             return hook(saved)
 
         def push(*hooks: Callable[[Any], Any]) -> None:
+            self._python["checkpoints"] += 1
             _PUSH_HOOKS(*(partial(counted, hook) for hook in hooks))
 
         self._on_host = not by_default
@@ -173,9 +177,10 @@ class Recorder(TorchDispatchMode):
         if waits:
             self._waits_at = self._waits_at or calling_line()
         place = (self.layers.current, self.phase, self._is_compiled(), operators.allows_tf32(work))
-        host = (self._views, self.layers.calls, self._hooks, waits)
+        views, hooks, checkpoints = (self._python.pop(name, 0) for name in _COUNTED)
+        host = (views, self.layers.calls, hooks, checkpoints, waits)
         self.operations.append(Operation(call, work, *place, *host))
-        self._views = self.layers.calls = self._hooks = 0
+        self.layers.calls = 0
 
     def _read(self, func: Any, args: Any, kwargs: Any) -> Any:
         """A call that brings values to the host, which waits for them."""
@@ -219,7 +224,7 @@ class Recorder(TorchDispatchMode):
         if func in _INTO_ZEROS and self._are_new_zeros(args[0]):
             func = _INTO_ZEROS[func]
         if traits.is_view:
-            self._views += 1
+            self._python["views"] += 1
             return func(*args, **kwargs)
         if tensors and target == "cpu":
             return self._read(func, args, kwargs)

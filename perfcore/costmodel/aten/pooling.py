@@ -3,7 +3,16 @@
 from collections.abc import Callable
 from math import prod
 
-from perfcore.costmodel.aten.call import Call, NoModelError, Tensor, Work, aten, launch, looped
+from perfcore.costmodel.aten.call import (
+    Call,
+    NoModelError,
+    Tensor,
+    Work,
+    aten,
+    launch,
+    looped,
+    padded,
+)
 from perfcore.costmodel.aten.elementwise import filled, one_pass
 
 _IMAGE = range(3, 6)
@@ -35,7 +44,11 @@ def _work(
     backward = "backward" in call.name
     work = one_pass("pointwise", [read], made)
     kind = f"pooling: {name}{' backward' * backward} {'NHWC' if read.is_channels_last else 'NCHW'}"
-    kernel = launch(kind, made.elements, work.traffic_bytes + more_bytes, steps=steps)
+    spread = 1.0
+    if len(made.sizes) == 5 and name != "adaptive" and not read.is_channels_last:
+        spread = padded(made.sizes[-1], 32) / max(made.sizes[-1], 1)  # a warp takes one row
+    moved_bytes = work.traffic_bytes + more_bytes
+    kernel = launch(kind, made.elements * spread, moved_bytes, steps=steps * spread)
     zeroed = backward and call.followed and name != "average"
     return work.run_as(kernel, *[filled(made)] * zeroed)
 

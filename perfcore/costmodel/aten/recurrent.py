@@ -45,7 +45,13 @@ def network(call: Call) -> Work:
     step += [launch(f"recurrent: cell {way}", batch * gates, step_bytes)]
     step += [gemm(batch, width, hidden)] * (width != hidden)  # an LSTM's projection
     loop = [replace(each, count=steps) for each in step]
-    if x.dtype != "bf16" and width == hidden and 4 * gates * hidden <= _PERSISTENT_BYTES:
+    # torch also asks for a persistent kernel for one fp16 layer of round sizes.
+    asked = x.dtype == "fp16" and layers * directions == 1 and mode != MODES.index("gru")
+    asked &= (
+        hidden <= 1024 and batch <= 128 and not (hidden % 128 or x.sizes[-1] % 128 or batch % 8)
+    )
+    narrow = x.dtype != "bf16" and 4 * gates * hidden <= _PERSISTENT_BYTES
+    if width == hidden and (narrow or (asked and len(x.sizes) == 3)):
         kind = f"recurrent: persistent {way}" + " fp32" * (x.element_bytes > 2)
         loop = [looped(kind, batch, steps * max(hidden / 64, 1), steps * step_bytes)]
     kernels = []

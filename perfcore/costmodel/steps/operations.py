@@ -26,6 +26,7 @@ class Operation(NamedTuple):
     views: int = 0
     modules: int = 0
     hooks: int = 0  # that pack or unpack a saved tensor, as a checkpoint's do
+    checkpoints: int = 0  # begun or recomputed: each installs such hooks
     waits: bool = False
 
     @property

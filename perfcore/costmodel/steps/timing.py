@@ -15,17 +15,21 @@ from perfcore.costmodel.steps.operations import Operation
 from perfcore.hardware.device import Device
 
 # The host's costs, in launches of a bare operator from Python. They are fitted to how long an
-# H100's host took to issue the steps of 14 models, none of which the benchmark scores.
-_OPERATOR = 2.0
-_COMPILED = 4.0  # in its place, a launch from Inductor's generated Python
-_LIBRARY = {"convolution": 4.2, "attention": 18.0}  # finding cuDNN's plan, on top
-_VIEW = 0.1
-_MODULE = 0.35
-_HOOK = 3.1
-_AUTOGRAD = 1.3  # for each operator of a backward pass: recording its node, and running it
-_LISTED_TENSOR = 0.07  # in an optimizer's lists
-_TRAINING = 195.0  # once a step: starting the backward pass, and the optimizer's own Python
-_FROM_LIBRARY = 0.5  # in place of all that, a launch from a library's own loop
+# H200's host took to issue small steps, none of which the benchmark scores: 55 chains of one kind
+# of layer, 14 recurrent networks and 10 steps of whole models.
+_OPERATOR = 2.3
+_FURTHER_KERNEL = 0.9
+# On top: finding a library's plan, or allocating a norm's statistics.
+_FAMILY = {"matmul": 0.9, "convolution": 3.8, "attention": 4.9, "norm": 3.3}
+_RECURRENT_KERNEL = 1.7  # from cuDNN's own loop
+_VIEW = 1.0  # with the Python that works out its shape
+_MODULE = 0.2
+_HOOK = 2.3
+_CHECKPOINT = 33.0  # it saves or restores the random state and autocast's
+_AUTOGRAD = 0.7  # for each operator of a backward pass: recording its node, and running it
+_LISTED_TENSOR = 0.06  # in an optimizer's lists
+_TRAINING = 236.0  # once a step: starting the backward pass, and the optimizer's own Python
+_COMPILED = 4.0  # a launch from Inductor's generated Python, in place of an operator's
 _HOST_SPREAD = 1.5  # hosts differ by this much
 _SHARED_RANGE = 0.5
 _EAGER_GAP_S = 1.1e-6  # between kernels that are queued one by one, over a CUDA graph's gap
@@ -76,18 +80,23 @@ def _launches(kernels: Iterable[KernelCall]) -> int:
 
 def _host_launches(operation: Operation, kernels: int) -> float:
     family = operation.work.family if operation.work else ""
-    library = _FROM_LIBRARY * kernels if family == "recurrent" else _LIBRARY.get(family, 0.0)
+    own = _FAMILY.get(family, 0.0)
+    if family == "compiled":
+        return _COMPILED * kernels
+    own += (_RECURRENT_KERNEL if family == "recurrent" else _FURTHER_KERNEL) * (kernels - 1)
     if operation.compiled:
-        return _COMPILED * (kernels if family == "compiled" else 1) + library
+        return _COMPILED + own
     listed = sum(len(each) for each in operation.call.arguments if isinstance(each, list))
-    around = _VIEW * operation.views + _MODULE * operation.modules + _LISTED_TENSOR * listed
-    around += _HOOK * operation.hooks
-    return _OPERATOR + library + around + _AUTOGRAD * (operation.phase == "backward")
+    own += _VIEW * operation.views + _MODULE * operation.modules + _LISTED_TENSOR * listed
+    own += _HOOK * operation.hooks + _CHECKPOINT * operation.checkpoints
+    return _OPERATOR + own + _AUTOGRAD * (operation.phase == "backward")
 
 
 def timed(operations: Iterable[Operation], card: Card) -> list[Timed]:
     priced = lru_cache(None)(lambda kernels: predict(kernels, card))  # layers repeat
-    launch_s, found, is_training = card.python_s(), [], False
+    # A shipped calibration's host is not the user's, so all catalogued cards get the same one.
+    launch_s = card.fit.constants["eager_launch_s"] if card.kind == "shipped" else card.python_s()
+    found, is_training = [], False
     for operation in operations:
         kernels = kernels_of(on_device(operation, card.device), card.device)
         gpu = priced(kernels) if operation.work else None
