@@ -32,7 +32,6 @@ TRITON = "it launches a Triton kernel"
 ON_DATA = "what it does depends on the data"
 _OURS = tuple(str(Path(each).parent) for each in (torch.__file__, triton.__file__, __file__))
 _PUSH_HOOKS: Any = torch._C._autograd._push_saved_tensors_default_hooks
-_COUNTED = ("views", "hooks", "checkpoints")
 _FOREVER = sys.maxsize
 _INTO_ZEROS = {
     torch.ops.aten.scatter.src: torch.ops.aten.scatter_.src,
@@ -177,9 +176,9 @@ class Recorder(TorchDispatchMode):
         if waits:
             self._waits_at = self._waits_at or calling_line()
         place = (self.layers.current, self.phase, self._is_compiled(), operators.allows_tf32(work))
-        views, hooks, checkpoints = (self._python.pop(name, 0) for name in _COUNTED)
-        host = (views, self.layers.calls, hooks, checkpoints, waits)
-        self.operations.append(Operation(call, work, *place, *host))
+        host: dict[str, Any] = {**self._python, "modules": self.layers.calls, "waits": waits}
+        self.operations.append(Operation(call, work, *place, **host))
+        self._python.clear()
         self.layers.calls = 0
 
     def _read(self, func: Any, args: Any, kwargs: Any) -> Any:
