@@ -234,12 +234,10 @@ class Kernels:
             yield self._moving("concatenate heads", 2 * forward.tokens * block.heads * result)
 
     def _prompt_backend(self, block: Attention) -> str:
-        """Our Triton kernel stands for an engine's only on Hopper, and has no latent form."""
+        """Our kernel stands for an engine's only on Hopper, and has no latent form."""
         grouped = isinstance(block, GroupedAttention)
-        if self.backend == "triton":  # our decoder
+        if self.backend == "triton" or (grouped and self.capability == _HOPPER):
             return "cuda"
-        if grouped and self.capability == _HOPPER:
-            return "triton"
         head_dim = block.head_dim if isinstance(block, GroupedAttention) else block.value_dim
         return sdpa_backend(self.capability, self.precision.dtype, head_dim).replace(
             "math", "efficient"
