@@ -185,6 +185,16 @@ def test_the_prediction_is_for_matvecs_where_they_run(gpu, given, fused):
     assert (graph.predicted_s < cublas.predicted_s) == fused
 
 
+@pytest.mark.parametrize(
+    ("model", "context", "measured_s"),
+    [("llama-3.1-8b", 8192, 4.13e-3), ("qwen3-0.6b", 300, 0.818e-3)],
+)
+def test_the_prediction_is_near_an_h200s_time(model, context, measured_s):
+    source = sources.predicted("h200-sxm")
+    asked = point("generate", source.device, ["graph"], model=model, context=context)
+    assert source.predict([asked])[0].predicted_s == pytest.approx(measured_s, rel=0.05)
+
+
 @hopper
 @pytest.mark.gpu
 def test_overlapped_kernels_wait_for_their_inputs():

@@ -91,7 +91,7 @@ class Row:
             return 0.0
         if self.priced and self.modelled:
             return total(self.priced).time_s / self.cost.launches
-        return self.card.python_s(self.experiment.variant(self.variant).python_ratio)
+        return self.card.python_s(self.experiment.variant(self.variant).python_ratio(self.case))
 
     @property
     def plain(self) -> Prediction | None:

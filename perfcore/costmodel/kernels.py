@@ -77,7 +77,6 @@ class Matvec(NamedTuple):
 
     n: int  # the matrix's rows
     k: int
-    gated: bool
 
 
 class Int4Linear(NamedTuple):

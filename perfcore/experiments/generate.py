@@ -31,6 +31,7 @@ _PHASES = {"decode": decode, "prefill": prefill}
 _WIDEST = 32768  # that the norm's kernel takes
 _LARGEST_HEAD = 256
 _PYTHON_RATIO = 8  # a kernel's launch here, most of them Triton's, over a bare operator's
+_MATVEC_PYTHON_RATIO = 1.2 * _PYTHON_RATIO  # all of them are Triton's
 
 
 def forward_of(params: Params) -> ForwardPass:
@@ -116,7 +117,7 @@ GENERATE = Experiment(
             "The same kernels, launched from Python",
             timing="eager",
             setup_s=1,
-            python_ratio=_PYTHON_RATIO,
+            python_ratio=lambda case: _MATVEC_PYTHON_RATIO if runs_matvecs(case) else _PYTHON_RATIO,
         ),
         Variant(
             CUBLAS,

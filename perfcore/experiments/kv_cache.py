@@ -165,7 +165,7 @@ KV_CACHE: Experiment = Experiment(
             "cached_eager",
             "The same from Python, without a CUDA graph",
             timing="eager",
-            python_ratio=MODEL_PYTHON_RATIO,
+            python_ratio=lambda case: MODEL_PYTHON_RATIO,
         ),
         Variant("uncached", "Prefill the whole context again", setup_s=0.3),
     ),

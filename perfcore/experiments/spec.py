@@ -122,7 +122,8 @@ class Variant:
     setup_s: float = 0.05  # typical cost of a point beyond its timed calls, for time estimates
     default: bool = True
     offered: bool = False  # whether its page offers it, though it is not a default
-    python_ratio: float = 1.0  # if eager: Python's time for each launch, over the least there is
+    # If eager: Python's time for each launch, over the least there is.
+    python_ratio: Callable[["Case"], float] = lambda case: 1.0
     reaches_cap: bool = True  # whether its matmuls draw the power limit under sustained load
 
 

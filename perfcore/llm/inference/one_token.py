@@ -23,7 +23,7 @@ def takes(model: Model) -> bool:
 def _as_matvec(call: KernelCall) -> KernelCall:
     if not isinstance(gemm := call.kernel, Gemm):
         return call
-    return replace(call, kernel=Matvec(gemm.n, gemm.k, call.name == _GATED))
+    return replace(call, kernel=Matvec(gemm.n, gemm.k))
 
 
 def fused(cost: Cost) -> Cost:
