@@ -189,7 +189,8 @@ def _run(server: Server, home: Path, arguments: argparse.Namespace) -> list[str]
             own, whole = process.cpu_percent(), psutil.cpu_percent()
         finally:
             stop.set()
-        crashes = [repr(crash) for each in (probing, *sockets) if (crash := each.exception())]
+        raised = [probing.exception(), *(each.exception() for each in sockets)]
+        crashes = [repr(each) for each in raised if each]
         seen = [each.result() for each in sockets if not each.exception()]
         seen = [*(pages.result() if pages else []), *seen]
     prober.socket.close()

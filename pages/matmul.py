@@ -60,7 +60,7 @@ controls.choice(MATMUL.param("layout"))
 tiled = controls.choice(Param("tile", "Tile", "torch", TILE_HELP, choices=(*TILES,)), TILES)
 if page.on_gpu:
     controls.sms()
-page.timing_controls(*["cuda"] * (page.source.device.capability == (9, 0)))
+page.timing_controls()
 if page.on_gpu and tiled in TILE_VARIANTS and (why_not := why_no_tile(TILE_VARIANTS[tiled], dtype)):
     st.info(f"Our Triton kernel keeps its own tile here: {why_not}.")
     tiled = "triton"

@@ -52,7 +52,7 @@ def planned_runs(
             points += opening_points(experiment, device, **{param.name: choice})
     profiled: list[Point] = []
     for given in map(dict, experiment.also_recorded(device)):
-        variants = experiment.choose_variants(given.pop("variants", None))
+        variants = tuple(given.pop("variants", experiment.opening_variants(device)))
         wanted = profiled if given.pop("profile", False) else points
         wanted.append(Point(experiment.name, experiment.resolve(given, device), variants))
 

@@ -69,14 +69,14 @@ def test_a_new_experiment_is_predicted_measured_drawn_and_recorded(negate, recor
 
 @pytest.mark.parametrize("name", [n for n, each in registry.EXPERIMENTS.items() if each.recorded])
 def test_a_new_recording_would_hold_all_that_the_shipped_one_does(name, record):
-    runs = record.planned_runs(registry.find(name), sources.RecordedSource("h100-sxm"))
+    runs = record.planned_runs(registry.find(name), sources.RecordedSource("h200-sxm"))
     planned = {
         result_key(variant, params, "sustained" if "--sustained" in options else "burst")
         for options, points in runs.items()
         for variant in options[1].split(",")
         for params in points
     }
-    assert recorded.load("h100-sxm", name).measurements.keys() - planned == set()
+    assert recorded.load("h200-sxm", name).measurements.keys() - planned == set()
 
 
 def test_declarations_import_neither_the_analysis_nor_plugins():

@@ -6,6 +6,7 @@ from string import Formatter
 import jinja2.meta
 import pytest
 from helpers import finish
+from topic_helpers import awaits_recording
 
 from perfcore import sources
 from perfcore.errors import InputError
@@ -35,7 +36,7 @@ def fields(*texts):
 @each_lesson
 def test_every_name_in_a_lesson_has_a_value(name):
     """A figure that is unknown only drops its sentence, so a slip would pass unseen."""
-    lesson, outcome = course()[name], on(name, "recorded-h100-sxm")
+    lesson, outcome = course()[name], on(name, "recorded-h200-sxm")
     assert bool(lesson.number) != bool(lesson.choices)
     assert 1 <= len(outcome.fill(lesson.code).splitlines()) <= 10
     if lesson.language == "python":
@@ -60,7 +61,8 @@ def test_every_name_in_a_lesson_has_a_value(name):
 @pytest.mark.parametrize("gpu", recorded_gpus())
 def test_the_recordings_hold_every_lesson_and_agree_with_its_prediction(name, gpu):
     outcome = on(name, f"recorded-{gpu}")
-    assert all(row.measurement for row in (*outcome.rows, *outcome.swept))
+    for row in (*outcome.rows, *outcome.swept):
+        assert row.measurement or awaits_recording(gpu, row.experiment.name, row.variant)
     _, predicted, recorded = outcome.answers
     assert (predicted.origin, recorded.origin) == ("predicted", "recorded")
     if outcome.lesson.choices:

@@ -3,6 +3,7 @@ from dataclasses import replace
 
 import pytest
 from run_helpers import SCOPE, add
+from topic_helpers import awaits_recording
 
 from perfcore.experiments.registry import EXPERIMENTS
 from perfcore.results import recorded
@@ -70,8 +71,11 @@ def test_the_recordings_stay_under_two_megabytes():
     "experiment", [name for name, each in EXPERIMENTS.items() if each.recorded]
 )
 def test_every_experiment_is_recorded_alone_on_the_card_and_without_a_failure(gpu, experiment):
+    if awaits_recording(gpu, experiment):
+        pytest.skip("not recorded on this card")
     results = recorded.load(gpu, experiment).measurements.values()
     assert {result.status for result in results} <= {"ok", "out_of_memory"}
     assert not any(result.contended for result in results)
     timed = {result.variant for result in results if result.ok}
-    assert timed >= set(EXPERIMENTS[experiment].choose_variants())
+    usual = EXPERIMENTS[experiment].opening_variants(recorded.load(gpu, experiment).device)
+    assert all(name in timed or awaits_recording(gpu, experiment, name) for name in usual)

@@ -3,7 +3,7 @@
 import statistics
 
 import pytest
-from topic_helpers import takeaway
+from topic_helpers import awaits_recording, takeaway
 
 from perfcore import sources
 from perfcore.experiments.registry import EXPERIMENTS
@@ -20,9 +20,16 @@ pytestmark = [
 ]
 
 
+@pytest.fixture(autouse=True)
+def is_recorded(gpu, name):
+    if awaits_recording(gpu, name):
+        pytest.skip("not recorded on this card")
+
+
 def opening_rows(gpu, name, axis=""):
     source = sources.RecordedSource(gpu)
-    return source.rows(opening_points(TOPICS[name], source.device, axis))
+    rows = source.rows(opening_points(TOPICS[name], source.device, axis))
+    return [row for row in rows if not awaits_recording(gpu, name, row.variant)]
 
 
 def test_every_axis_is_recorded_with_its_probes(gpu, name):
@@ -47,5 +54,7 @@ def test_the_effect_is_stated_from_recorded_figures(gpu, name):
     print(f"\n{name} {gpu}: {words(*found)}", end="")
     if name == "collectives":  # the recorded machines had one GPU each
         assert [each.cause for each in found] == ["one rank"]
+    elif awaits_recording(gpu, name, "int4"):
+        assert {each.origin for each in found} <= {"recorded", "predicted"} and found
     else:
         assert {each.origin for each in found if each.cause not in COMPUTED} == {"recorded"}

@@ -14,3 +14,10 @@ def takeaway(source, name, axis="", /, **given):
     rows = (source.rows(points) for points in ([selected], swept, also))
     results = Results(*rows, axis, "recorded" if source.kind == "recorded" else "measured")
     return [each for each in experiment.takeaway(results) if each]
+
+
+def awaits_recording(gpu, experiment, variant=None):
+    """What docs/development.md lists as missing from the H100's recording."""
+    variants = {"attention": "cuda", "matmul": "cuda", "linear": "int4", "precision": "int4"}
+    is_new = experiment in ("convolution", "normalisation")
+    return gpu == "h100-sxm" and (is_new or (variant and variants.get(experiment) == variant))

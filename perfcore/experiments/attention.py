@@ -221,7 +221,7 @@ ATTENTION: Experiment = Experiment(
         Variant("cudnn", "PyTorch's cuDNN backend", compiles=True, setup_s=0.3),
         Variant("sdpa", "PyTorch's own choice", compiles=True, setup_s=0.3, default=False),
         Variant("triton", "Our Triton flash kernel"),
-        Variant("cuda", "Our warp-specialized kernel in CUDA C++", default=False, offered=True),
+        Variant("cuda", "Our warp-specialized kernel in CUDA C++", default=False, on_hopper=True),
         Variant("triton_pointers", "Our kernel as it runs on cards without TMA", default=False),
     ),
     cost=_cost,

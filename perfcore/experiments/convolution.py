@@ -148,5 +148,4 @@ CONVOLUTION = Experiment(
     charts=("time", "rate"),
     stops={"expansion": doublings(1, 8), "filter_size": (1, 3, 5, 7), "stride": (1, 2, 4)},
     takeaway=_takeaway,
-    recorded=False,
 )

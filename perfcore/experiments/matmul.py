@@ -278,7 +278,9 @@ MATMUL = Experiment(
     variants=(
         Variant("torch", "torch.mm: cuBLAS on a GPU", setup_s=0.03),
         Variant("triton", "Our tiled Triton kernel", setup_s=0.03),
-        Variant("cuda", "Our CUDA C++ kernel for Hopper", setup_s=0.1, default=False, offered=True),
+        Variant(
+            "cuda", "Our CUDA C++ kernel for Hopper", setup_s=0.1, default=False, on_hopper=True
+        ),
         Variant("triton_pointers", "Our kernel as it runs on cards without TMA", default=False),
         *(
             Variant(

@@ -133,5 +133,4 @@ NORMALISATION = Experiment(
     axes=images.AXES,
     charts=("time", "bandwidth"),
     takeaway=_takeaway,
-    recorded=False,
 )

@@ -122,6 +122,7 @@ class Variant:
     setup_s: float = 0.05  # typical cost of a point beyond its timed calls, for time estimates
     default: bool = True
     offered: bool = False  # whether its page offers it, though it is not a default
+    on_hopper: bool = False  # whether its page also opens with it there
     # If eager: Python's time for each launch, over the least there is.
     python_ratio: Callable[["Case"], float] = lambda case: 1.0
     reaches_cap: bool = True  # whether its matmuls draw the power limit under sustained load
@@ -213,6 +214,10 @@ class Experiment:
         if names is None:
             return tuple(variant.name for variant in self.variants if variant.default)
         return tuple(dict.fromkeys(self.variant(name).name for name in names))
+
+    def opening_variants(self, device: Device) -> tuple[str, ...]:
+        is_hopper = device.capability == (9, 0)
+        return tuple(v.name for v in self.variants if v.default or (v.on_hopper and is_hopper))
 
     def resolve(self, given: Mapping[str, object], device: Device) -> Params:
         """Every parameter, in declared order: the given ones checked, the others defaulted."""

@@ -82,7 +82,8 @@ def opening_points(
     experiment: Experiment, device: Device, axis: str = "", /, **given: object
 ) -> list[Point]:
     """What its page measures: the selected point, `also` and the sweep."""
-    selected = experiment.point(device, **given)
+    variants = experiment.opening_variants(device)
+    selected = replace(experiment.point(device, **given), variants=variants)
     focus, points = selected.params, [selected, *experiment.also(selected)]
     if axis := axis or next(iter(experiment.axes), ""):
         sweep = declared_sweep(experiment, focus, axis, device)

@@ -30,6 +30,10 @@ def has(gpu: str, experiment: str) -> bool:
     return (FOLDER / gpu / f"{experiment}.json.gz").exists()
 
 
+def holders(experiment: str) -> list[str]:
+    return [gpu for gpu in recorded_gpus() if has(gpu, experiment)]
+
+
 def files(gpu: str) -> list[Path]:
     """One for each experiment. The accuracy cases are random, so no other run shares them."""
     return sorted(set((FOLDER / gpu).glob("*.json.gz")) - {FOLDER / gpu / "accuracy.json.gz"})

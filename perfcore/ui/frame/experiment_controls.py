@@ -90,9 +90,9 @@ class ExperimentControls(Controls):
         names = (param.choice_labels or {}).values() or param.choices
         return self.choice(param, param.choice_labels, menu=len("".join(names)) > _SEGMENTS_LETTERS)
 
-    def variants(self, *also: str) -> tuple[str, ...]:
-        usual = (*self._experiment.choose_variants(), *also)
-        offered = tuple(v.name for v in self._experiment.variants if v.name in usual or v.offered)
+    def variants(self, usual: tuple[str, ...]) -> tuple[str, ...]:
+        every = self._experiment.variants
+        offered = tuple(v.name for v in every if v.default or v.offered or v.on_hopper)
         given = self._chosen.get("variants", usual)
         try:
             wanted = self._experiment.choose_variants(

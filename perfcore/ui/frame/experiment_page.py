@@ -34,11 +34,12 @@ _LOAD = Param(
 
 def source_for(experiment: Experiment, chosen: Source, *, needs_gpu: bool) -> tuple[Source, str]:
     """The viewer's source, or another one and why."""
-    if chosen.kind == "recorded" and not recorded.has(chosen.gpu, experiment.name):
-        return predicted(chosen.gpu), "This card's recording does not hold this experiment."
+    holders = recorded.holders(experiment.name)
+    if chosen.kind == "recorded" and chosen.gpu not in holders:
+        hint = "".join(f" The {catalogue.by_key(gpu).label}'s does." for gpu in holders[:1])
+        return predicted(chosen.gpu), f"This card's recording does not hold this experiment.{hint}"
     if needs_gpu and not chosen.device.is_gpu:
-        gpu = catalogue.DEFAULT_GPU
-        other = RecordedSource(gpu) if recorded.has(gpu, experiment.name) else predicted(gpu)
+        other = RecordedSource(holders[0]) if holders else predicted(catalogue.DEFAULT_GPU)
         return other, "This needs a GPU, so another card stands in for the CPU."
     return chosen, ""
 
@@ -59,7 +60,7 @@ class ExperimentPage(Page):
         self.experiment = experiment
         super().__init__(experiment.name, title, question, tabs=tabs)
         self._variants, self._load = experiment.choose_variants(), "burst"
-        self._is_recorded = recorded.has(catalogue.DEFAULT_GPU, experiment.name)
+        self._is_recorded = bool(recorded.holders(experiment.name))
         source, why = source_for(experiment, self.source, needs_gpu=needs_gpu)
         if why:
             self.use(source)
@@ -93,9 +94,13 @@ class ExperimentPage(Page):
             self.use(predicted(self.source.sheet.key))
             self._describe_source(f"{reason[0].upper()}{reason[1:]}.")
 
-    def timing_controls(self, *also: str) -> None:
-        """Which variants to compare, at first the defaults and `also`, and under what load."""
-        self._variants = self.controls.variants(*also)
+    def timing_controls(self) -> None:
+        """Which variants to compare, and under what load."""
+        usual = self.experiment.opening_variants(self.source.device)
+        if self.source.kind == "recorded":
+            held = {each.variant for each in self.source.measurements(self.name).values()}
+            usual = tuple(name for name in usual if name in {*held, *self._variants})
+        self._variants = self.controls.variants(usual)
         if self.on_gpu and self.source.kind != "predicted":
             self._load = self.controls.choice(_LOAD)
 
