@@ -45,7 +45,7 @@ _TOLERANCE = 2e-3  # of the loss: these timings are too noisy for a closer fit t
 # values. The fp32 rows are all large, and vLLM's attention also writes the cache.
 _FREE = {
     "fp32": ("tail_share", "overlap", "power_overlap", "reread_passes"),
-    "attention": ("score_cycles",),
+    "attention": ("score_cycles", "diagonal_keys", "latency_cycles", "tail_share"),
 }
 _SHARES = ("load_share", "store_share")  # in bf16, the card's own two rates stand for these
 

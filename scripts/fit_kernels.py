@@ -47,13 +47,15 @@ Key = tuple[str, str, str]  # a table, an entry and its field
 _FREE = (1e-300, 1e300)
 _STARTS: dict[str | tuple[str, ...], tuple[float, float, float]] = {
     "elementwise latency_cycles": (500, *_FREE),  # about one more trip to L2 and back
+    ("ragged_cycles", "partial_cycles"): (500, *_FREE),
     "operator elementwise element_cycles": (1, *_FREE),  # they spend many on their indices
+    "stall_cycles": (1000, *_FREE),  # a trip to L2 and back, for each operand
     "gemm slice_cycles": (200, *_FREE),  # a trip to L2, over a few stages
     ("int4 warp_cycles", "int4 wait_cycles"): (200, *_FREE),
     ("int4 latency_cycles", "int4 alone_cycles", "int4 round_cycles"): (1000, *_FREE),
     "token_cycles": (10, *_FREE),
     "step_cycles": (0.1, *_FREE),
-    "mask_cycles": (0.01, *_FREE),
+    ("mask_cycles", "causal_cycles"): (0.01, *_FREE),
     ("element_cycles", "score_cycles"): (0.2, *_FREE),
     ("tile_cycles", "row_cycles", "split_cycles", "slice_cycles"): (100, *_FREE),
     "_cycles": (2000, *_FREE),
@@ -77,13 +79,14 @@ _HELD: dict[Key, float] = {
     # A copy is what the launch cost is measured with, so it has no cost of its own.
     ("elementwise", "copy", "latency_cycles"): 0,
     ("elementwise", "copy", "element_cycles"): 0,
-    # These are timed only in chains. A broadcast's cost is its index arithmetic, where the other
-    # two run few instructions, as a copy does.
+    # These are timed only in chains. A broadcast's cost is its index arithmetic, where exp
+    # runs few instructions, as a copy does.
     ("elementwise", "broadcast", "bandwidth_share"): 1,
     ("elementwise", "exp", "latency_cycles"): 0,
-    ("elementwise", "row sum", "element_cycles"): 0,
     # Timed only on an H200, whose DRAM it leaves mostly idle.
     ("elementwise", "int4 of torch", "bandwidth_share"): 1,
+    # It reads each row twice, and by then L2 has lost most fp32 rows.
+    ("elementwise", "builtin rmsnorm fp32", "bandwidth_share"): 0.7,
     # This one always merges, so its latency includes the merge's.
     ("decode", "flash", "merge_cycles"): 0,
     # On Hopper only tf32 runs these, and loads limit it. Their arithmetic is taken to be as fast as

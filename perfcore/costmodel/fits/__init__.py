@@ -45,6 +45,8 @@ class GemmFit(NamedTuple):
     merge_cycles: float = 0  # the kernel that adds up a split K
     merge_passes: float = 0  # over the fp32 partial results
     slice_cycles: float = 0  # the least that loading a slice of K takes, however small the tile
+    stall_cycles: float = 0  # the wait for each slice, where narrow loads are not pipelined
+    transposed_slowdown: float = 1  # of B's loads, in tf32
     tail_share: float = 1  # of the last wave's idle time that counts
     bandwidth_share: float = 1
     paging_share: float = 0  # more DRAM time for each 128 rows that a tile reads at once
@@ -86,11 +88,13 @@ class AttentionFit(NamedTuple):
     program_cycles: float = 0  # its first loads and its last store, at a head size of 128
     score_cycles: float = 0  # softmax's instructions, which partly overlap the products
     mask_cycles: float = 0  # more for each score, where the length is not a whole number of blocks
+    causal_cycles: float = 0  # and where it is causal
     diagonal_keys: float = 0  # that a causal row computes in vain
     tail_share: float = 1  # of the last wave's idle time that counts
     alone_share: float = 1  # the longest program's time when it has an SM to itself
     dram_overlap: float = 3
     extra_passes: float = 0  # the traffic of its helper kernels, as a share of its own
+    group_passes: float = 0  # over each query head's dK and dV, where a group's are summed
     math_share: float = 1  # of the matmul rate, where no constant of the card gives it
     turn_cycles: float = 0  # for one block of keys to add to dQ, and pass the turn on
 
@@ -113,6 +117,7 @@ class DecodeFit(NamedTuple):
     dram_overlap: float = 3
     merge_cycles: float = 0
     split_cycles: float = 0  # the merge's, for each split
+    partial_cycles: float = 0  # to store and reload a program's result, at a head size of 128
 
 
 class Int4Fit(NamedTuple):
@@ -137,6 +142,7 @@ class MemoryFit(NamedTuple):
     miss_span_share: float = 1  # and how much further, in L2s, until they all do
     hit_saving: float = 0  # of the DRAM latency, for a tensor that is still in L2
     warm_saving: float = 0  # of a kernel's own latency, where all of its data stays in L2
+    ragged_cycles: float = 0  # for a partly filled last block, which has no wide loads
 
 
 TABLES: Mapping[str, Any] = {

@@ -8,6 +8,7 @@ from perfcore.kernels import attention_plans as plans
 
 _BLOCK = 128  # queries or keys; the backends' own blocks are 64 or 128
 _SLOW_WHEN_WIDE = ("cudnn", "triton")  # as timed going backward, on heads of 256
+_SHORTEST_SPLIT = 256  # tokens, where a library's rule is not known
 _TUNED_HEADS = (64, 128)  # the head sizes that the fit has seen
 
 
@@ -87,6 +88,12 @@ def attention_timing(
 
     # The rows that a program owns.
     block = _BLOCK // 2 if backend.startswith(("triton", "efficient")) else _BLOCK
+    if backend == "triton" and causal and head_dim > 64 and not backward:
+        block = _BLOCK
+    # Going back, one of our programs walks over all the heads of a group. The libraries write dK
+    # and dV for every query head, and then sum them.
+    walks = group if backward and backend.startswith("triton") else 1
+    summed_bytes = 8 * heads * seq * head_dim if backward and group > walks else 0
     blocks: float = seq / block
     if effects >= Effects.PADDING:
         blocks, head_dim = -(-seq // block), _padded_dim(head_dim, backend)
@@ -105,18 +112,20 @@ def attention_timing(
     keys = length
     if causal:  # the diagonal's blocks are computed whole, and masked
         keys = length / 2 + (own.diagonal_keys if effects >= Effects.PADDING else 0)
+        score_s += card.cycles_s(own.causal_cycles)
     start_s = card.cycles_s(own.program_cycles * head_dim / _BLOCK)
     start_s += card.cycles_s(sum(extra.program_cycles for extra in more))
-    each_s = share * (block * keys * score_s + start_s)
+    each_s = share * (walks * block * keys * score_s + start_s)
 
-    waves = heads * blocks / sms
+    waves = heads / walks * blocks / sms
     if effects >= Effects.WAVES:
         # A last wave has the SM to itself and runs faster. Unequal programs leave a ragged one.
-        idle = 1.0 if causal else -waves % 1
-        longest = (2 if causal else 1) * (group if backward and backend.startswith("triton") else 1)
+        resident = (2 if backward else 3) if backend == "triton" else 1  # programs on an SM
+        idle, longest = (1.0, 2) if causal else (-waves % resident, 1)
         waves = overlapped(waves + idle * own.tail_share, longest * own.alone_share, 4)
     dram_s = traffic_bytes / constants["dram_bytes_per_s"]
     work_s = overlapped(waves * each_s, dram_s, own.dram_overlap) + dram_s * own.extra_passes
+    work_s += own.group_passes * summed_bytes / constants["dram_bytes_per_s"]
     launch_s = card.start_s(traffic_bytes) + card.cycles_s(share * own.latency_cycles)
     return Timing(family, launch_s, work_s, dram_s > waves * each_s)
 
@@ -128,15 +137,19 @@ def decode_timing(
     backend, programs, context, head_dim, splits = decode
     name = "flash whole" if backend == "flash" and splits == 1 else backend
     own, sms = card.fit.decode[name], card.sm_count
-    splits = splits or max(1, min(sms // programs, context // _BLOCK))
+    splits = splits or max(1, min(sms // programs, context // _SHORTEST_SPLIT))
     tokens, waves = context / splits, programs * splits / sms
     if effects >= Effects.PADDING:
         tokens, head_dim = -(-tokens // _BLOCK) * _BLOCK, _padded_dim(head_dim, backend)
     if effects >= Effects.WAVES:
         waves += -waves % 1 * (own.tail_share if waves > 1 else 1)
     token_cycles = own.token_cycles + own.element_cycles * head_dim
-    sm_s = waves * card.cycles_s(own.program_cycles + tokens * token_cycles)
+    sm_s = waves * card.cycles_s(tokens * token_cycles)
     dram_s = card.dram_s(traffic_bytes, 0) / own.bandwidth_share
-    ending = own.merge_cycles + own.split_cycles * splits if splits > 1 else 0
-    launch_s = card.start_s(traffic_bytes) + card.cycles_s(own.latency_cycles + ending)
+    # The programs of a wave start and end together, so DRAM waits for them.
+    waiting_cycles = own.latency_cycles + waves * own.program_cycles
+    if splits > 1:
+        waiting_cycles += own.merge_cycles + own.split_cycles * splits
+        waiting_cycles += own.partial_cycles * programs * splits / sms * head_dim / _BLOCK
+    launch_s = card.start_s(traffic_bytes) + card.cycles_s(waiting_cycles)
     return Timing("decode", launch_s, overlapped(sm_s, dram_s, own.dram_overlap), True)

@@ -11,6 +11,8 @@ _SERIAL_ROWS = 16  # from here, each row of a PyTorch reduction is left to a sin
 _SERIAL_WIDTH = 8192  # unless it is this long
 _USUAL_WIDTH = 4096
 _L2_LATENCY_SAVING = 0.55  # a hit takes about 270 cycles, and a miss 600
+_VECTORISED = ("copy", "tanh", "sin", "exp", "builtin gelu")  # PyTorch's kernels with wide loads
+_BLOCK_ELEMENTS = 1024  # theirs
 _QUANTISED = ("int", "unpack")  # how the kinds begin that multiply by narrow weights
 
 
@@ -51,6 +53,8 @@ def elementwise_timing(
         constants["launch_s"] + missed * (1 - hit * memory.hit_saving) * constants["dram_latency_s"]
     )
     latency_cycles *= 1 - (1 - missed) * memory.warm_saving
+    if kind in _VECTORISED and elements % _BLOCK_ELEMENTS:
+        start_s += max(card.cycles_s(memory.ragged_cycles) - memory_s, 0)
     work_s = overlapped(memory_s, sm_s, memory.overlap)
     # Later waves of programs hide part of a kernel's own latency.
     start_s += overlapped(card.cycles_s(latency_cycles), work_s, memory.latency_overlap) - work_s

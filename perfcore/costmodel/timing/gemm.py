@@ -19,13 +19,17 @@ from perfcore.kernels.plans import Costs, Rates, cycles
 
 _BYTES = {name: (each.bytes, DTYPES[each.result].bytes) for name, each in DTYPES.items()}  # in, out
 _STEP_BYTES = 128  # of each row, in one step along K
+_STEP_BYTES_OF = {"load2": 64, "fp32": 64}  # where it differs
 _LARGEST_TILE = 40_000  # elements whose fp32 sums fit in an SM's registers
 _ALWAYS_SPLIT_STEPS = 112  # from this length of K, cuBLAS splits a thin product however wide
+_WIDE_SPLIT_STEPS = 32  # the least that it leaves to each program, if it splits under a wide tile
+_RESIDENT_ELEMENTS, _MOST_RESIDENT = 2**15, 4  # of the older kernels' tiles that share an SM
 _FIXED_TILES = ((256, 128), (128, 256), (128, 128), (128, 64), (64, 128), (64, 64))
 _VLLM_TILES = ((128, 128), (64, 128), (64, 64), (32, 64), (16, 64))
 _TILES_OF = {
     "fixed": (*_FIXED_TILES, (32, 32), (16, 64)),
     "fp32": (*_FIXED_TILES, (32, 32), (32, 128), (8, 128)),
+    "load4": (*_FIXED_TILES, (32, 32)),
     "load2": _FIXED_TILES[2:],  # with 2-byte loads, wider tiles are no faster than 128 × 128
 }
 _NARROW = ("load4", "load2")
@@ -104,6 +108,10 @@ def _flexible_plans(m: int, n: int, k_steps: int, batch: int, sms: int) -> Itera
         yield Plan(other, side, 1) if flipped else Plan(side, other, 1)
         if (split := min(sms // (across * -(-long // 64)), k_steps // 4)) > 1:
             yield Plan(64, side, split) if flipped else Plan(side, 64, split)
+        if side <= 128 and short >= 64 and batch == 1:
+            for split in range(2, min(4, sms // across, k_steps // _WIDE_SPLIT_STEPS) + 1):
+                if (wide := -(-long // (sms // (split * across)) // 8) * 8) <= 192:
+                    yield Plan(wide, side, split) if flipped else Plan(side, wide, split)
         if side >= short or (waves == 1 and other < side):
             break
 
@@ -113,8 +121,10 @@ def _fixed_plans(m: int, n: int, k_steps: int, batch: int, sms: int, name: str) 
         tiles = batch * -(-m // tile_m) * -(-n // tile_n)
         yield Plan(tile_m, tile_n, 1)
         if tiles < 3 * sms and batch == 1:
-            most = sms // tiles if 2 * tiles <= sms else 3
-            if (split := min(most, k_steps // 2)) > 1:
+            splits = {sms // tiles if 2 * tiles <= sms else 3}
+            if name in (*_NARROW, "fp32"):  # these wait for their loads, so two share an SM well
+                splits.add(2 * sms // tiles)
+            for split in sorted({min(split, k_steps // 2) for split in splits} - {0, 1}):
                 yield Plan(tile_m, tile_n, split)
 
 
@@ -127,7 +137,7 @@ def _plans(gemm: Gemm, name: str, sms: int) -> Sequence[Plan]:
         return [Plan(*each, 1) for each in _VLLM_TILES]
     if name == "gemv":
         return [Plan(min(m, 8), min(n, 8), 1)]
-    k_steps = math.ceil(k * _BYTES[dtype][0] / _STEP_BYTES)
+    k_steps = math.ceil(k * _BYTES[dtype][0] / _STEP_BYTES_OF.get(name, _STEP_BYTES))
     if name == "flexible":
         plans = [*_flexible_plans(m, n, k_steps, batch, sms)]
         if gemm.layout == "tn":  # its long K is worth splitting under wide tiles too
@@ -152,11 +162,15 @@ def _element_times_s(
         a_s = b_s = card.cycles_s(1 / (load_bytes * own.load_share))
         if name == "load2" and _alignment(k * in_bytes) >= 16:
             a_s = b_s = a_s * fit.alignment["odd n"].load_slowdown
+        if _alignment(n * out_bytes) < 4:
+            c_s *= fit.alignment["odd n"].store_slowdown
     elif effects == Effects.MISALIGNMENT and dtype != "fp32":
         # Rows that start inside a 32-byte sector, or a 128-byte line, touch more of them.
         a_s *= _misalignment(_a_row(gemm) * in_bytes, fit).load_slowdown
         b_s *= _misalignment((k if layout == "nt" else n) * in_bytes, fit).load_slowdown
         c_s *= _misalignment(n * out_bytes, fit).store_slowdown
+    if dtype == "tf32" and layout == "nn":  # tensor cores transpose only 16-bit operands
+        b_s *= own.transposed_slowdown
     return a_s * in_bytes, b_s * in_bytes * gemm.stored_share, c_s * out_bytes
 
 
@@ -192,7 +206,7 @@ def _fastest(
     tile_s = card.cycles_s(own.tile_cycles)
     merge_s = constants["launch_s"] + card.cycles_s(own.merge_cycles)
     partial_s = 4 * batch * m * n * own.merge_passes / constants["l2_bytes_per_s"]
-    step = _STEP_BYTES // in_bytes
+    step = _STEP_BYTES_OF.get(name, _STEP_BYTES) // in_bytes
     padded, whole = effects >= Effects.PADDING, effects >= Effects.WAVES
     loads_masked_rows = padded and name != "flexible"
     least_load_s = card.cycles_s(own.slice_cycles) / step
@@ -213,6 +227,11 @@ def _fastest(
             continue
         load_s = tile_m * a_s + tile_n * b_s if loads_masked_rows else rows * a_s + cols * b_s
         loading_s = waves * depth * max(load_s, least_load_s) + ending_s
+        if name in _NARROW:  # the tiles on one SM wait for their next slices together
+            resident = min(max(_RESIDENT_ELEMENTS // area, 1), _MOST_RESIDENT)
+            loading_s += (
+                -(-tiles // (sms * resident)) * card.cycles_s(own.stall_cycles) * depth / step
+            )
         paging = 1 + own.paging_share * max(rows, cols) / _USUAL_TILE
         feeding_s = overlapped(loading_s, dram_s * paging, own.dram_overlap)
         work_s = overlapped(computing_s, feeding_s, own.overlap)
