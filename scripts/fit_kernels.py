@@ -79,12 +79,17 @@ _HELD: dict[Key, float] = {
     # A copy is what the launch cost is measured with, so it has no cost of its own.
     ("elementwise", "copy", "latency_cycles"): 0,
     ("elementwise", "copy", "element_cycles"): 0,
-    # These are timed only in chains. A broadcast's cost is its index arithmetic, where exp
-    # runs few instructions, as a copy does.
+    # These are timed only in chains. A broadcast's cost is its index arithmetic, where the other
+    # two run few instructions, as a copy does.
     ("elementwise", "broadcast", "bandwidth_share"): 1,
     ("elementwise", "exp", "latency_cycles"): 0,
     # Timed only on an H200, whose DRAM it leaves mostly idle.
     ("elementwise", "int4 of torch", "bandwidth_share"): 1,
+    ("elementwise", "row sum", "element_cycles"): 0,
+    # Hopper runs another int4 kernel, so no timing has this one. These were fitted on Hopper.
+    ("elementwise", "int4", "latency_cycles"): 6570,
+    ("elementwise", "int4", "element_cycles"): 0.0397,
+    ("elementwise", "int4", "bandwidth_share"): 0.866,
     # It reads each row twice, and by then L2 has lost most fp32 rows.
     ("elementwise", "builtin rmsnorm fp32", "bandwidth_share"): 0.7,
     # This one always merges, so its latency includes the merge's.
@@ -133,7 +138,9 @@ def timings(gpu: str) -> Iterator[Timed]:
             if row["time_s"] and not disturbed and row.get("load", "burst") == "burst":
                 name = row.get("experiment") or document["experiment"]
                 cost = registry.find(name).cost(Case(row["params"], row["variant"], device))
-                yield Timed(gpu, name, cost, row["time_s"], weight)
+                # Kinds with a colon belong to scripts/fit_operators.py.
+                if not any(":" in getattr(call.kernel, "kind", "") for call in cost.kernels):
+                    yield Timed(gpu, name, cost, row["time_s"], weight)
 
 
 def neutral(key: Key) -> tuple[float, float, float]:
@@ -249,11 +256,11 @@ def fit_architecture(
 
 
 def _spreads(cards: Mapping[str, Card], timed: Sequence[Timed]) -> dict[str, float]:
-    """The 93rd percentile of these errors, which is about the 90th of unseen cases'."""
+    """The 92nd percentile of these errors, which is about the 90th of unseen cases'."""
     found = errors_by_family((each.cost, each.time_s, cards[each.gpu]) for each in timed)
     random = errors_by_family((t.cost, t.time_s, cards[t.gpu]) for t in timed if t.weight == 1)
     return {
-        family: round(math.exp(statistics.quantiles(random.get(family, sizes), n=14)[-1]), 2)
+        family: round(math.exp(statistics.quantiles(random.get(family, sizes), n=12)[-1]), 2)
         for family, sizes in sorted(found.items())
     } | {"unmodelled": _UNMODELLED_SPREAD}
 
