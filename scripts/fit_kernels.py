@@ -90,6 +90,8 @@ _HELD: dict[Key, float] = {
     ("elementwise", "int4", "latency_cycles"): 6570,
     ("elementwise", "int4", "element_cycles"): 0.0397,
     ("elementwise", "int4", "bandwidth_share"): 0.866,
+    # Timed almost only in bf16, where its instructions and its bytes cannot be told apart.
+    ("elementwise", "builtin softmax wide", "bandwidth_share"): 1,
     # It reads each row twice, and by then L2 has lost most fp32 rows.
     ("elementwise", "builtin rmsnorm fp32", "bandwidth_share"): 0.7,
     # This one always merges, so its latency includes the merge's.
