@@ -286,6 +286,11 @@ __global__ __launch_bounds__(WARPGROUP + 2 * ROWS, RESIDENT) void matmul_kernel(
       if (lane < gridDim.x) barrier_arrive(empty + 8 * stage, first_rank + lane);
     };
     float d[COLS / 2];
+#if __CUDACC_VER_MAJOR__ < 13  // whose ptxas otherwise waits after every wgmma
+#pragma unroll
+    for (float& each : d) each = 0;
+    pin(d);
+#endif
     for (unsigned tile = blockIdx.z;;) {
       unsigned previous = 0;
 #pragma unroll 1
