@@ -350,6 +350,25 @@ def test_a_script_gives_the_right_result(name, variant, more, tmp_path, monkeypa
     check(workload, inputs, script["bind"](inputs)())
 
 
+@pytest.mark.parametrize(
+    ("name", "variant", "given"),
+    [
+        ("attention", "cuda", {"batch": 1, "seq": 100, "head_dim": 64}),
+        pytest.param("attention", "cuda", {"seq": 100, "direction": "backward"}, marks=LONG),
+        pytest.param("matmul", "cuda", {"m": 129, "n": 1001, "k": 1003}, marks=LONG),
+        pytest.param("linear", "int4", {"tokens": 7, "n": 100, "k": 1001}, marks=LONG),
+    ],
+)
+def test_a_script_launches_hoppers_kernels(name, variant, given, tmp_path, monkeypatch):
+    code, launched = code_of(name, variant, **given), []
+    script = loaded(code.script, tmp_path, monkeypatch)["bind"].__globals__
+    script["launch"] = lambda file, kernel, *_, **__: launched.append(kernel)
+    call = script["bind"](script["inputs"]())
+    launched.clear()
+    call()
+    assert launched == [kernel.name for kernel in code.kernels] != []
+
+
 def test_a_script_prints_its_time(tmp_path, monkeypatch, capsys):
     script = code_of("elementwise", "relu", elements=1000).script
     made, randn = [], torch.randn

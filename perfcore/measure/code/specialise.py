@@ -57,12 +57,12 @@ class Program:
         self.imports: set[str] = set()
         self.definitions: list[str] = []
         self._names: dict[object, str] = {}
-        self._taken = set(taken)
+        self.taken = set(taken)
 
     def _claim(self, key: object, name: str) -> str:
-        while name in self._taken:
+        while name in self.taken:
             name += "_"
-        self._taken.add(name)
+        self.taken.add(name)
         self._names[key] = name
         return name
 
@@ -264,6 +264,7 @@ class _Rewriter(ast.NodeTransformer):
         if isinstance(node.value, ast.Name) and _is_ours(
             inner := self._module_named(node.value.id)
         ):
+            self._program.taken |= {node.attr} & self._local  # which would hide the bare name
             return _expression(self._program.reference(inner, node.attr))
         return self.generic_visit(node)
 
