@@ -25,6 +25,7 @@ def launch_int4(
         if k % 8:  # TMA needs rows that start on multiples of 16 bytes
             x = F.pad(x, (0, -k % 8))
         x_map = _nvrtc.TensorMap(x, (min(tile.tokens, m), 64))
+        words = words.view(n, -1)  # a single row counts as contiguous with any stride
         words_map = _nvrtc.TensorMap(words, (tile.rows, STEP // 8))
         _nvrtc.launch(
             "_int4_many_tokens.cu",

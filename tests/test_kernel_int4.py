@@ -7,6 +7,7 @@ import torch
 from kernel_helpers import assert_near, randn
 from test_thread_kernels import machine_code
 
+from perfcore.kernels import _nvrtc
 from perfcore.kernels._linear_int4 import launch_int4
 from perfcore.kernels.int4_plans import STEP, TILES, Int4Plan, Int4Tile, int4_plan
 from perfcore.kernels.linear import linear
@@ -54,6 +55,16 @@ def test_any_shape_gets_a_plan_that_its_kernel_can_run():
             assert split > 1 or tile.ways == 1
         else:
             assert m <= tile.tokens and n >= tile.rows and k % 128 == 0 and 1 <= tile.warps <= 32
+
+
+def test_tma_can_address_a_single_row_of_weights_with_any_stride(monkeypatch):
+    launched = []
+    monkeypatch.setattr(_nvrtc, "launch", lambda *arguments, **_: launched.extend(arguments))
+    x, weight = layer(8, 1, 128)
+    words = weight.words.as_strided((1, 16), (1, 1))
+    launch_int4(x, words, weight.scales, x.new_empty(8, 1), int4_plan(8, 1, 128, 132))
+    maps = [each for each in launched if isinstance(each, _nvrtc.TensorMap)]
+    assert [each.tensor.stride() for each in maps] == [(128, 1), (16, 1)]
 
 
 @pytest.mark.parametrize("tile", TILES, ids=str)
