@@ -54,7 +54,7 @@ def test_the_effect_is_stated_from_recorded_figures(gpu, name):
     print(f"\n{name} {gpu}: {words(*found)}", end="")
     if name == "collectives":  # the recorded machines had one GPU each
         assert [each.cause for each in found] == ["one rank"]
-    elif awaits_recording(gpu, name, "int4"):
+    elif name == "linear" and awaits_recording(gpu, name, "int4"):
         assert {each.origin for each in found} <= {"recorded", "predicted"} and found
     else:
         assert {each.origin for each in found if each.cause not in COMPUTED} == {"recorded"}

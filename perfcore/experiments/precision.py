@@ -54,7 +54,7 @@ def _formula(case: Case) -> list[str]:
 
 
 def _takeaway(results: Results) -> Takeaway:
-    if len(rows := list(results.focus.values())) < 2:
+    if len(rows := results.rivals()) < 2:
         return []
     origin, times_s = results.figures(rows)
     error_origin, errors = results.figures(rows, ERROR)
@@ -72,7 +72,7 @@ def _takeaway(results: Results) -> Takeaway:
         effect(rows[best], "fastest", origin, said, **figures),
         effect(rows[best], "rounding", error_origin, loss, error=errors[best], least=errors[exact]),
     ]
-    by_name = dict(zip(results.focus, times_s, strict=True))
+    by_name = {row.variant: time_s for row, time_s in zip(rows, times_s, strict=True)}
     if slower := [name for name in BITS if by_name.get(name, 0) > by_name.get("bf16", math.inf)]:
         said = (
             "Weights in {formats} lose to bf16 here: they are widened before each product, which "

@@ -65,12 +65,14 @@ class Results:
     def along(self, variant: str) -> list[Result]:
         return [row for row in self.swept if row.variant == variant]
 
+    def rivals(self) -> list[Result]:
+        """At the selected point. One that is not measured does not make the rest predictions."""
+        timed = [row for row in self.focus.values() if row.time_s]
+        return timed if len(timed) > 1 else list(self.focus.values())
+
     def ranking(self) -> Finding | None:
         """The fastest variant at the selected point against the slowest."""
-        # A variant whose measurement is still to come does not turn the rest into predictions.
-        timed = [row for row in self.focus.values() if row.time_s]
-        rows = timed if len(timed) > 1 else list(self.focus.values())
-        if len(rows) < 2:
+        if len(rows := self.rivals()) < 2:
             return None
         origin, times_s = self.figures(rows)
         fastest_s, slowest_s = min(times_s), max(times_s)
