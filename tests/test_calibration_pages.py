@@ -3,11 +3,17 @@
 They run on the real card where there is one, and otherwise on a pretend one.
 """
 
+import pytest
 from helpers import point, settle
 from test_pages import labels, text, visit
 
+from perfcore.analysis.advice import advise
 from perfcore.analysis.causes import real_kernel
 from perfcore.calibration import run as calibrate
+from perfcore.experiments.attention import ATTENTION
+from perfcore.experiments.matmul import MATMUL
+from perfcore.sources import predicted
+from perfcore.ui.matmul.tiles import tiles_of
 from perfcore.ui.why import check_outcome
 
 VOCABULARY = {"axis": "n", "m": 8192, "n": 50257, "k": 768, "start": 50240, "stop": 50240}
@@ -67,3 +73,20 @@ def test_an_uncalibrated_card_is_labelled():
 def test_a_tile_that_the_dtype_cannot_have_leaves_our_kernel_its_own():
     app = visit("matmul", source="predicted-h100-sxm", dtype="fp32", tile="triton_64x64")
     assert "has one tile" in app.info[0].value and labels(app)[1].startswith("**triton**")
+
+
+@pytest.mark.parametrize(
+    ("gpu", "dtype", "has_tile"),
+    [("h100-sxm", "bf16", True), ("h100-sxm", "fp32", False), ("a100-sxm-40gb", "bf16", False)],
+)
+def test_the_hopper_kernels_tile_is_drawn_only_where_it_runs(gpu, dtype, has_tile):
+    params = MATMUL.resolve({"dtype": dtype}, (source := predicted(gpu)).device)
+    assert bool(tiles_of(source, params, "cuda")) == has_tile
+
+
+def test_advice_considers_every_variant_that_the_page_opens_with():
+    source = predicted("h200-sxm")
+    backward = ATTENTION.point(source.device, direction="backward")
+    naive, *_ = source.predict([backward])
+    changes = {each.cause: each.point.variants for each in advise(naive, source.predict)}
+    assert changes["variant"] == ("cuda",)

@@ -138,7 +138,7 @@ def test_advice():
     vocabulary = advice_for("matmul", "torch", m=8192, n=50257, k=768)
     assert vocabulary["pad"].change == "pad N from 50257 to 50304"
     assert vocabulary["pad"].speedup == pytest.approx(6.67 / 0.873, rel=0.25)  # as recorded
-    assert vocabulary["variant"].point.variants == ("triton",) and "trim" not in vocabulary
+    assert vocabulary["variant"].point.variants == ("cuda",) and "trim" not in vocabulary
     assert (
         advice_for("matmul", "torch", dtype="fp32")["dtype"].change
         == "use tf32, at lower precision"

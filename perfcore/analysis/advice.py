@@ -63,7 +63,7 @@ def _options(row: Row) -> Iterator[tuple[str, str, Params, str]]:
     own = DTYPES.get(row.case.params.get("dtype", ""))
     for dtype in own.narrower if own else ():
         yield "dtype", f"use {dtype}", {"dtype": dtype}, row.variant
-    for name in row.experiment.choose_variants():
+    for name in row.experiment.opening_variants(row.case.device):
         if name != row.variant:
             yield "variant", f"use {name}", {}, name
 

@@ -8,9 +8,10 @@ import streamlit as st
 from perfcore import units
 from perfcore.analysis.causes import assumed_tile
 from perfcore.costmodel.counts.matmul import Tiling, ceil_div, wave_boundaries
-from perfcore.experiments.matmul import MATMUL, plan_of, row_alignment, tiling
+from perfcore.experiments.matmul import MATMUL, PLAN_VARIANTS, plan_of, row_alignment, tiling
 from perfcore.experiments.sweeps import Sweep
 from perfcore.findings import Finding
+from perfcore.kernels.plans import why_no_plan
 from perfcore.results.types import Params, Point
 from perfcore.sources import Source
 from perfcore.ui.charts import plots
@@ -40,9 +41,14 @@ class Tiles(NamedTuple):
         return ceil_div(self.tiling.tiles * self.split, self.tiling.sm_count)
 
 
+def why_no_tiles(source: Source, params: Params, variant: str) -> str | None:
+    reason = variant in PLAN_VARIANTS and why_no_plan(params["dtype"], source.device.capability)
+    return f"Our CUDA C++ kernel has no tile here: {reason}." if reason else None
+
+
 def tiles_of(source: Source, params: Params, variant: str) -> Tiles | None:
     """Our kernel's tiles are known. cuBLAS's are the cost model's, where it has a prediction."""
-    if not source.device.is_gpu:
+    if not source.device.is_gpu or why_no_tiles(source, params, variant):
         return None
     (row,) = source.predict([Point(MATMUL.name, params, (variant,))])
     if variant != "torch":
@@ -87,7 +93,8 @@ def finding(tiles: Tiles) -> Finding:
 
 def show(view: View, source: Source, params: Params, variant: str) -> None:
     if (tiles := tiles_of(source, params, variant)) is None:
-        st.caption("cuBLAS's tile is known only where the cost model predicts this product.")
+        unknown = "cuBLAS's tile is known only where the cost model predicts this product."
+        st.caption(why_no_tiles(source, params, variant) or unknown)
         return
     sms, skipped = tiles.tiling.sm_count, max(0, tiles.tiling.waves - _MOST_WAVES)
     fills = [fill for *_, fill in tiles.tiling.slots(skipped) if fill for _ in range(tiles.split)]
