@@ -113,6 +113,10 @@ DTYPE = Param(
 STORAGE_DTYPE = replace(DTYPE, choices=STORAGE_DTYPES)
 
 
+def _least_python(case: "Case") -> float:
+    return 1.0  # not a lambda, since a plugin's variants are pickled
+
+
 @dataclass(frozen=True)
 class Variant:
     name: str
@@ -124,7 +128,7 @@ class Variant:
     offered: bool = False  # whether its page offers it, though it is not a default
     on_hopper: bool = False  # whether its page also opens with it there
     # If eager: Python's time for each launch, over the least there is.
-    python_ratio: Callable[["Case"], float] = lambda case: 1.0
+    python_ratio: Callable[["Case"], float] = _least_python
     reaches_cap: bool = True  # whether its matmuls draw the power limit under sustained load
 
 
