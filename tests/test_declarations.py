@@ -117,7 +117,7 @@ def test_the_fp32_peak_is_not_cited_for_fp64(dtype, cited):
 
 @pytest.mark.parametrize(("tokens", "formats"), [(4096, [["int8", "int4"]]), (1, [])])
 def test_integer_weights_that_lose_say_why(tokens, formats):
-    found = takeaway(sources.RecordedSource("h100-sxm"), "precision", m=tokens)
+    found = takeaway(sources.RecordedSource("h200-sxm"), "precision", m=tokens)
     assert [each.figures["formats"] for each in found if each.cause == "widening"] == formats
 
 

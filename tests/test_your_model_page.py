@@ -99,7 +99,7 @@ def test_a_branch_on_data_makes_the_totals_partial(screen):
 
 
 def test_applying_a_change_gives_its_prediction(screen):
-    app = screen.visit("your_model", source=H100, view="advice").app
+    app = screen.visit("your_model", source=H100, view="advice", width=2048).app
     padding = next(row for row in rows(screen, "Changes") if row["change"] == "padding")
     assert padding["verdict"] == "faster" and app.button(key="try padding").disabled
     app.button(key="apply padding").click().run()
