@@ -71,7 +71,7 @@ def overview(comparison: Comparison) -> Chart:
     if len(marks) < len(timed):
         key += f"; {len(marks):,} of {len(timed):,} are drawn, with the largest changes"
     axis = _ratio_axis([mark["x"] for mark in marks])
-    row_height = 15 if len(drawn) > 12 else 180 // max(len(drawn), 2)
+    row_height = 13 if len(drawn) > 13 else 180 // max(len(drawn), 2)
     return plots.bars("Every case", key, axis, _VERDICTS, [*marks, plots.limit("", 1)], row_height)
 
 
