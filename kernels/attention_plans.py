@@ -26,6 +26,14 @@ _SUM_LAUNCH_ROWS = 512  # starting the kernel that does so
 _TAIL_SHARE = 0.3  # of the longest block: what unequal ones leave idle at the end
 
 
+def why_not_specialized(dtype: str, head_dim: int, capability: tuple[int, int]) -> str | None:
+    if capability != (9, 0):
+        return "its warpgroup instructions need a Hopper GPU, such as an H100"
+    if dtype not in ("fp16", "bf16") or head_dim % 8:
+        return "it takes fp16 and bf16, with a head_dim that is a multiple of 8"
+    return None
+
+
 def width(head_dim: int) -> int:
     """The size that a head is padded to."""
     return next(size for size in FORWARD_TILES if size >= head_dim)

@@ -31,6 +31,7 @@ from perfcore.experiments.spec import (
 )
 from perfcore.experiments.sweeps import doublings
 from perfcore.findings import Finding
+from perfcore.kernels.attention_plans import why_not_specialized
 
 _NEAR_CEILING = 1.15  # over the time at the ceilings
 
@@ -71,11 +72,8 @@ def _unsupported(case: Case) -> str | None:
     if case.variant.startswith("triton"):
         return needs_triton(case.device)
     if case.variant == "cuda":
-        if case.device.capability != (9, 0):
-            return "its warpgroup instructions need a Hopper GPU, such as an H100"
-        if case.params["dtype"] == "fp32" or case.params["head_dim"] % 8:
-            return "it takes fp16 and bf16, with a head_dim that is a multiple of 8"
-        return None
+        dtype, head_dim = case.params["dtype"], case.params["head_dim"]
+        return why_not_specialized(dtype, head_dim, case.device.capability)
     return None if case.variant in ("naive", "sdpa") else needs_fused_backend(case)
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from math import prod
 from typing import Any, NamedTuple
@@ -228,10 +228,6 @@ def looped(
     return launch(kind, blocks * turns * 1024, traffic_bytes, blocks=blocks, steps=steps)
 
 
-def padded(size: int, multiple: int) -> int:
-    return -(-size // multiple) * multiple
-
-
 def no_formula(call: Call) -> NoModelError:
     if [] in call.arguments:
         return NoModelError("the shapes of a list of tensors are not recorded")
@@ -257,3 +253,15 @@ def aten(names: str, *, in_place: bool = False) -> tuple[str, ...]:
     """Operators' full names. With `in_place`, each one's in-place form as well."""
     suffixes = ("", "_") if in_place else ("",)
     return tuple(f"aten::{name}{suffix}" for name in names.split() for suffix in suffixes)
+
+
+def with_gradients(
+    forward: Mapping[str, Callable[[Call], Work]],
+) -> dict[str, Callable[[Call], Work]]:
+    """By full name, where each formula prices its operators' backward passes as well."""
+    return {
+        name + end: formula
+        for names, formula in forward.items()
+        for name in aten(names)
+        for end in ("", "_backward")
+    }

@@ -9,7 +9,8 @@ from dataclasses import dataclass, replace
 from math import gcd, prod
 from typing import Literal, NamedTuple
 
-from perfcore.costmodel.aten.call import Sizes, launch, padded
+from perfcore.costmodel.aten.call import Sizes, launch
+from perfcore.costmodel.counts.matmul import round_up
 from perfcore.costmodel.kernels import Gemm, ImplicitGemm, KernelCall
 
 Direction = Literal["forward", "input gradient", "weight gradient"]
@@ -86,7 +87,7 @@ class Convolution:
             elif direction == "weight gradient":  # a block walks over one image
                 blocks = made[0] * -(-made[1] // 32) * -(-made[2] // 32)
         elif direction == "weight gradient":
-            elements = made[0] * made[1] * padded(prod(made[2:]), 32) * self.taps
+            elements = made[0] * made[1] * round_up(prod(made[2:]), 32) * self.taps
             # A warp takes an image, so a small batch makes a small block.
             steps = elements / min(made[0], 32)
             return launch(kind, elements, self.traffic_bytes, blocks=prod(self.weight), steps=steps)
@@ -156,15 +157,15 @@ class Convolution:
 
     def _direct(self) -> KernelCall:
         name = "3D" if len(self.x) == 5 else "NHWC" if self.channels_last else "NCHW"
-        elements = prod(self.y) // self.y[1] * padded(self.y[1], 32)
-        steps = elements * padded(self.weight[1] * self.taps, 8)
+        elements = prod(self.y) // self.y[1] * round_up(self.y[1], 32)
+        steps = elements * round_up(self.weight[1] * self.taps, 8)
         return launch(f"rare convolution: direct {name}", elements, self.traffic_bytes, steps=steps)
 
     def _implicit_gemm(self, direction: Direction) -> Plan:
         groups, aligned = self.groups, max(_ALIGNED_BYTES // self.element_bytes, 1)
         filters, channels = max(self.y[1] // groups, 1), self.weight[1]
         merged = gcd(groups, _MERGED_CHANNELS // channels) if channels < 32 else 1
-        filters, channels = (padded(merged * size, aligned) for size in (filters, channels))
+        filters, channels = (round_up(merged * size, aligned) for size in (filters, channels))
         x_pixels, y_pixels = prod(self.x) // self.x[1], prod(self.y) // self.y[1]
         sizes: tuple[int, int, int, float] = y_pixels, filters, channels, self.taps
         if direction == "input gradient":  # under a stride, each pixel meets only some taps
@@ -188,12 +189,12 @@ class Convolution:
         written = {"forward": self.y, "input gradient": self.x}.get(direction, self.weight)
         for tensor in (self.x, self.weight, self.y):
             count, width, pixels = tensor[0], tensor[1], prod(tensor[2:])
-            wide = padded(width, aligned) if groups == 1 else width
+            wide = round_up(width, aligned) if groups == 1 else width
             held_bytes = count * wide * pixels * self.element_bytes
             moved_bytes += held_bytes
             both_bytes = held_bytes + prod(tensor) * self.element_bytes
             if not self.channels_last and pixels > 1:
-                tiled = count * padded(width, _TRANSPOSE_TILE) * padded(pixels, _TRANSPOSE_TILE)
+                tiled = count * round_up(width, _TRANSPOSE_TILE) * round_up(pixels, _TRANSPOSE_TILE)
                 name = "to NCHW" if tensor is written else "to NHWC"
                 copies.append(launch(f"convolution: {name}", tiled, both_bytes))
             elif wide != width:

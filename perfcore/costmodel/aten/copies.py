@@ -14,6 +14,7 @@ from perfcore.costmodel.aten.call import (
     stored_bytes,
 )
 from perfcore.costmodel.aten.elementwise import filled, iterated
+from perfcore.costmodel.counts.matmul import ceil_div
 from perfcore.costmodel.kernels import KernelCall
 
 _WHOLE_ROW = 8  # elements under one index, from which they are copied with wide loads
@@ -116,7 +117,7 @@ def bags(call: Call) -> Work:
     table, indices, count = call.tensor(0, range(2, 3)), call.tensor(1), call.tensor(2).elements
     rows, output = (table.resized((n, table.sizes[1])) for n in (indices.elements, count))
     work = _work([indices], output, min(table.stored_bytes, rows.dense_bytes))
-    blocks, turns = -(-output.elements // 256), indices.elements / max(count, 1)
+    blocks, turns = ceil_div(output.elements, 256), indices.elements / max(count, 1)
     return work.run_as(looped("indexing: bags", blocks, turns, work.traffic_bytes, output.elements))
 
 

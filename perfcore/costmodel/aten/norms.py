@@ -8,9 +8,10 @@ from collections.abc import Callable
 from functools import partial
 from math import prod
 
-from perfcore.costmodel.aten.call import Call, Tensor, Work, aten, launch, padded
+from perfcore.costmodel.aten.call import Call, Tensor, Work, aten, launch
 from perfcore.costmodel.aten.elementwise import made_contiguous, one_pass
 from perfcore.costmodel.aten.reductions import reduced
+from perfcore.costmodel.counts.matmul import round_up
 from perfcore.costmodel.kernels import KernelCall
 
 _BLOCK_THREADS = 512
@@ -30,7 +31,7 @@ def _least(call: Call) -> tuple[Work, Tensor, bool]:
 
 def _threads(elements: int) -> int:
     """A block as wide as an image, in powers of two, walks over it in whole steps."""
-    return padded(elements, min(max(1 << (elements - 1).bit_length(), 32), _BLOCK_THREADS))
+    return round_up(elements, min(max(1 << (elements - 1).bit_length(), 32), _BLOCK_THREADS))
 
 
 def _by_channel(x: Tensor, name: str, backward: bool, training: bool) -> list[KernelCall]:
@@ -41,7 +42,7 @@ def _by_channel(x: Tensor, name: str, backward: bool, training: bool) -> list[Ke
     held_bytes = size_bytes * min(_RUNNING_BLOCKS / channels, 1)
     whole = partial(launch, blocks=channels, steps=threads, reused_bytes=held_bytes)
     if backward:
-        turns = batch * channels * padded(pixels, _BLOCK_THREADS)
+        turns = batch * channels * round_up(pixels, _BLOCK_THREADS)
         return [whole(f"{name} backward", turns, 5 * size_bytes)]
     if training and "cuDNN" in name:
         return [whole(f"{name} training", x.elements, 3 * size_bytes)]
@@ -60,7 +61,7 @@ def _by_pixel(x: Tensor, name: str, backward: bool, training: bool) -> list[Kern
         return [launch(f"{name} {kind}", x.elements, passes * size_bytes)]
     strips, pixels = -(-channels // 32), x.elements // channels
     elements, blocks = (
-        pixels * padded(channels, min(channels, 32)),
+        pixels * round_up(channels, min(channels, 32)),
         strips * min(-(-pixels // 256), 128),
     )
     striped = partial(launch, elements=elements, blocks=blocks, steps=_BLOCK_THREADS * blocks)

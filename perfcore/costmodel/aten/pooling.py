@@ -8,12 +8,12 @@ from perfcore.costmodel.aten.call import (
     NoModelError,
     Tensor,
     Work,
-    aten,
     launch,
     looped,
-    padded,
+    with_gradients,
 )
 from perfcore.costmodel.aten.elementwise import filled, one_pass
+from perfcore.costmodel.counts.matmul import ceil_div, round_up
 
 _IMAGE = range(3, 6)
 _INDEX_BYTES = 8  # of each maximum's position
@@ -46,7 +46,7 @@ def _work(
     kind = f"pooling: {name}{' backward' * backward} {'NHWC' if read.is_channels_last else 'NCHW'}"
     spread = 1.0
     if len(made.sizes) == 5 and name != "adaptive" and not read.is_channels_last:
-        spread = padded(made.sizes[-1], 32) / max(made.sizes[-1], 1)  # a warp takes one row
+        spread = round_up(made.sizes[-1], 32) / max(made.sizes[-1], 1)  # a warp takes one row
     moved_bytes = work.traffic_bytes + more_bytes
     kernel = launch(kind, made.elements * spread, moved_bytes, steps=steps * spread)
     zeroed = backward and call.followed and name != "average"
@@ -86,7 +86,7 @@ def adaptive(call: Call) -> Work:
     work = _work(call, "adaptive", read, made, read.elements)
     if (read.is_channels_last and not is_max) or not made.elements:
         return work
-    turns = read.elements / made.elements * -(-prod(sides) // _BLOCK_THREADS)
+    turns = read.elements / made.elements * ceil_div(prod(sides), _BLOCK_THREADS)
     planes = prod(made.sizes[: -len(sides)])
     kind = f"pooling: adaptive {'max' if is_max else 'NCHW'}"
     return work.run_as(looped(kind, planes, turns, work.traffic_bytes, made.elements))
@@ -96,9 +96,4 @@ _FORWARD: dict[str, Callable[[Call], Work]] = {
     "max_pool2d_with_indices max_pool3d_with_indices avg_pool2d avg_pool3d": windowed,
     "_adaptive_avg_pool2d _adaptive_avg_pool3d adaptive_max_pool2d adaptive_max_pool3d": adaptive,
 }
-FORMULAS = {
-    name + end: formula
-    for names, formula in _FORWARD.items()
-    for name in aten(names)
-    for end in ("", "_backward")
-}
+FORMULAS = with_gradients(_FORWARD)

@@ -7,6 +7,7 @@ elementwise kernel for each time step. A narrow layer runs all its steps in one 
 from dataclasses import replace
 
 from perfcore.costmodel.aten.call import Call, NoModelError, Work, launch, looped, stored_bytes
+from perfcore.costmodel.counts.matmul import ceil_div
 from perfcore.costmodel.kernels import Gemm, KernelCall
 
 FORWARD, BACKWARD = "aten::_cudnn_rnn", "aten::_cudnn_rnn_backward"
@@ -34,7 +35,7 @@ def network(call: Call) -> Work:
         1 + bidirectional,
     )
     steps = len(call.numbers(at + 8)) or max(tokens // batch, 1)
-    batch, way = -(-tokens // steps), "backward" if backward else "forward"
+    batch, way = ceil_div(tokens, steps), "backward" if backward else "forward"
 
     def gemm(m: int, n: int, k: int, layout: str = "nt") -> KernelCall:
         moved_bytes = (m * k + k * n + m * n) * x.element_bytes
@@ -61,7 +62,7 @@ def network(call: Call) -> Work:
             kind = "recurrent: bias sums" + " GRU" * (mode == MODES.index("gru"))
             whole = [gemm(tokens, features, gates, "nn")]
             whole += [gemm(gates, columns, tokens, "tn") for columns in (features, width)]
-            blocks = -(-gates // _BLOCK_COLUMNS)
+            blocks = ceil_div(gates, _BLOCK_COLUMNS)
             whole += [looped(kind, blocks, tokens / 32, tokens * gates * x.element_bytes)]
         kernels += [*whole, *loop] * directions
     flops = 2 * tokens * gates * directions * (x.sizes[-1] + (layers - 1) * directions * width)

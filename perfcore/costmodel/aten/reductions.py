@@ -13,6 +13,7 @@ from perfcore.costmodel.aten.elementwise import (
     per_element,
 )
 from perfcore.costmodel.counts.fusion import builtin_softmax
+from perfcore.costmodel.counts.matmul import ceil_div
 from perfcore.costmodel.kernels import KernelCall
 
 # By the kind of kernel that each is timed as: comparisons and Welford's update cost more than sums.
@@ -91,7 +92,7 @@ def softmax(call: Call) -> Work:
     name = "softmax: " + ("backward" if backward else "forward")
     if (inner := prod(x.sizes[axis % len(x.sizes) + 1 :])) > 1:  # a thread walks down a column
         sharing = 1 << (1024 // inner).bit_length() - 1 if inner <= 64 <= width else 1
-        blocks, turns = rows // inner * -(-inner // 1024), -(-width // sharing)
+        blocks, turns = rows // inner * ceil_div(inner, 1024), ceil_div(width, sharing)
         kernel = looped(f"{name} columns", blocks, turns, moved_bytes, x.elements)
     elif width <= (1024 if backward else 2048) and width * x.element_bytes <= (
         4096 if backward else 8192
@@ -120,14 +121,14 @@ def nll_loss(call: Call) -> Work:
     work = one_pass("pointwise", [labels], x.resized(labels.sizes))
     kind = "loss: labels" + (" backward" if backward else "")
     if "2d" in call.name:  # an image has a block for each 128 turns of its threads
-        turns = -(-prod(labels.sizes[1:]) // 1024)
+        turns = ceil_div(prod(labels.sizes[1:]), 1024)
         blocks = max(turns // 128, 1)
         kind, total = kind.replace("labels", "pixels"), blocks * prod(labels.sizes[:1])
         swaps = 1024 * total * (x.element_bytes < 4)  # 16-bit sums meet by compare and swap
         picking = looped(kind, total, turns / blocks, work.traffic_bytes, swaps)
     else:  # 32 to 1024 threads, each of which waits for its loads in turn
         threads = 32 if backward else min(max(labels.elements // 16, 32), 1024)
-        picking = looped(kind, 1, -(-labels.elements // threads), work.traffic_bytes)
+        picking = looped(kind, 1, ceil_div(labels.elements, threads), work.traffic_bytes)
     if backward and call.followed:
         return per_element(call).run_as(picking, filled(x))
     return work.run_as(picking)

@@ -3,8 +3,16 @@
 from collections.abc import Callable
 from math import prod
 
-from perfcore.costmodel.aten.call import Call, NoModelError, Work, aten, launch, looped
+from perfcore.costmodel.aten.call import (
+    Call,
+    NoModelError,
+    Work,
+    launch,
+    looped,
+    with_gradients,
+)
 from perfcore.costmodel.aten.elementwise import filled, one_pass
+from perfcore.costmodel.counts.matmul import ceil_div
 
 _IMAGE = range(3, 6)
 _LINE_FAN = 8192  # results for each source, from which all resident threads add into one cache line
@@ -27,7 +35,7 @@ def resized(call: Call) -> Work:
             work.traffic_bytes,
         )
         if backward and layout == "NCHW":  # a thread loops over the batch
-            blocks = -(-pixels * made.sizes[1] // 1024)
+            blocks = ceil_div(pixels * made.sizes[1], 1024)
             return work.run_as(looped(kind, blocks, made.sizes[0], moved_bytes, read.elements))
         return work.run_as(launch(kind, made.elements, moved_bytes, steps=read.elements * backward))
     if "bilinear" in call.name and backward:  # adds to one address wait for each other
@@ -42,7 +50,7 @@ def resized(call: Call) -> Work:
             swaps = read.element_bytes < 4 and "trilinear" not in call.name
             kind = "resizing: looped backward" + " 16-bit" * swaps
             turns *= (4 if cubic else 2) ** len(sides) * fan**0.5
-        blocks = -(-prod(result.sizes[2:]) // 1024)
+        blocks = ceil_div(prod(result.sizes[2:]), 1024)
         kernel = looped(kind, blocks, turns, work.traffic_bytes, result.elements)
     return work.run_as(kernel, *[filled(made)] * (backward and call.followed))
 
@@ -55,7 +63,7 @@ def grid_sampled(call: Call) -> Work:
     work = one_pass("pointwise", [x, grid, *[x, grid] * backward], sampled)
     points, share = prod(grid.sizes[:-1]), 2 ** (len(x.sizes) - 4)  # of a 2D point's four corners
     kind = "sampling: grid" + " backward" * backward
-    blocks, steps = -(-points // 256), sampled.elements * share
+    blocks, steps = ceil_div(points, 256), sampled.elements * share
     kernel = looped(kind, blocks, x.sizes[1] * share, work.traffic_bytes, steps)
     return work.run_as(kernel, *[filled(x)] * (backward and call.followed))
 
@@ -77,9 +85,6 @@ _FORWARD: dict[str, Callable[[Call], Work]] = {
     "upsample_linear1d upsample_bilinear2d upsample_trilinear3d upsample_bicubic2d": resized,
     "grid_sampler_2d grid_sampler_3d": grid_sampled,
 }
-FORMULAS = {
-    name + end: formula
-    for names, formula in _FORWARD.items()
-    for name in aten(names)
-    for end in ("", "_backward")
-} | dict.fromkeys(("torchvision::roi_align", "torchvision::_roi_align_backward"), roi_align)
+FORMULAS = with_gradients(_FORWARD) | dict.fromkeys(
+    ("torchvision::roi_align", "torchvision::_roi_align_backward"), roi_align
+)

@@ -4,8 +4,9 @@ from collections.abc import Callable
 from dataclasses import replace
 from math import prod
 
-from perfcore.costmodel.aten.call import Call, Tensor, Work, aten, launch, looped, padded
+from perfcore.costmodel.aten.call import Call, Tensor, Work, aten, launch, looped
 from perfcore.costmodel.aten.elementwise import made_contiguous, one_pass
+from perfcore.costmodel.counts.matmul import ceil_div, round_up
 from perfcore.costmodel.kernels import KernelCall
 
 _INDEX_BYTES = 8
@@ -31,7 +32,7 @@ def _sorted(rows: int, width: int, key_bytes: int, *, stable: bool = False) -> l
         return [launch(kind, rows * lanes, moved_bytes, steps=steps)]
     if rows >= 128 and width < _SORTED_ALONE:  # a block for each row, 6 bits at a time
         each = launch("sorting: segments", elements, moved_bytes, blocks=rows)
-        return [each] * -(-8 * key_bytes // 6)
+        return [each] * ceil_div(8 * key_bytes, 6)
     # 8 bits at a time. A few rows are sorted as one, and then by their row numbers.
     parts, passes = (rows, key_bytes) if width >= _SORTED_ALONE else (1, key_bytes + 2 * (rows > 1))
     each = launch("sorting: radix pass", elements / parts, moved_bytes / parts)
@@ -68,8 +69,10 @@ def topk(call: Call) -> Work:
         kernels = [counting, summing] * x.element_bytes
         kernels += [launch("sorting: collect", x.elements, work.traffic_bytes)]
     else:
-        steps = rows * padded(width, 32)
-        kernels = [looped("sorting: select", rows, -(-width // 1024), work.traffic_bytes, steps)]
+        steps = rows * round_up(width, 32)
+        kernels = [
+            looped("sorting: select", rows, ceil_div(width, 1024), work.traffic_bytes, steps)
+        ]
     if k > 1 and call.numbers(4) != [0]:
         kernels += _sorted(rows, k, x.element_bytes)
     return work.run_as(*kernels, *made_contiguous(call, x))
@@ -84,13 +87,13 @@ def scan(call: Call) -> Work:
         return work.run_as(launch("scan: vector", x.elements, work.traffic_bytes))
     rows, columns = x.elements // length, prod(inner)
     if inner:
-        blocks = rows // columns * -(-columns // 512)
+        blocks = rows // columns * ceil_div(columns, 512)
         return work.run_as(looped("scan: columns", blocks, length, work.traffic_bytes, x.elements))
     # The threads of a row, as a power of two. Under very many short rows, torch's unsigned
     # arithmetic wraps round, and gives each row a whole block.
     power = (9 + (length - 1).bit_length() - (rows - 1).bit_length()) // 2
     power = 9 if power < 0 else min(max(power, 4), 9)
-    blocks, turns = -(-rows // (512 >> power)), -(-length // (2 << power)) * (power + 1)
+    blocks, turns = ceil_div(rows, 512 >> power), ceil_div(length, 2 << power) * (power + 1)
     return work.run_as(looped("scan: rows", blocks, turns, work.traffic_bytes))
 
 

@@ -5,7 +5,7 @@ and one in fp8 or fp4, as vLLM runs it.
 from dataclasses import replace
 
 from perfcore.costmodel.counts.decode import linear_cost, quantized_weight_bytes
-from perfcore.costmodel.counts.matmul import ceil_div, gemm_call, operand_bytes
+from perfcore.costmodel.counts.matmul import ceil_div, gemm_call, operand_bytes, round_up
 from perfcore.costmodel.kernels import Cost, Elementwise, Gemm, Int4Linear, KernelCall
 from perfcore.dtypes import DTYPE_BYTES
 from perfcore.kernels.groups import GROUP, MOST_SINGLE_TOKENS, token_block
@@ -21,7 +21,7 @@ def quantized_linear_cost(
     cost = linear_cost(tokens, n, k, dtype, weight_bytes, Int4Linear(tokens, n, k))
     if k % 8 == 0:
         return cost
-    x_bytes = 2 * tokens * (k + -k % 8)  # a copy with aligned rows, for TMA
+    x_bytes = 2 * tokens * round_up(k, 8)  # a copy with aligned rows, for TMA
     copy = Elementwise("copy", tokens * k)
     clearing = KernelCall("clear the padded input", 0, x_bytes, kernel=copy)
     calls = (clearing, KernelCall("pad the input", 0, 2 * x_bytes, kernel=copy), *cost.kernels)

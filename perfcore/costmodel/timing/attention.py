@@ -3,6 +3,7 @@
 from math import prod
 
 from perfcore.costmodel.card import Card
+from perfcore.costmodel.counts.matmul import ceil_div, round_up
 from perfcore.costmodel.kernels import DecodeAttention, Effects, FusedAttention, Timing, overlapped
 from perfcore.kernels import attention_plans as plans
 
@@ -28,13 +29,13 @@ def _specialized_timing(
     if backward:
         rows, step = plans.BACKWARD_TILES[width]
         walks = plans.shared_heads(heads, group, seq, head_dim, causal, sms)
-        tiles: float = heads // walks * -(-seq // rows)
+        tiles: float = heads // walks * ceil_div(seq, rows)
         products = 7 if width == 256 else 5
     else:
         step, strips = plans.FORWARD_TILES[width]
         rows, walks, products = strips * plans.STRIP, 1, 2
         tiles = plans.forward_tiles(heads, group, seq, head_dim)
-    longest = -(-seq // step) * step
+    longest = round_up(seq, step)
     keys = min(longest / 2 + own.diagonal_keys, longest) if causal else longest
     if effects < Effects.PADDING:
         tiles, keys, width = heads * seq / (walks * rows), seq / (1 + causal), head_dim
@@ -62,7 +63,7 @@ def attention_timing(
     """Each score costs its products and its exponential, and each program a fixed start."""
     backend, backward, heads, group, seq, head_dim, causal, share, _, extras = kernel
     if backend == "cuda":  # as `attention` chooses by default
-        if card.device.capability == (9, 0) and dtype in ("fp16", "bf16") and head_dim % 8 == 0:
+        if not plans.why_not_specialized(dtype, head_dim, card.device.capability):
             return _specialized_timing(kernel, dtype, traffic_bytes, card, effects)
         backend = "triton"
     if backend == "triton" and card.device.capability[0] != 9:  # its TMA path is Hopper's alone
