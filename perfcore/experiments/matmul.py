@@ -227,14 +227,13 @@ def fewer_sms_preset(device: Device) -> Params:
 
 def _also_recorded(device: Device) -> Iterator[Params]:
     """The page's presets, and a coarse sweep for each other layout, dtype and axis."""
-    shown = {"variants": ("torch", "triton", "cuda")}
     for preset in matmul_presets(on_gpu=True).values():
         focus = {name: preset.get(name) or preset["size"] for name in "mnk"}
         sweep = matmul_sweep(focus, *(preset[key] for key in ("axis", "start", "stop", "step")))
-        yield focus | shown | {"profile": True}  # which names the kernel that ran
+        yield focus | {"profile": True}  # which names the kernel that ran
         yield focus | {"variants": (*LADDER,)}
         for params in map(sweep.at, sweep.positions()):
-            yield params | shown
+            yield params
             if "tile" in preset:
                 yield params | {"variants": (*TILE_VARIANTS,)}
     cliff = fewer_sms_preset(device)
@@ -243,8 +242,8 @@ def _also_recorded(device: Device) -> Iterator[Params]:
         yield given | {"variants": ("torch", cliff["tile"], "cuda")}
     others = [{"layout": "nn"}, *({"dtype": name} for name in DTYPE.choices if name != "bf16")]
     for size in range(512, 6657, 512):
-        yield from (other | shown | dict.fromkeys("mnk", size) for other in others)
-        yield from ({axis: size} | shown for axis in "mnk")
+        yield from (other | dict.fromkeys("mnk", size) for other in others)
+        yield from ({axis: size} for axis in "mnk")
 
 
 def _formula(case: Case) -> list[str]:
