@@ -79,7 +79,7 @@ def _matmuls(mix: mixes.Mix, *targets: float) -> Group:
 
 def _attentions(direction: str, *targets: float) -> Group:
     pairings = [Pairing("cuda", "cudnn", *targets), Pairing("cuda", "flash")]
-    pairings += [Pairing("cuda", FASTEST), Pairing("triton", "cudnn")]
+    pairings += [Pairing("cuda", FASTEST), Pairing("triton", "cudnn"), Pairing("triton", "flash")]
     return Group("attention", partial(_attention, direction=direction), 8, pairings)
 
 
