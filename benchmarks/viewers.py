@@ -166,6 +166,8 @@ def _report_timings(alone: list[dict[str, Any]], loaded: list[dict[str, Any]]) -
             f"({len(lone_s)} times), {change:+.1%} under load ({len(loaded_s)} times): "
             + (verdict if local.gpus() else "the 2% target is for a GPU, not a shared CPU")
         )
+        for name, times_s in (("alone", lone_s), ("under load", loaded_s)):
+            print(f"  {name}: from {min(times_s) * 1e6:.2f} to {max(times_s) * 1e6:.2f} µs")
 
 
 def _run(server: Server, home: Path, arguments: argparse.Namespace) -> list[str]:

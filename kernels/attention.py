@@ -29,8 +29,9 @@ from perfcore.kernels._attention_blocks import (
     sequence,
     store_rows,
 )
-from perfcore.kernels._launch import aligned, hardware, launching
+from perfcore.kernels._launch import DTYPE_NAMES, aligned, hardware, launching
 from perfcore.kernels._online_softmax import absorb
+from perfcore.kernels.attention_plans import why_not_specialized
 
 _MAX_HEAD_DIM = 256
 _MAX_SEQ = 2**30
@@ -158,8 +159,8 @@ def attention(
     with launching("attention", q.detach(), k.detach(), v.detach()):
         # TMA needs rows of whole 16 bytes. It zeroes what lies past a head, but would read on from
         # one packed sequence into the next.
-        addressable = q.element_size() == 2 and q.shape[3] % 8 == 0 and packed is None
-        tma = tma and addressable and hardware(q)[1][0] == 9
+        reason = why_not_specialized(DTYPE_NAMES[q.dtype], q.shape[3], hardware(q)[1])
+        tma = tma and packed is None and not reason
         can_specialize = tma and not triton.knobs.runtime.interpret
         if specialized and not can_specialize:
             raise ValueError(

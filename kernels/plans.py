@@ -253,10 +253,15 @@ def assumed_rates(shape: Shape, sm_count: int) -> Rates:
     return Rates(sm_count, traffic_bytes / _DRAM_BYTES_PER_CYCLE, sm_share=share)
 
 
+def ranked_plans(rule: str, shape: Shape, transposed: bool, sm_count: int) -> list[Plan]:
+    """From the shortest estimate to the longest."""
+    given = shape, assumed_rates(shape, sm_count), Costs()
+    return sorted(plans(rule, shape, transposed, sm_count), key=lambda p: sum(cycles(p, *given)))
+
+
 @lru_cache(maxsize=4096)
 def best_plan(rule: str, shape: Shape, transposed: bool, sm_count: int) -> Plan:
-    given = shape, assumed_rates(shape, sm_count), Costs()
-    return min(plans(rule, shape, transposed, sm_count), key=lambda p: sum(cycles(p, *given)))
+    return ranked_plans(rule, shape, transposed, sm_count)[0]
 
 
 def why_no_plan(dtype: str, capability: tuple[int, int]) -> str | None:

@@ -78,6 +78,7 @@ def _prepare(blank: Measurement, device: Device, report: Report, alone: bool) ->
     timing = blank.timing or "host"
     report(f"{'compiling and checking' if variant.compiles else 'checking'} {variant.name}")
     workload = workloads.build(blank.experiment, Case(blank.params, variant.name, device))
+    workload.compile_ahead()
     inputs = workload.inputs()
     calls = [workload.bind(inputs)]
 
