@@ -5,13 +5,12 @@ import torch
 from perfcore.kernels import _nvrtc
 from perfcore.kernels._nvrtc import TensorMap
 from perfcore.kernels._padding import by_columns, tma_ready
-from perfcore.kernels.plans import STEP, Plan, Shape, best_plan, layout, ranked_plans
+from perfcore.kernels.plans import STEP, Plan, layout
 from perfcore.kernels.tiles import PADDED_ROW_BYTES
 
-_FILE = "_matmul_hopper.cu"
+FILE = "_matmul_hopper.cu"
 _COPY_THREADS = 256
 _PIECE = 512  # of a row, that one warp of _padding.cu copies
-_compiled_ahead: set[str] = set()
 
 
 def _padded(a: torch.Tensor, b: torch.Tensor, dependent: bool) -> list[torch.Tensor]:
@@ -40,24 +39,6 @@ def kernel_name(dtype: str, plan: Plan, transposed: bool, ragged: bool) -> str:
     return f"matmul_kernel<{dtype}, {sizes}, {str(plan.swapped).lower()}, {major}, {epilogue}>"
 
 
-def compile_with_rivals(
-    rule: str, shape: Shape, transposed: bool, sms: int, dtype: str, cores: int
-) -> None:
-    """If a shape's kernel is new, compile it, and on the other cores those of the next best plans.
-
-    They are what nearby shapes choose, so a sweep waits for the compiler a few times only.
-    """
-    given, ragged = (rule, shape, transposed, sms), shape[1] % 8 != 0
-    if (
-        cores > 1
-        and kernel_name(dtype, best_plan(*given), transposed, ragged) not in _compiled_ahead
-    ):
-        names = (kernel_name(dtype, plan, transposed, ragged) for plan in ranked_plans(*given))
-        new = [name for name in dict.fromkeys(names) if name not in _compiled_ahead][:cores]
-        _nvrtc.compile_together(_FILE, new, (9, 0))
-        _compiled_ahead.update(new)
-
-
 def launch_hopper(a: torch.Tensor, b: torch.Tensor, c: torch.Tensor, plan: Plan, sms: int) -> None:
     (m, k), n, dtype = a.shape, b.shape[1], _nvrtc.TYPES[a.dtype]
     transposed, ragged = by_columns(b), n % 8 != 0
@@ -75,7 +56,7 @@ def launch_hopper(a: torch.Tensor, b: torch.Tensor, c: torch.Tensor, plan: Plan,
     if plan.split > 1 and not plan.in_cluster:
         partial = c.new_empty(parts, m, n + -n % 8, dtype=torch.float32)
     _nvrtc.launch(
-        _FILE,
+        FILE,
         kernel_name(dtype, plan, transposed, ragged),
         (plan.pair, parts, clusters),
         128 + 2 * plan.rows,
@@ -88,4 +69,4 @@ def launch_hopper(a: torch.Tensor, b: torch.Tensor, c: torch.Tensor, plan: Plan,
     if partial is not None:
         grid = -(-m * partial.shape[2] // (4 * _COPY_THREADS)), _COPY_THREADS
         name = f"add_parts_kernel<{dtype}>"
-        _nvrtc.launch(_FILE, name, *grid, partial, c, m, n, parts, dependent=plan.dependent)
+        _nvrtc.launch(FILE, name, *grid, partial, c, m, n, parts, dependent=plan.dependent)

@@ -1,8 +1,6 @@
 """CUDA C++ kernels in this folder, compiled on first use by the NVRTC that comes with torch."""
 
 import ctypes
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -33,19 +31,11 @@ class TensorMap(NamedTuple):
 def compiled(file: str, name: str, capability: tuple[int, int]) -> Any:
     from cuda.core import Program, ProgramOptions  # it needs a CUDA build of torch beside it
 
+    announce(f"CUDA C++ {name.partition('_kernel')[0].replace('_', ' ')} kernel")
     arch = f"sm_{capability[0]}{capability[1]}" + "a" * (capability == (9, 0))  # "a" has wgmma
     options = ProgramOptions(std="c++17", arch=arch, ftz=True, include_path=str(_FOLDER))
     source = (_FOLDER / file).read_text("utf-8")
     return Program(source, "c++", options).compile("cubin", name_expressions=(name,))
-
-
-def compile_together(file: str, names: Sequence[str], capability: tuple[int, int]) -> None:
-    """A thread for each, as NVRTC releases the GIL."""
-    import cuda.core  # noqa: F401  it replaces itself as it is imported, which threads must not see
-
-    announce(f"next {len(names)} CUDA C++ kernels")
-    with ThreadPoolExecutor(len(names)) as pool:
-        list(pool.map(lambda name: compiled(file, name, capability), names))
 
 
 @cache
@@ -70,7 +60,6 @@ def _context(device: int) -> Any:
 @cache
 def _function(file: str, name: str, device: int) -> Any:
     """Loaded into the current context, with leave to use all of an SM's shared memory."""
-    announce(f"CUDA C++ {name.partition('_kernel')[0].replace('_', ' ')} kernel")
     cubin = compiled(file, name, torch.cuda.get_device_capability(device))
     module = _call("cuModuleLoadData", bytes(cubin.code))
     function = _call("cuModuleGetFunction", module, cubin.symbol_mapping[name])

@@ -297,3 +297,20 @@ def test_a_card_moves_the_bytes_that_we_count():
         assert None not in row.counters._replace(sectors_per_request=0)
     assert strided.counters.sectors_per_request == pytest.approx(32, rel=0.05)
     assert gemm.counters.tensor_core_share > 0.4 and rows[2].counters.tensor_core_share < 0.08
+
+
+@pytest.mark.gpu
+@pytest.mark.alone
+@pytest.mark.long
+def test_the_button_reads_a_cards_counters():
+    source = sources.live(local.find())
+    if reason := ncu.why_unavailable(source.device):
+        pytest.skip(reason)
+    jobs.measure_ceilings(source, quiet=True)
+    app = visit("memory", experiment="elementwise", variants="relu")
+    assert app.session_state["job"].finished.wait(60)
+    assert press(app.run(), "Read the counters").session_state["job"].finished.wait(120)
+    (marks,) = (m for title, m in charts(app.run()).items() if title.startswith("Measured int"))
+    cost = row_of(source, "elementwise", "relu").cost
+    counted = pytest.approx(cost.flops / cost.traffic_bytes, rel=0.1)
+    assert list(marks.x[marks["shape"] == "diamond"]) == [counted]

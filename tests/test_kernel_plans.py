@@ -10,7 +10,7 @@ from kernel_helpers import assert_near, randn
 
 from perfcore.analysis import mixes
 from perfcore.hardware import local
-from perfcore.kernels import _matmul_hopper, _nvrtc
+from perfcore.kernels import _nvrtc
 from perfcore.kernels._matmul_hopper import kernel_name
 from perfcore.kernels.matmul import matmul
 from perfcore.kernels.plans import RULES, STEP, Plan, best_plan, layout, plans
@@ -159,17 +159,3 @@ def test_a_chain_of_overlapped_launches_waits_for_each_result(m, width):
         torch.cuda.synchronize()
         for product, first in zip(products, expected, strict=True):
             assert torch.equal(product, first * 2**turn)
-
-
-@pytest.mark.parametrize(("cores", "most_waits"), [(4, 8), (16, 4)])
-def test_a_sweep_waits_for_the_compiler_a_few_times(monkeypatch, cores, most_waits):
-    batches = []
-    monkeypatch.setattr(_matmul_hopper, "_compiled_ahead", set())
-    monkeypatch.setattr(_nvrtc, "compile_together", lambda _, names, __: batches.append(names))
-    for size in range(256, 6657, 128):
-        given = RULES[-1], (size, size, size), True, 132
-        _matmul_hopper.compile_with_rivals(*given, "bf16", cores)
-        compiled = [name for batch in batches for name in batch]
-        assert kernel_name("bf16", best_plan(*given), True, False) in compiled
-    assert len(batches) <= most_waits and max(map(len, batches)) == cores
-    assert len(compiled) == len(set(compiled))

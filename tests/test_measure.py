@@ -2,7 +2,7 @@
 
 import time
 from functools import partial
-from itertools import count
+from itertools import count, pairwise
 from types import SimpleNamespace
 
 import pytest
@@ -174,6 +174,17 @@ def test_the_host_is_awake_for_a_short_call_that_includes_its_time(
     burst = timer.Burst([partial(calls.append, None)], call_s, "host")
     timer.sample_bursts([burst], Device("cuda", "card", 2**30))
     assert (len(calls), sum(slept_s) > 0) == (runs, sleeps)
+
+
+@pytest.mark.parametrize("sets", [1, 2, 3, 8, 31])
+def test_a_burst_grows_call_by_call_and_no_set_comes_back_soon(sets):
+    orders = [timer.call_order(sets, tenths / 10) for tenths in range(1, 800)]
+    assert {len(b) - len(a) for a, b in pairwise(orders)} == {0, 1}
+    assert orders[0] == [*range(sets)] and len(orders[-1]) >= 80
+    for order in orders:
+        for each in range(sets):  # a burst is replayed
+            turns = [at for at, index in enumerate(order * 2) if index == each]
+            assert min(b - a for a, b in pairwise(turns)) >= sets / 2
 
 
 def test_a_burst_that_fits_in_cache_is_rerun_before_each_sample():

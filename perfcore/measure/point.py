@@ -14,6 +14,7 @@ from perfcore.hardware.device import Device
 from perfcore.kernels._compiles import listening
 from perfcore.measure import timer
 from perfcore.measure.check import check
+from perfcore.measure.compiling import compile_ahead
 from perfcore.measure.memory import with_peak_bytes
 from perfcore.results.types import Measurement, Point, now
 from perfcore.workloads import factory as workloads
@@ -78,7 +79,6 @@ def _prepare(blank: Measurement, device: Device, report: Report, alone: bool) ->
     timing = blank.timing or "host"
     report(f"{'compiling and checking' if variant.compiles else 'checking'} {variant.name}")
     workload = workloads.build(blank.experiment, Case(blank.params, variant.name, device))
-    workload.compile_ahead()
     inputs = workload.inputs()
     calls = [workload.bind(inputs)]
 
@@ -150,6 +150,7 @@ def _measure_together(
 def measure(point: Point, device: Device, report: Report) -> list[Measurement]:
     """One measurement per variant, whatever its status. Raises if this process is now unusable."""
     experiment = registry.find(point.experiment)
+    compile_ahead(point, device, report)
     large = [
         variant
         for variant in point.variants

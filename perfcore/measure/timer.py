@@ -86,6 +86,17 @@ def input_sets(set_bytes: int, call_s: float, device: Device) -> tuple[int, str 
     return sets, "cold" if sets >= needed else "warm"
 
 
+def call_order(sets: int, wanted: float) -> list[int]:
+    """The sets that a burst takes: `wanted` calls and half a rotation, or one whole rotation.
+
+    Were it whole rotations only, noise in `wanted` could double a burst and so move its result. A
+    part of a rotation takes the middle sets, whose turns before and after are the furthest away.
+    """
+    rounds, left = divmod(max(sets, math.ceil(wanted + (sets - 1) / 2)), sets)
+    first = (sets - left) // 2
+    return [*range(sets)] * rounds + [*range(first, first + left)]
+
+
 def _capture(work: Call) -> Callable[[], None]:
     # Not `torch.cuda.graph`, which can collect garbage first: that takes longer than the timing.
     graph = torch.cuda.CUDAGraph()
@@ -118,17 +129,16 @@ class Burst:
 
     def __post_init__(self) -> None:
         wanted = min(max(_SHORTEST_BURST_S, self.shortest_s) / self.call_s, _MAX_CALLS)
-        rounds = math.ceil(wanted / len(self.calls))
-        self._count = rounds * len(self.calls)
+        order = call_order(len(self.calls), wanted)
+        self._count = len(order)
 
         def rotate() -> None:
             # Each set keeps its output until its next turn. Otherwise the allocator hands every
             # call the same block, and the writes never leave L2.
             outputs: list[object] = [None] * len(self.calls)
-            for _ in range(rounds):
-                for index, call in enumerate(self.calls):
-                    outputs[index] = None
-                    outputs[index] = call()
+            for index in order:
+                outputs[index] = None
+                outputs[index] = self.calls[index]()
 
         self._work = _capture(rotate) if self.timing == "graph" else rotate
         self._stream = None

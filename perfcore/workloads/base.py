@@ -58,9 +58,6 @@ class Workload(ABC):
         count = min(size, most)
         return torch.arange(count, device=self.device) * (size - 1) // max(count - 1, 1)
 
-    def compile_ahead(self) -> None:  # noqa: B027  few workloads have a use for it
-        """Before it is timed: compile, side by side, kernels that a sweep is likely to need."""
-
     @abstractmethod
     def inputs(self) -> Tensors:
         """A fresh set of inputs."""

@@ -5,14 +5,9 @@ import math
 import torch
 
 from perfcore.experiments.matmul import PLAN_VARIANTS, TILE_VARIANTS
-from perfcore.experiments.sms import sm_count
-from perfcore.hardware import host
-from perfcore.kernels._matmul_hopper import compile_with_rivals
 from perfcore.kernels._untiled import untiled_matmul
 from perfcore.kernels.matmul import matmul
 from perfcore.workloads.base import Call, Comparison, Tensors, Workload
-
-_MOST_COMPILERS = 16
 
 
 def _mm_tf32(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
@@ -25,12 +20,6 @@ def _mm_tf32(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
 
 
 class Matmul(Workload):
-    def compile_ahead(self) -> None:
-        if rule := PLAN_VARIANTS.get(self.variant):
-            m, n, k, layout = (self.params[name] for name in ("m", "n", "k", "layout"))
-            product = (m, n, k), layout == "nt", sm_count(self.case), self.dtype_name
-            compile_with_rivals(rule, *product, min(int(host.cores().amount), _MOST_COMPILERS))
-
     def inputs(self) -> Tensors:
         m, n, k = (self.params[name] for name in "mnk")
         b = self.random(n, k).T if self.params["layout"] == "nt" else self.random(k, n)
