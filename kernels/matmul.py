@@ -72,11 +72,19 @@ def _matmul_pointer_kernel(
     a_col_stride: tl.tensor,
     b_row_stride: tl.tensor,
     b_col_stride: tl.tensor,
+    FACTORS: tl.constexpr,  # of n, k and three strides. Triton itself notes only a factor of 16
     PRECISION: tl.constexpr,
     BLOCK_M: tl.constexpr,
     BLOCK_N: tl.constexpr,
     BLOCK_K: tl.constexpr,
 ) -> None:
+    if (
+        FACTORS is not None
+    ):  # the same numbers, in a form that proves rows to be whole 16-byte vectors
+        n, k = n // FACTORS[0] * FACTORS[0], k // FACTORS[1] * FACTORS[1]
+        a_row_stride = a_row_stride // FACTORS[2] * FACTORS[2]
+        b_row_stride = b_row_stride // FACTORS[3] * FACTORS[3]
+        b_col_stride = b_col_stride // FACTORS[4] * FACTORS[4]
     row, col = tile_origin(tl.program_id(0), m, n, BLOCK_M, BLOCK_N)
     rows = (row + tl.arange(0, BLOCK_M)).to(tl.int64)[:, None]
     cols = (col + tl.arange(0, BLOCK_N)).to(tl.int64)[None, :]
@@ -110,8 +118,11 @@ def _launch_pointers(
     a: torch.Tensor, b: torch.Tensor, c: torch.Tensor, tile: Tile, precision: str
 ) -> None:
     (m, k), n = a.shape, b.shape[1]
+    sizes, vector = (n, k, a.stride(0), *b.stride()), 16 // a.element_size()
+    factors = tuple(vector if size % 16 and size % vector == 0 else 1 for size in sizes)
     _matmul_pointer_kernel[(triton.cdiv(m, tile.m) * triton.cdiv(n, tile.n),)](
-        *(a, b, c, m, n, k, *a.stride(), *b.stride(), precision, tile.m, tile.n, tile.k),
+        *(a, b, c, m, n, k, *a.stride(), *b.stride(), factors if vector in factors else None),
+        *(precision, tile.m, tile.n, tile.k),
         num_warps=tile.warps,
         num_stages=tile.stages,
         enable_fp_fusion=True,

@@ -177,6 +177,11 @@ def test_the_kernel_is_the_one_that_the_card_gets(codes):
     assert len(ampere["script"].splitlines()) < 150
 
 
+def test_rows_of_whole_vectors_are_loaded_wide_without_tma():
+    (kernel,) = code_of("matmul", "triton", "a100-sxm-40gb", n=4104, k=4104).kernels
+    assert "cp.async.cg" in kernel.ptx and "global.b16" not in kernel.ptx
+
+
 @LONG
 def test_hopper_gets_its_own_path_on_as_many_sms_as_are_asked_for(codes):
     (hopper,) = codes("predict", "matmul", "sms=64", "--variants", "triton").values()

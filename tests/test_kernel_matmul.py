@@ -33,7 +33,9 @@ def test_matmul_takes_any_strides(plan):
 
 
 @halves
-@pytest.mark.parametrize(("m", "n", "k"), [(1, 1, 1), (200, 170, 150), (256, 256, 128)])
+@pytest.mark.parametrize(
+    ("m", "n", "k"), [(1, 1, 1), (200, 170, 150), (200, 168, 152), (256, 256, 128)]
+)
 def test_matmul_as_on_a_card_without_tma(m, n, k, dtype):
     a, b = randn(m, k, dtype=dtype), randn(n, k, dtype=dtype).T
     assert_near(matmul(a, b, tma=False), a.double() @ b.double())
