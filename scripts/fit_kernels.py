@@ -4,11 +4,14 @@ An architecture is fitted to its cards' timings in timings/ (from scripts/time_k
 `perfcore accuracy --out`), their recordings and their calibrations' probes. Every number starts
 from a round value, never from an earlier fit. The cards' constants are held at their calibrations',
 which keeps the meaning of the constants in users' own calibrations.
+
+Given entries, such as "gemm triton" or "int4", it fits those alone and keeps the other numbers.
 """
 
 import json
 import math
 import statistics
+import sys
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -99,10 +102,6 @@ _HELD: dict[Key, float] = {
     # On Hopper only tf32 runs these, and loads limit it. Their arithmetic is taken to be as fast as
     # that of cuBLAS's other kernels.
     ("gemm", "fixed", "math_share"): 1.05,
-    # Our matmul is timed only where it is compute-bound, which says nothing of its DRAM traffic.
-    ("gemm", "triton", "bandwidth_share"): 1,
-    ("gemm", "triton", "paging_share"): 0,
-    ("gemm", "triton", "reread_passes"): 0,
     # Narrow loads feed the older matrix instruction, which reaches about this share of Hopper's.
     ("gemm", "load4", "math_share"): 0.65,
     ("gemm", "load2", "math_share"): 0.65,
@@ -285,10 +284,22 @@ def as_toml(card: Card, spreads: Mapping[str, float], count: int) -> str:
     return "\n".join([*lines, *tables_as_toml(card.fit, spreads), ""])
 
 
+def _all_but(named: Sequence[str], architecture: str) -> dict[Key, float]:
+    fit = fits.parse((fits.FOLDER / f"{architecture}.toml").read_text("utf-8"))
+    return {
+        (table, entry, name): value
+        for table in fits.TABLES
+        for entry, numbers in getattr(fit, table).items()
+        for name, value in numbers._asdict().items()
+        if not f"{table} {entry}".startswith((*named,))
+    }
+
+
 def main() -> None:
     for architecture, gpus in ARCHITECTURES.items():
         timed = [each for gpu in gpus for each in timings(gpu)]
-        cards = fit_architecture({gpu: blank_card(gpu) for gpu in gpus}, timed, _HELD)
+        held = _HELD | (_all_but(sys.argv[1:], architecture) if sys.argv[1:] else {})
+        cards = fit_architecture({gpu: blank_card(gpu) for gpu in gpus}, timed, held)
         text = as_toml(cards[gpus[0]], _spreads(cards, timed), len(timed))
         files.write(fits.FOLDER / f"{architecture}.toml", text)
 

@@ -12,7 +12,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from perfcore.costmodel.card import Card
-from perfcore.costmodel.fits import AlignmentFit, Fit, GemmFit
+from perfcore.costmodel.fits import HOPPER, AlignmentFit, Fit, GemmFit
 from perfcore.costmodel.kernels import Effects, Gemm, Timing, overlapped
 from perfcore.dtypes import DTYPES
 from perfcore.kernels.plans import Costs, Rates, cycles
@@ -77,6 +77,12 @@ def kernel_family(gemm: Gemm, card: Card, *, aligned: bool = False) -> str:
     if row_bytes < 16 and not aligned:
         return "load4" if row_bytes >= 4 and not tile else "load2"
     return "flexible" if card.has_tma and dtype != "tf32" and not tile else "fixed"
+
+
+def _own_fit(gemm: Gemm, card: Card, name: str) -> GemmFit:
+    """Our pointer kernel has been timed on Hopper only. Elsewhere it is taken to match cuBLAS's."""
+    is_timed = gemm.tile and name in ("fixed", "load2") and card.fit.architecture == HOPPER
+    return card.fit.gemm[f"triton {name}" if is_timed else name]
 
 
 def _range_family(gemm: Gemm, name: str) -> str:
@@ -152,7 +158,7 @@ def _element_times_s(
     """For one SM to load an element of A and of B, and to store one of C."""
     _, n, k, dtype, layout, *_ = gemm
     constants, fit, (in_bytes, out_bytes) = card.constants, card.fit, _BYTES[dtype]
-    own = fit.gemm[name]
+    own = _own_fit(gemm, card, name)
     a_s = b_s = card.cycles_s(1 / (constants["tile_load_bytes_per_cycle"] * own.load_share))
     c_s = card.cycles_s(1 / (constants["tile_store_bytes_per_cycle"] * own.store_share))
     if name in _NARROW:
@@ -195,7 +201,7 @@ def _fastest(
     gemm: Gemm, card: Card, name: str, plans: Iterable[Plan], effects: Effects
 ) -> tuple[Timing, Plan]:
     m, n, k, dtype, _, batch, *_ = gemm
-    constants, own, sms = card.constants, card.fit.gemm[name], card.sm_count
+    constants, own, sms = card.constants, _own_fit(gemm, card, name), card.sm_count
     (in_bytes, out_bytes), rate = _BYTES[dtype], constants[f"{dtype}_flops_per_s"]
     traffic_bytes = batch * ((m + n * gemm.stored_share) * k * in_bytes + m * n * out_bytes)
     dram_s, power_s = _dram_s(gemm, card, own), 2 * batch * m * n * k / rate
