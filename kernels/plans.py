@@ -117,31 +117,31 @@ class Costs(NamedTuple):
     """The kernel's own, which scripts/fit_plans.py fits to timings."""
 
     math_share: float = 1.05  # of the card's best rate, which includes some waiting
-    idle_gain: float = 0.29  # of that, if no other SM drew any power
-    sm_bytes_per_cycle: float = 101  # into one SM
-    l2_bytes_per_cycle: float = 8040  # to all of them
-    split_traffic: float = 1.19  # L2 merges fewer requests, as neighbours read other parts of k
-    line_slowdown: float = 1.42  # of loads, where rows start inside a cache line
+    idle_gain: float = 0.298  # of that, if no other SM drew any power
+    sm_bytes_per_cycle: float = 100  # into one SM
+    l2_bytes_per_cycle: float = 8000  # to all of them
+    split_traffic: float = 1.22  # L2 merges fewer requests, as neighbours read other parts of k
+    line_slowdown: float = 1.44  # of loads, where rows start inside a cache line
     sector_slowdown: float = 2.07  # or inside a 32-byte sector
-    step_cycles: float = 245  # the least, however small the tile
-    load_cycles: float = 2280  # a load's latency, which the ring's stages share
-    step_overlap: float = 4.69
-    dram_overlap: float = 3.45
-    dram_passes: float = 1.02
-    reread_passes: float = 0.616  # more, over an operand that several clusters read
-    crowded_passes: float = 1.18  # more, where only some blocks of a dependent launch start early
-    start_cycles: float = 2760
-    gap_cycles: float = 2950  # between kernels, which a dependent launch hides
-    alone_cycles: float = 907  # where a block leaves the next kernel's no room to start in
-    pair_cycles: float = 669
-    tile_cycles: float = 997
-    store_cycles: float = 0.0718  # for each result of the last tile
-    ragged_cycles: float = 0.142  # for each result of every tile
-    cluster_cycles: float = 1720  # a split that is added up in its cluster
-    cluster_sum_cycles: float = 0.31  # for each result of its tile
+    step_cycles: float = 249  # the least, however small the tile
+    load_cycles: float = 2310  # a load's latency, which the ring's stages share
+    step_overlap: float = 4.84
+    dram_overlap: float = 3.65
+    dram_passes: float = 1.03
+    reread_passes: float = 0.603  # more, over an operand that several clusters read
+    crowded_passes: float = 1.2  # more, where only some blocks of a dependent launch start early
+    start_cycles: float = 2720
+    gap_cycles: float = 2860  # between kernels, which a dependent launch hides
+    alone_cycles: float = 902  # where a block leaves the next kernel's no room to start in
+    pair_cycles: float = 650
+    tile_cycles: float = 985
+    store_cycles: float = 0.0773  # for each result of the last tile
+    ragged_cycles: float = 0.144  # for each result of every tile
+    cluster_cycles: float = 1710  # a split that is added up in its cluster
+    cluster_sum_cycles: float = 0.313  # for each result of its tile
     second_kernel_cycles: float = 3010  # one that is added up by a second kernel
-    spill_cycles: float = 0.314  # for each result of its tile
-    partial_cycles: float = 0.0012  # for each partial sum of the whole product
+    spill_cycles: float = 0.322  # for each result of its tile
+    partial_cycles: float = 0.00118  # for each partial sum of the whole product
 
 
 def _overlapped(power: float, *times: float) -> float:
