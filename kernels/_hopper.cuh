@@ -195,6 +195,17 @@ __device__ inline unsigned packed(float low, float high) {
   return pair;
 }
 
+// Eight of the sixteen 16-bit numbers in a and b, past the first `skipped`, which is below 8.
+__device__ inline uint4 shifted(uint4 a, uint4 b, unsigned skipped) {
+  unsigned words[8] = {a.x, a.y, a.z, a.w, b.x, b.y, b.z, b.w};  // only constants can index these
+#pragma unroll
+  for (int i = 0; i < 6; ++i) words[i] = skipped & 4 ? words[i + 2] : words[i];
+#pragma unroll
+  for (int i = 0; i < 5; ++i) words[i] = skipped & 2 ? words[i + 1] : words[i];
+  auto pair = [&](int i) { return __funnelshift_r(words[i], words[i + 1], skipped % 2 * 16); };
+  return {pair(0), pair(1), pair(2), pair(3)};
+}
+
 // Where TMA's swizzle puts the byte at `offset` in a box: it spreads a column over the banks.
 template <int SWIZZLE = 128>
 __device__ inline unsigned swizzled(unsigned offset) {
@@ -221,4 +232,9 @@ __device__ inline void wait_for_previous_kernel() {
 }
 __device__ inline void let_next_kernel_start() {
   asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
+}
+
+// Safe before wait_for_previous_kernel: L2 stays right even if that kernel then writes there.
+__device__ inline void prefetch_to_l2(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }

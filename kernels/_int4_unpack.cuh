@@ -55,8 +55,3 @@ template <typename T>
 __device__ inline float half_of(unsigned pair, int which) {
   return T{(unsigned short)(pair >> 16 * which)}.get();
 }
-
-// Safe before wait_for_previous_kernel: L2 stays right even if that kernel then writes there.
-__device__ inline void prefetch_to_l2(const void* address) {
-  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
-}

@@ -91,13 +91,23 @@ struct Result {
 
     int first = at.col + chunk * CHUNK_SLABS * SLAB;
     int slabs = min(CHUNK_SLABS, SLABS - chunk * CHUNK_SLABS);
-    if constexpr (RAGGED) {  // a warp writes 64 bytes of one row of C at a time
-      int x = warp % 2 * 32 + lane, count = at.row + x < rows ? min(slabs * SLAB, cols - first) : 0;
-      auto* staged = static_cast<const unsigned short*>(__cvta_shared_to_generic(buffer));
-      unsigned short* to = c + (long long)first * rows + at.row + x;
+    if constexpr (RAGGED) {
+      int width = min(64, rows - at.row), count = min(slabs * SLAB, cols - first);
+      auto* staged = static_cast<const char*>(__cvta_shared_to_generic(buffer));
+      auto one = [&](int y, int x) -> unsigned {
+        return *(const unsigned short*)(staged + swizzled(y * 128 + x * 2));
+      };
+      auto starts_mid_word = [&](int y) -> int { return (((first + y) & rows) ^ at.row) & 1; };
+      unsigned short* corner = c + (long long)first * rows + at.row;
+      // A warp writes the whole words of every fourth row of C, which all start alike.
+      if (int x = 2 * lane + starts_mid_word(warp); x + 1 < width)
 #pragma unroll 8
-      for (int y = warp / 2; y < count; y += 2)
-        to[(long long)y * rows] = staged[swizzled<128>(y * 128 + x * 2) / 2];
+        for (int y = warp; y < count; y += 4)
+          *(unsigned*)(corner + (long long)y * rows + x) = one(y, x) | one(y, x + 1) << 16;
+      // Then two threads for each row write the half words at its ends.
+      int y = warp * 16 + lane / 2, x = lane % 2 * (width - 1);
+      if (y < count && width > 0 && (starts_mid_word(y) + lane % 2 * width) % 2)
+        corner[(long long)y * rows + x] = one(y, x);
     } else if (warp == 0 && elected()) {
 #pragma unroll 1
       for (int slab = 0; slab < slabs; ++slab) {
