@@ -100,6 +100,10 @@ def layout(plan: Plan, shape: Shape, sm_count: int) -> Layout:
     if plan.split == 1:  # a persistent grid
         clusters = min(clusters, max(sm_count // plan.pair, 1))
     band = -(-across // max(round(cols / _BAND), 1))
+    # L2 serves neighbouring blocks' reads of the same rows as one. So in a single wave, tiles are
+    # taken down the columns if a block loads more of Y than of X.
+    if down * across * plan.pair <= sm_count and plan.cols / plan.high > plan.rows / plan.wide:
+        band = 1
     return Layout(rows, cols, parts, part_steps, clusters, down, across, band, *last)
 
 

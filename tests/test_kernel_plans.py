@@ -50,6 +50,18 @@ def test_the_rule_fills_an_h100(shape, tile, splits):
     assert (plan.tile, plan.split > 1) == (tile, splits)
 
 
+@pytest.mark.parametrize(
+    ("plan", "shape", "band"),
+    [
+        (Plan(64, 128, wide=2), (1472, 704, 3072), 1),
+        (Plan(128, 64, high=2), (1024, 1024, 7168), 16),
+        (Plan(64, 128, wide=2), (2048, 4096, 3072), 8),  # several waves
+    ],
+)
+def test_neighbours_in_one_wave_share_the_operand_that_they_load_more_of(plan, shape, band):
+    assert layout(plan, shape, 132).band == band
+
+
 def test_every_plan_fits_an_sm_and_covers_its_product():
     rng = Random(0)
     for _case in range(150):
