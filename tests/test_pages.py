@@ -8,6 +8,7 @@ from page_properties import Screen
 from perfcore import sources
 from perfcore.hardware import local
 from perfcore.hardware.device import Device
+from perfcore.results import recorded
 from perfcore.results.recorded import recorded_gpus
 
 PAGES = ["overview", "matmul", "fusion", "attention", "kv_cache", "decode", "linear", "profiler"]
@@ -176,3 +177,11 @@ def test_the_overview_shows_the_cards_state():
     assert local.find().name in card
     assert all(name in card for name in ("SM clock", "Power", "Temperature", "Other processes"))
     assert "not reported" not in card
+
+
+@pytest.mark.parametrize(("gpu", "is_named"), [("h100-sxm", True), ("h200-sxm", False)])
+def test_a_recording_names_the_variant_that_only_another_holds(monkeypatch, gpu, is_named):
+    held = {"h100-sxm": {"torch", "triton"}, "h200-sxm": {"torch", "triton", "cuda"}}
+    monkeypatch.setattr(recorded, "variants", lambda gpu, _: held[gpu])
+    app = visit("matmul", unfold=False, source=f"recorded-{gpu}")
+    assert any("`cuda`" in each.value and "H200" in each.value for each in app.caption) == is_named

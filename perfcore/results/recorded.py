@@ -78,6 +78,12 @@ def load(gpu: str, experiment: str) -> Recording | None:
     return _recording(document) if (document := _document(gpu, experiment)) else None
 
 
+@cache
+def variants(gpu: str, experiment: str) -> frozenset[str]:
+    found = load(gpu, experiment)
+    return frozenset(each.variant for each in found.measurements.values()) if found else frozenset()
+
+
 def counted_on(experiment: str) -> list[str]:
     """The cards whose recording of it holds hardware counters."""
     found = {gpu: each for gpu in recorded_gpus() if (each := load(gpu, experiment))}

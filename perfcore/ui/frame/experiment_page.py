@@ -7,6 +7,7 @@ import streamlit as st
 from perfcore.experiments import registry
 from perfcore.experiments.spec import Experiment, Param
 from perfcore.experiments.sweeps import Sweep
+from perfcore.findings import listed
 from perfcore.hardware import catalogue, local
 from perfcore.results import recorded
 from perfcore.results.calibrations import Calibration
@@ -44,6 +45,17 @@ def source_for(experiment: Experiment, chosen: Source, *, needs_gpu: bool) -> tu
     return chosen, ""
 
 
+def _recorded_elsewhere(experiment: Experiment, source: RecordedSource) -> str:
+    """A sentence about the usual variants that only another card's recording holds."""
+    held = recorded.variants(source.gpu, experiment.name)
+    lacking = [name for name in experiment.opening_variants(source.device) if name not in held]
+    for gpu in recorded.holders(experiment.name) if lacking else ():
+        if names := [f"`{n}`" for n in lacking if n in recorded.variants(gpu, experiment.name)]:
+            other = catalogue.by_key(gpu).label
+            return f" That recording lacks {listed(names)}, which the {other}'s has."
+    return ""
+
+
 class ExperimentPage(Page):
     controls: ExperimentControls
 
@@ -76,6 +88,7 @@ class ExperimentPage(Page):
         if isinstance(source, RecordedSource):
             date, torch = source.date_of(self.name), source.versions["torch"]
             where = f"Measured on another machine on {date}, torch {torch}."
+            where += _recorded_elsewhere(self.experiment, source)
         elif not isinstance(source, LiveSource):
             where = "Nothing here was measured."
         elif not local.gpus():
@@ -97,8 +110,8 @@ class ExperimentPage(Page):
     def timing_controls(self) -> None:
         """Which variants to compare, and under what load."""
         usual = self.experiment.opening_variants(self.source.device)
-        if self.source.kind == "recorded":
-            held = {each.variant for each in self.source.measurements(self.name).values()}
+        if isinstance(self.source, RecordedSource):
+            held = recorded.variants(self.source.gpu, self.name)
             usual = tuple(name for name in usual if name in {*held, *self._variants})
         self._variants = self.controls.variants(usual)
         if self.on_gpu and self.source.kind != "predicted":
