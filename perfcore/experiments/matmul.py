@@ -190,7 +190,7 @@ def _misalignment(case: Case) -> Finding | None:
     if _padded_operands(case):
         effect = "our kernel first copies its operands into padded rows"
     elif _uses_tma(case):
-        effect = "our kernel stores its result one element at a time"
+        effect = "our kernel stores its result in narrow pieces, without TMA"
     return case.finding(
         "alignment",
         "With {sizes}, rows do not start on 16-byte boundaries, and {effect}.",
