@@ -40,7 +40,7 @@ def predicted(experiment, variants, gpu="h100-sxm", to_measure=False, **given):
 def test_the_step_that_gains_most(sizes, best):
     climbed = ladder.steps(predicted("matmul", LADDER, **sizes), "measured")
     assert ladder.finding(climbed).subject == best
-    assert min(step.gain for step in climbed[2:]) > 0.95  # as low as measured steps go
+    assert min(step.gain for step in climbed[4:]) > 0.97  # Triton's own rule can pick a worse tile
 
 
 def test_the_gain_from_tma_names_the_padding_on_misaligned_rows():
