@@ -102,8 +102,8 @@ _HELD: dict[Key, float] = {
     # On Hopper only tf32 runs these, and loads limit it. Their arithmetic is taken to be as fast as
     # that of cuBLAS's other kernels.
     ("gemm", "fixed", "math_share"): 1.05,
-    # Our matmul's wide tiles are timed only where they are compute-bound, which says nothing of what
-    # their width costs DRAM. That is taken to be what it costs cuBLAS's kernels.
+    # Our matmul's wide tiles are timed only where they are compute-bound, which says nothing of
+    # what their width costs DRAM. That is taken to be what it costs cuBLAS's kernels.
     ("gemm", "triton", "paging_share"): 0.024,
     # Narrow loads feed the older matrix instruction, which reaches about this share of Hopper's.
     ("gemm", "load4", "math_share"): 0.65,
