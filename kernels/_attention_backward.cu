@@ -79,9 +79,7 @@ __device__ inline void add_in_turn(float* sums, unsigned* counter, unsigned turn
     asm volatile("ld.acquire.gpu.u32 %0, [%1];" : "=r"(seen) : "l"(counter) : "memory");
   asm volatile("fence.proxy.async.global;" ::: "memory");
   handover.wait_full(lap);
-  if (turn == 0)
-    asm volatile("cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], %2;" ::"l"(sums),
-                 "r"(shared_address(from)), "n"(4 * DQ_FLOATS) : "memory");
+  if (turn == 0) bulk_store(sums, shared_address(from), 4 * DQ_FLOATS);
   else
     asm volatile("cp.reduce.async.bulk.global.shared::cta.bulk_group.add.f32 [%0], [%1], %2;"
                  ::"l"(sums), "r"(shared_address(from)), "n"(4 * DQ_FLOATS) : "memory");

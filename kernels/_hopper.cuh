@@ -112,12 +112,7 @@ struct alignas(64) TensorMap {
   unsigned long long opaque[16];
 };
 
-// How soon L2 should drop what a load brings.
-enum Eviction : unsigned long long {
-  EVICT_NORMAL = 0x1000000000000000,
-  EVICT_FIRST = 0x12f0000000000000,
-  EVICT_LAST = 0x14f0000000000000,
-};
+constexpr unsigned long long EVICT_NORMAL = 0x1000000000000000;  // L2's usual policy, as a hint
 
 __device__ inline void prefetch_map(const TensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
@@ -133,16 +128,14 @@ __device__ inline void tma_prefetch(const TensorMap& map, int x, int y) {
   "cp.async.bulk" DIMENSIONS ".shared::cluster.global.mbarrier::complete_tx::bytes"
 
 // Plain bytes, in multiples of 16.
-__device__ inline void bulk_load(unsigned to, const void* from, unsigned bytes, unsigned barrier,
-                                 Eviction eviction = EVICT_NORMAL) {
+__device__ inline void bulk_load(unsigned to, const void* from, unsigned bytes, unsigned barrier) {
   asm volatile(TMA_LOAD("") ".L2::cache_hint [%0], [%1], %2, [%3], %4;" ::"r"(to), "l"(from),
-               "r"(bytes), "r"(barrier), "l"((unsigned long long)eviction)
+               "r"(bytes), "r"(barrier), "l"(EVICT_NORMAL)
                : "memory");
 }
-__device__ inline void tma_load(unsigned to, const TensorMap& map, unsigned barrier, int x, int y,
-                                Eviction eviction = EVICT_NORMAL) {
+__device__ inline void tma_load(unsigned to, const TensorMap& map, unsigned barrier, int x, int y) {
   asm volatile(TMA_LOAD(".tensor.2d") ".L2::cache_hint [%0], [%1, {%3, %4}], [%2], %5;" ::"r"(to),
-               "l"(&map), "r"(barrier), "r"(x), "r"(y), "l"((unsigned long long)eviction)
+               "l"(&map), "r"(barrier), "r"(x), "r"(y), "l"(EVICT_NORMAL)
                : "memory");
 }
 __device__ inline void tma_load(unsigned to, const TensorMap& map, unsigned barrier, int x, int y,
@@ -165,11 +158,6 @@ __device__ inline void async_fence() { asm volatile("fence.proxy.async.shared::c
 __device__ inline void tma_store(const TensorMap& map, unsigned from, int x, int y) {
   asm volatile("cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {%2, %3}], [%1];"
                ::"l"(&map), "r"(from), "r"(x), "r"(y)
-               : "memory");
-}
-__device__ inline void tma_store(const TensorMap& map, unsigned from, int x, int y, int z, int w) {
-  asm volatile("cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%0, {%2, %3, %4, %5}], [%1];"
-               ::"l"(&map), "r"(from), "r"(x), "r"(y), "r"(z), "r"(w)
                : "memory");
 }
 __device__ inline void bulk_store(void* to, unsigned from, unsigned bytes) {

@@ -78,9 +78,8 @@ def _matmul_pointer_kernel(
     BLOCK_N: tl.constexpr,
     BLOCK_K: tl.constexpr,
 ) -> None:
-    if (
-        FACTORS is not None
-    ):  # the same numbers, in a form that proves rows to be whole 16-byte vectors
+    # The same numbers, in a form that proves rows to be whole 16-byte vectors.
+    if FACTORS is not None:
         n, k = n // FACTORS[0] * FACTORS[0], k // FACTORS[1] * FACTORS[1]
         a_row_stride = a_row_stride // FACTORS[2] * FACTORS[2]
         b_row_stride = b_row_stride // FACTORS[3] * FACTORS[3]

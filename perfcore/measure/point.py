@@ -23,9 +23,7 @@ from perfcore.workloads.base import Call, Tensors, UnsupportedError, Workload, W
 Report = Callable[[str], None]  # says what is happening now
 
 _LARGE_SHARE = 0.1  # of the device's memory; a variant above it is measured on its own
-_SHORT_CALL_S = (
-    1e-3  # a late launch can triple the first time of one, which sets its burst's length
-)
+_SHORT_CALL_S = 1e-3
 
 
 @dataclass
@@ -97,6 +95,7 @@ def _prepare(blank: Measurement, device: Device, report: Report, alone: bool) ->
 
     # The first call has compiled and taken its library workspaces, so this one is typical.
     call_s, peak_bytes = with_peak_bytes(lambda: timer.elapsed_s(calls[0], timing), device.is_gpu)
+    # This sets the burst's length, and one late launch can triple a short call's time.
     if timing == "graph" and call_s < _SHORT_CALL_S:
         call_s = min(call_s, *(timer.elapsed_s(calls[0], timing) for _ in range(2)))
     sets, cache = timer.input_sets(set_bytes, call_s, device) if workload.rotates else (1, None)
