@@ -20,6 +20,11 @@ halves = pytest.mark.parametrize("dtype", [torch.float16, BF16], ids=str)
 quiet = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 
+def on_hopper(test):
+    absent = DEVICE == "cpu" or torch.cuda.get_device_capability() != (9, 0)
+    return pytest.mark.gpu(pytest.mark.skipif(absent, reason="needs Hopper")(test))
+
+
 def randn(*shape, dtype=torch.float32):
     return torch.randn(shape, device=DEVICE).to(dtype)
 

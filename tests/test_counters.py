@@ -279,18 +279,24 @@ def test_the_installed_ncu_has_every_metric_for_each_chip(chip):
     assert wanted <= set(known.split())
 
 
-@pytest.mark.gpu
-@pytest.mark.alone
-@pytest.mark.long
-def test_a_card_moves_the_bytes_that_we_count():
+@pytest.fixture
+def real():
+    """The real card, where Nsight Compute can read it."""
     source = sources.live(local.find())
     if reason := ncu.why_unavailable(source.device):
         pytest.skip(reason)
+    return source
+
+
+@pytest.mark.gpu
+@pytest.mark.alone
+@pytest.mark.long
+def test_a_card_moves_the_bytes_that_we_count(real):
     large = {"elements": 2**28}
-    rows = [row_of(source, "fusion", name, **large) for name in ("eager", "compiled", "triton")]
-    rows += [row_of(source, "elementwise", "axpy", **large), row_of(source, "decode", "triton")]
-    strided, gemm = row_of(source, "coalescing", "strided"), row_of(source, "matmul", "torch")
-    assert command.count(source, [*rows, strided, gemm], quiet=True).error is None
+    rows = [row_of(real, "fusion", name, **large) for name in ("eager", "compiled", "triton")]
+    rows += [row_of(real, "elementwise", "axpy", **large), row_of(real, "decode", "triton")]
+    strided, gemm = row_of(real, "coalescing", "strided"), row_of(real, "matmul", "torch")
+    assert command.count(real, [*rows, strided, gemm], quiet=True).error is None
     for row in rows:
         assert row.counted.reason is None and len(row.counted_kernels) >= row.cost.launches
         assert row.counters.dram_bytes == pytest.approx(row.cost.traffic_bytes, rel=0.1)
@@ -302,15 +308,12 @@ def test_a_card_moves_the_bytes_that_we_count():
 @pytest.mark.gpu
 @pytest.mark.alone
 @pytest.mark.long
-def test_the_button_reads_a_cards_counters():
-    source = sources.live(local.find())
-    if reason := ncu.why_unavailable(source.device):
-        pytest.skip(reason)
-    jobs.measure_ceilings(source, quiet=True)
+def test_the_button_reads_a_cards_counters(real):
+    jobs.measure_ceilings(real, quiet=True)
     app = visit("memory", experiment="elementwise", variants="relu")
     assert app.session_state["job"].finished.wait(60)
     assert press(app.run(), "Read the counters").session_state["job"].finished.wait(120)
     (marks,) = (m for title, m in charts(app.run()).items() if title.startswith("Measured int"))
-    cost = row_of(source, "elementwise", "relu").cost
+    cost = row_of(real, "elementwise", "relu").cost
     counted = pytest.approx(cost.flops / cost.traffic_bytes, rel=0.1)
     assert list(marks.x[marks["shape"] == "diamond"]) == [counted]

@@ -3,7 +3,18 @@ from functools import partial
 import pytest
 import torch
 import torch.nn.functional as F
-from kernel_helpers import BF16, ON_GPU, TOLERANCE, assert_near, dtypes, error, halves, quiet, randn
+from kernel_helpers import (
+    BF16,
+    ON_GPU,
+    TOLERANCE,
+    assert_near,
+    dtypes,
+    error,
+    halves,
+    on_hopper,
+    quiet,
+    randn,
+)
 
 from perfcore.experiments.attention import ATTENTION
 from perfcore.experiments.spec import Case
@@ -15,10 +26,6 @@ from perfcore.measure.code import launches
 pytestmark = quiet
 masks = pytest.mark.parametrize("causal", [False, True])
 LONG = partial(pytest.param, marks=pytest.mark.long)
-on_hopper = pytest.mark.skipif(
-    not torch.cuda.is_available() or torch.cuda.get_device_capability() != (9, 0),
-    reason="the specialized kernels need a Hopper GPU",
-)
 paths = pytest.mark.parametrize("tma", [True, False])
 
 
@@ -110,7 +117,6 @@ def test_long_sequences(shape, tma, causal):
     assert_within_twice_pytorchs_error(operands(*shape, torch.bfloat16, spread=1), causal, tma)
 
 
-@pytest.mark.gpu
 @on_hopper
 @masks
 @pytest.mark.parametrize(
@@ -130,7 +136,6 @@ def test_specialized_kernels_on_ragged_shapes(shape, dtype, causal):
     assert_within_twice_pytorchs_error(operands(*shape, dtype), causal, specialized=True)
 
 
-@pytest.mark.gpu
 @on_hopper
 @masks
 @pytest.mark.parametrize("head_dim", [64, 128, 256])
@@ -145,7 +150,6 @@ def test_every_order_of_the_sums_is_right_and_repeats(share, head_dim, causal, m
     assert all(all(map(torch.equal, first, other)) for other in others)
 
 
-@pytest.mark.gpu
 @on_hopper
 @pytest.mark.parametrize("head_dim", [64, 256])
 def test_specialized_kernels_keep_large_logits_and_nans_to_their_own_head(head_dim):

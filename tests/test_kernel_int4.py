@@ -4,7 +4,7 @@ from random import Random
 
 import pytest
 import torch
-from kernel_helpers import assert_near, randn
+from kernel_helpers import assert_near, on_hopper, randn
 from test_thread_kernels import machine_code
 
 from perfcore.kernels import _nvrtc
@@ -14,11 +14,6 @@ from perfcore.kernels.linear import linear
 from perfcore.kernels.quantize import quantize
 
 SM_SHARED_BYTES, RESERVED_BYTES = 228 * 1024, 1024  # the second for each block
-
-
-def on_hopper(test):
-    absent = not torch.cuda.is_available() or torch.cuda.get_device_capability() != (9, 0)
-    return pytest.mark.gpu(pytest.mark.skipif(absent, reason="needs Hopper")(test))
 
 
 def layer(m, n, k, dtype=torch.bfloat16):

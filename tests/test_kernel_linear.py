@@ -36,9 +36,8 @@ def test_linear(tokens, n, k, dtype, bits):
         quantize(randn(k, n, dtype=dtype).T, bits),
     )
     expected = x.double() @ weight.dequantize().double().T
-    for simple in (
-        (False, True) if x.is_cuda else [False]
-    ):  # the interpreter has only the simple one
+    # The interpreter has only the simple kernel.
+    for simple in (False, True) if x.is_cuda else [False]:
         assert_near(linear(x, weight, simple=simple), expected)
 
 

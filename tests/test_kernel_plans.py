@@ -1,25 +1,18 @@
 """The CUDA C++ matmul for Hopper, and the rules that choose its plan."""
 
-import subprocess
 from random import Random
 
 import pytest
 import torch
-import triton
-from kernel_helpers import assert_near, randn
+from kernel_helpers import assert_near, on_hopper, randn
+from test_thread_kernels import machine_code
 
 from perfcore.analysis import mixes
 from perfcore.hardware import local
-from perfcore.kernels import _nvrtc
 from perfcore.kernels._matmul_hopper import kernel_name
 from perfcore.kernels.matmul import matmul
 from perfcore.kernels.plans import RULES, STEP, Plan, best_plan, layout, plans
 from perfcore.measure.green_context import on_sms
-
-
-def on_hopper(test):
-    lacking = not any(gpu.capability == (9, 0) for gpu in local.gpus())
-    return pytest.mark.gpu(pytest.mark.skipif(lacking, reason="needs Hopper")(test))
 
 
 def operands(m, n, k, layout="nt", dtype=torch.bfloat16):
@@ -90,9 +83,7 @@ def test_every_plan_fits_an_sm_and_covers_its_product():
     ],
 )
 def test_the_tensor_cores_run_unbroken_and_nothing_spills(name, tmp_path):
-    path = tmp_path / "kernel.cubin"
-    path.write_bytes(bytes(_nvrtc.compiled("_matmul_hopper.cu", name, (9, 0)).code))
-    code = subprocess.check_output([triton.knobs.nvidia.nvdisasm.path, "-c", path], text=True)
+    code = "\n".join(map(str, machine_code("_matmul_hopper.cu", name, (9, 0), tmp_path)))
     # Where ptxas cannot prove an overlap safe, it waits after each of a step's four instructions.
     assert [code.count(each) for each in ("HGMMA", "WARPGROUP.DEPBAR", "STL")] == [4, 2, 0]
 
